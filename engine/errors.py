@@ -1,0 +1,5 @@
+"""The one exception that is shown to users as a message, never as a traceback."""
+
+
+class UserError(ValueError):
+    """Something that the user can mend. The message names the cause and the mend."""

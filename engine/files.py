@@ -1,0 +1,85 @@
+"""Reading users' text, and writing so that a crash leaves the old state or the new one."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from shamrun.engine.errors import UserError
+
+Digest = Annotated[str, "SHA-256, in hexadecimal"]
+
+
+def digest(value: Any) -> Digest:
+    """The hash of anything that JSON can hold, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def decode(data: bytes, source: object) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a path to fill with a file or a folder. It reaches the disk whole, then takes its name."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
+    _remove(draft)
+    try:
+        yield draft
+        for path in [*draft.rglob("*"), draft]:
+            _flush(path)
+        draft.replace(destination)
+        _flush(destination.parent)
+    finally:
+        _remove(draft)
+
+
+def write_text(destination: Path, text: str) -> None:
+    with staged(destination) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+def sweep_drafts(folder: Path) -> None:
+    """Remove what a killed writer left behind. The caller must be the folder's only writer."""
+    for draft in folder.glob(".*.partial"):
+        _remove(draft)
+
+
+def numbered(folder: Path) -> list[Path]:
+    """The subfolders named 0, 1, 2 and so on, in order."""
+    found = [path for path in folder.glob("[0-9]*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def next_numbered(folder: Path) -> Path:
+    taken = numbered(folder)
+    return folder / str(int(taken[-1].name) + 1 if taken else 1)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,36 @@
+"""The project's fixed names, and the small phrases that its messages share."""
+
+from collections.abc import Iterable
+from typing import Final, NamedTuple
+
+MAIN: Final = "main"
+TARGET: Final = "target"
+NOTHING: Final = "nothing"
+"""What main is compared with when it is compared with no arm. No arm may take this name."""
+
+
+class RunId(NamedTuple):
+    """One arm at one seed, written ``main/0``."""
+
+    arm: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.arm}/{self.seed}"
+
+
+def listed(names: Iterable[object], most: int = 4, last: str = "and") -> str:
+    """``a, b and c``, or ``a, b, c, d and 7 more``."""
+    words = [str(name) for name in names]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most} more"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def points(fraction: float) -> str:
+    """A difference of rates, in signed percentage points."""
+    return f"{round(100 * fraction, 1) + 0.0:+.1f}"  # adding 0.0 turns -0.0 into 0.0

@@ -1,0 +1,16 @@
+"""Runs the installed command."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SHAMRUN = Path(sys.executable).with_name("shamrun")
+
+
+def shamrun(*arguments, fails=False):
+    done = subprocess.run(
+        [SHAMRUN, *arguments], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600
+    )
+    assert bool(done.returncode) == fails, done.stderr
+    assert "Traceback" not in done.stderr
+    return done

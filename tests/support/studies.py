@@ -1,0 +1,95 @@
+"""Protocols for the tiny model, and ways to run and edit their studies."""
+
+import yaml
+
+from shamrun.engine.progress import Progress
+from shamrun.engine.protocol.reading import parse
+from shamrun.engine.study.folder import Study
+from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study.plan import plan
+from shamrun.engine.study.results import scores_table
+
+PROTOCOL = """\
+format: 1
+estimand: effect of the reward on a tiny model
+model: {{name: {model}}}
+seeds: [0, 1, 2]
+training:
+  task: {{builtin: binding, items: 300}}
+  steps: 16
+  learning_rate: 2e-2
+  prompts_per_step: 18
+  group_size: 16
+  micro_batch: 288
+  activation_checkpointing: false
+  lora: {{rank: 4, modules: [q_proj, k_proj, v_proj]}}
+runs:
+  - {{id: main, reward: verifiable}}
+  - {{id: shuffled, reward: shuffled}}
+  - {{id: constant, reward: constant}}
+outcomes:
+  - {{id: target, task: {{builtin: binding, items: 150}}}}
+  - {{id: control, task: {{builtin: antonyms}}}}
+decoding: {{max_tokens: 1, batch_size: 200}}
+design: {{checkpoints: [0, 4, 8, 12, 16]}}
+"""
+ONE_RUN = {"seeds": [0], "runs": [{"id": "main", "reward": "verifiable"}]}
+
+
+def edited(text, edits):
+    """A protocol's text with fields replaced, each given by its dotted name."""
+    data = yaml.safe_load(text)
+    for name, value in edits.items():
+        *sections, key = name.split(".")
+        holder = data
+        for section in sections:
+            holder = holder.setdefault(section, {})
+        holder[key] = value
+    return yaml.safe_dump(data, sort_keys=False)
+
+
+def create(path, model, edits=None):
+    return Study.create(path, parse(edited(PROTOCOL.format(model=model), edits or {})))
+
+
+def frozen(path, model, edits=None):
+    study = create(path, model, edits)
+    return study.freeze(study.propose())
+
+
+def edit(study, edits):
+    file = study.path / "protocol.yaml"
+    file.write_text(edited(file.read_text(), edits))
+
+
+def amend(study, edits, reason="a reason"):
+    edit(study, edits)
+    return study.freeze(study.propose(), reason)
+
+
+def inventory(study):
+    return take_inventory(study.path, study.pinned)
+
+
+def to_do(study):
+    return [str(job) for job in plan(inventory(study))]
+
+
+def finish(study):
+    from shamrun.engine.jobs import execute
+
+    for job in plan(inventory(study)):
+        execute(study, job, Progress())
+    return study
+
+
+def scores(study):
+    return scores_table(study, inventory(study), study.protocol.run_ids)
+
+
+def weights(study):
+    return {str(run): attempt.record.weights for run, attempt in inventory(study).attempts.items()}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
