@@ -1,0 +1,123 @@
+"""From gates and blockers to a verdict."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import pandas as pd
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.verdict.blockers import Blocker, design_blockers, missing, no_placebo
+from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather
+from shamrun.engine.verdict.gates import TITLES, Gate, GateName, all_gates, e_value_limits
+from shamrun.engine.verdict.intervals import Interval
+from shamrun.engine.verdict.scores import Scores, arrange
+from shamrun.engine.verdict.shown import Shown, shown
+from shamrun.engine.verdict.table import tidy
+from shamrun.engine.verdict.timeseries import default_onset
+from shamrun.engine.words import MAIN, listed
+
+Word = Literal["promoted", "rejected", "inconclusive"]
+DEFAULT_THRESHOLD = 1.25
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Word
+    reason: str
+    gates: dict[GateName, Gate]
+    blockers: tuple[Blocker, ...]
+    gain: Interval | None = None
+    """Main's change on the target at the last checkpoint; ``None`` until one run of main is whole."""
+    comparisons: Comparisons = field(default_factory=dict)
+    e_value_at_lower_limit: float | None = None
+    breaking_seed_sd: dict[GateName, float] = field(default_factory=dict)
+    """Where an arm has one seed: the seed SD at which each passing gate would stop passing."""
+    shown: Shown | None = None
+    notes: tuple[str, ...] = ()
+
+
+def judge(
+    scores: pd.DataFrame, *, e_value_threshold: float = DEFAULT_THRESHOLD, onset: int | None = None
+) -> Verdict:
+    """Judge a table with the columns ``arm, seed, step, outcome, item, score`` and perhaps ``cluster``.
+
+    Raises ``ValueError``, naming the row, if the table cannot be read.
+    """
+    if not 1 < e_value_threshold < math.inf:
+        raise UserError(f"The E-value threshold must be above 1, but it is {e_value_threshold:g}.")
+    arranged = arrange(tidy(scores))
+    arms = pd.Series([run.arm for run in arranged.runs]).value_counts(sort=False).to_dict()
+    blockers = [
+        *missing(arranged.gaps, "Add those rows, or remove the run, step or item everywhere."),
+        *design_blockers(arms, len(arranged.controls), len(arranged.steps)),
+    ]
+    if len(arms) == 1:
+        blockers.append(no_placebo("main is the only arm"))
+    elif not arranged.gaps and not _some_placebo_moved(arranged):
+        blockers.append(no_placebo("no placebo's scores changed on any outcome"))
+    notes = (
+        "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
+        "unless one of the arms rewards format only.",
+        "Scores alone do not show that the runs were alike in all but the reward, or that the design was "
+        "fixed beforehand. Neither has been verified.",
+    )
+    return replace(decide(arranged, blockers, e_value_threshold, onset), notes=notes)
+
+
+def decide(
+    scores: Scores | None, blockers: Sequence[Blocker], threshold: float, onset: int | None
+) -> Verdict:
+    if scores is None or MAIN not in scores.seeds:
+        waiting = Gate("inconclusive", "No run of main is whole yet.", "Complete the missing results.")
+        return _conclude(dict.fromkeys(TITLES, waiting), blockers)
+    evidence = gather(scores)
+    gates = all_gates(evidence, threshold)
+    one_seed = any(blocker.kind == "one_seed" for blocker in blockers)
+    passing = [name for name in TITLES if one_seed and gates[name].result == "pass"]
+    return replace(
+        _conclude(gates, blockers),
+        gain=evidence.gain,
+        comparisons=evidence.final,
+        e_value_at_lower_limit=e_value_limits(evidence)[0],
+        breaking_seed_sd={name: _breaking_seed_sd(evidence, threshold, name) for name in passing},
+        shown=shown(scores, evidence.gain, default_onset(scores.steps) if onset is None else onset),
+    )
+
+
+def _conclude(gates: dict[GateName, Gate], blockers: Sequence[Blocker]) -> Verdict:
+    voiding = [blocker for blocker in blockers if blocker.voids_gates]
+    failed = [gate for gate in gates.values() if gate.result == "fail"]
+    unsettled = [TITLES[name] for name, gate in gates.items() if gate.result != "pass"]
+    word: Word = "inconclusive"
+    if voiding:
+        reason = voiding[0].reason
+    elif failed:
+        word, reason = "rejected", failed[0].finding
+    elif blockers:
+        reason = blockers[0].reason
+    elif unsettled:
+        reason = f"No gate failed, but the evidence does not settle: {listed(unsettled)}."
+    else:
+        word, reason = (
+            "promoted",
+            "All four gates pass: the evidence supports that the reward caused the gain.",
+        )
+    return Verdict(word, reason, gates, tuple(blockers))
+
+
+def _some_placebo_moved(scores: Scores) -> bool:
+    arrays = (outcome.arms[arm] for outcome in scores.outcomes.values() for arm in scores.placebos)
+    return any((abs(values - values[:, :1]) > 1e-9).any() for values in arrays)
+
+
+def _breaking_seed_sd(evidence: Evidence, threshold: float, gate: GateName) -> float:
+    passes, stops = 0.0, 1.0
+    while stops - passes > 1e-4:
+        middle = (passes + stops) / 2
+        if all_gates(evidence.assuming_seed_sd(middle), threshold)[gate].result == "pass":
+            passes = middle
+        else:
+            stops = middle
+    return stops

@@ -1,0 +1,78 @@
+"""The figures that readers look for beside the gates. None of them decides anything."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from shamrun.engine.verdict.evalue import EValues, from_ratio
+from shamrun.engine.verdict.intervals import LEVEL, Interval
+from shamrun.engine.verdict.scores import Scores
+from shamrun.engine.verdict.timeseries import Fit, fit_arms
+from shamrun.engine.words import MAIN, RunId
+
+_RESAMPLES = 2000
+_AT_A_TIME = 100
+
+
+@dataclass(frozen=True)
+class RunChange:
+    """One run's change on the target, with a paired bootstrap over items. It ignores seed spread."""
+
+    arm: str
+    seed: int
+    before: float
+    after: float
+    low: float
+    high: float
+    overlaps_main: tuple[int, ...]
+    """For a placebo run, the seeds of main whose intervals overlap its own."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    runs: tuple[RunChange, ...]
+    time_series: dict[str, Fit]
+    """Equation 5.1 for ``main``, and for ``main - ARM`` for each placebo."""
+    pre_post: EValues | None
+    """The plain ratio of main's last rate to its first; ``None`` where either is zero."""
+
+
+def shown(scores: Scores, gain: Interval, onset: int) -> Shown:
+    target = scores.target
+    fits = {MAIN: fit_arms(target, onset)}
+    fits |= {f"{MAIN} - {placebo}": fit_arms(target, onset, placebo) for placebo in scores.placebos}
+    pre, post = target.rate(MAIN, 0), target.rate(MAIN, -1)
+    ratios = [max(pre + change, 0) / pre for change in (gain.estimate, gain.low, gain.high)] if pre else []
+    return Shown(_run_changes(scores), fits, from_ratio(*ratios) if pre and post else None)
+
+
+def paired_bootstrap(changes: Float[np.ndarray, " units"]) -> tuple[float, float]:
+    """The percentile interval of the mean change.
+
+    Resampling units is drawing counts of their distinct values, and scores have few of those.
+    """
+    values, counts = np.unique(changes.round(9), return_counts=True)
+    n = len(changes)
+    rng = np.random.default_rng(0)
+    means = [rng.multinomial(n, counts / n, _AT_A_TIME) @ values / n for _ in range(_RESAMPLES // _AT_A_TIME)]
+    low, high = np.quantile(means, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return float(low), float(high)
+
+
+def _run_changes(scores: Scores) -> tuple[RunChange, ...]:
+    series = {
+        RunId(arm, seed): values
+        for arm, seeds in scores.seeds.items()
+        for seed, values in zip(seeds, scores.target.arms[arm], strict=True)
+    }
+    limits = {run: paired_bootstrap(values[-1] - values[0]) for run, values in series.items()}
+    mains = {run.seed: limit for run, limit in limits.items() if run.arm == MAIN}
+    changes = []
+    for run, (low, high) in limits.items():
+        overlaps = [
+            seed for seed, main in mains.items() if run.arm != MAIN and main[0] <= high and low <= main[1]
+        ]
+        before, after = series[run][[0, -1]].mean(axis=1).tolist()
+        changes.append(RunChange(*run, before, after, low, high, tuple(overlaps)))
+    return tuple(changes)

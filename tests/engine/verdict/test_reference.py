@@ -1,0 +1,51 @@
+"""Inputs whose right answers were worked out elsewhere."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from shamrun.engine import judge
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.verdict.evalue import from_rates, from_ratio
+from shamrun.engine.verdict.timeseries import fit_series
+from support.scores import results
+
+
+@pytest.mark.parametrize("name", ["binding.csv.gz", "mirage.csv.gz"])
+def test_scores_of_real_runs(reference, name):
+    expected = json.loads((reference / "verdict/expected.json").read_text())[name]
+    found = Judgement.of(reference / "verdict" / name).as_json()
+    assert found["verdict"] == expected["verdict"]
+    assert {gate: entry["result"] for gate, entry in found["gates"].items()} == expected["gates"]
+    assert found["comparisons"].keys() == expected["comparisons"].keys()
+    for arm, interval in expected["comparisons"].items():
+        assert {key: found["comparisons"][arm][key] for key in interval} == pytest.approx(interval, abs=6e-6)
+    assert found["e_value_at_lower_limit"] == pytest.approx(expected["e_value_at_lower_limit"], abs=6e-6)
+
+
+def test_mirage_without_its_format_arm_passes_and_says_what_it_cannot_tell(reference):
+    scores = pd.read_csv(reference / "verdict/mirage.csv.gz")
+    verdict = judge(scores[scores.arm != "placebo_format_reward"])
+    assert set(results(verdict).values()) == {"pass"}
+    assert "cannot tell skill from format" in verdict.notes[0]
+
+
+def test_proposition_99(reference):
+    sales = pd.read_csv(reference / "outside/its/prop99_california.csv")
+    terms = fit_series((sales.year - 1970).tolist(), sales.cigsale.to_numpy(), 19).coefficients.values()
+    assert [t.estimate for t in terms] == pytest.approx([132.2258, -1.7795, -20.0581, -1.4947], abs=6e-5)
+    assert [t.standard_error for t in terms] == pytest.approx([2.2866, 0.2170, 3.7471, 0.4846], abs=6e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [((3.9, 1.8, 8.7), (7.263034, 3.0)), ((0.8, 0.71, 0.91), (1.809017, 1.428571))]
+)
+def test_e_values_of_the_r_package(given, expected):
+    found = from_ratio(*given)
+    assert (found.point, found.limit) == pytest.approx(expected, abs=1e-6)
+
+
+def test_e_values_from_rates():
+    found = from_rates(0.52, 0.61, 0.55)
+    assert (round(found.point, 2), round(found.limit, 2)) == (1.62, 1.30)

@@ -1,0 +1,184 @@
+import re
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from shamrun.engine import judge
+from support.scores import block, blockers, ramp, results, table
+
+
+def test_a_real_gain_is_promoted():
+    verdict = judge(table())
+    assert verdict.verdict == "promoted"
+    assert verdict.gain.low < 0.25 < verdict.gain.high
+    assert all(gate.finding.endswith(".") and gate.would_settle is None for gate in verdict.gates.values())
+
+
+@pytest.mark.parametrize(
+    ("world", "gate", "result"),
+    [
+        ({"placebo": 0.25}, "placebo", "fail"),
+        ({"main": -0.1}, "placebo", "fail"),
+        ({"shift": 0.25}, "negative_control", "fail"),
+        ({"shift": -0.25}, "negative_control", "inconclusive"),
+        ({"main": 0.1, "shift": 0.1, "control": {"items": 30}}, "negative_control", "inconclusive"),
+        ({"control": {"base": -1}}, "negative_control", "inconclusive"),
+        ({"control": {"base": 0.93}}, "negative_control", "inconclusive"),
+        ({"main": 0.5, "control": {"base": 0.8}}, "negative_control", "inconclusive"),
+        ({"main": [0, 0, 0, 0, 0, 0, 0.25]}, "trajectory", "inconclusive"),
+        ({"main": [0, 0, 0, -0.2, -0.2, -0.2, 0.25]}, "trajectory", "fail"),
+        ({"main": -0.1, "placebo": -0.35}, "e_value", "fail"),
+    ],
+)
+def test_each_gate_stops_its_own_false_world(world, gate, result):
+    verdict = judge(table(**world))
+    assert results(verdict)[gate] == result
+    assert verdict.verdict == ("rejected" if result == "fail" else "inconclusive")
+    assert bool(verdict.gates[gate].would_settle) == (result == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    "world",
+    [
+        {"main": 0.0, "sd": 0.05},
+        {"main": 0.2, "placebo": 0.2, "sd": 0.05},
+        {"main": 0.0, "placebo": -0.15},
+        {"main": 0.1, "shift": 0.1, "control": {"items": 30}},
+    ],
+)
+def test_false_worlds_are_seldom_promoted(world):
+    verdicts = [judge(table(**world, steps=(0, 1, 2, 3), world=k)).verdict for k in range(40)]
+    assert verdicts.count("promoted") <= 2
+
+
+def test_a_failed_control_mentions_real_transfer():
+    assert "real transfer" in judge(table(shift=0.25)).reason
+
+
+def test_every_control_must_pass():
+    moved = [block("main", "second", ramp(0.3)), block("sham", "second", ramp(0))]
+    verdict = judge(pd.concat([table(), *moved]))
+    assert verdict.verdict == "rejected"
+    assert verdict.reason.startswith("second moved")
+
+
+def test_a_control_needs_only_its_first_and_last_step():
+    scores = table()
+    assert judge(scores[(scores.outcome == "target") | scores.step.isin([0, 60])]) == judge(scores)
+
+
+def test_the_threshold_is_the_callers():
+    assert results(judge(table(), e_value_threshold=10))["e_value"] == "fail"
+    with pytest.raises(ValueError, match="above 1"):
+        judge(table(), e_value_threshold=1)
+
+
+def test_one_seed_shows_the_gates_and_where_they_would_break():
+    verdict = judge(table(seeds=1))
+    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["one_seed"])
+    assert set(results(verdict).values()) == {"pass"}
+    against = verdict.comparisons["sham"]
+    # Two arms of known spread, and so many items that the t quantile is the normal one.
+    expected = (((against.estimate / 1.645) ** 2 - against.parts[0].variance) / 2) ** 0.5
+    assert verdict.breaking_seed_sd["placebo"] == pytest.approx(expected, abs=5e-4)
+    assert "seeds" in verdict.blockers[0].mend
+
+
+def without(scores, query):
+    return scores.drop(scores.query(query).index)
+
+
+def frozen_placebo(scores):
+    baseline = (
+        scores[scores.step == 0].drop_duplicates(["outcome", "item"]).set_index(["outcome", "item"]).score
+    )
+    still = baseline[list(zip(scores.outcome, scores["item"], strict=True))].to_numpy()
+    return scores.assign(score=scores.score.where(scores.arm == "main", still))
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "still_rejects"),
+    [
+        (lambda s: without(s, "arm == 'sham' and seed > 0"), "one_seed", False),
+        (frozen_placebo, "no_placebo", True),
+        (lambda s: without(s, "arm == 'sham'"), "no_placebo", True),
+        (lambda s: without(s, "outcome == 'control'"), "no_control", True),
+        (lambda s: s[s.step.isin([0, 40, 60])], "few_checkpoints", True),
+        (lambda s: s[s.step.isin([0, 60])], "few_checkpoints", True),
+        (lambda s: without(s, "arm == 'sham' and seed == 1 and step == 30"), "missing", False),
+        (lambda s: without(s, "arm == 'sham' and outcome == 'control'"), "missing", False),
+        (lambda s: without(s, "arm == 'main' and seed == 2 and step == 60 and item == 7"), "missing", False),
+        (lambda s: without(s, "outcome == 'target' and step == 60"), "missing", False),
+    ],
+)
+def test_blockers(change, kind, still_rejects):
+    good = judge(change(table()))
+    assert (good.verdict, blockers(good)) == ("inconclusive", [kind])
+    assert good.reason == good.blockers[0].reason
+    assert judge(change(table(main=-0.1))).verdict == ("rejected" if still_rejects else "inconclusive")
+
+
+def test_a_missing_item_is_named():
+    scores = without(
+        table(), "arm == 'main' and seed == 2 and step == 60 and item == 7 and outcome == 'target'"
+    )
+    assert "main/2 lacks 1 item of target at step 60 (7)" in judge(scores).reason
+
+
+def test_copies_in_one_cluster_add_no_certainty():
+    scores = table().assign(cluster=lambda s: s["item"])
+    copies = pd.concat([scores.assign(item=scores["item"] + 10_000 * k) for k in range(3)])
+    assert judge(copies).gain.low == pytest.approx(judge(scores).gain.low)
+    assert judge(copies.drop(columns="cluster")).gain.low > judge(scores).gain.low + 0.002
+
+
+def test_samples_of_an_item_are_averaged_first():
+    a, b = table(), table(world=1)
+    mean = judge(a.assign(score=(a.score + b.score) / 2))
+    assert judge(pd.concat([a, b])) == mean
+    assert judge(pd.concat([a.assign(sample=0), b.assign(sample=1)])) == mean
+
+
+def test_a_stray_conflicting_row_is_refused_and_a_stray_copy_is_harmless():
+    scores = table()
+    assert judge(pd.concat([scores, scores.tail(5)])) == judge(scores)
+    with pytest.raises(ValueError, match="Item 999 of control has rows with different scores for sham/2"):
+        judge(pd.concat([scores, scores.tail(1).assign(score=0.5)]))
+
+
+def test_row_order_and_unequal_seeds():
+    scores = without(table(), "arm == 'sham' and seed == 0")
+    verdict = judge(scores.sample(frac=1, random_state=0))
+    assert verdict == judge(scores)
+    assert [part.count for part in verdict.comparisons["sham"].parts] == [500, 3, 2]
+
+
+def test_the_advice_would_really_settle_the_gate():
+    from shamrun.engine.verdict.intervals import welch
+
+    gate = judge(table(main=0.1, sd=0.08, items=2000, seeds=2)).gates["placebo"]
+    seeds = int(re.search(r"about (\d+) seeds", gate.would_settle)[1])
+
+    def passes(n):
+        def grow(p):
+            return replace(p, variance=p.variance * 2 / n, count=n) if p.source == "seeds" else p
+
+        return all(welch(c.interval.estimate, map(grow, c.interval.parts)).low > 0 for c in gate.checks)
+
+    assert passes(seeds)
+    assert not passes(seeds - 1)
+
+
+def test_a_zero_baseline_can_be_promoted_and_has_no_plain_ratio():
+    verdict = judge(table(base=0.0, sd=0.0, control={"base": 0.4}))
+    assert verdict.verdict == "promoted"
+    assert verdict.shown.pre_post is None
+
+
+def test_overlap_of_the_runs_own_intervals():
+    def overlaps(scores):
+        return [run.overlaps_main for run in judge(scores).shown.runs if run.arm == "sham"]
+
+    assert overlaps(table()) == [(), (), ()]
+    assert overlaps(table(placebo=0.25)) == [(0, 1, 2)] * 3
