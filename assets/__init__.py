@@ -1,0 +1,1 @@
+"""Word lists and other data that ship with the package."""

@@ -1,0 +1,85 @@
+"""Where a model's files come from: a folder, or the Hugging Face Hub at a pinned commit."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.files import digest
+
+_FOLDER = "sha256:"
+_FILES = ("*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken")
+
+
+def silence_telemetry() -> None:
+    """TRL reports every trainer that it builds, through the Hub's client, unless told not to."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable is read once, perhaps before now
+
+
+def pin(name: str, revision: str | None, study: Path, pinned: str | None) -> str:
+    """The model's commit, or its folder's hash. A commit that is already pinned stays."""
+    if pinned and not pinned.startswith(_FOLDER):
+        return pinned
+    folder = study / Path(name).expanduser()
+    if pinned or folder.is_dir() or name.startswith((".", "/", "~")):
+        return _folder_hash(folder)
+    from huggingface_hub import hf_hub_download
+
+    with _reaching(name):
+        # The client resolves the revision, from its cache when offline, and files the result by commit.
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+
+
+def fetch(name: str, pinned: str, study: Path) -> Path:
+    """A folder that holds exactly the pinned model."""
+    if pinned.startswith(_FOLDER):
+        folder = study / Path(name).expanduser()
+        if _folder_hash(folder) != pinned:
+            raise UserError(
+                f"The model in {folder} has changed since the freeze. Restore it, or run with --amend."
+            )
+        return folder
+    from huggingface_hub import snapshot_download
+
+    with _reaching(name):
+        return Path(
+            snapshot_download(name, revision=pinned, allow_patterns=list(_FILES), ignore_patterns="*/*")
+        )
+
+
+def _folder_hash(folder: Path) -> str:
+    if not (folder / "config.json").is_file():
+        raise UserError(f"There is no model in {folder}: it has no config.json. Mend the path.")
+    hashes = {}
+    for path in (path for pattern in _FILES for path in folder.glob(pattern)):
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return _FOLDER + digest(hashes)
+
+
+@contextmanager
+def _reaching(name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    silence_telemetry()
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise UserError(f"{name} is gated. Accept its terms on the Hub, then run `hf auth login`.") from None
+    except errors.RevisionNotFoundError:
+        raise UserError(f"{name} has no such revision. Mend or remove model.revision.") from None
+    except errors.LocalEntryNotFoundError:
+        raise UserError(
+            f"{name} is not in the local cache, and the Hugging Face Hub did not give it. Check the name and "
+            "the network, or use a folder that holds the model."
+        ) from None
+    except (errors.HfHubHTTPError, errors.HFValidationError):
+        raise UserError(
+            f"{name} is not a folder, or a model that the Hugging Face Hub offers you. Check the name; for a "
+            "private model, run `hf auth login`."
+        ) from None

@@ -1,0 +1,1 @@
+"""The protocol: its schema, how it is read, and how it is frozen and amended."""

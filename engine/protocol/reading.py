@@ -1,0 +1,76 @@
+"""From a protocol's text to a checked ``Protocol``."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.files import decode
+from shamrun.engine.protocol.document import MOST_CHARACTERS, Document, Problem, read_document
+from shamrun.engine.protocol.explain import explain
+from shamrun.engine.protocol.rules import broken_rules
+from shamrun.engine.protocol.schema import FORMAT, Protocol
+from shamrun.engine.words import listed
+
+_TEMPLATE = "template"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A valid protocol as its author wrote it."""
+
+    text: str
+    protocol: Protocol
+    document: Document
+
+
+def parse(text: str, source: str = "protocol.yaml") -> Draft:
+    document = read_document(text, source)
+    version = document.data.get("format")
+    if isinstance(version, str) and version.removesuffix(".0") != str(FORMAT):
+        mend = "Upgrade shamrun." if version.isdecimal() and version != "0" else f"Write `format: {FORMAT}`."
+        fault = f"This release reads format {FORMAT}, not {version[:20]!r}."
+        raise document.error([Problem(("format",), f"{fault} {mend}")])
+    try:
+        protocol = Protocol.model_validate(document.data)
+    except ValidationError as error:
+        raise document.error(explain(error)) from None
+    if problems := broken_rules(protocol):
+        raise document.error(problems)
+    return Draft(text, protocol, document)
+
+
+def read(path: Path) -> Draft:
+    if path.stat().st_size > 4 * MOST_CHARACTERS:
+        raise UserError(f"{path} is longer than {MOST_CHARACTERS:,} characters, the limit for a protocol.")
+    return parse(decode(path.read_bytes(), path), str(path))
+
+
+def starting_point(source: str | None) -> Draft:
+    """What a new study starts from: a file, a bundled protocol, or the template."""
+    if source is None:
+        return _packaged(_TEMPLATE)
+    if Path(source).is_file():
+        return read(Path(source))
+    if source not in bundled_names():
+        raise UserError(
+            f"{source} is not a file, or one of the bundled protocols, {listed(bundled_names(), 9)}."
+        )
+    return _packaged(source)
+
+
+def bundled_names() -> list[str]:
+    names = (entry.name for entry in files("shamrun.protocols").iterdir())
+    return sorted({name.removesuffix(".yaml") for name in names if name.endswith(".yaml")} - {_TEMPLATE})
+
+
+def bundled(name: str) -> Draft:
+    if name not in bundled_names():
+        raise UserError(f"No protocol named {name} is bundled. Choose {listed(bundled_names(), 9, 'or')}.")
+    return _packaged(name)
+
+
+def _packaged(name: str) -> Draft:
+    return parse((files("shamrun.protocols") / f"{name}.yaml").read_text(encoding="utf-8"), name)

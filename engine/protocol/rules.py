@@ -1,0 +1,73 @@
+"""The rules that hold between a protocol's fields."""
+
+from collections.abc import Iterator, Sequence
+
+from shamrun.engine.protocol.document import Problem
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.words import MAIN, NOTHING, TARGET
+
+
+def broken_rules(protocol: Protocol) -> list[Problem]:
+    return [*_arms(protocol), *_outcomes(protocol), *_design(protocol), *_sampling(protocol)]
+
+
+def _arms(protocol: Protocol) -> Iterator[Problem]:
+    for k in _repeats(protocol.seeds):
+        yield Problem(
+            ("seeds", k), f"Seed {protocol.seeds[k]} is listed twice, and would repeat a run. Change one."
+        )
+    if MAIN not in protocol.rewards:
+        yield Problem(("runs",), f"No arm is named {MAIN}. Add `- {{id: {MAIN}, reward: verifiable}}`.")
+    for k in _repeats([arm.id for arm in protocol.runs]):
+        yield Problem(("runs", k, "id"), "Another arm has this name. Rename one.")
+    twins = _repeats([arm.reward for arm in protocol.runs])
+    for k, arm in enumerate(protocol.runs):
+        if arm.id == NOTHING:
+            yield Problem(("runs", k, "id"), f"The name {NOTHING} is reserved. Choose another.")
+        if arm.id == MAIN and arm.reward != "verifiable":
+            yield Problem(
+                ("runs", k, "reward"), f"{MAIN} is the real training. Give it `reward: verifiable`."
+            )
+        elif arm.id != MAIN and arm.reward == "verifiable":
+            mend = "Use shuffled, random, constant or format."
+            yield Problem(("runs", k, "reward"), f"Every arm but {MAIN} is a placebo. {mend}")
+        elif arm.id != MAIN and k in twins:
+            yield Problem(
+                ("runs", k, "reward"), "Another arm has this reward, and would train the same. Remove one."
+            )
+
+
+def _outcomes(protocol: Protocol) -> Iterator[Problem]:
+    names = [outcome.id for outcome in protocol.outcomes]
+    if TARGET not in names:
+        yield Problem(("outcomes",), f"No outcome is named {TARGET}. Give the trained task that id.")
+    for k in _repeats(names):
+        yield Problem(("outcomes", k, "id"), "Another outcome has this name. Rename one.")
+
+
+def _design(protocol: Protocol) -> Iterator[Problem]:
+    steps, checkpoints = protocol.training.steps, protocol.checkpoints
+    here = ("design", "checkpoints")
+    if 0 not in checkpoints:
+        yield Problem(here, "Step 0, the baseline, is not listed. Add it.")
+    if checkpoints and checkpoints[-1] != steps:
+        fault = f"The last checkpoint is {checkpoints[-1]}, but training has {steps} steps."
+        yield Problem(here, f"{fault} End the list at {steps}, or change training.steps.")
+    for k in _repeats(checkpoints):
+        yield Problem(here, f"Step {checkpoints[k]} is listed twice. Keep one.")
+    if "onset" in protocol.design.model_fields_set and (protocol.design.onset or 0) > steps:
+        yield Problem(("design", "onset"), f"This is after the last step. Choose a step from 1 to {steps}.")
+
+
+def _sampling(protocol: Protocol) -> Iterator[Problem]:
+    training, decoding = protocol.training, protocol.decoding
+    if training.completions_per_step % (training.micro_batch or 1):
+        fault = f"This must divide the {training.completions_per_step} completions of a step."
+        yield Problem(("training", "micro_batch"), f"{fault} Use {training.group_size}, for example.")
+    if decoding.temperature == 0 and decoding.samples > 1:
+        fault = "At temperature 0 every sample is the same."
+        yield Problem(("decoding", "samples"), f"{fault} Set a temperature above 0, or `samples: 1`.")
+
+
+def _repeats(values: Sequence[object]) -> list[int]:
+    return [k for k, value in enumerate(values) if value in values[:k]]

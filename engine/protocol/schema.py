@@ -1,0 +1,207 @@
+"""The protocol's fields. Each description is shown to users, in errors and in the reference.
+
+Arms of one seed share everything but the reward by construction: an arm has no other setting.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from shamrun.engine.tasks.builtin import Builtin, Split
+from shamrun.engine.words import RunId
+
+FORMAT = 1
+Reward = Literal["verifiable", "shuffled", "random", "constant", "format"]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$", max_length=64)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+_Sorted = AfterValidator(lambda values: tuple(sorted(values)))
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    def recorded(self, name: str) -> dict[str, str]:
+        """The section's values, as a job records them among its invariants."""
+        return {f"{name}.{field}": str(value) for field, value in self}
+
+    def _default(self, name: str, value: object) -> None:
+        """Fill in a field whose default depends on other fields, so that a freeze records it."""
+        if getattr(self, name) is None:
+            object.__setattr__(self, name, value)
+
+
+class Model(Section):
+    name: str = Field(
+        min_length=1,
+        description="A model on the Hugging Face Hub, or a folder, absolute or relative to the study.",
+        examples=["HuggingFaceTB/SmolLM2-135M-Instruct"],
+    )
+    revision: str | None = Field(None, description="A branch, tag or commit. The freeze pins the commit.")
+    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="The weights' type. `auto` is bfloat16 on a GPU that has it, else float32."
+    )
+
+
+class Task(Section):
+    builtin: Builtin = Field(description="The built-in task.", examples=["binding"])
+    items: int | None = Field(
+        None,
+        ge=2,
+        le=100_000,
+        description="How many items. By default 3,000 to train on, 300 to evaluate, and all of `antonyms`.",
+    )
+    split: Split | None = Field(
+        None,
+        description="Which half of a generated task. By default `train` to train on, `test` to evaluate.",
+    )
+    seed: Seed = Field(0, description="Which draw of a generated task.")
+
+
+class Lora(Section):
+    rank: int = Field(8, ge=1, le=1024, description="The adapter's rank.")
+    alpha: int | None = Field(None, ge=1, description="The adapter's scale. By default twice the rank.")
+    modules: Annotated[tuple[str, ...], _OneOrMore, _Sorted] = Field(
+        (), description="The linear layers to adapt, such as `[q_proj, v_proj]`. By default all of them."
+    )
+    from_layer: int = Field(0, ge=0, description="The first block to adapt, counted from 0.")
+
+    @model_validator(mode="after")
+    def _defaults(self) -> Self:
+        self._default("alpha", 2 * self.rank)
+        return self
+
+
+class Training(Section):
+    task: Task = Field(description="What to train on.", examples=["{builtin: binding}"])
+    steps: int = Field(ge=1, le=100_000, description="Optimizer steps in each run.", examples=[45])
+    learning_rate: float = Field(gt=0, le=1, description="The starting learning rate.", examples=["5e-4"])
+    schedule: Literal["linear", "cosine", "constant"] = Field(
+        "linear", description="How the learning rate decays."
+    )
+    prompts_per_step: int = Field(8, ge=1, le=1024, description="Prompts in each step.")
+    group_size: int = Field(8, ge=2, le=1024, description="Completions sampled for each prompt.")
+    kl_coefficient: float = Field(0.04, ge=0, description="The weight of the KL penalty to the base model.")
+    temperature: float = Field(1.0, gt=0, description="The temperature of rollouts.")
+    max_tokens: int | None = Field(
+        None, ge=1, le=65_536, description="The longest rollout. By default `decoding.max_tokens`."
+    )
+    micro_batch: int | None = Field(
+        None,
+        ge=1,
+        description="Completions in each backward pass; fewer need less memory. By default one group.",
+    )
+    activation_checkpointing: bool = Field(True, description="Recompute activations, to save memory.")
+    lora: Lora = Field(default_factory=Lora, description="The adapter that is trained.")
+
+    @property
+    def completions_per_step(self) -> int:
+        return self.prompts_per_step * self.group_size
+
+    @model_validator(mode="after")
+    def _defaults(self) -> Self:
+        self._default("micro_batch", self.group_size)
+        self.task._default("split", "train")
+        return self
+
+
+class Arm(Section):
+    id: Name = Field(description="The arm's name. `main` is the real training.", examples=["main"])
+    reward: Reward = Field(
+        description="`verifiable` for main; `shuffled`, `random`, `constant` or `format` for a placebo.",
+        examples=["shuffled"],
+    )
+
+
+class Outcome(Section):
+    id: Name = Field(description="`target`, or the name of a negative control.", examples=["target"])
+    task: Task = Field(description="What to evaluate on.", examples=["{builtin: binding}"])
+
+    @model_validator(mode="after")
+    def _defaults(self) -> Self:
+        self.task._default("split", "test")
+        return self
+
+
+class Decoding(Section):
+    max_tokens: int = Field(ge=1, le=65_536, description="The longest answer.", examples=[256])
+    temperature: float = Field(0.0, ge=0, description="0 is greedy.")
+    top_p: float = Field(1.0, gt=0, le=1, description="Sample from this much of the probability.")
+    top_k: int = Field(0, ge=0, description="Sample from this many tokens. 0 is all of them.")
+    samples: int = Field(1, ge=1, le=1024, description="Answers for each item. Their scores are averaged.")
+    seed: Seed = Field(0, description="The seed of sampling, the same for every checkpoint.")
+    batch_size: int = Field(32, ge=1, le=4096, description="Answers generated at a time.")
+
+
+class Design(Section):
+    checkpoints: Annotated[tuple[Annotated[int, Field(ge=0)], ...], _Sorted] | None = Field(
+        None,
+        max_length=1000,
+        description="The steps to evaluate, from 0 to the last. By default 9, evenly spaced.",
+    )
+    onset: int | None = Field(
+        None, ge=1, description="Where the time series expects the effect. By default the middle checkpoint."
+    )
+
+
+class Decision(Section):
+    e_value_threshold: float = Field(
+        1.25, gt=1, le=1000, description="The E-value that gate (d) must exceed."
+    )
+
+
+class Protocol(Section):
+    format: int = Field(description="The version of this schema.", examples=[FORMAT])
+    estimand: str = Field(
+        min_length=1,
+        description="The effect that the study measures, in words.",
+        examples=["effect of the verifiable reward on held-out pass@1"],
+    )
+    model: Model = Field(
+        description="The model that every run starts from.",
+        examples=["{name: HuggingFaceTB/SmolLM2-135M-Instruct}"],
+    )
+    seeds: tuple[Seed, ...] = Field(
+        min_length=1, max_length=100, description="Every arm runs once at each seed.", examples=["[0, 1, 2]"]
+    )
+    training: Training = Field(
+        description="The settings that all arms share.",
+        examples=["{task: {builtin: binding}, steps: 45, learning_rate: 5e-4}"],
+    )
+    runs: tuple[Arm, ...] = Field(
+        min_length=1,
+        description="The arms: main and its placebos.",
+        examples=["[{id: main, reward: verifiable}, {id: placebo, reward: shuffled}]"],
+    )
+    outcomes: tuple[Outcome, ...] = Field(
+        min_length=1,
+        max_length=50,
+        description="The target and the negative controls.",
+        examples=["[{id: target, task: {builtin: binding}}, {id: control, task: {builtin: antonyms}}]"],
+    )
+    decoding: Decoding = Field(description="How every eval generates.", examples=["{max_tokens: 256}"])
+    design: Design = Field(default_factory=Design, description="When to evaluate.")
+    decision: Decision = Field(default_factory=Decision, description="What counts as success.")
+
+    @model_validator(mode="after")
+    def _defaults(self) -> Self:
+        self.training._default("max_tokens", self.decoding.max_tokens)
+        self.design._default(
+            "checkpoints", tuple(sorted({round(self.training.steps * k / 8) for k in range(9)}))
+        )
+        if self.checkpoints:
+            self.design._default("onset", self.checkpoints[len(self.checkpoints) // 2])
+        return self
+
+    @property
+    def checkpoints(self) -> tuple[int, ...]:
+        return self.design.checkpoints or ()
+
+    @property
+    def rewards(self) -> dict[str, Reward]:
+        return {arm.id: arm.reward for arm in self.runs}
+
+    @property
+    def run_ids(self) -> list[RunId]:
+        """In the order that they run: one seed's arms before the next seed's."""
+        return [RunId(arm.id, seed) for seed in self.seeds for arm in self.runs]

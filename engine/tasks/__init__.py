@@ -1,0 +1,1 @@
+"""Items, the generators that make them, and the grader that scores answers to them."""

@@ -1,0 +1,182 @@
+import json
+import shutil
+
+import pytest
+
+from shamrun.engine import hub
+from shamrun.engine.errors import UserError
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.protocol import pinning
+from shamrun.engine.study.folder import Study
+from support import studies
+from support.studies import amend, edit, snapshot, to_do
+
+ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
+CONTROL = {"id": "control", "task": {"builtin": "antonyms"}}
+
+
+def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(pupil, tmp_path, monkeypatch):
+    study = studies.frozen(tmp_path / "a", pupil)
+    assert study.versions[0].hash == studies.frozen(tmp_path / "b", pupil).versions[0].hash
+    assert study.versions[0].hash != studies.frozen(tmp_path / "c", pupil, {"seeds": [1]}).versions[0].hash
+    assert study.pinned.model_revision.startswith("sha256:")
+    items = study.items(study.pinned.outcome_items["target"])
+    assert len(items) == 150
+
+    monkeypatch.setattr(pinning, "generate", lambda *_: pytest.fail("frozen items were made again"))
+    amended = amend(study, {"training.steps": 8, "design": {}})
+    assert amended.items(amended.pinned.outcome_items["target"]) == items
+
+
+def test_comments_and_layout_are_no_amendment(study):
+    file = study.path / "protocol.yaml"
+    file.write_text("# a thought\n" + file.read_text().replace("2e-2", "0.020"))
+    edit(study, {"seeds": [2, 1, 0], "decision.e_value_threshold": 1.25})
+    assert len(study.freeze(study.propose()).versions) == 1
+    assert not study.is_edited()
+
+
+@pytest.mark.parametrize("reason", [None, "", "  \n"])
+def test_an_edit_needs_a_reason_and_until_then_changes_no_verdict(study, reason):
+    edit(study, {"decision.e_value_threshold": 50})
+    with pytest.raises(UserError, match=r"e_value_threshold: 1\.25 -> 50\.0\n.*--amend"):
+        study.freeze(study.propose(), reason)
+    verdict = Judgement.of(study.path).verdict
+    assert verdict.verdict == "promoted"
+    assert "no longer matches" in verdict.notes[0]
+
+
+@pytest.mark.parametrize("edits", [{"decision.e_value_threshold": 1.01}, {"seeds": [0, 1]}, {"runs": ARMS}])
+def test_a_late_amendment_marks_the_verdict_for_good(study, edits):
+    original = (study.path / "protocol.yaml").read_text()
+    study = amend(study, edits, "it looked better")
+    assert to_do(study) == []
+    judgement = Judgement.of(study.path)
+    assert judgement.headline.endswith("(not pre-registered)")
+    assert judgement.as_json()["pre_registered"] is False
+    assert judgement.study.amendments[0].reason == "it looked better"
+    assert (study.path / "frozen/1/changes.diff").read_text().startswith("--- version 0\n+++ version 1\n")
+
+    (study.path / "protocol.yaml").write_text(original)
+    study.freeze(study.propose(), "back again")
+    assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
+
+
+def test_an_amendment_before_any_result_leaves_no_mark(pupil, tmp_path):
+    study = amend(studies.frozen(tmp_path, pupil), {"seeds": [3, 4]})
+    facts = Judgement.of(study.path).study
+    assert facts.pre_registered
+    assert facts.amendments[0].changes == ("seeds: [0, 1, 2] -> [3, 4]",)
+
+
+def test_freezing_afresh_over_old_results_is_not_pre_registered(study):
+    shutil.rmtree(study.path / "frozen")
+    edit(study, {"decision.e_value_threshold": 1.01})
+    study = Study.open(study.path)
+    study.freeze(study.propose())
+    assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
+
+
+def every(kind):
+    return [f"{kind} {arm}/{seed}" for seed in range(3) for arm in ("main", "shuffled", "constant")]
+
+
+BOTH = [job for pair in zip(every("train"), every("eval"), strict=True) for job in pair]
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        ({"estimand": "other words", "design.onset": 4}, []),
+        ({"design.checkpoints": [0, 8, 12, 16]}, []),
+        ({"seeds": [0, 1, 2, 3]}, [job.replace("/0", "/3") for job in BOTH[:6]]),
+        (
+            {"runs": [*ARMS, {"id": "f", "reward": "format"}]},
+            [f"{k} f/{s}" for s in range(3) for k in ("train", "eval")],
+        ),
+        ({"decoding.temperature": 0.5}, ["eval baseline", *every("eval")]),
+        (
+            {"outcomes": [{"id": "target", "task": {"builtin": "binding"}}, CONTROL]},
+            ["eval baseline", *every("eval")],
+        ),
+        ({"training.learning_rate": 0.01}, BOTH),
+        ({"design.checkpoints": [0, 5, 8, 12, 16]}, BOTH),
+        ({"model.dtype": "bfloat16"}, ["eval baseline", *BOTH]),
+    ],
+)
+def test_an_amendment_reruns_only_what_it_outdates(study, edits, expected):
+    assert to_do(amend(study, edits)) == expected
+
+
+def test_an_amendment_deletes_nothing(pupil, tmp_path):
+    study = studies.finish(studies.frozen(tmp_path, pupil, studies.ONE_RUN))
+    first = studies.scores(study)
+    before = snapshot(study.path)
+    del before[study.path / "protocol.yaml"]
+    study = studies.finish(amend(study, {"training.learning_rate": 0.001}))
+    assert before.items() <= snapshot(study.path).items()
+    assert not studies.scores(study).equals(first)
+    assert studies.scores(amend(study, {"training.learning_rate": 0.02})).equals(first)
+
+
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [
+        (
+            {"training.task": {"builtin": "antonyms", "items": 9}},
+            r"outcomes\[1\].task: Also in training: 9 items",
+        ),
+        ({"training.task.split": "test"}, r"outcomes\[0\].task: Also in training: 150 items of 150"),
+        ({"outcomes": [CONTROL | {"id": "target"}, CONTROL]}, "Also in the outcome target"),
+        ({"outcomes": [{"id": "target", "task": {"builtin": "antonyms", "items": 999}}]}, "has only 183"),
+        ({"outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 3}}]}, "one cluster"),
+        ({"model.name": "./absent"}, r"line \d+: model.name: There is no model in"),
+        ({"model.name": "nobody/nothing"}, "model.name: nobody/nothing is not in the local cache"),
+    ],
+)
+def test_what_cannot_be_frozen(pupil, tmp_path, edits, message):
+    with pytest.raises(UserError, match=message):
+        studies.frozen(tmp_path, pupil, edits)
+    assert not (tmp_path / "frozen").exists()
+
+
+def test_a_hub_model_is_pinned_to_a_commit_that_then_stays(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    repository = tmp_path / "cache/models--some--model"
+
+    def publish(commit):
+        for name, text in (("refs/main", commit), (f"snapshots/{commit}/config.json", "{}")):
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            (repository / name).write_text(text)
+
+    publish("a" * 40)
+    study = studies.frozen(tmp_path / "first", "some/model")
+    publish("b" * 40)
+    assert amend(study, {"seeds": [5]}).pinned.model_revision == "a" * 40
+    assert studies.frozen(tmp_path / "second", "some/model").pinned.model_revision == "b" * 40
+
+
+def test_a_model_folder_that_changes_is_noticed(pupil, tmp_path):
+    shutil.copytree(pupil, tmp_path / "model")
+    study = studies.frozen(tmp_path, "model")
+    with (tmp_path / "model/config.json").open("a") as file:
+        file.write("\n")
+    with pytest.raises(UserError, match="changed since the freeze"):
+        hub.fetch("model", study.pinned.model_revision, tmp_path)
+    assert study.changes(study.propose())[0].startswith("the model's files")
+
+
+def test_edited_records_are_refused(study):
+    items = study.path / "frozen/items" / f"{study.pinned.outcome_items['target'][:16]}.jsonl"
+    items.write_text(items.read_text().split("\n", 1)[1])
+    with pytest.raises(UserError, match="have changed"):
+        Judgement.of(study.path)
+    record = study.path / "frozen/0/version.json"
+    record.write_text(record.read_text().replace("1.25", "1.01"))
+    with pytest.raises(UserError, match="was edited"):
+        Study.open(study.path)
+    record.write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match=r"has format 2.*Upgrade"):
+        Study.open(study.path)

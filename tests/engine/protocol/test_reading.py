@@ -1,0 +1,157 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.protocol.document import ProtocolError
+from shamrun.engine.protocol.reading import bundled, bundled_names, parse, read, starting_point
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.study.judging import protocol_blockers
+from support.studies import PROTOCOL, edited
+
+TEXT = PROTOCOL.format(model="some/model")
+
+
+@pytest.mark.parametrize("name", [*bundled_names(), None])
+def test_what_ships_is_valid_and_could_be_promoted(name):
+    protocol = starting_point(name).protocol
+    assert len(protocol.seeds) == 3
+    assert protocol_blockers(protocol) == []
+    assert ("format" in protocol.rewards.values()) == (name != "binding")
+
+
+@pytest.mark.parametrize("spelling", ["5e-4", "5E-4", "5.0e-4", "0.0005", ".0005", "'5e-4'"])
+def test_numbers(spelling):
+    assert parse(TEXT.replace("2e-2", spelling)).protocol.training.learning_rate == 0.0005
+
+
+def test_text_that_yaml_would_take_for_something_else():
+    text = TEXT.replace("some/model", "m, revision: 1234e56").replace("id: constant", "id: no")
+    protocol = parse(text.replace("[0, 1, 2]", "[010, 1]")).protocol
+    assert (protocol.model.revision, protocol.runs[2].id, protocol.seeds) == ("1234e56", "no", (10, 1))
+
+
+def test_defaults_that_follow_other_fields_are_filled_in_and_survive_storage():
+    protocol = parse(edited(TEXT, {"design": {}, "decoding.max_tokens": 7})).protocol
+    assert (protocol.checkpoints, protocol.design.onset) == ((0, 2, 4, 6, 8, 10, 12, 14, 16), 8)
+    assert (protocol.training.max_tokens, protocol.training.lora.alpha) == (7, 8)
+    assert (protocol.training.task.split, protocol.outcomes[0].task.split) == ("train", "test")
+    assert Protocol.model_validate_json(protocol.model_dump_json()).model_dump() == protocol.model_dump()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (
+            "learning_rate",
+            "learnig_rate",
+            "8: training.learnig_rate: Unknown key. Did you mean learning_rate?",
+        ),
+        (
+            "  learning_rate: 2e-2\n",
+            "",
+            "5: training.learning_rate: Missing. The starting learning rate. Add it",
+        ),
+        (
+            "2e-2",
+            "fast",
+            "8: training.learning_rate: Must be a number, such as 0.0005 or 5e-4, but is 'fast'",
+        ),
+        ("2e-2", "0,02", "8: training.learning_rate: Must be a number"),
+        ("2e-2", "nan", "8: training.learning_rate: Must be a finite number"),
+        ("2e-2", "-1", "8: training.learning_rate: Must be above 0, but is '-1'. For example"),
+        ("steps: 16", "steps: true", "7: training.steps: Must be a whole number"),
+        ("steps: 16", "steps:", "7: training.steps: Must be a whole number, but is empty"),
+        ("steps: 16", "steps: 16\n  steps: 16", "8: training.steps: Already given on line 7"),
+        ("steps: 16", "steps: 20", "22: design.checkpoints: The last checkpoint is 16, but training has 20"),
+        ("  steps", "\tsteps", "7: YAML does not allow a tab"),
+        ("effect of", "effect: of", "2: This is not valid YAML"),
+        ("format: 1", "format: 2\nnovelty: 1", "1: format: This release reads format 1, not '2'. Upgrade"),
+        ("[0, 1, 2]", "3", "4: seeds: Must be a list in square brackets"),
+        ("[0, 1, 2]", "[x]", "4: seeds[0]: Must be a whole number"),
+        ("[0, 1, 2]", "[0, 1, 1]", "4: seeds[2]: Seed 1 is listed twice"),
+        ("seeds", "group_size: 4\nseeds", "4: group_size: Unknown key here. Move it to training."),
+        ("reward: shuffled", "reward: shuffled, steps: 3", "16: runs[1].steps: An arm sets only its reward"),
+        ("reward: shuffled", "reward: shufled", "16: runs[1].reward: Must be 'verifiable', 'shuffled'"),
+        ("reward: shuffled", "reward: verifiable", "16: runs[1].reward: Every arm but main is a placebo"),
+        ("reward: constant", "reward: shuffled", "17: runs[2].reward: Another arm has this reward"),
+        ("reward: verifiable", "reward: random", "15: runs[0].reward: main is the real training"),
+        ("id: shuffled", "id: ../up", "16: runs[1].id: Must be a name of lower-case letters"),
+        ("id: shuffled", "id: constant", "17: runs[2].id: Another arm has this name"),
+        ("id: shuffled", "id: nothing", "16: runs[1].id: The name nothing is reserved"),
+        ("id: target", "id: goal", "18: outcomes: No outcome is named target"),
+        ("id: control", "id: target", "20: outcomes[1].id: Another outcome has this name"),
+        ("micro_batch: 288", "micro_batch: 7", "11: training.micro_batch: This must divide the 288"),
+        ("max_tokens: 1", "max_tokens: 1, samples: 4", "21: decoding.samples: At temperature 0"),
+        (
+            "max_tokens: 1",
+            "max_tokens: 1, temperature: 0,7",
+            "21: decoding.7: Unknown key. If this is part of",
+        ),
+        ("[0, 4,", "[4,", "22: design.checkpoints: Step 0, the baseline, is not listed"),
+        ("16]}", "16], onset: 17}", "22: design.onset: This is after the last step"),
+    ],
+)
+def test_an_error_gives_the_line_the_field_and_the_mend(old, new, expected):
+    with pytest.raises(ProtocolError) as caught:
+        parse(TEXT.replace(old, new, 1))
+    assert str(caught.value).startswith(f"protocol.yaml, line {expected}")
+    assert len(caught.value.problems) == 1
+
+
+def test_all_faults_are_listed_at_once():
+    with pytest.raises(ProtocolError) as caught:
+        parse(TEXT.replace("rank: 4", "rank: 0").replace("2e-2", "x"))
+    assert [problem.field for problem in caught.value.problems] == [
+        "training.learning_rate",
+        "training.lora.rank",
+    ]
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{k}: &a{k} [{f'*a{k - 1}, ' * 9}x]\n" for k in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "list of `key: value` lines"),
+        ("- a", "list of `key: value` lines"),
+        (BOMB, "more than 10,000 values"),
+        ("a: &a [*a]", "levels deep"),
+        ("a: " + "[" * 5000, "levels deep"),
+        ("#" * 300_000, "longer than 200,000"),
+        ("a: \x00", "control character"),
+        ("a: {{b}}", "A key must be a plain word"),
+    ],
+    ids=range(8),
+)
+def test_what_is_no_protocol(text, message):
+    with pytest.raises(ProtocolError, match=message):
+        parse(text)
+
+
+def test_a_file_saved_on_windows(tmp_path):
+    path = tmp_path / "protocol.yaml"
+    path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert read(path).protocol == parse(TEXT).protocol
+    path.write_bytes(TEXT.replace("effect", "éffect").encode("cp1252"))
+    with pytest.raises(UserError, match="line 2: this is not UTF-8"):
+        read(path)
+
+
+def test_an_unknown_bundled_name():
+    with pytest.raises(UserError, match="binding or mirage"):
+        bundled("bindings")
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, len(TEXT)), st.integers(0, 9), st.text("-:,[]{} \n0a#", max_size=3)))
+)
+def test_any_slip_of_the_keys_gives_a_protocol_or_a_line(slips):
+    text = TEXT
+    for at, cut, typed in slips[:3]:
+        text = text[:at] + typed + text[at + cut :]
+    try:
+        assert parse(text).protocol.format == 1
+    except ProtocolError as error:
+        assert all(1 <= problem.line <= text.count("\n") + 1 for problem in error.problems)
