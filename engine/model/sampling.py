@@ -1,0 +1,124 @@
+"""Generates completions, for rollouts and evals alike.
+
+``generate`` of transformers fills in settings from the model's own generation config, and draws from
+a global random state. Here the settings below are all that there are, and each completion has a
+random stream of its own, so it depends on neither its batch nor what ran before it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Cache, DynamicCache, TopKLogitsWarper, TopPLogitsWarper
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.model.loading import LanguageModel
+from shamrun.engine.model.prefix_tree import PrefixTree, spread
+
+Prompt = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float
+    top_p: float
+    top_k: int
+
+
+@torch.no_grad()
+def generate(
+    model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+) -> list[list[int]]:
+    """One completion for each prompt, with its stop token if it reached one."""
+    device = model.network.device
+    index = {prompt: k for k, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
+    draws = torch.tensor(np.stack([np.random.default_rng(s).random(sampling.max_tokens) for s in seeds]))
+    mask = _left_padded([[1] * len(prompt) for prompt in index], device)
+    prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
+    logits, cache = prefill(model, list(index), mask, sampling.max_tokens > 1)
+
+    completions: list[list[int]] = [[] for _ in prompts]
+    live = list(range(len(prompts)))
+    rows = [index[tuple(prompt)] for prompt in prompts]  # each live completion's row in logits and cache
+    for position in range(sampling.max_tokens):
+        tokens = _choose(
+            logits, torch.tensor(rows, device=device), draws[live, position].to(device), sampling
+        )
+        for k, token in zip(live, tokens.tolist(), strict=True):
+            completions[k].append(token)
+        going = [j for j, k in enumerate(live) if completions[k][-1] not in model.stop_tokens]
+        if not going or position + 1 == sampling.max_tokens:
+            break
+        kept = [rows[j] for j in going]
+        if kept != list(range(len(mask))):
+            cache.reorder_cache(torch.tensor(kept, device=device))
+        mask = torch.nn.functional.pad(mask[kept], (0, 1), value=1)
+        logits = model.network(
+            input_ids=tokens[going, None],
+            attention_mask=mask,
+            position_ids=mask.sum(dim=1, keepdim=True) - 1,
+            past_key_values=cache,
+            use_cache=True,
+        ).logits[:, -1]
+        live, rows = [live[j] for j in going], list(range(len(going)))
+    return completions
+
+
+def _prefill_shared(
+    model: LanguageModel, prompts: list[Prompt], mask: Tensor, keep: bool
+) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
+    tree = PrefixTree.of(prompts, mask.device)
+    rows = _left_padded(tree.paths, mask.device)
+    output = model.network(**tree.inputs(), use_cache=keep, logits_to_keep=rows[:, -1])
+    cache = DynamicCache(config=model.network.config)
+    for number, layer in enumerate(output.past_key_values.layers if keep else ()):
+        cache.update(spread(layer.keys, rows), spread(layer.values, rows), number)
+    return output.logits[0], cache
+
+
+def _prefill_padded(
+    model: LanguageModel, prompts: list[Prompt], mask: Tensor, keep: bool
+) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
+    output = model.network(
+        input_ids=_left_padded(prompts, mask.device),
+        attention_mask=mask,
+        position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
+        use_cache=keep,
+        logits_to_keep=torch.tensor([-1], device=mask.device),
+    )
+    return output.logits[:, -1], output.past_key_values
+
+
+def _choose(
+    logits: Float[Tensor, "rows vocabulary"],
+    rows: Int[Tensor, " live"],
+    draws: Float[Tensor, " live"],
+    how: Sampling,
+) -> Int[Tensor, " live"]:
+    best = logits.max(dim=1)
+    if not best.values.isfinite().all():
+        raise UserError(
+            "The model's output is not finite. Lower the learning rate, or set model.dtype: float32."
+        )
+    if how.temperature == 0:
+        return best.indices[rows]
+    scores = logits.float() / how.temperature
+    if how.top_k:
+        scores = TopKLogitsWarper(how.top_k)(None, scores)
+    if how.top_p < 1:
+        scores = TopPLogitsWarper(how.top_p)(None, scores)
+    # Row r's distribution function is laid on [r, r + 1], so one search serves all completions, and
+    # the rollouts of one prompt need no copy each of its row.
+    cumulative = scores.softmax(dim=1).cumsum(dim=1, dtype=torch.float64)
+    cumulative = cumulative / cumulative[:, -1:] + torch.arange(len(scores), device=scores.device)[:, None]
+    found = torch.searchsorted(cumulative.flatten(), rows + draws, right=True)
+    return (found - rows * scores.shape[1]).clamp(max=scores.shape[1] - 1)
+
+
+def _left_padded(rows: Sequence[Sequence[int]], device: torch.device) -> Int[Tensor, "rows longest"]:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_side="left").to(device)

@@ -1,0 +1,1 @@
+"""GRPO runs, with the real reward or a placebo."""

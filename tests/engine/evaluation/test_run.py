@@ -1,0 +1,98 @@
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.evaluation.run import measure
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.model.loading import load
+from shamrun.engine.protocol.schema import Decoding
+from shamrun.engine.study.inventory import Cell
+from shamrun.engine.study.records import set_aside
+from shamrun.engine.words import RunId
+from support import studies
+
+MAIN, CONSTANT = RunId("main", 1), RunId("constant", 1)
+
+
+@pytest.mark.parametrize("step", [0, 4, 16])
+def test_a_stored_eval_is_what_plain_transformers_and_peft_answer(finished, pupil, step):
+    inventory = studies.inventory(finished)
+    network, tokenizer = AutoModelForCausalLM.from_pretrained(pupil), AutoTokenizer.from_pretrained(pupil)
+    if step:
+        network = PeftModel.from_pretrained(network, inventory.attempts[MAIN].checkpoint_path(step))
+    items = finished.items(finished.pinned.outcome_items["target"])
+    logits = network(**tokenizer([item.prompt for item in items], return_tensors="pt")).logits[:, -1]
+    words = tokenizer.convert_ids_to_tokens(torch.argmax(logits, dim=1))
+    stored = inventory.results[Cell(MAIN, step, "target")].samples()
+    assert stored["item"].tolist() == [item.id for item in items]
+    assert stored.completion.tolist() == words
+    assert stored.score.tolist() == [float(w in item.answers) for w, item in zip(words, items, strict=True)]
+    assert (stored.status == "right").equals(stored.score == 1)
+
+
+def test_identical_weights_share_a_result_but_never_the_last(finished):
+    inventory = studies.inventory(finished)
+    assert len(inventory.results) == 9 * 5 * 2
+    shared = [
+        inventory.results[Cell(CONSTANT, s, "target")] == inventory.baselines["target"]
+        for s in (0, 4, 12, 16)
+    ]
+    assert shared == [True, True, True, False]
+    assert inventory.results[Cell(CONSTANT, 16, "target")].record.checkpoint == "constant/1 step 16"
+
+
+def test_a_difference_between_identical_weights_is_reported_as_noise(study):
+    from shamrun.engine.study.evals import slot
+
+    def noise():
+        return Judgement.of(study.path).study.eval_noise[0]
+
+    assert (noise().repeats, noise().answers_changed) == (3, 0)
+    place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[CONSTANT], 16)
+    samples = place.result().samples()
+    samples.loc[samples.index[samples.score == 1][:3], ["completion", "score", "status"]] = [
+        "x",
+        0,
+        "unparsed",
+    ]
+    place.store(samples, "constant/1 step 16", 1.0, place.result().record.invariants)
+    assert (noise().answers_changed, noise().score_changed) == pytest.approx((0.02, 0.02))
+
+
+def test_k_samples_are_kept_and_then_averaged(pupil, tmp_path):
+    edits = studies.ONE_RUN | {"decoding": {"max_tokens": 1, "temperature": 1, "samples": 4}}
+    study = studies.finish(studies.frozen(tmp_path, pupil, edits))
+    samples = studies.inventory(study).baselines["target"].samples()
+    assert samples["sample"].tolist() == [0, 1, 2, 3] * 150
+    baseline = studies.scores(study).query("step == 0 and outcome == 'target'")
+    assert baseline.score.tolist() == samples.score.to_numpy().reshape(150, 4).mean(axis=1).tolist()
+    assert {0.25, 0.5} <= set(baseline.score)
+
+    model, items = load(study), study.items(study.pinned.outcome_items["target"])
+    assert measure(model, items, Decoding(**edits["decoding"], batch_size=7))[0].equals(samples)
+    assert not measure(model, items, Decoding(**edits["decoding"], seed=1))[0].equals(samples)
+
+
+def test_a_torn_eval_counts_as_missing_and_is_redone(study):
+    before = studies.scores(study)
+    inventory = studies.inventory(study)
+    for step, name in ((4, "samples.parquet"), (8, "eval.json")):
+        path = inventory.results[Cell(MAIN, step, "target")].path / name
+        path.write_bytes(path.read_bytes()[:100])
+    assert Judgement.of(study.path).verdict.reason == "Results are missing: main/1 lacks 2 evals."
+    assert studies.to_do(study) == ["eval main/1"]
+    assert studies.scores(studies.finish(study)).equals(before)
+
+
+def test_a_damaged_checkpoint_is_never_evaluated(study):
+    before = studies.scores(study)
+    inventory = studies.inventory(study)
+    set_aside(inventory.results[Cell(MAIN, 8, "target")].path, "to be redone")
+    file = inventory.attempts[MAIN].checkpoint_path(8) / "adapter_model.safetensors"
+    file.write_bytes(file.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(UserError, match="missing or damaged"):
+        studies.finish(study)
+    assert studies.to_do(study) == ["train main/1", "eval main/1"]
+    assert studies.scores(studies.finish(study)).equals(before)

@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.model.sampling import Sampling, generate
+from support.models import ARCHITECTURES, random_model
+
+PROMPTS = [[1, 70, 71, 72], [1, 70], [1, 70, 71, 72], [1, 80, 81, 82, 83, 84, 85], [1, 99, 98], [1, 120]]
+SEEDS = [[k] for k in range(len(PROMPTS))]
+GREEDY = Sampling(max_tokens=12, temperature=0, top_p=1, top_k=0)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_output_equals_that_of_transformers(architecture):
+    model, plain = random_model(architecture), random_model(architecture, share=False).network
+    options = {"do_sample": False, "max_new_tokens": 12, "eos_token_id": sorted(model.stop_tokens)}
+    expected = [plain.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in PROMPTS]
+    assert len({len(tokens) for tokens in expected}) > 1
+    assert generate(model, PROMPTS, GREEDY, SEEDS) == expected
+
+
+def test_the_models_own_generation_config_has_no_say():
+    model = random_model("llama")
+    before = generate(model, PROMPTS, GREEDY, SEEDS)
+    model.network.generation_config.update(repetition_penalty=9.0, suppress_tokens=before[0], do_sample=True)
+    assert generate(model, PROMPTS, GREEDY, SEEDS) == before
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
+    model, how = random_model("llama"), Sampling(12, 1.0, 1, 0)
+    together = generate(model, PROMPTS, how, SEEDS)
+    assert together == [generate(model, [p], how, [s])[0] for p, s in zip(PROMPTS, SEEDS, strict=True)]
+    assert together[0] != together[2]
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "top_k"), [(1.0, 1, 0), (0.6, 1, 0), (1.0, 1, 3), (1.0, 0.5, 0)]
+)
+def test_tokens_are_drawn_at_the_right_rates(temperature, top_p, top_k):
+    model, count = random_model("llama"), 4000
+    how = Sampling(1, temperature, top_p, top_k)
+    drawn = torch.tensor(generate(model, PROMPTS[:2] * count, how, [[k] for k in range(2 * count)]))
+    for k, prompt in enumerate(PROMPTS[:2]):
+        logits = model.network(torch.tensor([prompt])).logits[0, -1].detach()
+        rates, order = (logits / temperature).softmax(0).sort(descending=True)
+        rates[top_k or len(rates) :] = 0
+        if top_p < 1:
+            rates[rates.cumsum(0) - rates >= top_p] = 0
+        seen = torch.bincount(drawn[k::2, 0], minlength=len(rates))[order] / count
+        assert (seen.cumsum(0) - rates.cumsum(0) / rates.sum()).abs().max() < 0.03
+        assert seen[rates == 0].sum() == 0
+
+
+def test_a_broken_model_is_an_error_and_not_a_score():
+    model = random_model("llama")
+    model.network.model.norm.weight.data[0] = float("nan")
+    with pytest.raises(UserError, match="not finite"):
+        generate(model, PROMPTS, GREEDY, SEEDS)

@@ -1,0 +1,130 @@
+"""Holds SharedPromptTrainer to the stock GRPOTrainer."""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+from trl.trainer.utils import add_fused_lm_head
+
+from shamrun.engine import hub
+from shamrun.engine.model import adapters
+from shamrun.engine.protocol.schema import Lora, Task, Training
+from shamrun.engine.training.settings import grpo_config
+from shamrun.engine.training.trainer import SharedPromptTrainer
+from support.models import random_model
+
+# When one of these changes, read TRL's new code beside trainer.py, mend it, and only then update the hash.
+STOOD_ON = {
+    "_tokenize_prompts": "8426f61b3b5b",
+    "_generate_single_turn": "fed95561e13f",
+    "_prepare_inputs": "efb09dd393c2",
+    "_compute_loss": "ae08999c8d95",
+    "_get_per_token_logps_and_entropies": "e66e38cf29c7",
+    "_generate": "e632bd00a6b6",
+    "_generate_and_score_completions": "62b8b5968239",
+    "add_fused_lm_head": "1ae54d817d67",
+}
+RAGGED = ["Today Tom has the key .", "The opposite of hot is", "Today Tom has the cup . Mary has the hat"]
+EVEN = ["Today Tom has the key", "The opposite of hot is", "Today Tom has the cup"]
+
+
+def fingerprint(name):
+    function = add_fused_lm_head if name == "add_fused_lm_head" else getattr(GRPOTrainer, name)
+    return hashlib.sha256(textwrap.dedent(inspect.getsource(function)).encode()).hexdigest()[:12]
+
+
+def test_trl_has_not_changed_under_the_overrides():
+    assert {name: fingerprint(name) for name in STOOD_ON} == STOOD_ON
+
+
+def test_every_override_is_watched():
+    body = ast.parse(inspect.getsource(SharedPromptTrainer)).body[0].body
+    methods = {node.name for node in body if isinstance(node, ast.FunctionDef)} - {"__init__"}
+    assert {name for name in methods if hasattr(GRPOTrainer, name)} <= STOOD_ON.keys()
+
+
+class Step(TrainerCallback):
+    """Takes one step from an adapter that already acts, and keeps what the step saw."""
+
+    def __init__(self, folder, architecture, prompts, settings, rollouts=None):
+        hub.silence_telemetry()
+        stock = rollouts is not None
+        model = random_model(architecture, share=not stock)
+        adapted = adapters.attach(model.network, Lora(rank=2), seed=0)
+        shape = {"steps": 1, "learning_rate": 1e-3, "prompts_per_step": 3, "group_size": 4}
+        training = Training(task=Task(builtin="binding"), **shape | settings)
+        arguments = {
+            "model": adapted,
+            "reward_funcs": self.reward,
+            "args": grpo_config(training, 0, True, folder),
+            "train_dataset": Dataset.from_dict({"prompt": prompts}),
+            "callbacks": [self],
+        }
+        if stock:
+            trainer = GRPOTrainer(processing_class=model.tokenizer, **arguments)
+            trainer._generate_single_turn = lambda *_: (rollouts, None, None)
+        else:
+            trainer = SharedPromptTrainer(model, **arguments)
+        for name, parameter in adapted.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(parameter, std=0.05)
+        self.tokens = []
+        embedding = model.network.get_input_embeddings()
+        embedding.register_forward_hook(lambda _, ids, out: self.count(ids[0]))
+        trainer.train()
+        self.logs = trainer.state.log_history[0]
+
+    def count(self, ids):
+        if torch.is_grad_enabled():
+            self.tokens.append(ids.numel())
+
+    def reward(self, completion_ids, **_):
+        self.rollouts = completion_ids
+        return [float(sum(ids) % 5) for ids in completion_ids]
+
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.gradient = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "prompts", "settings"),
+    [
+        ("llama", RAGGED, {"max_tokens": 1, "micro_batch": 12, "activation_checkpointing": False}),
+        ("llama", RAGGED, {"max_tokens": 12, "micro_batch": 12, "activation_checkpointing": False}),
+        ("llama", RAGGED, {"max_tokens": 12, "micro_batch": 3, "temperature": 0.7}),
+        ("qwen2", RAGGED, {"max_tokens": 40}),
+        ("qwen3", RAGGED, {"max_tokens": 12, "kl_coefficient": 0}),
+        ("gpt_neox", RAGGED, {"max_tokens": 12}),
+        # The stock trainer counts padding in GPT-2's absolute positions, so it is right only without any.
+        ("gpt2", EVEN, {"max_tokens": 12}),
+        ("mistral", RAGGED, {"max_tokens": 12}),
+    ],
+)
+def test_gradients_equal_the_stock_trainers(tmp_path, architecture, prompts, settings):
+    ours = Step(tmp_path, architecture, prompts, settings)
+    stock = Step(tmp_path, architecture, prompts, settings, ours.rollouts)
+    assert settings["max_tokens"] == 1 or len({len(ids) for ids in ours.rollouts}) > 2
+    assert stock.gradient.norm() > 0.1
+    assert (ours.gradient - stock.gradient).norm() < 1e-4 * stock.gradient.norm()
+    assert ours.logs["grad_norm"] == pytest.approx(stock.logs["grad_norm"], rel=1e-4)
+
+
+def test_each_groups_prompt_is_forwarded_once(tmp_path):
+    step = Step(tmp_path, "llama", RAGGED, {"max_tokens": 12})
+    for k, prompt in enumerate(RAGGED):
+        completions = sum(len(ids) - 1 for ids in step.rollouts[4 * k : 4 * k + 4])
+        assert step.tokens[k] <= 1 + len(prompt.split()) + completions
+
+
+def test_the_kl_is_logged_even_when_it_is_not_penalised(tmp_path):
+    free, penalised = (
+        Step(tmp_path, "llama", RAGGED, {"max_tokens": 6, "kl_coefficient": b}) for b in (0, 0.04)
+    )
+    assert free.logs["kl"] == pytest.approx(penalised.logs["kl"], rel=1e-4)
+    assert free.logs["kl"] > 0.01
