@@ -1,0 +1,86 @@
+"""The commands that read results."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shamrun.app.cli.console import JsonFlag, out, say, show, show_json
+from shamrun.engine.errors import UserError
+from shamrun.engine.words import counted
+
+
+def verdict(
+    path: Annotated[Path, typer.Argument(metavar="STUDY_OR_SCORES_FILE", show_default=False)],
+    json: JsonFlag = False,
+    brief: Annotated[
+        bool, typer.Option("--brief", help="Leave out the figures that decide nothing.")
+    ] = False,
+) -> None:
+    """Show the four gates and the verdict.
+
+    Example: shamrun verdict my-study --json
+    """
+    from shamrun.app.cli.verdict_view import render
+    from shamrun.engine.judgement import Judgement
+
+    judgement = Judgement.of(path)
+    if json:
+        show_json(judgement.as_json())
+    else:
+        out.print(render(judgement, brief))
+
+
+def export(
+    path: Annotated[Path, typer.Argument(metavar="STUDY", show_default=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .csv or .csv.gz file.")],
+) -> None:
+    """Write the study's scores as a scores file.
+
+    Example: shamrun export my-study -o scores.csv
+    """
+    from shamrun.engine.study.exporting import export_scores
+    from shamrun.engine.study.folder import Study
+
+    rows, lost = export_scores(Study.open(path), output)
+    show(f"Wrote {counted(rows, 'row')} to {output}.")
+    for fact in lost:
+        say(f"A verdict on the file will not know this: {fact}", "yellow")
+
+
+def evalue(
+    rr: Annotated[float | None, typer.Option(metavar="R", help="A risk ratio.")] = None,
+    ci: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Its interval.")] = None,
+    pre: Annotated[
+        float | None, typer.Option(metavar="P", help="The rate before training, from 0 to 1.")
+    ] = None,
+    post: Annotated[float | None, typer.Option(metavar="P", help="The rate after training.")] = None,
+    post_low: Annotated[float | None, typer.Option(metavar="P", help="The lower limit of that rate.")] = None,
+    post_high: Annotated[
+        float | None, typer.Option(metavar="P", help="Its upper limit, if the rate fell.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """How strong a hidden confounder would have to be to explain an effect away.
+
+    Example: shamrun evalue --pre 0.52 --post 0.61 --post-low 0.55
+    """
+    from shamrun.engine.verdict.evalue import from_rates, from_ratio
+
+    if rr is not None and (pre, post, post_low, post_high) == (None,) * 4:
+        found = from_ratio(rr, *(ci or ()))
+    elif pre is not None and post is not None and (rr, ci) == (None, None):
+        found = from_rates(pre, post, post_low, post_high)
+    else:
+        raise UserError("Give either --rr R --ci LOW HIGH, or --pre P --post P --post-low P.")
+    if json:
+        show_json(asdict(found))
+    else:
+        show(f"Risk ratio                             {found.ratio:.2f}")
+        show(f"E-value at the estimate                {found.point:.2f}")
+        if found.limit is not None:
+            show(f"E-value at the limit nearest the null  {found.limit:.2f}")
+    if found.limit is None:
+        flag = "--ci" if rr is not None else "--post-high" if found.ratio < 1 else "--post-low"
+        say(f"For the E-value at the limit nearest the null, give {flag}.")

@@ -1,0 +1,171 @@
+"""The commands that make and run studies."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shamrun.app.cli.console import JsonFlag, can_ask, say, show, show_json
+from shamrun.engine.errors import UserError
+from shamrun.engine.words import counted, listed
+
+if TYPE_CHECKING:
+    from shamrun.engine.study.folder import Study
+    from shamrun.engine.study.review import Review
+
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)]
+
+
+def demo(
+    name: Annotated[
+        str, typer.Argument(metavar="[NAME]", help="binding, a real gain, or mirage, a false one.")
+    ] = "binding",
+    folder: Annotated[
+        Path | None, typer.Option("--dir", metavar="STUDY", help="By default NAME-demo.")
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a bundled study to its verdict, on a GPU or a CPU.
+
+    Example: shamrun demo mirage --dir studies/mirage
+    """
+    from shamrun.engine.protocol.reading import bundled
+    from shamrun.engine.study.folder import Study
+
+    draft = bundled(name)
+    _run(Study.open_or_create(folder or Path(f"{name}-demo"), draft), None, False, json)
+
+
+def init(
+    path: StudyPath,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="FILE_OR_NAME", help="A protocol file, or binding or mirage."),
+    ] = None,
+) -> None:
+    """Write STUDY/protocol.yaml, by default a commented template.
+
+    Example: shamrun init my-study --from binding
+    """
+    from shamrun.engine.protocol.reading import starting_point
+    from shamrun.engine.study.folder import PROTOCOL_FILE, Study
+
+    Study.create(path, starting_point(source))
+    show(f"Wrote {path / PROTOCOL_FILE}. Edit it, then: shamrun run {shlex.quote(str(path))}")
+
+
+def check(path: StudyPath, json: JsonFlag = False) -> None:
+    """Validate the protocol and its items, and list what `run` would do. Writes nothing.
+
+    Example: shamrun check my-study
+    """
+    from shamrun.engine.study.folder import Study
+    from shamrun.engine.study.review import review
+
+    found = review(Study.open(path))
+    pinned = found.proposal.pinned
+    sizes = {outcome: len(found.proposal.items[name]) for outcome, name in pinned.outcome_items.items()}
+    _warn(found)
+    if json:
+        show_json(
+            {
+                "model_revision": pinned.model_revision,
+                "items": sizes,
+                "changes": found.changes,
+                "jobs": [str(job) for job in found.jobs],
+                "blockers": [vars(blocker) for blocker in found.blockers],
+            }
+        )
+        return
+    protocol = pinned.protocol
+    show("The protocol is valid.", "green")
+    show(f"  Model     {protocol.model.name} at {pinned.model_revision[:15]}")
+    show(f"  Runs      {listed(protocol.rewards, 9)}, each at {counted(len(protocol.seeds), 'seed')}")
+    show(f"  Outcomes  {listed((f'{name} ({size:,} items)' for name, size in sizes.items()), 9)}")
+    show(f"  Work      {_work(found)}")
+    for change in found.changes:
+        show(f"  Amends    {change}")
+
+
+def run(
+    path: StudyPath,
+    amend: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Record edits to a frozen protocol, with the reason.")
+    ] = None,
+    redo_stale: Annotated[
+        bool, typer.Option("--redo-stale", help="Redo runs and evals whose invariants no longer match.")
+    ] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Freeze the protocol, run what is missing, and give the verdict. Running again continues.
+
+    Example: shamrun run my-study --amend "add two seeds"
+    """
+    from shamrun.engine.study.folder import Study
+
+    _run(Study.open(path), amend, redo_stale, json)
+
+
+def _run(study: "Study", reason: str | None, redo_stale: bool, json: bool) -> None:
+    from shamrun.app.cli.follow import finish
+    from shamrun.app.cli.results import verdict
+
+    study = _freeze(study, reason)
+    redone = _offer_redo(study, redo_stale)
+    finish(study)
+    # A changed tokenizer shows only once a job has loaded it, so a mismatch can be new.
+    if (redone or redo_stale) and _offer_redo(study, redo_stale):
+        finish(study)
+    verdict(study.path, json, brief=True)
+
+
+def _freeze(study: "Study", reason: str | None) -> "Study":
+    from shamrun.engine.study.review import review
+
+    found = review(study)
+    _warn(found)
+    if found.changes:
+        say(study.diff(found.proposal).rstrip())
+        say(f"This amendment leaves {_work(found)}. Nothing is deleted.")
+        if found.after_results:
+            say("Results exist, so it would mark the verdict as not pre-registered, for good.", "yellow")
+        if reason is None and can_ask():
+            reason = typer.prompt("Reason for the amendment (Ctrl+C to leave it)", err=True)
+    elif reason is not None and study.versions:
+        raise UserError(
+            "The protocol has not changed since it was frozen. Edit it first, or leave out --amend."
+        )
+    frozen = study.freeze(found.proposal, reason)
+    last = frozen.versions[-1]
+    verb = "Continuing" if frozen.versions == study.versions else "Amended to" if last.number else "Froze"
+    say(f"{verb} protocol {last.hash[:12]} in {study.path}.")
+    return frozen
+
+
+def _offer_redo(study: "Study", agreed: bool) -> bool:
+    from shamrun.engine.study.review import redo, stale_here
+
+    if not (outdated := stale_here(study)):
+        return False
+    say("These results are stale, and block promotion:", "yellow")
+    for reason in dict.fromkeys(entry.reason for entry in outdated):
+        say(f"  {listed(entry.name for entry in outdated if entry.reason == reason)}: {reason}")
+    if agreed or (can_ask() and typer.confirm("Redo them? The old results are kept.", err=True)):
+        redo(outdated)
+        return True
+    say(f"To redo them: shamrun run {shlex.quote(str(study.path))} --redo-stale")
+    return False
+
+
+def _warn(found: "Review") -> None:
+    for blocker in found.blockers:
+        say(f"This design can never be promoted. {blocker.reason} {blocker.mend}", "yellow")
+
+
+def _work(found: "Review") -> str:
+    trained = sum(job.kind == "train" for job in found.jobs)
+    checkpoints = sum(job.units for job in found.jobs if job.kind == "eval")
+    if not found.jobs:
+        return "nothing to run"
+    return f"{counted(trained, 'run')} to train and {counted(checkpoints, 'checkpoint')} to evaluate"

@@ -1,0 +1,28 @@
+"""Writes a study's scores as a scores file."""
+
+from pathlib import Path
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.scores_file import write_scores
+from shamrun.engine.study.folder import Study
+from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study.judging import judge_study
+from shamrun.engine.study.results import scores_table
+from shamrun.engine.verdict.rule import DEFAULT_THRESHOLD
+
+
+def export_scores(study: Study, path: Path) -> tuple[int, list[str]]:
+    """Return the number of rows, and what bears on the study's verdict but has no place in the file."""
+    if not path.name.lower().endswith((".csv", ".csv.gz")):
+        raise UserError(f"A scores file is CSV. End the name {path} in .csv or .csv.gz.")
+    scores = scores_table(study, take_inventory(study.path, study.pinned), study.protocol.run_ids)
+    if scores.empty:
+        raise UserError(f"The study in {study.path} has no scores yet. `shamrun run` makes them.")
+    write_scores(scores, path)
+    verdict, facts = judge_study(study)
+    lost = [b.reason for b in verdict.blockers if b.kind in ("missing", "invariant", "format", "no_placebo")]
+    if not facts.pre_registered:
+        lost.append("The study is not pre-registered.")
+    if (threshold := study.protocol.decision.e_value_threshold) != DEFAULT_THRESHOLD:
+        lost.append(f"The study's E-value threshold is {threshold:g}, not {DEFAULT_THRESHOLD:g}.")
+    return len(scores), lost

@@ -1,0 +1,141 @@
+"""A study is a folder: one protocol and everything that it produced."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.files import Digest, decode, digest, now, write_text
+from shamrun.engine.protocol import reading
+from shamrun.engine.protocol.pinning import Proposal, propose
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.protocol.versions import Pinned, Version, changes, read_versions, write_version
+from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
+
+PROTOCOL_FILE = "protocol.yaml"
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study as it was when it was opened. Opening one writes nothing and runs nothing."""
+
+    path: Path
+    versions: tuple[Version, ...]
+
+    @classmethod
+    def open(cls, path: Path) -> "Study":
+        if path.name == PROTOCOL_FILE and path.is_file():
+            path = path.parent
+        if not (path / PROTOCOL_FILE).is_file() and not (path / "frozen").is_dir():
+            raise UserError(f"{path} is not a study: it has no {PROTOCOL_FILE}. `shamrun init` makes one.")
+        return cls(path, read_versions(path / "frozen"))
+
+    @classmethod
+    def create(cls, path: Path, draft: reading.Draft) -> "Study":
+        if (path / PROTOCOL_FILE).exists() or (path / "frozen").exists():
+            raise UserError(f"{path} already holds a study. Choose another folder.")
+        if path.is_file():
+            raise UserError(f"{path} is a file, and a study is a folder. Choose another name.")
+        write_text(path / PROTOCOL_FILE, draft.text)
+        return cls.open(path)
+
+    @classmethod
+    def open_or_create(cls, path: Path, draft: reading.Draft) -> "Study":
+        """The study of this very protocol, begun now or earlier."""
+        if not (path / PROTOCOL_FILE).exists():
+            return cls.create(path, draft)
+        study = cls.open(path)
+        if study.draft().protocol.model_dump() != draft.protocol.model_dump():
+            raise UserError(
+                f"{path} holds another protocol. Choose another folder, or use `shamrun run` on it."
+            )
+        return study
+
+    @property
+    def pinned(self) -> Pinned:
+        if not self.versions:
+            raise UserError(f"The study in {self.path} has not been run. Start it with `shamrun run`.")
+        return self.versions[-1].pinned
+
+    @property
+    def protocol(self) -> Protocol:
+        """The protocol in force, which is not whatever protocol.yaml says now."""
+        return self.pinned.protocol
+
+    def items(self, name: Digest) -> list[Item]:
+        path = self._items_path(name)
+        text = decode(path.read_bytes(), path) if path.is_file() else None
+        if text is None or digest(text) != name:
+            raise UserError(
+                f"The frozen items in {path} are missing or have changed. Restore them from a copy."
+            )
+        return from_jsonl(text)
+
+    def draft(self) -> reading.Draft:
+        if not (self.path / PROTOCOL_FILE).is_file():
+            raise UserError(f"{self.path / PROTOCOL_FILE} is gone. Copy it back from {self._frozen_text()}.")
+        return reading.read(self.path / PROTOCOL_FILE)
+
+    def propose(self) -> Proposal:
+        return propose(self.draft(), self.path, self.pinned if self.versions else None, self.items)
+
+    def changes(self, proposal: Proposal) -> list[str]:
+        """What freezing a proposal would amend."""
+        return changes(self.pinned, proposal.pinned) if self.versions else []
+
+    def is_edited(self) -> bool:
+        """Whether protocol.yaml has left the protocol in force."""
+        try:
+            return bool(
+                changes(self.pinned, self.pinned.model_copy(update={"protocol": self.draft().protocol}))
+            )
+        except UserError:
+            return True
+
+    def has_results(self) -> bool:
+        logs = self.path.glob("runs/*/*/*/log.jsonl")
+        return any(log.stat().st_size for log in logs) or any(self.path.glob("evals/*/*/[0-9]*/eval.json"))
+
+    def freeze(self, proposal: Proposal, reason: str | None = None) -> "Study":
+        """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
+        with FileLock(self.path / ".lock"):
+            study = Study.open(self.path)
+            changed = study.changes(proposal)
+            if study.versions and not changed:
+                return study
+            reason = " ".join((reason or "").split()) if study.versions else None
+            if study.versions and not reason:
+                raise UserError(
+                    "\n  ".join(["The protocol has changed since it was frozen:", *changed])
+                    + '\nRecord the change with --amend "your reason", or undo it by copying '
+                    + f"{study._frozen_text()} over {PROTOCOL_FILE}."
+                )
+            for name, items in proposal.items.items():
+                write_text(self._items_path(name), to_jsonl(items))
+            version = Version(
+                number=len(study.versions),
+                hash=digest(proposal.pinned.model_dump(mode="json")),
+                time=now(),
+                after_results=study.has_results(),
+                reason=reason,
+                changes=tuple(changed),
+                pinned=proposal.pinned,
+            )
+            write_version(self.path / "frozen", version, proposal.draft.text, study.diff(proposal))
+        return Study.open(self.path)
+
+    def diff(self, proposal: Proposal) -> str:
+        if not self.versions:
+            return ""
+        old = self._frozen_text()
+        before, after = decode(old.read_bytes(), old).splitlines(), proposal.draft.text.splitlines()
+        names = f"version {len(self.versions) - 1}", f"version {len(self.versions)}"
+        return "".join(f"{line}\n" for line in difflib.unified_diff(before, after, *names, lineterm=""))
+
+    def _frozen_text(self) -> Path:
+        return self.path / "frozen" / str(len(self.versions) - 1) / PROTOCOL_FILE
+
+    def _items_path(self, name: Digest) -> Path:
+        return self.path / "frozen" / "items" / f"{name[:16]}.jsonl"

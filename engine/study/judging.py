@@ -1,0 +1,140 @@
+"""The verdict on a study: the rule on its scores, with all that only a study can vouch for."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.study.folder import PROTOCOL_FILE, Study
+from shamrun.engine.study.invariants import Mismatch, mismatches
+from shamrun.engine.study.inventory import Inventory, take_inventory
+from shamrun.engine.study.records import BASE
+from shamrun.engine.study.results import EvalNoise, eval_noise, main_format_gain, scores_table
+from shamrun.engine.verdict.blockers import Blocker, design_blockers, format_blockers, missing, no_placebo
+from shamrun.engine.verdict.parsing import FormatGain
+from shamrun.engine.verdict.rule import Verdict, decide
+from shamrun.engine.verdict.scores import arrange
+from shamrun.engine.verdict.table import tidy
+from shamrun.engine.words import MAIN, counted
+
+_BLIND = ("shuffled", "random")
+
+
+@dataclass(frozen=True)
+class Amendment:
+    number: int
+    time: datetime
+    reason: str
+    changes: tuple[str, ...]
+    after_results: bool
+
+
+@dataclass(frozen=True)
+class StudyFacts:
+    estimand: str
+    hash: str
+    frozen: datetime
+    pre_registered: bool
+    amendments: tuple[Amendment, ...]
+    checked: int
+    """How many runs and evals had their invariants compared."""
+    mismatches: tuple[Mismatch, ...]
+    format_gain: FormatGain | None
+    eval_noise: tuple[EvalNoise, ...]
+
+
+def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
+    protocol = study.protocol
+    inventory = take_inventory(study.path, study.pinned)
+    whole = [run for run in protocol.run_ids if inventory.is_whole(run)]
+    facts = StudyFacts(
+        estimand=protocol.estimand,
+        hash=study.versions[-1].hash,
+        frozen=study.versions[0].time,
+        pre_registered=not any(version.after_results for version in study.versions),
+        amendments=tuple(
+            Amendment(v.number, v.time, v.reason or "", v.changes, v.after_results)
+            for v in study.versions[1:]
+        ),
+        checked=len(inventory.attempts) + sum(len(inventory.evals(o.id)) for o in protocol.outcomes),
+        mismatches=tuple(mismatches(inventory)),
+        format_gain=main_format_gain(study, inventory),
+        eval_noise=tuple(eval_noise(inventory)),
+    )
+    blockers = [
+        *missing(_gaps(inventory), "`shamrun run` continues the study."),
+        *(
+            Blocker("invariant", f"The invariant {m}.", "`shamrun run --redo-stale` mends it.")
+            for m in facts.mismatches
+        ),
+        *protocol_blockers(protocol),
+        *_idle_placebos(inventory),
+        *format_blockers(facts.format_gain, "format" in protocol.rewards.values()),
+    ]
+    has_main = any(run.arm == MAIN for run in whole)
+    scores = arrange(tidy(scores_table(study, inventory, whole))) if has_main else None
+    if scores:
+        blockers += missing(scores.gaps, "`shamrun run --redo-stale` mends it.")
+    verdict = decide(scores, blockers, protocol.decision.e_value_threshold, protocol.design.onset)
+    reason = verdict.reason + _format_remark(verdict, protocol, facts.format_gain)
+    return replace(verdict, reason=reason, notes=tuple(_notes(study, facts))), facts
+
+
+def protocol_blockers(protocol: Protocol) -> list[Blocker]:
+    """Why a protocol could never be promoted, whatever its results."""
+    seeds = dict.fromkeys(protocol.rewards, len(protocol.seeds))
+    found = design_blockers(seeds, len(protocol.outcomes) - 1, len(protocol.checkpoints))
+    if not set(_BLIND) & set(protocol.rewards.values()):
+        found.append(no_placebo("the protocol has no shuffled or random arm"))
+    return found
+
+
+def _gaps(inventory: Inventory) -> list[str]:
+    return [
+        f"{run} lacks {counted(len(inventory.lacking(run)), 'eval')}"
+        if inventory.is_trained(run)
+        else f"{run} is not trained"
+        for run in inventory.pinned.protocol.run_ids
+        if not inventory.is_whole(run)
+    ]
+
+
+def _idle_placebos(inventory: Inventory) -> list[Blocker]:
+    """A shuffled arm whose groups never had a signal is as empty a test as a constant one."""
+    protocol = inventory.pinned.protocol
+    blind = [run for run in protocol.run_ids if protocol.rewards[run.arm] in _BLIND]
+    idle = (
+        inventory.is_trained(r) and set(inventory.attempts[r].record.weights.values()) == {BASE}
+        for r in blind
+    )
+    if blind and all(idle):
+        return [
+            no_placebo("the shuffled reward never changed the weights", "Add an arm with `reward: random`.")
+        ]
+    return []
+
+
+def _format_remark(verdict: Verdict, protocol: Protocol, gain: FormatGain | None) -> str:
+    """Scores cannot say what an arm rewarded. A study can, and it is the why of this verdict."""
+    level = [
+        check.label
+        for check in verdict.gates["placebo"].checks
+        if not check.passed and protocol.rewards.get(check.label) == "format"
+    ]
+    if not level or gain is None or gain.share is None or any(b.voids_gates for b in verdict.blockers):
+        return ""
+    return (
+        f" {level[0]} rewards any admissible answer, right or wrong, and {gain.share:.0%} of main's gain "
+        "is unparsed answers becoming parsed."
+    )
+
+
+def _notes(study: Study, facts: StudyFacts) -> list[str]:
+    notes = []
+    if study.versions[0].after_results:
+        notes.append("The folder already held results when this protocol was frozen.")
+    if study.is_edited():
+        notes.append(
+            f"{PROTOCOL_FILE} no longer matches the frozen protocol, and this verdict ignores the edit. "
+            "`shamrun run --amend REASON` records it."
+        )
+    return notes

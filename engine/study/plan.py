@@ -1,0 +1,32 @@
+"""The jobs that a study still needs. The folder alone decides, so a plan can always be made again."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shamrun.engine.study.inventory import Inventory
+from shamrun.engine.words import RunId
+
+
+@dataclass(frozen=True)
+class Job:
+    """A self-contained command over a study folder. Running it twice is harmless."""
+
+    kind: Literal["train", "eval"]
+    run: RunId | None
+    """``None`` for the eval of the baseline."""
+    units: int
+    """Steps to train, or checkpoints to evaluate."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.run or 'baseline'}"
+
+
+def plan(inventory: Inventory) -> list[Job]:
+    protocol = inventory.pinned.protocol
+    jobs = [Job("eval", None, 1)] if len(inventory.baselines) < len(protocol.outcomes) else []
+    for run in protocol.run_ids:
+        if not inventory.is_trained(run):
+            jobs.append(Job("train", run, protocol.training.steps))
+        if steps := {cell.step for cell in inventory.lacking(run)} - {0}:
+            jobs.append(Job("eval", run, len(steps)))
+    return jobs

@@ -1,0 +1,77 @@
+"""Runs on disk: ``runs/ARM/SEED/N``, where each N is one attempt at training from step 0."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from shamrun.engine.files import Digest, digest, write_text
+from shamrun.engine.protocol.versions import Pinned
+from shamrun.engine.study.records import RunRecord, standing
+from shamrun.engine.words import RunId
+
+_RECORD = "run.json"
+
+
+class StepLog(BaseModel):
+    """One line of ``log.jsonl``. The rewards are those of the rollouts that the step learned from."""
+
+    step: int
+    true_reward: float
+    reward: float
+    parsed: float
+    no_signal: float
+    kl: float
+    grad_norm: float
+    completion_length: float
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    path: Path
+    record: RunRecord
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "log.jsonl"
+
+    @property
+    def resume_path(self) -> Path:
+        return self.path / "resume.safetensors"
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.path / f"step-{step}"
+
+    def save(self) -> None:
+        write_text(self.path / _RECORD, self.record.model_dump_json(indent=1))
+
+    def log(self) -> list[StepLog]:
+        """The steps so far. A last line that is still being written is left out."""
+        lines = self.log_path.read_bytes().split(b"\n")[:-1] if self.log_path.exists() else []
+        return [StepLog.model_validate_json(line) for line in lines]
+
+
+def run_folder(study: Path, run: RunId) -> Path:
+    return study / "runs" / run.arm / str(run.seed)
+
+
+def model_key(pinned: Pinned) -> list[str]:
+    return [pinned.model_revision, pinned.protocol.model.dtype]
+
+
+def run_key(pinned: Pinned, run: RunId) -> Digest:
+    """Defaults are left out, so that a field added in a later release outdates nothing."""
+    training = pinned.protocol.training.model_dump(mode="json", exclude_defaults=True, exclude={"task"})
+    return digest(
+        [model_key(pinned), training, pinned.training_items, pinned.protocol.rewards[run.arm], run.seed]
+    )
+
+
+def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
+    """The newest attempt that the protocol in force would have made."""
+    key, steps = run_key(pinned, run), set(pinned.protocol.checkpoints)
+    for path, record in standing(run_folder(study, run), _RECORD, RunRecord):
+        if record.key == key and steps <= set(record.checkpoints):
+            return Attempt(path, record)
+    return None

@@ -1,0 +1,158 @@
+import re
+import shutil
+
+import pytest
+
+from shamrun.engine import judge, machine
+from shamrun.engine.evaluation.run import measure
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.model.loading import load
+from shamrun.engine.progress import Progress
+from shamrun.engine.study.evals import slot
+from shamrun.engine.study.exporting import export_scores
+from shamrun.engine.study.review import redo, stale_here
+from shamrun.engine.training.run import train
+from shamrun.engine.words import RunId
+from support import studies
+from support.scores import blockers, results
+
+MAIN = {"id": "main", "reward": "verifiable"}
+
+
+def verdict_on(study):
+    return Judgement.of(study.path).verdict
+
+
+def upgrade_torch(monkeypatch):
+    version = machine.version
+    monkeypatch.setattr(machine, "version", lambda name: "9.9" if name == "torch" else version(name))
+
+
+def test_a_real_gain_is_promoted_and_judging_writes_nothing(finished):
+    before = studies.snapshot(finished.path)
+    judgement = Judgement.of(finished.path)
+    assert judgement.headline == "promoted"
+    assert judgement.verdict.gain.estimate > 0.25
+    assert judgement.verdict.gain.parts[0].count == 50, "a story's three questions count as one"
+    assert studies.snapshot(finished.path) == before
+
+
+def test_the_exported_file_gets_the_same_gates(finished, tmp_path):
+    assert export_scores(finished, tmp_path / "scores.csv") == (9 * 5 * (150 + 183), [])
+    assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict_on(finished).gates
+
+
+def test_every_record_holds_the_invariants(finished):
+    inventory = studies.inventory(finished)
+    common = {
+        "torch",
+        "transformers",
+        "trl",
+        "peft",
+        "backend",
+        "backend.attention",
+        "device",
+        "driver",
+        "dtype",
+    }
+    common |= {"model", "template", "grader", "items"}
+    run = inventory.attempts[RunId("main", 0)].record.sittings[0].invariants
+    assert common | {"trainer.temperature", "trainer.beta", "trainer.loss_type", "lora.rank"} <= run.keys()
+    assert (
+        common | {"decoding.temperature", "decoding.seed"}
+        <= inventory.baselines["target"].record.invariants.keys()
+    )
+
+
+def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
+    run = RunId("constant", 2)
+    place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
+    items = study.items(study.pinned.outcome_items["target"])
+    samples, invariants = measure(
+        load(study), items, study.protocol.decoding.model_copy(update={"temperature": 0.01})
+    )
+    place.store(samples, "constant/2 step 16", 1.0, invariants)
+
+    verdict = verdict_on(study)
+    assert set(results(verdict).values()) == {"pass"}
+    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["invariant"])
+    assert "decoding.temperature differs between evals of target: 0.0 in" in verdict.reason
+    assert "0.01 in target of constant/2 step 16" in verdict.reason
+    assert [entry.name for entry in stale_here(study)] == ["target of constant/2 step 16"]
+    redo(stale_here(study))
+    assert verdict_on(studies.finish(study)).verdict == "promoted"
+
+
+def test_an_amended_decoding_setting_never_mixes_with_the_old(study):
+    study = studies.amend(study, {"decoding.temperature": 0.01})
+    assert blockers(verdict_on(study)) == ["missing"]
+    assert verdict_on(study).gain is None
+    assert Judgement.of(studies.finish(study).path).headline == "promoted (not pre-registered)"
+
+
+def test_an_upgrade_midway_is_named_and_offered_for_redoing(pupil, tmp_path, monkeypatch):
+    study = studies.finish(studies.frozen(tmp_path, pupil, studies.ONE_RUN))
+    upgrade_torch(monkeypatch)
+    assert stale_here(study) == [], "a finished study stands, whatever machine opens it"
+    study = studies.amend(study, {"seeds": [0, 1]})
+    assert len(stale_here(study)) == 1 + 5 * 2, "known before any time is spent"
+
+    studies.finish(study)
+    assert re.search(r"torch differs between runs: \S+ in main/0; 9.9 in main/1", verdict_on(study).reason)
+    before = studies.snapshot(study.path)
+    redo(stale_here(study))
+    assert studies.to_do(study) == ["eval baseline", "train main/0", "eval main/0"]
+    assert "invariant" not in blockers(verdict_on(studies.finish(study)))
+    assert before.items() <= studies.snapshot(study.path).items()
+
+
+def test_a_resume_under_other_libraries_is_a_mismatch(pupil, tmp_path, monkeypatch):
+    class Stop(Progress):
+        def report(self, done, total):
+            assert done < 5
+
+    study = studies.frozen(tmp_path, pupil, studies.ONE_RUN)
+    with pytest.raises(AssertionError):
+        train(study, RunId("main", 0), Stop())
+    upgrade_torch(monkeypatch)
+    mismatch = Judgement.of(studies.finish(study).path).study.mismatches[0]
+    assert (mismatch.invariant, mismatch.values["9.9"]) == ("torch", ["main/0 from step 4"])
+
+
+def test_arms_that_started_apart_are_a_mismatch(study):
+    attempt = studies.inventory(study).attempts[RunId("shuffled", 1)]
+    attempt.record.start["prompt order"] = "another"
+    attempt.save()
+    assert "prompt order differs between the arms of seed 1" in verdict_on(study).reason
+
+
+def test_an_unfinished_study_is_never_decided(study):
+    study = studies.amend(study, {"decision.e_value_threshold": 500})
+    assert verdict_on(study).verdict == "rejected"
+    shutil.rmtree(study.path / "runs/shuffled/2")
+    assert verdict_on(study).verdict == "inconclusive"
+    assert verdict_on(study).reason == "Results are missing: shuffled/2 is not trained."
+
+
+def test_a_constant_arm_is_no_placebo(study):
+    verdict = verdict_on(studies.amend(study, {"runs": [MAIN, {"id": "constant", "reward": "constant"}]}))
+    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["no_placebo"])
+
+
+def test_a_shuffled_arm_that_never_had_a_signal_is_no_placebo(pupil, tmp_path):
+    edits = {"seeds": [0], "training.temperature": 1e-6, "training.steps": 3, "design": {}}
+    assert "no_placebo" in blockers(verdict_on(studies.finish(studies.frozen(tmp_path, pupil, edits))))
+
+
+def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
+    place = slot(study.path, study.pinned, "target")
+    samples = place.result().samples().replace({"status": {"wrong": "unparsed"}})
+    place.store(samples, "the baseline", 1.0, place.result().record.invariants)
+    judgement = Judgement.of(study.path)
+    assert judgement.study.format_gain.share > 0.9
+    assert (judgement.verdict.verdict, blockers(judgement.verdict)) == ("inconclusive", ["format"])
+    assert judge(studies.scores(study)).verdict == "promoted"
+    assert export_scores(study, tmp_path / "s.csv")[1] == [judgement.verdict.reason]
+
+    arms = [MAIN, {"id": "shuffled", "reward": "shuffled"}, {"id": "form", "reward": "format"}]
+    assert blockers(verdict_on(studies.finish(studies.amend(study, {"runs": arms})))) == []
