@@ -122,8 +122,9 @@ def _format_remark(verdict: Verdict, protocol: Protocol, gain: FormatGain | None
     ]
     if not level or gain is None or gain.share is None or any(b.voids_gates for b in verdict.blockers):
         return ""
+    share = "all" if gain.share >= 1 else f"{max(gain.share, 0):.0%}"
     return (
-        f" {level[0]} rewards any admissible answer, right or wrong, and {gain.share:.0%} of main's gain "
+        f" {level[0]} rewards any admissible answer, right or wrong, and {share} of main's gain "
         "is unparsed answers becoming parsed."
     )
 

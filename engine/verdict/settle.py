@@ -1,7 +1,8 @@
 """What would settle an inconclusive gate: the seeds or items that would narrow its interval enough."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from shamrun.engine.verdict.intervals import Interval, Part, welch
@@ -40,22 +41,20 @@ def what_would_settle(checks: Sequence[Check]) -> str:
     sizes = {part.of: part.count for part in parts if part.source == "items"}
     more_seeds = range(max(fewest + 1, 3), _MOST_SEEDS + 1)
 
-    def settles(seeds: int, factor: float) -> bool:
-        grown = [_grown(check, seeds, factor) for check in checks]
-        return all(check.passed for check in grown) or any(check.failed for check in grown)
+    def first(designs: Iterable[tuple[int, float]]) -> str | None:
+        for seeds, factor in designs:
+            grown = [_grown(check, seeds, factor) for check in checks]
+            if (passes := all(check.passed for check in grown)) or any(check.failed for check in grown):
+                more = [f"{seeds} seeds"] * (seeds > 0)
+                more += [f"{factor:g} times the items in {listed(sizes)}"] * (factor > 1)
+                return f"about {' with '.join(more)} would {'pass' if passes else 'fail'} it"
+        return None
 
-    def items(factor: float) -> str:
-        return f"{factor:g} times the items in {listed(sizes)}"
-
-    ways = [
-        next((f"{seeds} seeds" for seeds in more_seeds if settles(seeds, 1)), None),
-        next((items(factor) for factor in _ITEM_FACTORS if settles(0, factor)), None),
-    ]
+    ways = [first((seeds, 1) for seeds in more_seeds), first((0, factor) for factor in _ITEM_FACTORS)]
     if not any(ways):
-        both = sorted(((s, f) for s in more_seeds for f in _ITEM_FACTORS), key=math.prod)
-        ways = [next((f"{s} seeds with {items(f)}" for s, f in both if settles(s, f)), None)]
+        ways = [first(sorted(itertools.product(more_seeds, _ITEM_FACTORS), key=math.prod))]
     if any(ways):
-        return f"If the estimates hold, about {' or '.join(filter(None, ways))} would settle it."
+        return f"To settle it: if the estimates hold, {', or '.join(filter(None, ways))}."
     return (
         "The estimate is too near the bar, or short of it, for more seeds or items to settle it. "
         "It would take a larger effect, such as from longer training."

@@ -156,3 +156,17 @@ def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
 
     arms = [MAIN, {"id": "shuffled", "reward": "shuffled"}, {"id": "form", "reward": "format"}]
     assert blockers(verdict_on(studies.finish(studies.amend(study, {"runs": arms})))) == []
+
+
+def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):
+    arms = [MAIN, {"id": "shuffled", "reward": "shuffled"}, {"id": "form", "reward": "format"}]
+    study = studies.finish(studies.amend(study, {"runs": arms}))
+    inventory = studies.inventory(study)
+    for seed in range(3):
+        place, best = (
+            slot(study.path, study.pinned, "target", inventory.attempts[arm, seed], 16)
+            for arm in ("form", "main")
+        )
+        place.store(best.result().samples(), "form", 1.0, best.result().record.invariants)
+    assert verdict_on(study).verdict != "promoted"
+    assert "form rewards any admissible answer, right or wrong" in verdict_on(study).reason
