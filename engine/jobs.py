@@ -1,19 +1,33 @@
-"""Runs one job. Importing this imports torch."""
+"""The functions that the queue calls. Importing this imports torch, so only a job's process does."""
+
+import logging
+from pathlib import Path
 
 from transformers.utils.logging import disable_progress_bar
 
-from shamrun.engine.evaluation.run import evaluate_baseline, evaluate_run
+from shamrun.engine import machine
+from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_run
 from shamrun.engine.progress import Progress
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.plan import Job
 from shamrun.engine.training.run import train
+from shamrun.engine.words import RunId
+
+disable_progress_bar()
+machine.libraries()  # fixes the versions on record as those just imported
 
 
-def execute(study: Study, job: Job, progress: Progress) -> None:
-    disable_progress_bar()
-    if job.run is None:
+def execute(progress: Progress, path: str, kind: str, arm: str | None, seed: int) -> None:
+    """Do what is left of one job of a study, under the protocol now in force."""
+    study = Study.open(Path(path))
+    if arm is None:
         evaluate_baseline(study, progress)
-    elif job.kind == "train":
-        train(study, job.run, progress)
-    else:
-        evaluate_run(study, job.run, progress)
+    elif (run := RunId(arm, seed)) in study.protocol.run_ids:
+        # An eval finds its run trained, unless that has been damaged or set aside since.
+        train(study, run, progress)
+        if kind == "eval":
+            try:
+                evaluate_run(study, run, progress)
+            except DamagedCheckpointError as error:
+                logging.getLogger(__name__).warning(error)
+                train(study, run, progress)
+                evaluate_run(study, run, progress)

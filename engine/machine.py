@@ -2,13 +2,17 @@
 
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 import pynvml
+
+from shamrun.engine.errors import UserError
 
 _LIBRARIES = ("shamrun", "torch", "transformers", "tokenizers", "trl", "peft", "accelerate", "numpy")
 
@@ -33,6 +37,8 @@ def nvml() -> Iterator[None]:
 def visible_gpu() -> Gpu | None:
     """The first GPU that CUDA_VISIBLE_DEVICES allows, numbered as nvidia-smi numbers them."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if first in ("", "-1"):
+        return None
     try:
         with nvml():
             handles = [pynvml.nvmlDeviceGetHandleByIndex(k) for k in range(pynvml.nvmlDeviceGetCount())]
@@ -50,6 +56,11 @@ def visible_gpu() -> Gpu | None:
                     )
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         pass
+    except pynvml.NVMLError as error:
+        raise UserError(
+            f"The GPU's driver does not answer ({error}). After a driver update, restart the machine. "
+            "To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+        ) from None
     return None
 
 
@@ -63,7 +74,7 @@ def describe(dtype_setting: str) -> dict[str, str]:
     """The invariants that this machine would give a job."""
     gpu = visible_gpu()
     return {
-        **{library: version(library) for library in _LIBRARIES},
+        **libraries(),
         "device": gpu.name if gpu else _processor(),
         "driver": gpu.driver if gpu else "none",
         "dtype": resolve_dtype(dtype_setting, gpu),
@@ -71,7 +82,12 @@ def describe(dtype_setting: str) -> dict[str, str]:
 
 
 @cache
-def _processor() -> str:
-    import cpuinfo
+def libraries() -> dict[str, str]:
+    """As of the first call: a process keeps the code that it imported, whatever is installed later."""
+    return {library: version(library) for library in _LIBRARIES}
 
-    return f"CPU: {cpuinfo.get_cpu_info().get('brand_raw') or platform.machine()}"
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    name = re.search(r"^model name\s*: (.+)", listing.read_text(), re.MULTILINE) if listing.exists() else None
+    return f"CPU: {name.group(1) if name else platform.machine()}"

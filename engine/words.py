@@ -31,6 +31,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def gigabytes(size: float) -> str:
+    return f"{size / 1024**3:.1f} GB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def points(fraction: float) -> str:
     """A difference of rates, in signed percentage points."""
     return f"{round(100 * fraction, 1) + 0.0:+.1f}"  # adding 0.0 turns -0.0 into 0.0

@@ -43,3 +43,38 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the reference inputs are not beside the repository")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def queue_at(tmp_path_factory, monkeypatch):
+    """Keeps every test away from the user's own queue, and ends the processes that it started."""
+    from shamrun.engine.queue.client import Queue
+    from shamrun.engine.queue.home import Home
+    from support.queues import power_off
+
+    roots = [tmp_path_factory.mktemp("home")]
+    monkeypatch.setenv("SHAMRUN_HOME", str(roots[0]))
+
+    def move(root):
+        roots.append(root)
+        monkeypatch.setenv("SHAMRUN_HOME", str(root))
+        return Queue()
+
+    yield move
+    for root in roots:
+        for folder in root.glob("queue-*"):
+            power_off(Home(folder))
+
+
+@pytest.fixture
+def queue():
+    from shamrun.engine.queue.client import Queue
+
+    return Queue()
+
+
+@pytest.fixture
+def bench(queue, tmp_path):
+    from support.queues import Bench
+
+    return Bench(queue, tmp_path)

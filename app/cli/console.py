@@ -3,35 +3,48 @@
 import json
 import re
 import sys
-from typing import Annotated, Any
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.text import Text
+
+if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for it
+    from rich.console import Console
+    from rich.text import Text
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
-
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def plain(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda match: ascii(match.group())[1:-1], str(value)), style=style)
+@cache
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, stderr=stderr)
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def plain(value: object, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(harmless(str(value)), style=style)
 
 
 def say(message: object, style: str = "") -> None:
     """A message on standard error. The terminal wraps it, so that paths and commands can be copied."""
-    err.print(plain(message, style), soft_wrap=True)
+    console(stderr=True).print(plain(message, style), soft_wrap=True)
 
 
 def show(message: object, style: str = "") -> None:
-    out.print(plain(message, style), soft_wrap=True)
+    console().print(plain(message, style), soft_wrap=True)
 
 
-def show_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+def show_json(document: Any, indent: int | None = 2) -> None:
+    print(json.dumps(document, indent=indent, allow_nan=False))
 
 
 def can_ask() -> bool:

@@ -1,12 +1,11 @@
 """The ``shamrun`` command."""
 
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from shamrun.app.cli import results, studies
+from shamrun.app.cli import doctor, queue, results, studies
 from shamrun.app.cli.console import say
 from shamrun.engine.errors import UserError
 
@@ -21,12 +20,16 @@ for command in (
     results.verdict,
     results.export,
     results.evalue,
+    doctor.doctor,
 ):
     app.command()(command)
+app.add_typer(queue.app, name="queue")
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"shamrun {version('shamrun')}")
         raise typer.Exit
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shamrun.app.cli.console import JsonFlag, out, say, show, show_json
+from shamrun.app.cli.console import JsonFlag, console, say, show, show_json
 from shamrun.engine.errors import UserError
 from shamrun.engine.words import counted
 
@@ -29,7 +29,7 @@ def verdict(
     if json:
         show_json(judgement.as_json())
     else:
-        out.print(render(judgement, brief))
+        console().print(render(judgement, brief))
 
 
 def export(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shamrun.engine.study.review import Review
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)]
+DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue the jobs, and return at once.")]
 
 
 def demo(
@@ -24,6 +25,7 @@ def demo(
     folder: Annotated[
         Path | None, typer.Option("--dir", metavar="STUDY", help="By default NAME-demo.")
     ] = None,
+    detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a bundled study to its verdict, on a GPU or a CPU.
@@ -34,7 +36,7 @@ def demo(
     from shamrun.engine.study.folder import Study
 
     draft = bundled(name)
-    _run(Study.open_or_create(folder or Path(f"{name}-demo"), draft), None, False, json)
+    _run(Study.open_or_create(folder or Path(f"{name}-demo"), draft), None, False, detach, json)
 
 
 def init(
@@ -96,27 +98,48 @@ def run(
     redo_stale: Annotated[
         bool, typer.Option("--redo-stale", help="Redo runs and evals whose invariants no longer match.")
     ] = False,
+    detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Freeze the protocol, run what is missing, and give the verdict. Running again continues.
+    """Freeze the protocol, queue what is missing, and follow it to the verdict. Running again continues.
 
     Example: shamrun run my-study --amend "add two seeds"
     """
     from shamrun.engine.study.folder import Study
 
-    _run(Study.open(path), amend, redo_stale, json)
+    _run(Study.open(path), amend, redo_stale, detach, json)
 
 
-def _run(study: "Study", reason: str | None, redo_stale: bool, json: bool) -> None:
-    from shamrun.app.cli.follow import finish
+def _run(study: "Study", reason: str | None, redo_stale: bool, detach: bool, json: bool) -> None:
+    from shamrun.app.cli.follow import follow_study, how_to_return
     from shamrun.app.cli.results import verdict
+    from shamrun.engine.queue import logout
+    from shamrun.engine.queue.client import Queue
+    from shamrun.engine.submission import submit
 
     study = _freeze(study, reason)
     redone = _offer_redo(study, redo_stale)
-    finish(study)
+    queue = Queue()
+    ids = submit(queue, study.path)
+    if ids and (mend := logout.mend()):
+        say(f"{logout.DANGER} {mend}", "yellow")
+    if detach:
+        say(
+            f"{counted(len(ids), 'job')} in the queue. {how_to_return(study.path)}"
+            if ids
+            else "Nothing is left to run."
+        )
+        if ids and queue.listing(None).mode == "paused":
+            say("The queue is paused. `shamrun queue resume` lets it go on.", "yellow")
+        if json:
+            show_json({"jobs": ids})
+        return
+    if ids:
+        say(f"{counted(len(ids), 'job')} in the queue. Ctrl+C detaches, and they go on.")
+    follow_study(queue, study.path, ids)
     # A changed tokenizer shows only once a job has loaded it, so a mismatch can be new.
     if (redone or redo_stale) and _offer_redo(study, redo_stale):
-        finish(study)
+        follow_study(queue, study.path, submit(queue, study.path))
     verdict(study.path, json, brief=True)
 
 

@@ -13,7 +13,7 @@ from shamrun.engine.verdict.gates import TITLES
 from shamrun.engine.verdict.rule import Verdict
 from shamrun.engine.verdict.shown import Shown
 from shamrun.engine.verdict.timeseries import TERMS, Coefficient
-from shamrun.engine.words import MAIN, counted, points
+from shamrun.engine.words import MAIN, counted, listed, points
 
 _STYLES = {"pass": "green", "promoted": "green", "fail": "red", "rejected": "red", "inconclusive": "yellow"}
 
@@ -55,6 +55,8 @@ def _study(facts: StudyFacts) -> Iterator[RenderableType]:
         yield from (plain(f"  {change}") for change in amendment.changes)
     if facts.checked and not facts.mismatches:
         yield plain(f"The invariants agree across all {facts.checked} runs and evals on record.")
+    for run, steps in facts.resumes.items():
+        yield plain(f"{run} was interrupted, and resumed from step {listed(steps)}.")
     for noise in facts.eval_noise:
         yield plain(
             f"Eval noise on {noise.outcome}, from {counted(noise.repeats, 'repeat')} with identical weights: "

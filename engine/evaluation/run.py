@@ -1,5 +1,6 @@
 """The jobs that evaluate the baseline, or one run's checkpoints, on every outcome."""
 
+import logging
 import time
 
 import pandas as pd
@@ -20,12 +21,18 @@ from shamrun.engine.study.runs import Attempt, current_attempt
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.words import RunId
 
+_LOG = logging.getLogger(__name__)
+
+
+class DamagedCheckpointError(UserError):
+    """The run has been set aside, and must be trained again."""
+
 
 def evaluate_baseline(study: Study, progress: Progress) -> None:
     if slots := _empty_slots(study, None, 0):
         model = load(study)
         progress.report(0, 1)
-        _fill(study, model, slots, "the baseline")
+        _fill(study, model, slots, "the baseline", progress)
         progress.report(1, 1)
 
 
@@ -43,7 +50,7 @@ def evaluate_run(study: Study, run: RunId, progress: Progress) -> None:
     progress.report(0, len(steps))
     for done, step in enumerate(steps, 1):
         adapters.put(adapted, _checkpoint(attempt, step))
-        _fill(study, model, _empty_slots(study, attempt, step), f"{run} step {step}")
+        _fill(study, model, _empty_slots(study, attempt, step), f"{run} step {step}", progress)
         progress.report(done, len(steps))
 
 
@@ -74,14 +81,16 @@ def _empty_slots(study: Study, attempt: Attempt | None, step: int) -> list[Slot]
     return [place for place in slots if place.result() is None]
 
 
-def _fill(study: Study, model: LanguageModel, slots: list[Slot], checkpoint: str) -> None:
+def _fill(study: Study, model: LanguageModel, slots: list[Slot], checkpoint: str, progress: Progress) -> None:
     for place in slots:
+        progress.give_way_if_asked()
         with FileLock(place.path / ".lock"):
             if place.result() is None:
                 began = time.monotonic()
                 items = study.items(study.pinned.outcome_items[place.outcome])
                 samples, invariants = measure(model, items, study.protocol.decoding)
                 place.store(samples, checkpoint, time.monotonic() - began, invariants)
+                _LOG.info(f"{place.outcome} of {checkpoint}: {samples['score'].mean():.1%}")
 
 
 def _checkpoint(attempt: Attempt, step: int) -> adapters.Weights:
@@ -93,4 +102,4 @@ def _checkpoint(attempt: Attempt, step: int) -> adapters.Weights:
     except (FileNotFoundError, SafetensorError):
         pass
     set_aside(attempt.path, f"its checkpoint at step {step} was lost or damaged")
-    raise UserError(f"{path} is missing or damaged. `shamrun run` will train that run again.")
+    raise DamagedCheckpointError(f"{path} is missing or damaged, so its run has to be trained again.")

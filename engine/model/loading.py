@@ -13,7 +13,7 @@ from shamrun.engine.model import prefix_tree
 from shamrun.engine.protocol.pinning import items_hash
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import Invariants
-from shamrun.engine.tasks.graders import Grade, grade, grader_hash
+from shamrun.engine.tasks.graders import GRADER_HASH, Grade, grade
 from shamrun.engine.tasks.items import Item
 
 
@@ -44,7 +44,7 @@ class LanguageModel:
                 f"A prompt of {longest} tokens and an answer of {max_tokens} do not fit the model's context "
                 f"of {context}. Lower max_tokens."
             )
-        hashes = {"template": digest(prompts), "grader": grader_hash(), "items": items_hash(items)}
+        hashes = {"template": digest(prompts), "grader": GRADER_HASH, "items": items_hash(items)}
         return prompts, self.invariants | hashes
 
 

@@ -1,6 +1,7 @@
 """A study is a folder: one protocol and everything that it produced."""
 
 import difflib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,10 @@ from shamrun.engine.protocol.versions import Pinned, Version, changes, read_vers
 from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
 
 PROTOCOL_FILE = "protocol.yaml"
+
+
+class _TakenError(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Study:
     @classmethod
     def create(cls, path: Path, draft: reading.Draft) -> "Study":
         if (path / PROTOCOL_FILE).exists() or (path / "frozen").exists():
-            raise UserError(f"{path} already holds a study. Choose another folder.")
+            raise _TakenError(f"{path} already holds a study. Choose another folder.")
         if path.is_file():
             raise UserError(f"{path} is a file, and a study is a folder. Choose another name.")
         write_text(path / PROTOCOL_FILE, draft.text)
@@ -44,8 +49,8 @@ class Study:
     @classmethod
     def open_or_create(cls, path: Path, draft: reading.Draft) -> "Study":
         """The study of this very protocol, begun now or earlier."""
-        if not (path / PROTOCOL_FILE).exists():
-            return cls.create(path, draft)
+        with suppress(_TakenError):
+            cls.create(path, draft)
         study = cls.open(path)
         if study.draft().protocol.model_dump() != draft.protocol.model_dump():
             raise UserError(

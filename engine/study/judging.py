@@ -4,19 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.study.design import BLIND, protocol_blockers
 from shamrun.engine.study.folder import PROTOCOL_FILE, Study
 from shamrun.engine.study.invariants import Mismatch, mismatches
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.records import BASE
 from shamrun.engine.study.results import EvalNoise, eval_noise, main_format_gain, scores_table
-from shamrun.engine.verdict.blockers import Blocker, design_blockers, format_blockers, missing, no_placebo
+from shamrun.engine.verdict.blockers import Blocker, format_blockers, missing, no_placebo
 from shamrun.engine.verdict.parsing import FormatGain
 from shamrun.engine.verdict.rule import Verdict, decide
 from shamrun.engine.verdict.scores import arrange
 from shamrun.engine.verdict.table import tidy
 from shamrun.engine.words import MAIN, counted
-
-_BLIND = ("shuffled", "random")
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class StudyFacts:
     checked: int
     """How many runs and evals had their invariants compared."""
     mismatches: tuple[Mismatch, ...]
+    resumes: dict[str, list[int]]
+    """The steps from which each interrupted run went on."""
     format_gain: FormatGain | None
     eval_noise: tuple[EvalNoise, ...]
 
@@ -57,6 +58,11 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
         ),
         checked=len(inventory.attempts) + sum(len(inventory.evals(o.id)) for o in protocol.outcomes),
         mismatches=tuple(mismatches(inventory)),
+        resumes={
+            str(run): [sitting.from_step for sitting in attempt.record.sittings[1:]]
+            for run, attempt in inventory.attempts.items()
+            if attempt.record.sittings[1:]
+        },
         format_gain=main_format_gain(study, inventory),
         eval_noise=tuple(eval_noise(inventory)),
     )
@@ -79,15 +85,6 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     return replace(verdict, reason=reason, notes=tuple(_notes(study, facts))), facts
 
 
-def protocol_blockers(protocol: Protocol) -> list[Blocker]:
-    """Why a protocol could never be promoted, whatever its results."""
-    seeds = dict.fromkeys(protocol.rewards, len(protocol.seeds))
-    found = design_blockers(seeds, len(protocol.outcomes) - 1, len(protocol.checkpoints))
-    if not set(_BLIND) & set(protocol.rewards.values()):
-        found.append(no_placebo("the protocol has no shuffled or random arm"))
-    return found
-
-
 def _gaps(inventory: Inventory) -> list[str]:
     return [
         f"{run} lacks {counted(len(inventory.lacking(run)), 'eval')}"
@@ -101,7 +98,7 @@ def _gaps(inventory: Inventory) -> list[str]:
 def _idle_placebos(inventory: Inventory) -> list[Blocker]:
     """A shuffled arm whose groups never had a signal is as empty a test as a constant one."""
     protocol = inventory.pinned.protocol
-    blind = [run for run in protocol.run_ids if protocol.rewards[run.arm] in _BLIND]
+    blind = [run for run in protocol.run_ids if protocol.rewards[run.arm] in BLIND]
     idle = (
         inventory.is_trained(r) and set(inventory.attempts[r].record.weights.values()) == {BASE}
         for r in blind

@@ -1,7 +1,8 @@
 """The jobs that a study still needs. The folder alone decides, so a plan can always be made again."""
 
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.words import RunId
@@ -16,6 +17,11 @@ class Job:
     """``None`` for the eval of the baseline."""
     units: int
     """Steps to train, or checkpoints to evaluate."""
+
+    def arguments(self, study: Path) -> dict[str, Any]:
+        """Those of ``shamrun.engine.jobs.execute``."""
+        arm, seed = self.run or (None, 0)
+        return {"path": str(study), "kind": self.kind, "arm": arm, "seed": seed}
 
     def __str__(self) -> str:
         return f"{self.kind} {self.run or 'baseline'}"

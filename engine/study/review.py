@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from shamrun.engine import machine
 from shamrun.engine.protocol.pinning import Proposal
+from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.invariants import Stale, stale
 from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.judging import protocol_blockers
 from shamrun.engine.study.plan import Job, plan
 from shamrun.engine.study.records import set_aside
-from shamrun.engine.tasks.graders import grader_hash
+from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.verdict.blockers import Blocker
 
 
@@ -38,7 +38,7 @@ def review(study: Study) -> Review:
 
 def stale_here(study: Study) -> list[Stale]:
     """The runs and evals to redo, if this machine is to finish the study with no mismatch."""
-    today = machine.describe(study.protocol.model.dtype) | {"grader": grader_hash()}
+    today = machine.describe(study.protocol.model.dtype) | {"grader": GRADER_HASH}
     today |= study.protocol.decoding.recorded("decoding")
     return stale(take_inventory(study.path, study.pinned), today)
 

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Literal, NamedTuple
 
-from shamrun.engine.files import Digest, digest
+from shamrun.engine.files import digest
 from shamrun.engine.tasks.items import Item
 
 Status = Literal["right", "wrong", "unparsed", "cut_off"]
@@ -42,6 +42,5 @@ def grade(item: Item, completion: str, finished: bool) -> Grade:
     return Grade(0.0, "unparsed" if choices else "wrong")
 
 
-def grader_hash() -> Digest:
-    """Changes whenever the code that grades does."""
-    return digest(inspect.getsource(sys.modules[__name__]))
+GRADER_HASH = digest(inspect.getsource(sys.modules[__name__]))
+"""Changes whenever the code that grades does. Taken at import, so that it is of the code that runs."""

@@ -1,7 +1,9 @@
 """Follows a run from inside the trainer: gives the rewards, logs each step, and saves."""
 
+import logging
 import math
 import shutil
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +15,16 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.files import now, write_text
 from shamrun.engine.model import adapters
 from shamrun.engine.model.loading import LanguageModel
-from shamrun.engine.progress import Progress
+from shamrun.engine.progress import GaveWay, Progress
 from shamrun.engine.protocol.schema import Reward, Training
 from shamrun.engine.study.runs import Attempt, StepLog
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.training.resume import Saved, write_state
 from shamrun.engine.training.rewards import give
+
+SAVE_EVERY_SECONDS = 120
+_LOG = logging.getLogger(__name__)
+_LINE = "step {step}/{steps}: true reward {true_reward:.2f}, given {reward:.2f}, KL {kl:.3g}"
 
 
 @dataclass
@@ -51,6 +57,7 @@ class Recorder(TrainerCallback):
     def __init__(self, attempt: Attempt, saved: Saved | None, rewarder: Rewarder, progress: Progress) -> None:
         self.attempt, self.saved, self.rewarder, self.progress = attempt, saved, rewarder, progress
         self.log = list(saved.log) if saved else []
+        self.last_save = time.monotonic()
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
         if self.saved:
@@ -73,14 +80,21 @@ class Recorder(TrainerCallback):
         self.log.append(StepLog(step=state.global_step, **measured, **self.rewarder.signals))
         with self.attempt.log_path.open("a", encoding="utf-8") as file:
             file.write(self.log[-1].model_dump_json() + "\n")
-        if state.global_step in self.attempt.record.checkpoints:
+        _LOG.info(_LINE.format(steps=state.max_steps, **dict(self.log[-1])))
+
+        leaving = self.progress.must_give_way() and state.global_step < state.max_steps
+        overdue = time.monotonic() - self.last_save >= SAVE_EVERY_SECONDS
+        if leaving or overdue or state.global_step in self.attempt.record.checkpoints:
             # The state goes first: a resume on a GPU might not retrace the way to a later checkpoint.
             weights = adapters.weights_of(parts["model"])
             write_state(
                 self.attempt.resume_path, weights, parts["optimizer"], parts["lr_scheduler"], self.log
             )
             keep_checkpoint(self.attempt, parts["model"], weights, state.global_step)
+            self.last_save = time.monotonic()
         self.progress.report(state.global_step, state.max_steps)
+        if leaving:
+            raise GaveWay
 
 
 def keep_checkpoint(attempt: Attempt, adapted: PeftModel, weights: adapters.Weights, step: int) -> None:

@@ -31,7 +31,7 @@ def test_from_init_to_a_verdict(pupil, tmp_path):
 
     ran = shamrun("run", study, "--json")
     assert "This design can never be promoted. There is only one seed" in ran.stderr
-    assert "[3/3] eval main/0" in ran.stderr
+    assert "[3/3] eval main/0 is done" in ran.stderr
     verdict = json.loads(ran.stdout)
     assert verdict["verdict"] == "inconclusive"
     assert list(verdict["gates"]) == ["placebo", "negative_control", "trajectory", "e_value"]

@@ -79,7 +79,7 @@ def finish(study):
     from shamrun.engine.jobs import execute
 
     for job in plan(inventory(study)):
-        execute(study, job, Progress())
+        execute(Progress(), **job.arguments(study.path))
     return study
 
 

@@ -3,7 +3,6 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import measure
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.model.loading import load
@@ -92,7 +91,6 @@ def test_a_damaged_checkpoint_is_never_evaluated(study):
     set_aside(inventory.results[Cell(MAIN, 8, "target")].path, "to be redone")
     file = inventory.attempts[MAIN].checkpoint_path(8) / "adapter_model.safetensors"
     file.write_bytes(file.read_bytes()[:-8] + bytes(8))
-    with pytest.raises(UserError, match="missing or damaged"):
-        studies.finish(study)
-    assert studies.to_do(study) == ["train main/1", "eval main/1"]
     assert studies.scores(studies.finish(study)).equals(before)
+    assert "step 8 was lost or damaged" in (inventory.attempts[MAIN].path / "set-aside.txt").read_text()
+    assert studies.inventory(study).attempts[MAIN].path.name == "2"

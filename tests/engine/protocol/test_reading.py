@@ -6,7 +6,7 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.document import ProtocolError
 from shamrun.engine.protocol.reading import bundled, bundled_names, parse, read, starting_point
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.study.judging import protocol_blockers
+from shamrun.engine.study.design import protocol_blockers
 from support.studies import PROTOCOL, edited
 
 TEXT = PROTOCOL.format(model="some/model")

@@ -24,8 +24,7 @@ def verdict_on(study):
 
 
 def upgrade_torch(monkeypatch):
-    version = machine.version
-    monkeypatch.setattr(machine, "version", lambda name: "9.9" if name == "torch" else version(name))
+    monkeypatch.setitem(machine.libraries(), "torch", "9.9")
 
 
 def test_a_real_gain_is_promoted_and_judging_writes_nothing(finished):

@@ -127,6 +127,16 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
     assert attempt(study).record.finished
 
 
+def test_training_also_saves_by_the_clock(finished, pupil, tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "SAVE_EVERY_SECONDS", 0)
+    study = studies.frozen(tmp_path, pupil)
+    with pytest.raises(KeyboardInterrupt):
+        train(study, MAIN, StopAt(6))
+    train(study, MAIN, Progress())
+    assert [sitting.from_step for sitting in attempt(study).record.sittings] == [0, 6]
+    assert attempt(study).record.weights == attempt(finished).record.weights
+
+
 def test_a_run_whose_saved_state_is_damaged_starts_again(finished, pupil, tmp_path):
     study = studies.frozen(tmp_path, pupil)
     with pytest.raises(KeyboardInterrupt):

@@ -1,0 +1,220 @@
+"""The queue as commands and the workbench use it. Any number of clients may act at once."""
+
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.queue import daemon
+from shamrun.engine.queue.database import Database, set_setting
+from shamrun.engine.queue.dispatch import next_ready
+from shamrun.engine.queue.home import Home
+from shamrun.engine.queue.jobs import Request, State
+from shamrun.engine.queue.launch import Launch
+from shamrun.engine.queue.listing import Listing, Mode, mode_of, read_listing
+
+T = TypeVar("T")
+POLL_SECONDS = 0.25
+
+
+class Queue:
+    def __init__(self, home: Home | None = None) -> None:
+        self.home = home or Home.find()
+        self._database = Database(self.home)
+
+    def submit(self, requests: Sequence[Request], launch: Launch, planned: float = math.inf) -> list[int]:
+        """Queue each request unless its work is already there, and return the jobs' ids.
+
+        ``planned`` is when the caller saw that the work was missing. A job that has done it since counts.
+        """
+
+        def add_all(connection: sqlite3.Connection) -> list[int]:
+            text = launch.to_json()
+            connection.execute("INSERT OR IGNORE INTO launches (launch) VALUES (?)", [text])
+            (stored,) = connection.execute("SELECT id FROM launches WHERE launch = ?", [text]).fetchone()
+            _lift_stop(connection)
+            return [self._add(connection, request, stored, planned) for request in requests]
+
+        return self._change(add_all)
+
+    def withdraw(self, study: str, kinds: Collection[str], keep: Collection[str], why: str) -> None:
+        """Cancel a study's unfinished jobs of these kinds, but for those whose key is to be kept."""
+
+        def cancel_others(connection: sqlite3.Connection) -> None:
+            query = "SELECT id, kind, key FROM jobs WHERE study = ? AND state NOT IN ('done', 'cancelled')"
+            for job, kind, key in sorted(connection.execute(query, [study])):
+                if kind in kinds and key not in keep:
+                    _cancel(connection, job, why)
+
+        self._database.write(cancel_others)
+
+    def cancel(self, ids: Sequence[int]) -> list[int]:
+        """Cancel jobs and what depends on them, and return all those, once none is running."""
+
+        def cancel_all(connection: sqlite3.Connection) -> list[int]:
+            states = {job: _state(connection, job) for job in ids}
+            if ended := [job for job, state in states.items() if state in ("done", "cancelled")]:
+                raise UserError(f"Job {ended[0]} is already {states[ended[0]]}, so nothing was cancelled.")
+            after = {job for job in _related(connection, ids, "job") if _state(connection, job) == "queued"}
+            for job in after.union(ids):
+                _cancel(connection, job, None if job in ids else "a job that it needs was cancelled")
+            return sorted(after.union(ids))
+
+        cancelled = self._change(cancel_all)
+        for listing in self.watch():
+            if listing.running is None or listing.running.id not in cancelled:
+                break
+        return cancelled
+
+    def retry(self, ids: Sequence[int]) -> list[int]:
+        """Queue failed or cancelled jobs again, with those before and after them that had stopped too."""
+
+        def revive_all(connection: sqlite3.Connection) -> list[int]:
+            for job in ids:
+                if (state := _state(connection, job)) not in ("failed", "cancelled"):
+                    raise UserError(f"Job {job} is {state}. Only a failed or cancelled job can be retried.")
+            chain = _related(connection, [*_related(connection, ids, "job")], "need")
+            revived = [job for job in sorted(chain) if _state(connection, job) in ("failed", "cancelled")]
+            for job in revived:
+                _revive(connection, job)
+            _lift_stop(connection)
+            return revived
+
+        return self._change(revive_all)
+
+    def front(self, job: int) -> None:
+        """Make a job the next of its priority, behind only what it needs. The running job goes on."""
+
+        def move(connection: sqlite3.Connection) -> None:
+            if (state := _state(connection, job)) != "queued":
+                raise UserError(f"Job {job} is {state}. Only a queued job can be moved.")
+            (first,) = connection.execute("SELECT min(position) FROM jobs").fetchone()
+            for ahead, moved in enumerate(sorted(_related(connection, [job], "need"), reverse=True), 1):
+                connection.execute("UPDATE jobs SET position = ? WHERE id = ?", [first - ahead, moved])
+
+        self._change(move)
+
+    def set_mode(self, mode: Mode) -> None:
+        self._change(lambda connection: set_setting(connection, "mode", mode))
+
+    def stop(self) -> None:
+        """End the worker, once its job has saved. Jobs stay queued until a resume or a new submission."""
+        self.set_mode("stopped")
+        while daemon.worker_pid(self.home) and self._database.read(mode_of) == "stopped":
+            time.sleep(POLL_SECONDS)
+
+    def listing(self, since: int | None = 0, recent: int = 0) -> Listing:
+        """See ``read_listing``. Looking also starts a worker if there is work and none, as after a reboot."""
+        self._wake()
+        return self._database.read(lambda connection: read_listing(connection, since, recent))
+
+    def watch(self, since: int | None = None) -> Iterator[Listing]:
+        while True:
+            yield self.listing(since)
+            time.sleep(POLL_SECONDS)
+
+    def wait(self, ids: Sequence[int] | None = None) -> None:
+        """Wait for these jobs, or for all that are or become unfinished. Raise unless they end up done."""
+        wanted = {job for job in ids or () if self.state(job) != "done"}
+        for listing in self.watch():
+            if not ids:
+                wanted |= {job.id for job in listing.jobs if job.ended is None}
+            jobs = [job for job in listing.jobs if job.id in wanted]
+            if listing.is_over(jobs):
+                break
+        if trouble := listing.trouble(jobs):
+            raise UserError(trouble)
+
+    def state(self, job: int) -> State:
+        return self._database.read(lambda connection: _state(connection, job))
+
+    @contextmanager
+    def keep_ready(self, launch: Launch) -> Iterator[None]:
+        """Have a warm process waiting, for as long as this lasts and the caller lives."""
+        with self.home.lock("ready", shared=True):
+            self._database.write(lambda connection: set_setting(connection, "ready", launch.to_json()))
+            daemon.start(self.home)
+            yield
+
+    def _change(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        result = self._database.write(work)
+        self._wake()
+        return result
+
+    def _wake(self) -> None:
+        def has_work(connection: sqlite3.Connection) -> bool:
+            running = connection.execute("SELECT 1 FROM jobs WHERE state = 'running'").fetchone()
+            return bool(running or next_ready(connection))
+
+        if self._database.read(has_work):
+            daemon.start(self.home)
+
+    def _add(self, connection: sqlite3.Connection, request: Request, launch: int, planned: float) -> int:
+        latest = "SELECT id, state, ended FROM jobs WHERE key = ? ORDER BY id DESC LIMIT 1"
+        job, state, ended = connection.execute(latest, [request.key]).fetchone() or (0, None, 0.0)
+        if state == "done" and ended >= planned:
+            return int(job)
+        needs = [connection.execute(latest, [key]).fetchone()[0] for key in request.needs]
+        if state in (None, "done"):
+            (job,) = connection.execute("SELECT coalesce(max(id), 0) + 1 FROM jobs").fetchone()
+            row = {name: value for name, value in vars(request).items() if name != "needs"}
+            row |= {"id": job, "position": job, "launch": launch, "submitted": time.time()}
+            row["arguments"] = json.dumps(request.arguments)
+            connection.execute(f"INSERT INTO jobs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+            self.home.job_log(job).unlink(missing_ok=True)  # a log from before the database was lost
+        elif state in ("failed", "cancelled"):
+            _revive(connection, job)
+        if state != "running":
+            # Work that has not begun takes the newest submitter's settings.
+            connection.execute("UPDATE jobs SET launch = ? WHERE id = ?", [launch, job])
+        connection.execute(
+            "UPDATE jobs SET priority = min(priority, ?) WHERE id = ?", [request.priority, job]
+        )
+        connection.execute("DELETE FROM needs WHERE job = ?", [job])
+        connection.executemany("INSERT OR IGNORE INTO needs VALUES (?, ?)", [(job, need) for need in needs])
+        return int(job)
+
+
+def _state(connection: sqlite3.Connection, job: int) -> State:
+    row = (
+        connection.execute("SELECT state FROM jobs WHERE id = ?", [job]).fetchone()
+        if abs(job) < 2**63
+        else None
+    )
+    if row is None:
+        raise UserError(f"There is no job {job}. `shamrun queue --all` lists them.")
+    state: State = row[0]
+    return state
+
+
+def _related(connection: sqlite3.Connection, ids: Sequence[int], side: str) -> set[int]:
+    """These jobs with all that they need (``need``), or all that need them (``job``), however indirectly."""
+    other = "job" if side == "need" else "need"
+    query = (
+        f"WITH RECURSIVE chain(id) AS (SELECT value FROM json_each(?) UNION "
+        f"SELECT {side} FROM needs JOIN chain ON {other} = id) SELECT id FROM chain"
+    )
+    return {job for (job,) in connection.execute(query, [json.dumps(list(ids))])}
+
+
+def _cancel(connection: sqlite3.Connection, job: int, why: str | None) -> None:
+    """A running job is only marked. The worker, as its parent, is the one that can safely kill it."""
+    connection.execute("UPDATE jobs SET cancelling = 1, note = ? WHERE id = ?", [why, job])
+    connection.execute(
+        "UPDATE jobs SET state = 'cancelled', ended = ? WHERE id = ? AND state != 'running'",
+        [time.time(), job],
+    )
+
+
+def _revive(connection: sqlite3.Connection, job: int) -> None:
+    fresh = "state = 'queued', cancelling = 0, kills = 0, note = NULL, ended = NULL"
+    connection.execute(f"UPDATE jobs SET {fresh} WHERE id = ?", [job])
+
+
+def _lift_stop(connection: sqlite3.Connection) -> None:
+    if mode_of(connection) == "stopped":
+        set_setting(connection, "mode", "open")

@@ -1,0 +1,55 @@
+"""How to start a process that runs a job as its submitter would have run it."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+# Only settings that change how a job runs are stored. The rest of the environment, with any secret in
+# it, is never written down: a job inherits that from the command that started the worker.
+_CARRIED = re.compile(
+    r"(PATH|TMPDIR|XDG_CACHE_HOME)$|PYTHON|(LD|CUDA|CUBLAS|HF|OMP|GOMP|MKL|OPENBLAS|(PY)?TORCH|TRANSFORMERS|TRITON)_"
+)
+_SECRET = re.compile(r"TOKEN$|SECRET|PASSWORD|KEY")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Jobs with equal launches are compatible: one warm process can run them all."""
+
+    python: str
+    folder: str
+    umask: int
+    settings: dict[str, str]
+    libraries: dict[str, str]
+    """After an upgrade, a process that still holds the old code is no longer compatible."""
+    gpu: str | None
+    preload: str
+    """The module that a process imports while it waits for its first job."""
+
+    @classmethod
+    def here(cls, preload: str) -> "Launch":
+        from shamrun.engine import machine  # slow to import, and only a submitter needs it
+
+        os.umask(umask := os.umask(0o077))
+        gpu = card.uuid if (card := machine.visible_gpu()) else None
+        settings = {name: value for name, value in os.environ.items() if _is_carried(name)}
+        settings["CUDA_VISIBLE_DEVICES"] = gpu or ""
+        return cls(sys.executable, str(Path.cwd()), umask, settings, machine.libraries(), gpu, preload)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Launch":
+        return cls(**json.loads(text))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in inherited.items() if not _is_carried(name)} | self.settings
+
+
+def _is_carried(name: str) -> bool:
+    return bool(_CARRIED.match(name)) and not _SECRET.search(name)

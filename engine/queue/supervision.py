@@ -1,0 +1,95 @@
+"""Watches one running job until it ends, passing on its progress and the clients' wishes."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pynvml
+
+from shamrun.engine.queue import dispatch, gpu
+from shamrun.engine.queue.child import Message
+from shamrun.engine.queue.database import Database, UnwritableError
+from shamrun.engine.queue.dispatch import Ending, Ready
+from shamrun.engine.queue.processes import Child
+
+TICK_SECONDS = 0.2
+GRACE_SECONDS = 30
+_LEAKED_BYTES = 256 * 1024**2
+
+
+@dataclass
+class _Meter:
+    """Times a job from its first report on, so that imports and loading do not count as its pace."""
+
+    database: Database
+    claim: str
+    last: Message | None = None
+
+    def take(self, reports: list[Message]) -> None:
+        before, report = self.last or reports[0], reports[-1]
+        units, seconds = report["done"] - before["done"], report["time"] - before["time"]
+        if units <= 0 or report["total"] != before["total"]:  # it has begun another stage
+            units, seconds = 0, 0.0
+        self.last = report
+        with suppress(UnwritableError):
+            self.database.write(
+                lambda db: dispatch.advance(db, self.claim, report["done"], report["total"], units, seconds)
+            )
+
+
+def supervise(
+    database: Database, child: Child, job: Ready, claim: str, terminated: Callable[[], bool]
+) -> tuple[Ending, bool]:
+    """Return how the job ended, and whether the child is fit for another. If not, it has been killed."""
+    child.send({"id": job.id, "function": job.function, "arguments": job.arguments})
+    meter, deadline = _Meter(database, claim), math.inf
+    while True:
+        alive = child.is_alive()  # asked first, so that a dead child's last words are still read
+        messages = child.receive(TICK_SECONDS if alive else 0)
+        if reports := [message for message in messages if "done" in message]:
+            meter.take(reports)
+        if messages and "how" in messages[-1]:
+            return _reported(child, job, messages[-1])
+        if not alive:
+            return _died(child.kill(), database.home.job_log(job.id)), False
+
+        wish: str | None = None
+        with suppress(UnwritableError):
+            wish = "leave" if terminated() else database.read(lambda db: dispatch.wish(db, claim))
+        if wish == "cancel" or time.monotonic() > deadline:
+            child.kill()
+            return Ending("cancelled" if wish == "cancel" else "gave way"), False
+        if wish:
+            child.ask_to_give_way()
+        deadline = min(deadline, time.monotonic() + GRACE_SECONDS) if wish == "leave" else math.inf
+
+
+def _reported(child: Child, job: Ready, message: Message) -> tuple[Ending, bool]:
+    child.gpu_bytes = message["gpu_bytes"]
+    if message["how"] != "failed" and not message["strays"] and (child.gpu_bytes or 0) <= _LEAKED_BYTES:
+        return Ending(message["how"]), True
+    child.kill()
+    if message.get("gpu_full") and job.launch.gpu:
+        with suppress(pynvml.NVMLError):
+            memory = gpu.read_memory(job.launch.gpu)
+            if memory.shortage(memory.whole_card):  # the job did not have the card to itself
+                return Ending(
+                    "killed", f"it used up its part of the GPU, {memory.held_by()}", memory.whole_card
+                ), False
+    return Ending(message["how"], message.get("cause")), False
+
+
+def _died(status: int, log: Path) -> Ending:
+    if status == -signal.SIGKILL:
+        return Ending("killed", "killed by SIGKILL, as when the machine runs out of memory")
+    if status < 0:
+        return Ending("killed", f"killed by signal {-status} ({signal.strsignal(-status)})")
+    last = ""
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 500))
+        last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return Ending("failed", f"Its process exited with status {status}. Its log ends: {last}")

@@ -1,0 +1,176 @@
+"""Real studies through the real queue. Whatever befalls one, it ends as an undisturbed one does."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.queue.database import Database
+from shamrun.engine.queue.jobs import Priority, Request
+from shamrun.engine.queue.launch import Launch
+from shamrun.engine.study.folder import Study
+from shamrun.engine.study.plan import Job
+from shamrun.engine.words import RunId
+from support import studies
+from support.commands import SHAMRUN, shamrun
+from support.queues import is_gone, kill, processes, until
+
+ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
+LONG = {"seeds": [0], "runs": ARMS, "training.steps": 200, "design.checkpoints": [0, 20, 190, 200]}
+LONG |= {"training.prompts_per_step": 3, "training.group_size": 8, "training.micro_batch": 24}
+MAIN = RunId("main", 0)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(pupil, tmp_path_factory):
+    return studies.finish(studies.frozen(tmp_path_factory.mktemp("undisturbed"), pupil, LONG))
+
+
+@pytest.fixture
+def path(pupil, tmp_path):
+    return studies.create(tmp_path / "study", pupil, LONG).path
+
+
+def training(queue, title="train main/0", past=22):
+    """Wait until a run is between two checkpoints."""
+    return until(
+        lambda: next((j for j in queue.listing().jobs if j.pid and j.title == title and j.done >= past), None)
+    )
+
+
+def assert_same(path, undisturbed):
+    study = Study.open(path)
+    assert studies.weights(study) == studies.weights(undisturbed)
+    assert studies.scores(study).equals(studies.scores(undisturbed))
+    ours, theirs = (studies.inventory(s).attempts for s in (study, undisturbed))
+    assert all(ours[run].log() == theirs[run].log() for run in theirs)
+    assert not list(path.rglob("*.partial"))
+    return Judgement.of(path).study.resumes
+
+
+def test_a_killed_job_and_then_a_killed_worker(queue, path, undisturbed):
+    shamrun("run", path, "--detach")
+    os.kill(training(queue).pid, signal.SIGKILL)
+    training(queue, "train shuffled/0")
+    kill(processes(queue.home, "worker"))
+    until(lambda: studies.to_do(Study.open(path)) == [])  # with no client to help it along
+    assert assert_same(path, undisturbed) == {"main/0": [20], "shuffled/0": [20]}
+    assert "main/0 was interrupted, and resumed from step 20." in shamrun("verdict", path).stdout
+
+
+def test_ctrl_c_only_detaches_and_a_hang_up_changes_nothing(queue, path, undisturbed):
+    def on_a_terminal():
+        ours, theirs = pty.openpty()
+        client = subprocess.Popen([SHAMRUN, "run", path], preexec_fn=lambda: os.login_tty(theirs))
+        os.close(theirs)
+        return client, ours
+
+    def read(terminal, wanted):
+        seen = b""
+        with suppress(OSError):
+            while wanted not in seen:
+                seen += os.read(terminal, 4096)
+        return seen
+
+    client, terminal = on_a_terminal()
+    assert b"job 2/5, train main/0" in read(terminal, b"job 2/5, train main/0")
+    os.write(terminal, b"\x03")
+    assert b"Detached. The jobs go on" in read(terminal, b"never")
+    assert client.wait() == 130
+
+    client, terminal = on_a_terminal()
+    read(terminal, b"job ")
+    os.close(terminal)
+    assert client.wait() != 0
+    until(lambda: studies.to_do(Study.open(path)) == [])
+    assert assert_same(path, undisturbed) == {}
+
+
+def test_training_gives_way_to_an_interactive_job_and_loses_no_step(
+    queue, path, pupil, tmp_path, undisturbed
+):
+    other = studies.frozen(tmp_path / "other", pupil, {"decoding.temperature": 1, "model.dtype": "bfloat16"})
+    arguments = Job("eval", None, 1).arguments(other.path)
+    ask = Request(
+        "ask", "eval", "ask", "shamrun.engine.jobs:execute", arguments, priority=Priority.INTERACTIVE
+    )
+    shamrun("run", path, "--detach")
+    run = training(queue)
+    queue.wait(queue.submit([ask], Launch.here("shamrun.engine.jobs")))
+    assert not studies.inventory(Study.open(path)).is_trained(MAIN)
+    assert studies.inventory(other).baselines
+    assert not is_gone(run.pid), "the same warm process serves both"
+    queue.wait()
+    ((step,),) = assert_same(path, undisturbed).values()
+    assert run.done <= step < 190
+
+
+def test_eight_clients_at_once_and_then_a_deleted_database(queue, path, undisturbed):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "stdin": subprocess.DEVNULL}
+    clients = [subprocess.Popen([SHAMRUN, "run", path, "--detach", "--json"], **pipes) for _ in range(8)]
+    answers = [json.loads(client.communicate()[0])["jobs"] for client in clients]
+    assert all(set(ids) <= {1, 2, 3, 4, 5} for ids in answers)
+    assert len(queue.listing().jobs) == 5
+    assert [len(processes(queue.home, role)) for role in ("keeper", "worker")] == [1, 1]
+    assert len(Study.open(path).versions) == 1
+
+    follower = subprocess.Popen([SHAMRUN, "run", path, "--json"], **pipes)
+    training(queue, "train shuffled/0")
+    before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
+    Database(queue.home).path.unlink()
+    assert json.loads(follower.communicate()[0])["blockers"][0]["kind"] == "one_seed"
+    assert [job.title for job in queue.listing().jobs] == ["train shuffled/0", "eval shuffled/0"]
+    assert before.items() <= studies.snapshot(path).items()
+    assert_same(path, undisturbed)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], capture_output=True
+    ).returncode:
+        pytest.skip("this user may not mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, pupil, undisturbed):
+    queue = queue_at(small_disk / "home")
+    path = studies.create(small_disk / "study", pupil, LONG).path
+    shamrun("run", path, "--detach")
+    job = training(queue, "train shuffled/0")
+    before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
+
+    with suppress(OSError), (small_disk / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(1 << 20))
+    error = shamrun("queue", "wait", fails=True).stderr
+    assert f"Job {job.id}, train shuffled/0, failed: The disk is full" in error
+    assert before.items() <= studies.snapshot(path).items()
+    assert studies.inventory(Study.open(path)).is_whole(MAIN)
+
+    (small_disk / "filler").unlink()
+    shamrun("queue", "retry", str(job.id))
+    shamrun("queue", "wait")
+    assert_same(path, undisturbed)
+
+
+def test_an_amendment_withdraws_only_the_jobs_that_it_outdates(queue, path):
+    queue.set_mode("paused")
+    assert "The queue is paused" in shamrun("run", path, "--detach").stderr
+    studies.edit(Study.open(path), {"runs": [ARMS[0], {"id": "coin", "reward": "random"}]})
+    shamrun("run", path, "--detach", "--amend", "another placebo")
+    states = {job.title: job.state for job in queue.listing().jobs}
+    assert [title for title in states if states[title] == "cancelled"] == [
+        "train shuffled/0",
+        "eval shuffled/0",
+    ]
+    assert len(states) == 7
+    assert shamrun("queue", "cancel", "--study", path).stdout == "Cancelled jobs 1, 2, 3, 6 and 7.\n"

@@ -1,0 +1,49 @@
+"""How long `shamrun queue` takes with 10,000 jobs on record.
+
+PYTHONPATH=tests python tests/benchmarks/queue_listing.py
+"""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+
+from shamrun.engine.queue.client import Queue
+from shamrun.engine.queue.database import Database
+from shamrun.engine.queue.jobs import Request
+from shamrun.engine.queue.launch import Launch
+from support.commands import SHAMRUN
+
+JOBS = 10_000
+
+
+def fill(queue, ended):
+    """Studies of ten runs, each a training job and the eval that needs it."""
+    requests = []
+    for run in range(JOBS // 2):
+        study, train = f"/home/someone/studies/study-{run // 10}", f"train {run}"
+        requests.append(Request(train, "train", f"train main/{run % 10}", "m:f", study=study, total=500))
+        requests.append(
+            Request(f"eval {run}", "eval", f"eval main/{run % 10}", "m:f", {}, study, (train,), total=8)
+        )
+    queue.set_mode("paused")
+    queue.submit(requests, Launch.here("m"))
+    done = "state = 'done', done = total, started = submitted, ended = submitted + id, "
+    done += "timed_units = 1, timed_seconds = 9"
+    Database(queue.home).write(lambda db: db.execute(f"UPDATE jobs SET {done} WHERE id <= ?", [ended]))
+
+
+def seconds(*arguments):
+    began = time.perf_counter()
+    subprocess.run([SHAMRUN, "queue", *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    for ended in (JOBS - 50, 0):
+        with tempfile.TemporaryDirectory() as os.environ["SHAMRUN_HOME"]:
+            fill(Queue(), ended)
+            for arguments in ([], ["--all"], ["--json"]):
+                median = statistics.median(seconds(*arguments) for _ in range(9))
+                print(f"{ended:5} done, {JOBS - ended:5} queued: {median:.2f} s  shamrun queue", *arguments)
