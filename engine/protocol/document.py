@@ -60,7 +60,8 @@ def read_document(text: str, source: str) -> Document:
         raise refuse(f"This is longer than {MOST_CHARACTERS:,} characters, the limit for a protocol.")
     too_deep = f"This nests more than {DEEPEST} levels deep, the limit for a protocol."
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        # Text copied from a web page has no-break spaces, which look like any other.
+        root = yaml.compose(text.replace("\xa0", " "), Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         raise refuse(*_syntax(error, text)) from None
     except yaml.reader.ReaderError as error:
@@ -120,6 +121,11 @@ def _syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[str, int]:
     began = error.context_mark.line + 1 if error.context_mark else mark.line + 1
     if text[mark.index : mark.index + 1] == "\t":
         return "YAML does not allow a tab here. Use spaces.", mark.line + 1
+    if text[mark.index :].startswith("```"):
+        return (
+            "A Markdown fence is not part of a protocol. Delete the lines that start with ```.",
+            mark.line + 1,
+        )
     where = f" ({error.context}, from line {began})" if error.context and began != mark.line + 1 else ""
     mend = "Check the indentation and brackets, and put quotes around any text that holds a colon."
     return f"This is not valid YAML: {error.problem}{where}. {mend}", mark.line + 1

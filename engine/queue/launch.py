@@ -37,6 +37,9 @@ class Launch:
         os.umask(umask := os.umask(0o077))
         gpu = card.uuid if (card := machine.visible_gpu()) else None
         settings = {name: value for name, value in os.environ.items() if _is_carried(name)}
+        if "OMP_WAIT_POLICY" not in settings:
+            # At OpenMP's default, idle threads spin so long that a job crawls whenever it shares its cores.
+            settings.setdefault("GOMP_SPINCOUNT", "10000")
         settings["CUDA_VISIBLE_DEVICES"] = gpu or ""
         return cls(sys.executable, str(Path.cwd()), umask, settings, machine.libraries(), gpu, preload)
 

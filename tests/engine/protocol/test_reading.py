@@ -139,6 +139,12 @@ def test_a_file_saved_on_windows(tmp_path):
         read(path)
 
 
+def test_text_copied_from_a_web_page():
+    assert parse(TEXT.replace(" ", "\xa0")).protocol == parse(TEXT).protocol
+    with pytest.raises(ProtocolError, match="line 1: A Markdown fence"):
+        parse(f"```yaml\n{TEXT}```\n")
+
+
 def test_an_unknown_bundled_name():
     with pytest.raises(UserError, match="binding or mirage"):
         bundled("bindings")
