@@ -11,7 +11,19 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
 
 _FOLDER = "sha256:"
-_FILES = ("*.json", "*.safetensors", "*.model", "*.txt", "*.jinja", "*.tiktoken")
+_FILES = (
+    *("*config.json", "*.safetensors", "*.safetensors.index.json"),
+    *(
+        "tokenizer*",
+        "*token*.json",
+        "tekken.json",
+        "vocab.*",
+        "merges.txt",
+        "*.model",
+        "*.tiktoken",
+        "*.jinja",
+    ),
+)
 
 
 def silence_telemetry() -> None:
@@ -61,7 +73,7 @@ def _folder_hash(folder: Path) -> str:
     if not (folder / "config.json").is_file():
         raise UserError(f"There is no model in {folder}: it has no config.json. Mend the path.")
     hashes = {}
-    for path in (path for pattern in _FILES for path in folder.glob(pattern)):
+    for path in {path for pattern in _FILES for path in folder.glob(pattern) if path.is_file()}:
         with path.open("rb") as file:
             hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return _FOLDER + digest(hashes)

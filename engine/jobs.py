@@ -6,6 +6,7 @@ from pathlib import Path
 from transformers.utils.logging import disable_progress_bar
 
 from shamrun.engine import machine
+from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_run
 from shamrun.engine.progress import Progress
 from shamrun.engine.study.folder import Study
@@ -18,7 +19,14 @@ machine.libraries()  # fixes the versions on record as those just imported
 
 def execute(progress: Progress, path: str, kind: str, arm: str | None, seed: int) -> None:
     """Do what is left of one job of a study, under the protocol now in force."""
-    study = Study.open(Path(path))
+    try:
+        _execute(Study.open(Path(path)), progress, kind, arm, seed)
+    except (OSError, UserError):
+        Study(Path(path), ()).require_in_place()
+        raise
+
+
+def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:
     if arm is None:
         evaluate_baseline(study, progress)
     elif (run := RunId(arm, seed)) in study.protocol.run_ids:

@@ -75,10 +75,13 @@ def follow(queue: Queue, path: Path, ids: list[int]) -> Iterator[Standing]:
             yield Standing(listing, jobs)
             if listing.is_over(jobs):
                 break
-        if trouble := listing.trouble(jobs):
+        # Jobs that an amendment has withdrawn have successors, which the next submission finds.
+        if (trouble := listing.trouble(jobs)) and (
+            listing.mode == "stopped" or not any(j.withdrawn for j in jobs)
+        ):
             raise UserError(trouble)
         # The folder has the last word: the queue may have been deleted, or a result damaged meanwhile.
-        rounds_in_vain += len(jobs) == len(ids)
+        rounds_in_vain += not trouble and len(jobs) == len(ids)
         if rounds_in_vain > 3:
             raise UserError(
                 f"The jobs of {path} end well but leave results missing. See `shamrun queue log`."

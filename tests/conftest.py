@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 # Tiny models gain nothing from threads, and the results below are those of the CPU.
-os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", COLUMNS="200", HF_HUB_OFFLINE="1")
+os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -10,6 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from shamrun.app.cli.console import console, plain, say
+from shamrun.app.cli.queue import PAUSED
 from shamrun.engine.queue.client import Queue
 from shamrun.engine.submission import Standing, follow
 from shamrun.engine.words import duration
@@ -57,7 +58,7 @@ def _events(standing: Standing) -> dict[tuple[object, ...], str]:
     if events and (left := _left(standing)):
         events[next(reversed(events))] += left
     if standing.listing.mode == "paused":
-        events["paused",] = "The queue is paused. `shamrun queue resume` lets it go on."
+        events["paused",] = PAUSED
     return events
 
 

@@ -19,6 +19,7 @@ Ids = Annotated[list[int] | None, typer.Argument(metavar="[JOB]...", show_defaul
 StudyOption = Annotated[
     Path | None, typer.Option("--study", metavar="STUDY", help="All such jobs of this study.")
 ]
+PAUSED = "The queue is paused. `shamrun queue resume` lets it go on."
 _MOST_ENDED, _MOST_AHEAD = 8, 30
 
 
@@ -88,7 +89,7 @@ def cancel(ids: Ids = None, study: StudyOption = None) -> None:
     Example: shamrun queue cancel 3 4
     """
     queue = _queue()
-    show(f"Cancelled {_names(queue.cancel(_chosen(queue, ids, study, ('queued', 'running'))))}.")
+    show(f"Cancelled {_names(queue.cancel(_chosen(queue, ids, study, ('queued', 'running', 'failed'))))}.")
 
 
 @app.command()
@@ -99,6 +100,7 @@ def retry(ids: Ids = None, study: StudyOption = None) -> None:
     """
     queue = _queue()
     show(f"Queued {_names(queue.retry(_chosen(queue, ids, study, ('failed', 'cancelled'))))} again.")
+    say_if_paused(queue)
 
 
 @app.command()
@@ -139,13 +141,12 @@ def resume() -> None:
 
 @app.command()
 def wait(ids: Ids = None) -> None:
-    """Wait for these jobs, or for all. Exits 1 if one of them fails or is cancelled.
+    """Wait for these jobs, or for all. Exits 1 if one of them has failed, or is cancelled.
 
     Example: shamrun queue wait
     """
     queue = _queue()
-    if queue.listing(None).mode == "paused":
-        say("The queue is paused. `shamrun queue resume` lets it go on.")
+    say_if_paused(queue)
     queue.wait(ids)
 
 
@@ -159,6 +160,11 @@ def stop() -> None:
     show("The worker has stopped. `shamrun queue resume` starts it again.")
 
 
+def say_if_paused(queue: "Queue") -> None:
+    if queue.listing(None).mode == "paused":
+        say(PAUSED, "yellow")
+
+
 def _queue() -> "Queue":
     from shamrun.engine.queue.client import Queue
 
@@ -169,8 +175,9 @@ def _chosen(queue: "Queue", ids: list[int] | None, study: Path | None, states: t
     if bool(ids) == bool(study):
         raise UserError("Give either the jobs' numbers, as `shamrun queue` lists them, or --study STUDY.")
     if study:
-        name = str(study.resolve())
-        ids = [job.id for job in queue.listing(None).jobs if job.study == name and job.state in states]
+        name = str((study.parent if study.is_file() else study).resolve())
+        jobs = (job for job in queue.listing(None).jobs if job.study == name and not job.withdrawn)
+        ids = [job.id for job in jobs if job.state in states]
     if not ids:
         raise UserError(f"{study} has no job that is {listed(states, last='or')}.")
     return ids

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shamrun.app.cli.console import JsonFlag, can_ask, say, show, show_json
+from shamrun.app.cli.queue import say_if_paused
 from shamrun.engine.errors import UserError
 from shamrun.engine.words import counted, listed
 
@@ -129,8 +130,8 @@ def _run(study: "Study", reason: str | None, redo_stale: bool, detach: bool, jso
             if ids
             else "Nothing is left to run."
         )
-        if ids and queue.listing(None).mode == "paused":
-            say("The queue is paused. `shamrun queue resume` lets it go on.", "yellow")
+        if ids:
+            say_if_paused(queue)
         if json:
             show_json({"jobs": ids})
         return
@@ -146,6 +147,8 @@ def _run(study: "Study", reason: str | None, redo_stale: bool, detach: bool, jso
 def _freeze(study: "Study", reason: str | None) -> "Study":
     from shamrun.engine.study.review import review
 
+    if reason and reason.startswith("--"):
+        raise UserError(f'--amend needs a reason, and {reason} is a flag. Write --amend "your reason".')
     found = review(study)
     _warn(found)
     if found.changes:

@@ -47,14 +47,18 @@ def _study(facts: StudyFacts) -> Iterator[RenderableType]:
     yield plain(f"Estimand: {facts.estimand}")
     yield plain(f"Protocol {facts.hash[:12]}, first frozen {facts.frozen:%Y-%m-%d %H:%M} UTC.")
     for amendment in facts.amendments:
-        when = "after results existed" if amendment.after_results else "before any result"
+        when = "after results existed" if amendment.after_results else "before any result that bears on it"
         yield plain(
             f"Amendment {amendment.number}, {amendment.time:%Y-%m-%d %H:%M} UTC, {when}: {amendment.reason}",
             "yellow" if amendment.after_results else "",
         )
         yield from (plain(f"  {change}") for change in amendment.changes)
     if facts.checked and not facts.mismatches:
-        yield plain(f"The invariants agree across all {facts.checked} runs and evals on record.")
+        yield plain(
+            f"The invariants agree between runs, and between each outcome's evals ({facts.checked} records)."
+        )
+    for reason, count in facts.set_aside.items():
+        yield plain(f"Set aside, to be made again: {counted(count, 'result')}, since {reason}.")
     for run, steps in facts.resumes.items():
         yield plain(f"{run} was interrupted, and resumed from step {listed(steps)}.")
     for noise in facts.eval_noise:
@@ -72,6 +76,7 @@ def _gain(verdict: Verdict, facts: StudyFacts | None) -> Iterator[RenderableType
     yield plain(
         f"Main went from {before:.1%} to {after:.1%} on the target, over {counted(len(mains), 'seed')}."
     )
+    yield plain(f"The intervals count {verdict.gain.parts[0].count:,} independent items or clusters.")
     table = _table("", "")
     table.show_header = False
     for name, interval in verdict.comparisons.items():

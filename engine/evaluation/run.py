@@ -84,11 +84,13 @@ def _empty_slots(study: Study, attempt: Attempt | None, step: int) -> list[Slot]
 def _fill(study: Study, model: LanguageModel, slots: list[Slot], checkpoint: str, progress: Progress) -> None:
     for place in slots:
         progress.give_way_if_asked()
+        study.require_in_place()  # or writing would make its old folder anew
         with FileLock(place.path / ".lock"):
             if place.result() is None:
                 began = time.monotonic()
                 items = study.items(study.pinned.outcome_items[place.outcome])
                 samples, invariants = measure(model, items, study.protocol.decoding)
+                study.require_in_place()
                 place.store(samples, checkpoint, time.monotonic() - began, invariants)
                 _LOG.info(f"{place.outcome} of {checkpoint}: {samples['score'].mean():.1%}")
 

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from shamrun.engine import hub, machine
 from shamrun.engine.errors import UserError
@@ -56,8 +62,12 @@ def load(study: Study) -> LanguageModel:
     here = machine.describe(spec.dtype)
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if hasattr(config.get_text_config(), "attention_dropout"):  # no layer, so TRL cannot switch it off
+            config.get_text_config().attention_dropout = 0.0
         network, report = AutoModelForCausalLM.from_pretrained(
             folder,
+            config=config,
             dtype=getattr(torch, here["dtype"]),
             use_safetensors=True,
             trust_remote_code=False,

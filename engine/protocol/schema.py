@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from shamrun.engine.tasks.builtin import Builtin, Split
+from shamrun.engine.tasks.builtin import Builtin, Split, default_size
 from shamrun.engine.words import RunId
 
 FORMAT = 1
@@ -57,6 +57,10 @@ class Task(Section):
     )
     seed: Seed = Field(0, description="Which draw of a generated task.")
 
+    def default_to(self, split: Split) -> None:
+        self._default("split", split)
+        self._default("items", default_size(self.builtin, self.split or split))
+
 
 class Lora(Section):
     rank: int = Field(8, ge=1, le=1024, description="The adapter's rank.")
@@ -101,7 +105,7 @@ class Training(Section):
     @model_validator(mode="after")
     def _defaults(self) -> Self:
         self._default("micro_batch", self.group_size)
-        self.task._default("split", "train")
+        self.task.default_to("train")
         return self
 
 
@@ -119,7 +123,7 @@ class Outcome(Section):
 
     @model_validator(mode="after")
     def _defaults(self) -> Self:
-        self.task._default("split", "test")
+        self.task.default_to("test")
         return self
 
 

@@ -35,7 +35,7 @@ class Version(BaseModel):
     hash: Digest
     time: datetime
     after_results: bool
-    """Whether any result existed when this version was made."""
+    """Whether it was made when results existed that could have swayed it."""
     reason: str | None
     changes: tuple[str, ...]
     pinned: Pinned
@@ -56,6 +56,12 @@ def changes(old: Pinned, new: Pinned) -> list[str]:
     ]
 
 
+def only_moves_model(old: Pinned, new: Pinned) -> bool:
+    """Whether the one change is a new name or path for the very same model."""
+    same = old.model_revision == new.model_revision
+    return same and all(change.startswith(("model.name:", "model.revision:")) for change in changes(old, new))
+
+
 def write_version(folder: Path, version: Version, text: str, diff: str) -> None:
     record = version.model_dump(mode="json")
     with staged(folder / str(version.number)) as draft:
@@ -67,7 +73,7 @@ def write_version(folder: Path, version: Version, text: str, diff: str) -> None:
 
 
 def read_versions(folder: Path) -> tuple[Version, ...]:
-    """Every version, oldest first. A record that was edited or removed is refused, not skipped."""
+    """Every version, oldest first. An edited record, or a gap among them, is refused."""
     versions = []
     for number in range(len(numbered(folder))):
         path = folder / str(number) / "version.json"

@@ -75,13 +75,13 @@ def _serve(home: Home, order: Message, channel: _Channel) -> Message:
     with open_private(home.job_log(order["id"])) as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
-    environment, folder = dict(os.environ), Path.cwd()
+    environment = dict(os.environ)
     # The worker starts one job at a time. The lock also holds against a job that outlived its worker.
     with home.lock("device"):
         ending = _attempt(order, channel)
     os.environ.clear()
     os.environ.update(environment)
-    os.chdir(folder)
+    os.chdir("/")
     return ending | {"gpu_bytes": _release_memory(), "strays": bool(psutil.Process().children())}
 
 

@@ -19,6 +19,7 @@ from shamrun.engine.queue.listing import Listing, Mode, mode_of, read_listing
 
 T = TypeVar("T")
 POLL_SECONDS = 0.25
+_MOST_STARTS = 8
 
 
 class Queue:
@@ -49,6 +50,7 @@ class Queue:
             for job, kind, key in sorted(connection.execute(query, [study])):
                 if kind in kinds and key not in keep:
                     _cancel(connection, job, why)
+                    connection.execute("UPDATE jobs SET withdrawn = 1 WHERE id = ?", [job])
 
         self._database.write(cancel_others)
 
@@ -77,8 +79,15 @@ class Queue:
             for job in ids:
                 if (state := _state(connection, job)) not in ("failed", "cancelled"):
                     raise UserError(f"Job {job} is {state}. Only a failed or cancelled job can be retried.")
+            withdrawn = {job for (job,) in connection.execute("SELECT id FROM jobs WHERE withdrawn")}
+            if gone := withdrawn.intersection(ids):
+                raise UserError(
+                    f"Job {min(gone)} is no longer part of its study. `shamrun run` queues what is."
+                )
             chain = _related(connection, [*_related(connection, ids, "job")], "need")
-            revived = [job for job in sorted(chain) if _state(connection, job) in ("failed", "cancelled")]
+            revived = [
+                job for job in sorted(chain - withdrawn) if _state(connection, job) in ("failed", "cancelled")
+            ]
             for job in revived:
                 _revive(connection, job)
             _lift_stop(connection)
@@ -113,17 +122,31 @@ class Queue:
         return self._database.read(lambda connection: read_listing(connection, since, recent))
 
     def watch(self, since: int | None = None) -> Iterator[Listing]:
+        starts, before = 0, None
         while True:
-            yield self.listing(since)
+            started = self._wake()
+            listing = self._database.read(lambda connection: read_listing(connection, since, 0))
+            starts, before = (starts + started if listing == before else 0), listing
+            if starts > _MOST_STARTS:
+                raise UserError(f"The worker ends as soon as it starts. {self.home.worker_log} says why.")
+            yield listing
             time.sleep(POLL_SECONDS)
 
     def wait(self, ids: Sequence[int] | None = None) -> None:
-        """Wait for these jobs, or for all that are or become unfinished. Raise unless they end up done."""
+        """Wait for these jobs, or all that are unfinished or have failed. Raise unless they end up done."""
         wanted = {job for job in ids or () if self.state(job) != "done"}
-        for listing in self.watch():
+        opening = self.listing(None, recent=1).jobs
+        since = min(wanted or [job.id for job in opening], default=0)
+        seen: set[tuple[int, float]] = set()  # with the time, since ids start again in a new database
+        for listing in self.watch(since):
             if not ids:
-                wanted |= {job.id for job in listing.jobs if job.ended is None}
+                wanted |= {job.id for job in listing.jobs if job.state not in ("done", "cancelled")}
             jobs = [job for job in listing.jobs if job.id in wanted]
+            before, seen = seen, {(job.id, job.submitted) for job in jobs}
+            if before - seen:
+                raise UserError(
+                    "The queue's database was lost. `shamrun run STUDY` queues what is left to do."
+                )
             if listing.is_over(jobs):
                 break
         if trouble := listing.trouble(jobs):
@@ -145,13 +168,12 @@ class Queue:
         self._wake()
         return result
 
-    def _wake(self) -> None:
+    def _wake(self) -> bool:
         def has_work(connection: sqlite3.Connection) -> bool:
             running = connection.execute("SELECT 1 FROM jobs WHERE state = 'running'").fetchone()
             return bool(running or next_ready(connection))
 
-        if self._database.read(has_work):
-            daemon.start(self.home)
+        return self._database.read(has_work) and daemon.start(self.home)
 
     def _add(self, connection: sqlite3.Connection, request: Request, launch: int, planned: float) -> int:
         latest = "SELECT id, state, ended FROM jobs WHERE key = ? ORDER BY id DESC LIMIT 1"
@@ -211,8 +233,8 @@ def _cancel(connection: sqlite3.Connection, job: int, why: str | None) -> None:
 
 
 def _revive(connection: sqlite3.Connection, job: int) -> None:
-    fresh = "state = 'queued', cancelling = 0, kills = 0, note = NULL, ended = NULL"
-    connection.execute(f"UPDATE jobs SET {fresh} WHERE id = ?", [job])
+    fresh = "state = 'queued', note = NULL, ended = NULL, cancelling = 0, withdrawn = 0, kills = 0"
+    connection.execute(f"UPDATE jobs SET {fresh}, memory_to_regain = 0 WHERE id = ?", [job])
 
 
 def _lift_stop(connection: sqlite3.Connection) -> None:

@@ -11,10 +11,10 @@ OWNER = "SHAMRUN_JOB_OF"
 """Set to the queue's folder in every process of its jobs, which is how strays are known for its own."""
 
 
-def start(home: Home) -> None:
+def start(home: Home) -> bool:
     """Whoever gets the seat starts a worker and hands the lock down to it, so there are never two."""
     if (seat := home.try_lock("seat")) is None:
-        return
+        return False
     command = [sys.executable, "-P", "-m", "shamrun.engine.queue.keeper", str(home.path), str(seat.fileno())]
     with seat, open_private(home.worker_log) as log:
         subprocess.run(
@@ -27,6 +27,7 @@ def start(home: Home) -> None:
             start_new_session=True,
             check=False,
         )
+    return True
 
 
 def worker_pid(home: Home) -> int | None:

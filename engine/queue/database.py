@@ -5,9 +5,11 @@ rollback one that keeps its space: unlike a write-ahead log, it works on a full 
 """
 
 import os
+import signal
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from shamrun.engine.errors import UserError
@@ -33,6 +35,8 @@ CREATE TABLE IF NOT EXISTS jobs (
     state TEXT NOT NULL DEFAULT 'queued',
     claim TEXT,  -- names this one stretch of running, since ids start again in a new database
     cancelling INTEGER NOT NULL DEFAULT 0,
+    withdrawn INTEGER NOT NULL DEFAULT 0,  -- its submitter no longer wants it, so it is not to be retried
+    memory_to_regain INTEGER NOT NULL DEFAULT 0,  -- what was free before another process took some
     pid INTEGER,
     done INTEGER NOT NULL DEFAULT 0,
     total INTEGER NOT NULL,
@@ -98,7 +102,10 @@ class Database:
         raise UnwritableError(f"The queue cannot write {self.path}: {failure}. Free some space there.")
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
-        with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as connection:
+        with (
+            _ctrl_z_deferred(),
+            closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as connection,
+        ):
             connection.execute("PRAGMA journal_mode = PERSIST")
             if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
                 connection.executescript(_SCHEMA)
@@ -120,6 +127,22 @@ class Database:
         with self.home.lock("repair"), suppress(FileNotFoundError):
             if self.path.stat().st_ino == inode:  # or else another process has begun a new one
                 self.path.replace(self.path.with_suffix(".damaged"))
+
+
+@contextmanager
+def _ctrl_z_deferred() -> Iterator[None]:
+    """A client that was suspended inside a transaction would hold up the worker until it woke."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed: list[int] = []
+    previous = signal.signal(signal.SIGTSTP, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, previous)
+        if pressed:
+            signal.raise_signal(signal.SIGTSTP)
 
 
 def setting(connection: sqlite3.Connection, name: str) -> str | None:

@@ -36,7 +36,8 @@ def next_ready(connection: sqlite3.Connection) -> Ready | None:
     """The first queued job whose needs are done, and which the queue's mode allows."""
     lowest = {"open": max(Priority), "paused": Priority.INTERACTIVE, "stopped": -1}[mode_of(connection)]
     row = connection.execute(
-        "SELECT jobs.id, key, title, function, arguments, launches.launch, memory, priority "
+        "SELECT jobs.id, key, title, function, arguments, "
+        "launches.launch, max(memory, memory_to_regain), priority "
         "FROM jobs JOIN launches ON launches.id = jobs.launch "
         "WHERE state = 'queued' AND priority <= ? AND NOT EXISTS "
         "(SELECT 1 FROM needs JOIN jobs AS n ON n.id = need WHERE job = jobs.id AND n.state != 'done') "
@@ -110,7 +111,7 @@ def end(connection: sqlite3.Connection, claim: str, ending: Ending) -> None:
             else f"{note}; given up after {kills} tries"
         )
     connection.execute(
-        "UPDATE jobs SET state = ?1, note = ?2, kills = ?3, memory = max(memory, ?4), pid = NULL, "
+        "UPDATE jobs SET state = ?1, note = ?2, kills = ?3, memory_to_regain = ?4, pid = NULL, "
         "claim = NULL, ended = CASE ?1 WHEN 'queued' THEN NULL ELSE ?5 END, "
         "done = CASE ?1 WHEN 'done' THEN total ELSE done END WHERE id = ?6",
         [state, note, kills, ending.memory, time.time(), job],

@@ -19,13 +19,9 @@ class Memory:
     holders: dict[int, int | None]
     """Bytes by process id. NVML gives no figure on some systems."""
 
-    @property
-    def whole_card(self) -> int:
-        return int(_ALL * self.total)
-
     def shortage(self, needed: int) -> str | None:
         """Why a job that needs this much must wait, if it must."""
-        needed = min(needed, self.whole_card)
+        needed = min(needed, int(_ALL * self.total))
         if self.free >= needed:
             return None
         return (

@@ -50,6 +50,8 @@ class Job:
     note: str | None
     """In one line: why it failed, waits, or was stopped."""
     kills: int
+    withdrawn: int
+    """1 if it was cancelled because its submitter no longer wants it."""
     submitted: float
     started: float | None
     ended: float | None

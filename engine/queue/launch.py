@@ -13,7 +13,8 @@ from pathlib import Path
 _CARRIED = re.compile(
     r"(PATH|TMPDIR|XDG_CACHE_HOME)$|PYTHON|(LD|CUDA|CUBLAS|HF|OMP|GOMP|MKL|OPENBLAS|(PY)?TORCH|TRANSFORMERS|TRITON)_"
 )
-_SECRET = re.compile(r"TOKEN$|SECRET|PASSWORD|KEY")
+_SECRET = re.compile(r"^\w*(TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL)|://[^/]*@")
+_PATHS = re.compile(r"(PATH|_HOME|_CACHE|DIR)$")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,6 @@ class Launch:
     """Jobs with equal launches are compatible: one warm process can run them all."""
 
     python: str
-    folder: str
     umask: int
     settings: dict[str, str]
     libraries: dict[str, str]
@@ -36,12 +36,14 @@ class Launch:
 
         os.umask(umask := os.umask(0o077))
         gpu = card.uuid if (card := machine.visible_gpu()) else None
-        settings = {name: value for name, value in os.environ.items() if _is_carried(name)}
+        settings = {
+            name: _anchored(name, value) for name, value in os.environ.items() if _is_carried(name, value)
+        }
         if "OMP_WAIT_POLICY" not in settings:
             # At OpenMP's default, idle threads spin so long that a job crawls whenever it shares its cores.
             settings.setdefault("GOMP_SPINCOUNT", "10000")
         settings["CUDA_VISIBLE_DEVICES"] = gpu or ""
-        return cls(sys.executable, str(Path.cwd()), umask, settings, machine.libraries(), gpu, preload)
+        return cls(sys.executable, umask, settings, machine.libraries(), gpu, preload)
 
     @classmethod
     def from_json(cls, text: str) -> "Launch":
@@ -51,8 +53,19 @@ class Launch:
         return json.dumps(asdict(self), sort_keys=True)
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        return {name: value for name, value in inherited.items() if not _is_carried(name)} | self.settings
+        return {
+            name: value for name, value in inherited.items() if not _is_carried(name, value)
+        } | self.settings
 
 
-def _is_carried(name: str) -> bool:
-    return bool(_CARRIED.match(name)) and not _SECRET.search(name)
+def _is_carried(name: str, value: str) -> bool:
+    return bool(_CARRIED.match(name)) and not _SECRET.search(f"{name}={value}")
+
+
+def _anchored(name: str, value: str) -> str:
+    """Jobs do not run in the submitter's folder, which may be gone by then, so paths are made absolute."""
+    if not _PATHS.search(name) or name == "PYTHONSAFEPATH":
+        return value
+    return os.pathsep.join(
+        part and str(Path(part).expanduser().absolute()) for part in value.split(os.pathsep)
+    )

@@ -40,7 +40,7 @@ class Listing:
         if any(job.is_active for job in jobs):
             return "The worker was stopped. `shamrun queue resume` starts it again."
         causes = {job.blocked_by or job.id for job in jobs if job.state != "done"}
-        stopped = [job for job in self.jobs if job.id in causes]
+        stopped = sorted((job for job in self.jobs if job.id in causes), key=lambda job: job.id)
         if not stopped:
             return None
         lines = [
@@ -49,10 +49,10 @@ class Listing:
             for job in stopped[:3]
         ]
         lines += [f"{len(stopped) - 3} more did not finish either."] * (len(stopped) > 3)
-        retry = " ".join(str(job.id) for job in stopped)
-        return "\n".join(
-            [*lines, f"See `shamrun queue log {stopped[0].id}`, then `shamrun queue retry {retry}`."]
-        )
+        ids = " ".join(str(job.id) for job in stopped)
+        mend = f"See `shamrun queue log {stopped[0].id}`. To go on, `shamrun queue retry {ids}`"
+        failed = any(job.state == "failed" for job in stopped)
+        return "\n".join([*lines, mend + ("; `cancel` drops a failure." if failed else ".")])
 
 
 def mode_of(connection: sqlite3.Connection) -> Mode:
@@ -76,7 +76,8 @@ def read_listing(connection: sqlite3.Connection, since: int | None, recent: int)
     paces = {sort: connection.execute(like, sort).fetchone()[0] for sort in unfinished}
     _mark_blocked(jobs)
     for job in jobs.values():
-        if job.is_active and (pace := paces.get((job.study, job.kind))) is not None:
+        held_up = (job.note or "").startswith("waiting ")
+        if job.is_active and not held_up and (pace := paces.get((job.study, job.kind))) is not None:
             job.seconds_left = pace * (job.total - job.done)
     return Listing(
         mode_of(connection),

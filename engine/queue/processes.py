@@ -36,7 +36,7 @@ class Child:
                 stderr=output,
                 pass_fds=[theirs.fileno()],
                 env=launch.environment(os.environ) | {OWNER: str(home.path)},
-                cwd=launch.folder if Path(launch.folder).is_dir() else home.path,
+                cwd="/",
                 umask=launch.umask,
                 start_new_session=True,
             )

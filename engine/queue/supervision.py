@@ -15,10 +15,11 @@ from shamrun.engine.queue.child import Message
 from shamrun.engine.queue.database import Database, UnwritableError
 from shamrun.engine.queue.dispatch import Ending, Ready
 from shamrun.engine.queue.processes import Child
+from shamrun.engine.words import gigabytes
 
 TICK_SECONDS = 0.2
 GRACE_SECONDS = 30
-_LEAKED_BYTES = 256 * 1024**2
+_SIZEABLE_BYTES = 256 * 1024**2
 
 
 @dataclass
@@ -45,6 +46,7 @@ def supervise(
     database: Database, child: Child, job: Ready, claim: str, terminated: Callable[[], bool]
 ) -> tuple[Ending, bool]:
     """Return how the job ended, and whether the child is fit for another. If not, it has been killed."""
+    memory = _memory(job)
     child.send({"id": job.id, "function": job.function, "arguments": job.arguments})
     meter, deadline = _Meter(database, claim), math.inf
     while True:
@@ -53,7 +55,7 @@ def supervise(
         if reports := [message for message in messages if "done" in message]:
             meter.take(reports)
         if messages and "how" in messages[-1]:
-            return _reported(child, job, messages[-1])
+            return _reported(child, job, messages[-1], memory)
         if not alive:
             return _died(child.kill(), database.home.job_log(job.id)), False
 
@@ -68,19 +70,26 @@ def supervise(
         deadline = min(deadline, time.monotonic() + GRACE_SECONDS) if wish == "leave" else math.inf
 
 
-def _reported(child: Child, job: Ready, message: Message) -> tuple[Ending, bool]:
+def _reported(child: Child, job: Ready, message: Message, before: gpu.Memory | None) -> tuple[Ending, bool]:
     child.gpu_bytes = message["gpu_bytes"]
-    if message["how"] != "failed" and not message["strays"] and (child.gpu_bytes or 0) <= _LEAKED_BYTES:
+    if message["how"] != "failed" and not message["strays"] and (child.gpu_bytes or 0) <= _SIZEABLE_BYTES:
         return Ending(message["how"]), True
     child.kill()
-    if message.get("gpu_full") and job.launch.gpu:
-        with suppress(pynvml.NVMLError):
-            memory = gpu.read_memory(job.launch.gpu)
-            if memory.shortage(memory.whole_card):  # the job did not have the card to itself
-                return Ending(
-                    "killed", f"it used up its part of the GPU, {memory.held_by()}", memory.whole_card
-                ), False
-    return Ending(message["how"], message.get("cause")), False
+    cause = message.get("cause")
+    if message.get("gpu_full") and before and (after := _memory(job)):
+        if after.free < before.free - _SIZEABLE_BYTES:
+            return Ending(
+                "killed", f"another process took its GPU memory, {after.held_by()}", before.free
+            ), False
+        if after.holders:
+            cause = f"{cause} It had {gigabytes(after.free)}, {after.held_by()}."
+    return Ending(message["how"], cause), False
+
+
+def _memory(job: Ready) -> gpu.Memory | None:
+    with suppress(pynvml.NVMLError):
+        return gpu.read_memory(job.launch.gpu) if job.launch.gpu else None
+    return None
 
 
 def _died(status: int, log: Path) -> Ending:

@@ -71,6 +71,8 @@ class Worker:
                 time.sleep(_WAITING_SECONDS)
             return
 
+        with suppress(OSError):
+            self.home.make()  # the logs may have been cleared away
         self.database.keep_reserve()
         claim = uuid.uuid4().hex
         ending = Ending("failed")

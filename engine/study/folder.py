@@ -12,10 +12,19 @@ from shamrun.engine.files import Digest, decode, digest, now, write_text
 from shamrun.engine.protocol import reading
 from shamrun.engine.protocol.pinning import Proposal, propose
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.versions import Pinned, Version, changes, read_versions, write_version
+from shamrun.engine.protocol.versions import (
+    Pinned,
+    Version,
+    changes,
+    only_moves_model,
+    read_versions,
+    write_version,
+)
+from shamrun.engine.study.records import BASE
 from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
 
 PROTOCOL_FILE = "protocol.yaml"
+_TRAINED = "frozen/first-result.txt"
 
 
 class _TakenError(UserError):
@@ -99,12 +108,39 @@ class Study:
         except UserError:
             return True
 
-    def has_results(self) -> bool:
+    def is_late(self, proposal: Proposal) -> bool:
+        """Whether results exist that could have swayed a proposal.
+
+        The baseline says nothing about training. So a run that fails before its first step, for want
+        of memory, can be mended at no cost.
+        """
+        if self.versions and only_moves_model(self.pinned, proposal.pinned):
+            return False
         logs = self.path.glob("runs/*/*/*/log.jsonl")
-        return any(log.stat().st_size for log in logs) or any(self.path.glob("evals/*/*/[0-9]*/eval.json"))
+        if (self.path / _TRAINED).exists() or any(log.stat().st_size for log in logs):
+            return True
+        slots = {record.parent.parent.name for record in self.path.glob("evals/*/*/[0-9]*/eval.json")}
+        only_training = self.versions and all(
+            change.startswith("training.") for change in self.changes(proposal)
+        )
+        return any(not (only_training and name.endswith(f"-{BASE}")) for name in slots)
+
+    def note_trained(self) -> None:
+        """Kept beside the freeze, since results that are deleted have still been seen."""
+        if not (self.path / _TRAINED).exists():
+            write_text(self.path / _TRAINED, f"{now().isoformat()}\n")
+
+    def require_in_place(self) -> None:
+        if not (self.path / "frozen").is_dir():
+            raise UserError(
+                f"The study in {self.path} was moved or deleted. Cancel its jobs with `shamrun queue cancel "
+                "--study`, and run it from where it is now."
+            )
 
     def freeze(self, proposal: Proposal, reason: str | None = None) -> "Study":
         """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
+        if self.versions and not self.changes(proposal):  # with no lock, which a read-only copy would refuse
+            return self
         with FileLock(self.path / ".lock"):
             study = Study.open(self.path)
             changed = study.changes(proposal)
@@ -112,10 +148,15 @@ class Study:
                 return study
             reason = " ".join((reason or "").split()) if study.versions else None
             if study.versions and not reason:
+                undo = f"copying {study._frozen_text()} over {PROTOCOL_FILE}"
                 raise UserError(
                     "\n  ".join(["The protocol has changed since it was frozen:", *changed])
-                    + '\nRecord the change with --amend "your reason", or undo it by copying '
-                    + f"{study._frozen_text()} over {PROTOCOL_FILE}."
+                    + '\nRecord the change with --amend "your reason", or undo it by '
+                    + (
+                        f"{undo}."
+                        if study.is_edited()
+                        else "restoring the model's weights, config and tokenizer."
+                    )
                 )
             for name, items in proposal.items.items():
                 write_text(self._items_path(name), to_jsonl(items))
@@ -123,7 +164,7 @@ class Study:
                 number=len(study.versions),
                 hash=digest(proposal.pinned.model_dump(mode="json")),
                 time=now(),
-                after_results=study.has_results(),
+                after_results=study.is_late(proposal),
                 reason=reason,
                 changes=tuple(changed),
                 pinned=proposal.pinned,

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.protocol.versions import only_moves_model
 from shamrun.engine.study.design import BLIND, protocol_blockers
 from shamrun.engine.study.folder import PROTOCOL_FILE, Study
 from shamrun.engine.study.invariants import Mismatch, mismatches
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.records import BASE
+from shamrun.engine.study.records import BASE, set_aside_reasons
 from shamrun.engine.study.results import EvalNoise, eval_noise, main_format_gain, scores_table
 from shamrun.engine.verdict.blockers import Blocker, format_blockers, missing, no_placebo
 from shamrun.engine.verdict.parsing import FormatGain
@@ -37,6 +38,8 @@ class StudyFacts:
     checked: int
     """How many runs and evals had their invariants compared."""
     mismatches: tuple[Mismatch, ...]
+    set_aside: dict[str, int]
+    """How many runs and evals were set aside and made again, by reason."""
     resumes: dict[str, list[int]]
     """The steps from which each interrupted run went on."""
     format_gain: FormatGain | None
@@ -47,17 +50,19 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     protocol = study.protocol
     inventory = take_inventory(study.path, study.pinned)
     whole = [run for run in protocol.run_ids if inventory.is_whole(run)]
+    late = _late_versions(study, inventory)
     facts = StudyFacts(
         estimand=protocol.estimand,
         hash=study.versions[-1].hash,
         frozen=study.versions[0].time,
-        pre_registered=not any(version.after_results for version in study.versions),
+        pre_registered=not late,
         amendments=tuple(
-            Amendment(v.number, v.time, v.reason or "", v.changes, v.after_results)
+            Amendment(v.number, v.time, v.reason or "", v.changes, v.number in late)
             for v in study.versions[1:]
         ),
         checked=len(inventory.attempts) + sum(len(inventory.evals(o.id)) for o in protocol.outcomes),
         mismatches=tuple(mismatches(inventory)),
+        set_aside=set_aside_reasons(study.path),
         resumes={
             str(run): [sitting.from_step for sitting in attempt.record.sittings[1:]]
             for run, attempt in inventory.attempts.items()
@@ -82,7 +87,23 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
         blockers += missing(scores.gaps, "`shamrun run --redo-stale` mends it.")
     verdict = decide(scores, blockers, protocol.decision.e_value_threshold, protocol.design.onset)
     reason = verdict.reason + _format_remark(verdict, protocol, facts.format_gain)
-    return replace(verdict, reason=reason, notes=tuple(_notes(study, facts))), facts
+    return replace(verdict, reason=reason, notes=tuple(_notes(study, late))), facts
+
+
+def _late_versions(study: Study, inventory: Inventory) -> set[int]:
+    """Those made with results at hand, and those that are younger than a result, wherever they were made."""
+    times = [attempt.record.finished for attempt in inventory.attempts.values() if attempt.record.finished]
+    first = min(times, default=None)
+    return {
+        version.number
+        for before, version in zip((None, *study.versions), study.versions, strict=False)
+        if version.after_results
+        or (
+            first
+            and first < version.time
+            and not (before and only_moves_model(before.pinned, version.pinned))
+        )
+    }
 
 
 def _gaps(inventory: Inventory) -> list[str]:
@@ -126,10 +147,10 @@ def _format_remark(verdict: Verdict, protocol: Protocol, gain: FormatGain | None
     )
 
 
-def _notes(study: Study, facts: StudyFacts) -> list[str]:
+def _notes(study: Study, late: set[int]) -> list[str]:
     notes = []
-    if study.versions[0].after_results:
-        notes.append("The folder already held results when this protocol was frozen.")
+    if 0 in late:
+        notes.append("Results already existed when this protocol was frozen.")
     if study.is_edited():
         notes.append(
             f"{PROTOCOL_FILE} no longer matches the frozen protocol, and this verdict ignores the edit. "

@@ -1,5 +1,6 @@
 """What is recorded about each run and each eval, and how a record is set aside."""
 
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -67,3 +68,8 @@ def standing(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Re
 def set_aside(path: Path, reason: str) -> None:
     """Stop a run or an eval from counting, so that it is done again. Its files all stay."""
     write_text(path / _SET_ASIDE, f"{now().isoformat()} {reason}\n")
+
+
+def set_aside_reasons(study: Path) -> dict[str, int]:
+    notes = sorted(study.glob(f"*/*/*/*/{_SET_ASIDE}"))
+    return dict(Counter(note.read_text("utf-8").partition(" ")[2].strip() for note in notes))

@@ -30,7 +30,7 @@ def review(study: Study) -> Review:
     return Review(
         proposal,
         study.changes(proposal),
-        study.has_results(),
+        study.is_late(proposal),
         plan(take_inventory(study.path, proposal.pinned)),
         protocol_blockers(proposal.pinned.protocol),
     )

@@ -11,13 +11,16 @@ from shamrun.engine.tasks.items import Item
 
 Builtin = Literal["binding", "mirage", "antonyms"]
 Split = Literal["train", "test"]
-DEFAULT_ITEMS: dict[Split, int] = {"train": 3000, "test": 300}
 
 
 class _Story(NamedTuple):
     text: str
     questions: list[tuple[str, str]]
     """Each question with its answer. A story's answers are all that is admissible for it."""
+
+
+def default_size(task: Builtin, split: Split) -> int:
+    return len(_lines("antonyms")) if task == "antonyms" else {"train": 3000, "test": 300}[split]
 
 
 def generate(task: Builtin, split: Split, count: int | None, seed: int) -> list[Item]:
@@ -36,7 +39,7 @@ def generate(task: Builtin, split: Split, count: int | None, seed: int) -> list[
         for number, story in enumerate(stories)
         for k, (question, answer) in enumerate(story.questions)
     )
-    return list(itertools.islice(items, count or DEFAULT_ITEMS[split]))
+    return list(itertools.islice(items, count or default_size(task, split)))
 
 
 def _stories(draw: Callable[[random.Random], _Story], split: Split, seed: int) -> Iterator[_Story]:

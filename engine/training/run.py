@@ -24,6 +24,7 @@ def train(study: Study, run: RunId, progress: Progress) -> None:
         attempt = current_attempt(study.path, study.pinned, run)
         if not (attempt and attempt.record.finished):
             _train(study, run, attempt, progress)
+            study.note_trained()
 
 
 def _train(study: Study, run: RunId, earlier: Attempt | None, progress: Progress) -> None:

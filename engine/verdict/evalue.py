@@ -19,13 +19,13 @@ class EValues:
 
 def e_value(ratio: float) -> float:
     """The E-value of a gain. A ratio below 1 is no gain, and needs no confounder."""
-    return ratio + math.sqrt(ratio) * math.sqrt(ratio - 1) if ratio > 1 else 1.0
+    return ratio + math.sqrt(ratio * (ratio - 1)) if ratio > 1 else 1.0
 
 
 def from_ratio(ratio: float, low: float | None = None, high: float | None = None) -> EValues:
     """E-values of a risk ratio on either side of 1. An interval that crosses 1 gives 1."""
-    if not 0 < ratio < math.inf:
-        raise UserError(f"A risk ratio is a number above 0, but this one is {ratio:g}.")
+    if not 1e-100 < ratio < 1e100:
+        raise UserError(f"A risk ratio is a number above 0, and of a real size, but this one is {ratio:g}.")
     if not (low is None or 0 <= low <= ratio) or not (high is None or ratio <= high):
         raise UserError(
             "The interval must hold the estimate, with no limit below 0. Give the lower limit first."

@@ -57,12 +57,17 @@ def judge(
         blockers.append(no_placebo("main is the only arm"))
     elif not arranged.gaps and not _some_placebo_moved(arranged):
         blockers.append(no_placebo("no placebo's scores changed on any outcome"))
-    notes = (
+    notes: tuple[str, ...] = (
         "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
         "unless one of the arms rewards format only.",
         "Scores alone do not show that the runs were alike in all but the reward, or that the design was "
         "fixed beforehand. Neither has been verified.",
     )
+    main = arranged.target.arms.get(MAIN)
+    if main is not None and len(main) > 1 and (main == main[0]).all():
+        notes += (
+            "Main's seeds have the very same scores. If the seed never reached training, they are one run.",
+        )
     return replace(decide(arranged, blockers, e_value_threshold, onset), notes=notes)
 
 

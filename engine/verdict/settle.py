@@ -56,8 +56,8 @@ def what_would_settle(checks: Sequence[Check]) -> str:
     if any(ways):
         return f"To settle it: if the estimates hold, {', or '.join(filter(None, ways))}."
     return (
-        "The estimate is too near the bar, or short of it, for more seeds or items to settle it. "
-        "It would take a larger effect, such as from longer training."
+        f"At these estimates, not even {_MOST_SEEDS} seeds with {_ITEM_FACTORS[-1]} times the items "
+        "would settle it. It would take a larger effect, as from longer training, or a far larger study."
     )
 
 

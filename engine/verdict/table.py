@@ -8,6 +8,7 @@ from shamrun.engine.words import MAIN, NOTHING, TARGET, counted, listed
 
 COLUMNS = ("arm", "seed", "step", "outcome", "item", "score")
 OPTIONAL = ("cluster", "sample")
+_NO_VALUE = ("na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", ".")
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -18,6 +19,10 @@ def tidy(frame: pd.DataFrame) -> pd.DataFrame:
         raise UserError(f"The scores have no column {listed(absent, 6)}. They need {', '.join(COLUMNS)}.")
     if twice := [name for name in COLUMNS + OPTIONAL if (frame.columns == name).sum() > 1]:
         raise UserError(f"The scores have more than one column {listed(twice)}. Keep one.")
+    if "cluster" not in frame.columns and (near := [name for name in frame.columns if "cluster" in name]):
+        raise UserError(
+            f"The scores have a column {near[0]}. Name it cluster if it groups items, or remove it."
+        )
     if frame.empty:
         raise UserError("The scores have no rows.")
     table = pd.DataFrame(
@@ -50,7 +55,9 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
 
 def _names(column: pd.Series, *, lower: bool = False, blank: bool = False) -> pd.Categorical:
     codes, text = _distinct(column)
-    if not blank:
+    if blank:  # as R, pandas and spreadsheets write it; as a name, it would join strangers in one cluster
+        text = text.mask(text.str.lower().isin(_NO_VALUE), "")
+    else:
         _refuse(column, (text == "").to_numpy()[codes], "is empty; fill it in")
     merged, names = pd.factorize(text.str.lower() if lower else text, sort=True)
     return pd.Categorical.from_codes(merged[codes], names)

@@ -127,6 +127,7 @@ def test_evalue(arguments, point, limit):
         ("demo nowhere", "Choose binding or mirage"),
         ("demo mirage --dir made", "holds another protocol"),
         ("run nowhere", "is not a study"),
+        ("run made --amend --json", "needs a reason"),
         ("verdict nowhere", "no study or scores file"),
         ("verdict made", "has not been run"),
         ("export made -o made/protocol.yaml", "A scores file is CSV"),

@@ -15,6 +15,7 @@ from shamrun.engine.queue.jobs import Priority, Request
 from shamrun.engine.queue.launch import Launch
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.plan import Job
+from shamrun.engine.submission import follow, submit
 from shamrun.engine.words import RunId
 from support import studies
 from support.commands import SHAMRUN, shamrun
@@ -173,4 +174,17 @@ def test_an_amendment_withdraws_only_the_jobs_that_it_outdates(queue, path):
         "eval shuffled/0",
     ]
     assert len(states) == 7
+    assert "no longer part of its study" in shamrun("queue", "retry", "4", fails=True).stderr
     assert shamrun("queue", "cancel", "--study", path).stdout == "Cancelled jobs 1, 2, 3, 6 and 7.\n"
+
+
+def test_a_follower_goes_on_through_an_amendment(queue, path):
+    queue.set_mode("paused")
+    study = Study.open(path)
+    study = study.freeze(study.propose())
+    standings = follow(queue, path, submit(queue, path))
+    assert len(next(standings).jobs) == 5
+    studies.amend(study, {"decoding.seed": 1, "training.learning_rate": 0.01})
+    successors = submit(queue, path)
+    assert {job.state for job in next(standings).jobs} == {"cancelled"}
+    assert [job.id for job in next(standings).jobs] == successors

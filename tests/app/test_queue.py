@@ -60,7 +60,7 @@ def test_a_cause_and_a_log_stay_text(bench):
         ("wait 99999999999999999999", "There is no job"),
         ("cancel", "Give either"),
         ("cancel 1", "already done"),
-        ("cancel --study nowhere", "has no job that is queued or running"),
+        ("cancel --study nowhere", "has no job that is queued, running or failed"),
         ("retry 1", "Only a failed or cancelled job"),
         ("front 1", "Only a queued job"),
     ],

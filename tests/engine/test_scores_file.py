@@ -44,6 +44,12 @@ def test_gzip_and_truth_values(tmp_path):
     assert on(tmp_path, gzip.compress(truths.to_csv().upper().encode()), "s.csv.gz") == judge(truths)
 
 
+@pytest.mark.parametrize("spelling", ["", "NA", "NaN", "None", "#N/A", "null"])
+def test_items_in_no_cluster_are_not_one_cluster(tmp_path, spelling):
+    some = SCORES.assign(cluster=SCORES["item"].map({0: "a", 1: "a"}))
+    assert on(tmp_path, some.to_csv(na_rep=spelling)).gain.parts[0].count == 29
+
+
 def test_names_that_pandas_would_take_for_missing_stay_names(tmp_path):
     assert "none" in on(tmp_path, CLEAN.replace("sham", "None")).comparisons
 
@@ -71,8 +77,9 @@ def test_names_that_pandas_would_take_for_missing_stay_names(tmp_path):
         (SCORES.assign(cluster=SCORES.step).to_csv(), "more than one cluster"),
         (SCORES.assign(Score=1).to_csv(), "more than one column score"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        (SCORES.assign(cluster_id=1).to_csv(), "a column cluster_id. Name it cluster"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_faults_are_named(tmp_path, text, message):
     with pytest.raises(UserError, match=message):

@@ -39,7 +39,10 @@ def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
         write_text(folder / f"{name}.result", json.dumps(done))
 
 
-def fail_until(progress, folder, name, error="user"):
+def fail_until(progress, folder, name, error="user", gate=None):
+    while gate and not (Path(folder) / gate).exists():
+        (Path(folder) / "at the gate").touch()
+        time.sleep(0.02)
     if not (Path(folder) / "mended").exists():
         if error == "exit":
             print("last words")
@@ -73,7 +76,7 @@ def look(progress, folder, name, litter=False, gpu_bytes=None):
     write_text(Path(folder) / f"{name}.result", json.dumps(seen))
     if litter:
         os.environ["LITTER"] = "1"
-        os.chdir("/")
+        os.chdir(folder)
     if gpu_bytes is not None:
         answers = {
             "is_initialized": lambda: True,

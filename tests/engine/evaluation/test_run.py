@@ -3,9 +3,12 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import measure
+from shamrun.engine.jobs import execute
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.model.loading import load
+from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.schema import Decoding
 from shamrun.engine.study.inventory import Cell
 from shamrun.engine.study.records import set_aside
@@ -94,3 +97,14 @@ def test_a_damaged_checkpoint_is_never_evaluated(study):
     assert studies.scores(studies.finish(study)).equals(before)
     assert "step 8 was lost or damaged" in (inventory.attempts[MAIN].path / "set-aside.txt").read_text()
     assert studies.inventory(study).attempts[MAIN].path.name == "2"
+
+
+def test_a_study_that_is_moved_midway_is_not_made_anew(pupil, tmp_path):
+    class Move(Progress):
+        def report(self, done, total):
+            (tmp_path / "old").rename(tmp_path / "new")
+
+    study = studies.frozen(tmp_path / "old", pupil)
+    with pytest.raises(UserError, match="was moved or deleted"):
+        execute(Move(), str(study.path), "eval", None, 0)
+    assert not study.path.exists()

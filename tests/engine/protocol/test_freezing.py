@@ -31,7 +31,7 @@ def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(pupil, tmp
 def test_comments_and_layout_are_no_amendment(study):
     file = study.path / "protocol.yaml"
     file.write_text("# a thought\n" + file.read_text().replace("2e-2", "0.020"))
-    edit(study, {"seeds": [2, 1, 0], "decision.e_value_threshold": 1.25})
+    edit(study, {"seeds": [2, 1, 0], "decision.e_value_threshold": 1.25, "training.task.split": "train"})
     assert len(study.freeze(study.propose()).versions) == 1
     assert not study.is_edited()
 
@@ -75,6 +75,40 @@ def test_freezing_afresh_over_old_results_is_not_pre_registered(study):
     study = Study.open(study.path)
     study.freeze(study.propose())
     assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
+
+
+def test_results_that_were_deleted_have_still_been_seen(study):
+    for name in ("runs", "evals"):
+        shutil.rmtree(study.path / name)
+    assert amend(study, {"seeds": [0, 1]}).versions[-1].after_results
+
+
+def test_an_amendment_made_away_from_the_results_is_still_late(study, tmp_path):
+    away = tmp_path / "laptop"
+    shutil.copytree(study.path, away, ignore=shutil.ignore_patterns("runs", "evals", "first-result.txt"))
+    assert not amend(Study.open(away), {"seeds": [0, 1]}).versions[-1].after_results
+    shutil.copytree(away, study.path, dirs_exist_ok=True)
+    assert Judgement.of(study.path).study.amendments[0].after_results
+    assert "not pre-registered" in Judgement.of(study.path).headline
+
+
+def test_training_that_could_not_start_is_mended_at_no_cost(pupil, tmp_path):
+    study = studies.frozen(tmp_path, pupil, studies.ONE_RUN | {"training.lora.modules": ["kproj"]})
+    with pytest.raises(UserError, match="has no kproj"):
+        studies.finish(study)
+    study = amend(study, {"training.lora.modules": ["k_proj"]})
+    assert studies.inventory(study).baselines
+    edit(study, {"decision.e_value_threshold": 1.1})
+    assert study.is_late(study.propose()), "the baseline bears on anything but training"
+    assert Judgement.of(studies.finish(study).path).study.pre_registered
+
+
+def test_moving_the_model_or_keeping_notes_beside_it_costs_nothing(study, pupil, tmp_path):
+    moved = shutil.copytree(pupil, tmp_path / "moved")
+    for name in ("notes.txt", "results.json"):
+        (moved / name).write_text("{}")
+    assert to_do(amend(study, {"model.name": str(moved)})) == []
+    assert Judgement.of(study.path).headline == "promoted"
 
 
 def every(kind):

@@ -80,10 +80,21 @@ def test_a_cpu_job_does_not_wait_for_the_gpu(occupy, bench, monkeypatch):
     assert bench.result("a")["environment"]["CUDA_VISIBLE_DEVICES"] == ""
 
 
-def test_out_of_memory_beside_another_process_waits_for_the_whole_card_and_then_fails(occupy, bench):
-    occupy({"GPU-1": [[os.getpid(), 8 * GB]]})
+def test_a_job_whose_memory_was_taken_waits_to_have_it_back(occupy, bench):
+    occupy({"GPU-1": [[1, 2 * GB]]})
+    job = bench.add("a", "fail_until", error="gpu", gate="gate", memory=2 * GB)
+    until((bench.folder / "at the gate").exists)
+    occupy({"GPU-1": [[1, 2 * GB], [os.getpid(), 8 * GB]]})
+    bench.release()
+    until(lambda: (bench.job(job).note or "").startswith("waiting for 14.0 GB"))
+    (bench.folder / "mended").touch()
+    occupy({"GPU-1": [[1, 2 * GB]]})
+    assert bench.result("a") == [0]
+
+
+def test_a_job_that_is_too_large_for_what_it_had_fails_and_names_the_holders(occupy, bench):
+    occupy({"GPU-1": [[os.getpid(), 2 * GB]]})
     job = bench.add("a", "fail_until", error="gpu", memory=2 * GB)
-    until(lambda: (bench.job(job).note or "").startswith("waiting for 14.4 GB"))
-    occupy({})
     until(lambda: bench.job(job).state == "failed")
-    assert bench.job(job).note.startswith("The GPU ran out of memory.")
+    assert bench.job(job).note.startswith("The GPU ran out of memory. Lower")
+    assert bench.job(job).note.endswith(f"(pid {os.getpid()}, 2.0 GB).")

@@ -1,6 +1,7 @@
 """The real worker, with short jobs."""
 
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -217,6 +218,8 @@ def test_a_child_is_kept_ready_only_while_its_asker_lives(bench):
 
 def test_state_is_private_and_holds_no_secret(bench, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_sesame")
+    monkeypatch.setenv("HF_TOKEN_WRITE", "hf_sesame")
+    monkeypatch.setenv("HF_ENDPOINT", "http://me:sesame@127.0.0.1:1")
     monkeypatch.setenv("https_proxy", "http://me:sesame@127.0.0.1:1")
     previous = os.umask(0o002)
     try:
@@ -238,3 +241,26 @@ def test_a_log_can_be_followed_to_the_end(bench):
     assert "held step 1" in next(pieces)
     bench.release()
     assert "".join(pieces).startswith("held step 2\nheld step 3\n--- ")
+
+
+def test_a_job_needs_neither_its_submitters_folder_nor_the_old_logs(bench, monkeypatch):
+    held = bench.hold()
+    (bench.folder / "scratch").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir(bench.folder / "scratch")
+        patch.setenv("HF_HOME", "cache")
+        bench.add("a", "look")
+    (bench.folder / "scratch").rmdir()
+    shutil.rmtree(bench.queue.home.job_log(held).parent)
+    bench.release()
+    bench.queue.wait()
+    assert bench.result("a")["environment"]["HF_HOME"] == str(bench.folder / "scratch/cache")
+
+
+def test_waiting_reports_an_earlier_failure_until_it_is_dropped(bench):
+    job = bench.add("bad", "fail_until")
+    until(lambda: bench.job(job).state == "failed")
+    with pytest.raises(UserError, match="Job 1, bad, failed"):
+        bench.queue.wait()
+    bench.queue.cancel([job])
+    bench.queue.wait()

@@ -4,9 +4,11 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from shamrun.engine.errors import UserError
+from shamrun.engine.queue import client
 from shamrun.engine.queue.database import Database
 from shamrun.engine.queue.dispatch import MOST_RETRIES
 from support.queues import is_gone, kill, power_off, processes, until
@@ -84,6 +86,32 @@ def test_losing_the_database_loses_no_work_and_never_doubles_a_job(bench, harm):
     bench.release()
     bench.queue.wait([bench.add("held", steps=3)])
     assert bench.starts() == ["held", "other", "held"]
+
+
+def test_waiting_for_a_job_that_is_lost_is_no_success(bench, monkeypatch):
+    job = bench.hold()
+    monkeypatch.setattr(client.time, "sleep", lambda _: Database(bench.queue.home).path.unlink())
+    with pytest.raises(UserError, match="database was lost"):
+        bench.queue.wait([job])
+
+
+def test_a_worker_that_cannot_start_is_reported(bench, monkeypatch):
+    monkeypatch.setenv("PYTHONHOME", "/nowhere")
+    with pytest.raises(UserError, match="ends as soon as it starts"):
+        bench.queue.wait([bench.add("a")])
+
+
+def test_ctrl_z_inside_a_transaction_does_not_hold_up_the_queue(bench):
+    script = (
+        "import signal; from shamrun.engine.queue.database import Database, Home\n"
+        "Database(Home.find()).write(lambda db: signal.raise_signal(signal.SIGTSTP))"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], process_group=0) as suspended:
+        try:
+            until(lambda: psutil.Process(suspended.pid).status() == psutil.STATUS_STOPPED)
+            bench.queue.wait([bench.add("a")])
+        finally:
+            suspended.kill()
 
 
 def test_a_short_soak(bench):

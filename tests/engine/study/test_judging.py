@@ -80,6 +80,7 @@ def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     assert [entry.name for entry in stale_here(study)] == ["target of constant/2 step 16"]
     redo(stale_here(study))
     assert verdict_on(studies.finish(study)).verdict == "promoted"
+    assert Judgement.of(study.path).study.set_aside == {"decoding.temperature was 0.01 and is now 0.0": 1}
 
 
 def test_an_amended_decoding_setting_never_mixes_with_the_old(study):

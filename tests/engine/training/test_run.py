@@ -1,5 +1,8 @@
 """The real trainer on a tiny model."""
 
+import json
+import shutil
+
 import pytest
 import torch
 from peft import PeftModel
@@ -146,6 +149,14 @@ def test_a_run_whose_saved_state_is_damaged_starts_again(finished, pupil, tmp_pa
     first.resume_path.write_bytes(data[:9000] + bytes(500) + data[9500:-500] + bytes(500))
     train(study, MAIN, Progress())
     assert attempt(study).path != first.path
+    assert attempt(study).record.weights == attempt(finished).record.weights
+
+
+def test_dropout_in_the_models_config_does_not_reach_training(finished, pupil, tmp_path):
+    config = shutil.copytree(pupil, tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_dropout": 0.5}))
+    study = studies.frozen(tmp_path, "model")
+    train(study, MAIN, Progress())
     assert attempt(study).record.weights == attempt(finished).record.weights
 
 

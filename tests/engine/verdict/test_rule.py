@@ -182,3 +182,9 @@ def test_overlap_of_the_runs_own_intervals():
 
     assert overlaps(table()) == [(), (), ()]
     assert overlaps(table(placebo=0.25)) == [(0, 1, 2)] * 3
+
+
+def test_seeds_that_are_copies_are_pointed_out():
+    copies = pd.concat([table(seeds=1).assign(seed=seed) for seed in range(3)])
+    assert "very same scores" in judge(copies).notes[-1]
+    assert len(judge(table()).notes) == len(judge(copies).notes) - 1

@@ -52,6 +52,7 @@ def test_an_interval_that_crosses_one_has_an_e_value_of_one(given):
     [
         (lambda: from_ratio(0), "above 0"),
         (lambda: from_ratio(float("nan")), "above 0"),
+        (lambda: from_ratio(1e308), "real size"),
         (lambda: from_ratio(2, 3, 1), "must hold the estimate"),
         (lambda: from_rates(52, 61), "Write 52% as 0.52"),
         (lambda: from_rates(0, 0.3), "no risk ratio"),
