@@ -1,11 +1,13 @@
 """Where a model's files come from: a folder, or the Hugging Face Hub at a pinned commit."""
 
+import gc
 import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
@@ -58,15 +60,21 @@ def fetch(name: str, pinned: str, study: Path) -> Path:
             )
         return folder
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils.tqdm import tqdm
 
-    if not sys.stderr.isatty():
-        disable_progress_bars()
+    class Fleeting(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
     with _reaching(name):
-        return Path(
-            snapshot_download(name, revision=pinned, allow_patterns=list(_FILES), ignore_patterns="*/*")
+        patterns = list(_FILES)
+        found = snapshot_download(
+            name, revision=pinned, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Fleeting
         )
+    if sys.stderr.isatty():  # the client leaves its bars open, and they would garble what is printed next
+        gc.collect()
+        sys.stderr.write("\r")
+    return Path(found)
 
 
 def _folder_hash(folder: Path) -> str:
@@ -92,8 +100,8 @@ def _reaching(name: str) -> Iterator[None]:
         raise UserError(f"{name} has no such revision. Mend or remove model.revision.") from None
     except errors.LocalEntryNotFoundError:
         raise UserError(
-            f"{name} is not in the local cache, and the Hugging Face Hub did not give it. Check the name and "
-            "the network, or use a folder that holds the model."
+            f"{name} is not in the local cache, and the Hugging Face Hub did not give it. Check the name, "
+            "the revision and the network, or use a folder that holds the model."
         ) from None
     except (errors.HfHubHTTPError, errors.HFValidationError):
         raise UserError(

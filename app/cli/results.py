@@ -62,7 +62,7 @@ def evalue(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """How strong a hidden confounder would have to be to explain an effect away.
+    """Compute E-values. They say how strong a hidden confounder would have to be.
 
     Example: shamrun evalue --pre 0.52 --post 0.61 --post-low 0.55
     """

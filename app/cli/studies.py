@@ -59,7 +59,7 @@ def init(
 
 
 def check(path: StudyPath, json: JsonFlag = False) -> None:
-    """Validate the protocol and its items, and list what `run` would do. Writes nothing.
+    """Validate the protocol, and list what `run` would do. Writes nothing.
 
     Example: shamrun check my-study
     """
@@ -102,7 +102,7 @@ def run(
     detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Freeze the protocol, queue what is missing, and follow it to the verdict. Running again continues.
+    """Freeze the protocol and run the study to its verdict. Running again continues.
 
     Example: shamrun run my-study --amend "add two seeds"
     """
