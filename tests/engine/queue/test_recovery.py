@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -76,7 +77,7 @@ def test_losing_the_database_loses_no_work_and_never_doubles_a_job(bench, harm):
     if harm == "delete":
         path.unlink()
     elif harm == "delete the folder":
-        shutil.rmtree(path.parent)
+        shutil.rmtree(path.parent.rename(path.parent.with_name("going")))
     else:
         path.write_bytes(path.read_bytes()[:5000] if harm == "tear" else b"x" * 9000)
     assert bench.queue.listing().jobs == []
@@ -90,7 +91,8 @@ def test_losing_the_database_loses_no_work_and_never_doubles_a_job(bench, harm):
 
 def test_waiting_for_a_job_that_is_lost_is_no_success(bench, monkeypatch):
     job = bench.hold()
-    monkeypatch.setattr(client.time, "sleep", lambda _: Database(bench.queue.home).path.unlink())
+    lose = SimpleNamespace(sleep=lambda _: Database(bench.queue.home).path.unlink())
+    monkeypatch.setattr(client, "time", lose)
     with pytest.raises(UserError, match="database was lost"):
         bench.queue.wait([job])
 
