@@ -225,7 +225,7 @@ def _related(connection: sqlite3.Connection, ids: Sequence[int], side: str) -> s
 
 def _cancel(connection: sqlite3.Connection, job: int, why: str | None) -> None:
     """A running job is only marked. The worker, as its parent, is the one that can safely kill it."""
-    connection.execute("UPDATE jobs SET cancelling = 1, note = ? WHERE id = ?", [why, job])
+    connection.execute("UPDATE jobs SET cancelling = 1, waiting = 0, note = ? WHERE id = ?", [why, job])
     connection.execute(
         "UPDATE jobs SET state = 'cancelled', ended = ? WHERE id = ? AND state != 'running'",
         [time.time(), job],

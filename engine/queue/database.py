@@ -37,6 +37,7 @@ CREATE TABLE IF NOT EXISTS jobs (
     cancelling INTEGER NOT NULL DEFAULT 0,
     withdrawn INTEGER NOT NULL DEFAULT 0,  -- its submitter no longer wants it, so it is not to be retried
     memory_to_regain INTEGER NOT NULL DEFAULT 0,  -- what was free before another process took some
+    waiting INTEGER NOT NULL DEFAULT 0,
     pid INTEGER,
     done INTEGER NOT NULL DEFAULT 0,
     total INTEGER NOT NULL,

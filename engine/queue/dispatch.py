@@ -52,7 +52,8 @@ def next_ready(connection: sqlite3.Connection) -> Ready | None:
 
 def set_waiting(connection: sqlite3.Connection, job: Ready, why: str) -> None:
     connection.execute(
-        "UPDATE jobs SET note = ?1 WHERE id = ?2 AND state = 'queued' AND note IS NOT ?1", [why, job.id]
+        "UPDATE jobs SET waiting = 1, note = ?1 WHERE id = ?2 AND state = 'queued' AND note IS NOT ?1",
+        [why, job.id],
     )
 
 
@@ -60,7 +61,7 @@ def begin(connection: sqlite3.Connection, job: Ready, claim: str, pid: int | Non
     """Mark a job as running, unless a client has changed what is next."""
     if next_ready(connection) != job:
         return False
-    connection.execute("UPDATE jobs SET note = NULL WHERE state = 'queued' AND note LIKE 'waiting %'")
+    connection.execute("UPDATE jobs SET waiting = 0, note = NULL WHERE state = 'queued' AND waiting")
     connection.execute(
         "UPDATE jobs SET state = 'running', claim = ?, pid = ?, note = NULL, started = ? WHERE id = ?",
         [claim, pid, time.time(), job.id],

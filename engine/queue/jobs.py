@@ -49,6 +49,8 @@ class Job:
     pid: int | None
     note: str | None
     """In one line: why it failed, waits, or was stopped."""
+    waiting: int
+    """1 if it is next, but held up by the GPU."""
     kills: int
     withdrawn: int
     """1 if it was cancelled because its submitter no longer wants it."""

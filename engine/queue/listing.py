@@ -76,8 +76,7 @@ def read_listing(connection: sqlite3.Connection, since: int | None, recent: int)
     paces = {sort: connection.execute(like, sort).fetchone()[0] for sort in unfinished}
     _mark_blocked(jobs)
     for job in jobs.values():
-        held_up = (job.note or "").startswith("waiting ")
-        if job.is_active and not held_up and (pace := paces.get((job.study, job.kind))) is not None:
+        if job.is_active and not job.waiting and (pace := paces.get((job.study, job.kind))) is not None:
             job.seconds_left = pace * (job.total - job.done)
     return Listing(
         mode_of(connection),

@@ -59,10 +59,13 @@ def test_a_job_waits_for_memory_names_its_holder_and_never_signals_it(occupy, be
         note = until(lambda: bench.job(first).note)
         assert note.startswith("waiting for 6.0 GB of GPU memory; 4.0 GB is free, the rest held by ")
         assert note.endswith(f"(pid {holder.pid}, 12.0 GB)")
+        assert [bench.job(job).waiting for job in (first, second)] == [1, 0]
         bench.queue.cancel([first])
-        until(lambda: bench.job(second).note)
+        until(lambda: bench.job(second).waiting)
+        assert not bench.job(first).waiting
         occupy({"GPU-0": [[holder.pid, 12 * GB]]})
         assert bench.result("b")["environment"]["CUDA_VISIBLE_DEVICES"] == "GPU-1"
+        assert not bench.job(second).waiting
         assert holder.poll() is None
         holder.kill()
 
