@@ -2,12 +2,10 @@
 
 import os
 import platform
-import runpy
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import distribution
 from pathlib import Path
 from sysconfig import get_path
 
@@ -57,21 +55,13 @@ def examine() -> Iterator[Finding]:
 
 
 def _acceleration() -> Iterator[Finding]:
-    built = runpy.run_path(str(distribution("torch").locate_file("torch/version.py")))["cuda"]  # no import
-    gpu, driver = None, 0
-    with suppress(UserError, pynvml.NVMLError):
-        if gpu := machine.visible_gpu():
-            with machine.nvml():
-                driver = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
-    found = (
-        f"torch is built {f'for CUDA {built}' if built else 'without CUDA'}"
-        + f", and the driver runs CUDA {driver}" * bool(driver)
-    )
-    is_unfit = gpu and (not built or 0 < driver < int(built.partition(".")[0]))
+    gpu, cuda = None, machine.torch_cuda()
+    with suppress(UserError):  # the finding on the device has said why
+        gpu = machine.visible_gpu()
     yield Finding(
         "CUDA",
-        found,
-        "Update the driver, or install a torch that is built for its CUDA." if is_unfit else None,
+        f"torch is built for CUDA {cuda[0]}.{cuda[1]}" if cuda else "torch is built without CUDA",
+        machine.why_torch_cannot_use(gpu) if gpu else None,
     )
     if gpu:
         has_tools = (
@@ -83,24 +73,28 @@ def _acceleration() -> Iterator[Finding]:
             "a GPU needs",
             None if has_tools else "Install them, as by: apt install gcc python3-dev",
         )
+    runs_vllm = gpu is not None and gpu.runs_vllm
     if (vllm := machine.vllm_version()) is None:
-        mend = "It generates faster. Install the extra gpu: ./uvw sync --extra gpu" if gpu else None
+        mend = "It generates faster. Install the extra gpu: ./uvw sync --extra gpu" if runs_vllm else None
         yield Finding("vLLM", "Not installed, so transformers generates", mend)
-    elif gpu and gpu.has_bfloat16:
-        yield Finding("vLLM", f"{vllm}, which new studies use by default")
+    elif runs_vllm:
+        yield Finding("vLLM", f"{vllm}, which new studies with long answers use by default")
     else:
-        yield Finding("vLLM", f"{vllm}, but it needs a GPU with bfloat16, so transformers generates")
+        yield Finding(
+            "vLLM", f"{vllm}, but it needs a GPU of compute capability 7.5, so transformers generates"
+        )
 
 
 def _device() -> Finding:
     try:
         if (gpu := machine.visible_gpu()) is None:
-            return Finding(
-                "Device", f"No NVIDIA GPU is visible, so jobs run on the {machine.describe('auto')['device']}"
-            )
+            return Finding("Device", f"No NVIDIA GPU is visible, so jobs run on the {machine.device_name()}")
         memory = read_memory(gpu.uuid)
     except (UserError, pynvml.NVMLError) as error:
         return Finding("Device", str(error), "Check that nvidia-smi works.")
+    if memory is None:
+        unknown = "it does not report its free memory, as with unified memory, so jobs do not wait for any"
+        return Finding("Device", f"{gpu.name}, driver {gpu.driver}; {unknown}")
     free = f"{gigabytes(memory.free)} of {gigabytes(memory.total)} is free"
     return Finding(
         "Device",

@@ -1,6 +1,7 @@
 """Where models and datasets come from: a folder, or the Hugging Face Hub at a pinned commit."""
 
 import gc
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -47,6 +48,21 @@ def pin(name: str, revision: str | None, study: Path, pinned: str | None) -> str
     with _reaching(name):
         # The client resolves the revision, from its cache when offline, and files the result by commit.
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+
+
+def read_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
+    """The pinned model's config.json, without its weights being fetched."""
+    from huggingface_hub import hf_hub_download
+
+    if pinned.startswith(_FOLDER):
+        path = located(study, name) / "config.json"
+    else:
+        with _reaching(name):
+            path = Path(hf_hub_download(name, "config.json", revision=pinned))
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a model's config: {error}") from None
 
 
 def fetch(name: str, pinned: str, study: Path, with_code: bool = False) -> Path:

@@ -8,9 +8,10 @@ from transformers.utils.logging import disable_progress_bar
 import shamrun.engine.circuits.jobs  # noqa: F401 (so that a warm process is warm for a scrub too)
 from shamrun.engine import machine
 from shamrun.engine.errors import UserError
-from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_run
+from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_runs
 from shamrun.engine.progress import GaveWay, Progress
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.plan import runs_in_one_job
 from shamrun.engine.training.run import train
 from shamrun.engine.words import RunId
 
@@ -32,22 +33,28 @@ def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed:
         evaluate_baseline(study, progress)
     elif (run := RunId(arm, seed)) in study.protocol.run_ids:
         if kind == "train":
-            train(study, run, progress)
+            _train(study, run, progress)
         else:
-            _evaluate(study, run, progress)
+            _evaluate(study, runs_in_one_job(study.pinned, kind, run), progress)
 
 
-def _evaluate(study: Study, run: RunId, progress: Progress) -> None:
-    """An eval finds its run trained, unless that has been damaged or set aside since."""
+def _train(study: Study, run: RunId, progress: Progress) -> bool:
+    """Return whether there was anything left to do."""
+    return train(study, runs_in_one_job(study.pinned, "train", run), progress)
+
+
+def _evaluate(study: Study, runs: tuple[RunId, ...], progress: Progress) -> None:
+    """An eval finds its runs trained, unless one has been damaged or set aside since."""
     # A process has room for one vLLM engine, so the job then starts over in another.
     one_engine = study.pinned.backend == "vllm"
-    if train(study, run, progress) and one_engine:
-        raise GaveWay
+    for run in runs:
+        if _train(study, run, progress) and one_engine:
+            raise GaveWay
     try:
-        evaluate_run(study, run, progress)
+        evaluate_runs(study, runs, progress)
     except DamagedCheckpointError as error:
         logging.getLogger(__name__).warning(error)
         if one_engine:
             raise GaveWay from None
-        train(study, run, progress)
-        evaluate_run(study, run, progress)
+        train(study, runs, progress)
+        evaluate_runs(study, runs, progress)

@@ -1,7 +1,12 @@
-"""The job that tries a protocol before it is frozen: its prompts, its graders, and two steps of training."""
+"""The job that tries a protocol before it is frozen.
 
+It does a little of everything that the study will do: steps of training, a save, and evals of the saved
+checkpoint with the sampler that evals use.
+"""
+
+import gc
 import resource
-import tempfile
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,55 +19,81 @@ import torch
 from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.evaluation.run import measure
+from shamrun.engine.evaluation.run import ask, graded
 from shamrun.engine.files import write_text
 from shamrun.engine.grading.marker import Answer, Marker
 from shamrun.engine.model import adapters
 from shamrun.engine.model.codec import Codec
-from shamrun.engine.model.engine import card_bytes
-from shamrun.engine.model.loading import job_device
-from shamrun.engine.model.samplers import Sampler, Transformers
+from shamrun.engine.model.device import card_bytes, job_device
+from shamrun.engine.model.samplers import Sampler, open_sampler
 from shamrun.engine.model.sampling import Sampling
-from shamrun.engine.progress import Progress
+from shamrun.engine.progress import GaveWay, NeedsMemoryError, Progress
 from shamrun.engine.protocol.schema import Decoding
 from shamrun.engine.protocol.task import file_of
 from shamrun.engine.protocol.versions import read_versions
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.plan import runs_in_one_job
 from shamrun.engine.tasks.items import Item
+from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
-from shamrun.engine.training.trainee import Trainee
+from shamrun.engine.training.resume import write_state
+from shamrun.engine.training.rewarder import Rewarder
+from shamrun.engine.training.setup import TrainingSetup
 from shamrun.engine.training.trainer import SharedPromptTrainer
-from shamrun.engine.trial import RESULT_FILE, TRAINING, Example, StepTrial, TaskTrial, Trial
+from shamrun.engine.trial import RESULT_FILE, SCRATCH, TRAINING, Example, StepTrial, TaskTrial, Trial
 from shamrun.engine.words import MAIN, RunId
 
 _ANSWERS, _REFERENCES, _EXAMPLES = 32, 100, 3
+_CHECKPOINT = "checkpoint"
 
 
 def execute(progress: Progress, path: str, original: str) -> None:
     study = Study(Path(path), read_versions(Path(path, "frozen")), Path(original))
-    trial, began, stages = Trial(), time.monotonic(), len(study.pinned.outcome_items) + 2
-    with _noting(trial), Trainee(study, RunId(MAIN, study.protocol.seeds[0]), progress) as trainee:
+    after_training, stages = study.path / SCRATCH / RESULT_FILE, len(study.pinned.outcome_items) + 2
+    if not after_training.exists():
+        progress.report(0, stages)
+        write_text(after_training, _try_training(study, progress).model_dump_json())
+        if study.pinned.backend == "vllm":  # a process has room for one engine, so the job goes on in another
+            raise GaveWay
+        gc.collect()
+    trial = Trial.model_validate_json(after_training.read_bytes())
+    _try_evals(trial, study, progress, stages)
+    if TRAINING in trial.tasks:  # it is shown last
+        trial.tasks[TRAINING] = trial.tasks.pop(TRAINING)
+    write_text(study.path / RESULT_FILE, trial.model_dump_json())
+    shutil.rmtree(study.path / SCRATCH)
+
+
+def _try_training(study: Study, progress: Progress) -> Trial:
+    trial, began, seed = Trial(), time.monotonic(), study.protocol.seeds[0]
+    runs = runs_in_one_job(study.pinned, "train", RunId(MAIN, seed))
+    with _noting(trial), TrainingSetup(study, seed, len(runs), progress) as setup:
         trial.loading_seconds = time.monotonic() - began
-        sampler = trainee.engine or Transformers(study, trainee.pretrained, trainee.model)
-        for done, (name, items) in enumerate(study.pinned.outcome_items.items()):
+        rewarders = {run.arm: setup.rewarder(run.arm) for run in runs}
+        with _noting(trial, TRAINING):
+            _try_task(trial, TRAINING, setup.pretrained.codec, rewarders[MAIN].marker, setup.items, 0)
+            trial.step = _try_steps(study, setup, rewarders)
+    return trial
+
+
+def _try_evals(trial: Trial, study: Study, progress: Progress, stages: int) -> None:
+    """The checkpoint has learned nothing, so its answers are the base model's at a checkpoint's cost."""
+    began, decoding, on_gpu = time.monotonic(), study.protocol.decoding, torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    with _noting(trial), open_sampler(study, progress) as sampler, Marker(study) as marker:
+        sampler.use(adapters.read_weights(study.path / SCRATCH / _CHECKPOINT))
+        trial.eval_loading_seconds = time.monotonic() - began
+        for done, (name, pinned) in enumerate(study.pinned.outcome_items.items(), 2):
             progress.report(done, stages)
             with _noting(trial, name):
-                _try_task(
-                    trial,
-                    name,
-                    sampler.codec,
-                    trainee.marker,
-                    study.items(items),
-                    study.protocol.decoding.max_tokens,
-                )
-                _try_answers(trial.tasks[name], sampler, trainee.marker, study.items(items), study)
-                if job_device() == "cuda" and not trainee.engine:  # vLLM's memory is fixed beforehand
-                    _try_largest_batch(sampler, study.items(items), study.protocol.decoding)
-        progress.report(stages - 2, stages)
-        with _noting(trial, TRAINING):
-            _try_task(trial, TRAINING, sampler.codec, trainee.marker, trainee.items, 0)
-            trial.step = _try_steps(study, trainee)
-    write_text(study.path / RESULT_FILE, trial.model_dump_json())
+                items = study.items(pinned)
+                _try_task(trial, name, sampler.codec, marker, items, decoding.max_tokens)
+                if on_gpu:
+                    _try_largest_batch(sampler, items, decoding, study.pinned.backend)
+                _try_answers(trial.tasks[name], sampler, marker, items, study)
+        trial.eval_peak_bytes = torch.cuda.max_memory_reserved() if on_gpu else 0
 
 
 @contextmanager
@@ -70,15 +101,20 @@ def _noting(trial: Trial, stage: str = "") -> Iterator[None]:
     """A problem ends its stage, and the other stages are still tried."""
     try:
         yield
+        return
+    except NeedsMemoryError:
+        raise
     except UserError as error:
-        trial.problems.append(f"{stage}: {error}" if stage else str(error))
+        problem = f"{stage}: {error}" if stage else str(error)
     except torch.OutOfMemoryError:
-        mend = (
-            "training.micro_batch, prompts_per_step or max_tokens"
-            if stage == TRAINING
-            else "decoding.batch_size"
-        )
-        trial.problems.append(f"{stage or 'loading'}: The GPU ran out of memory. Lower {mend}.")
+        fixes = {
+            "": "Use a smaller model.",
+            TRAINING: "Lower training.micro_batch, prompts_per_step or max_tokens.",
+        }
+        fix = fixes.get(stage, "Lower decoding.batch_size.")
+        problem = f"{stage or 'loading'}: The GPU ran out of memory. {fix}"
+    if problem not in trial.problems:
+        trial.problems.append(problem)
 
 
 def _try_task(
@@ -105,8 +141,11 @@ def _try_task(
 
 def _try_answers(found: TaskTrial, sampler: Sampler, marker: Marker, items: list[Item], study: Study) -> None:
     decoding = study.protocol.decoding.model_copy(update={"samples": 1})
-    few, began = items[: max(_ANSWERS, decoding.batch_size)], time.monotonic()
-    samples, _ = measure(sampler, marker, few, decoding, len(items))
+    # vLLM refills its batch as answers end, so its pace shows only over more than one batch.
+    batches = 2 if study.pinned.backend == "vllm" else 1
+    few, began = items[: max(_ANSWERS, batches * sampler.batch_size)], time.monotonic()
+    (answers,), _ = ask(sampler, few, decoding)
+    samples = graded(marker, answers, decoding, len(items))
     found.answers, found.score = (
         len(few),
         float(samples["score"].fillna(samples["score"].mean()).fillna(0).mean()),
@@ -121,53 +160,87 @@ def _try_answers(found: TaskTrial, sampler: Sampler, marker: Marker, items: list
     ]
 
 
-def _try_largest_batch(sampler: Sampler, items: list[Item], decoding: Decoding) -> None:
+def _try_largest_batch(sampler: Sampler, items: list[Item], decoding: Decoding, backend: str) -> None:
+    """Reach the peak of memory. It also has a GPU compile its kernels before any time is measured."""
     prompts = sorted(sampler.codec.prepare(items, decoding.max_tokens)[0], key=len)
-    batch = [prompt for prompt in prompts for _ in range(decoding.samples)][-decoding.batch_size :]
-    sampler.generate(batch, Sampling(decoding.max_tokens, 0, 1, 0, stops=False), [[0]] * len(batch))
+    batch = [prompt for prompt in prompts for _ in range(decoding.samples)][-sampler.batch_size :]
+    tokens = min(2, decoding.max_tokens) if backend == "vllm" else decoding.max_tokens  # its cache is fixed
+    sampling = Sampling(tokens, decoding.temperature, decoding.top_p, decoding.top_k, stops=False)
+    sampler.generate(batch, sampling, [[0]] * len(batch))
 
 
-class _TwoSteps(TrainerCallback):
-    """The first is a real one. The second has the longest prompts, and no completion may stop."""
+class _TrialSteps(TrainerCallback):
+    """Sets up one run's steps, and notes when each ends.
 
-    def __init__(self, trainee: Trainee) -> None:
-        self.trainee, self.times = trainee, [time.monotonic()]
+    On a GPU a short step comes first, in which kernels are compiled. Then comes a real step. The last has
+    the longest prompts, no completion may stop, and every group has a signal.
+    """
+
+    def __init__(self, rewarder: Rewarder, warms_up: bool) -> None:
+        self.rewarder, self.kinds = rewarder, ["short", "real", "full"][not warms_up :]
         self.trainer: SharedPromptTrainer
         self.signals: dict[str, Any] = {}
+        self.seconds: dict[str, float] = {}
+        self.saves_in: Path | None = None
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        for name, parameter in self.trainee.trained.named_parameters():
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
+        for name, parameter in parts["model"].named_parameters():
             if "lora_B" in name:  # steps cost less until an adapter acts, which would flatter the pace
                 parameter.data += 1e-12
-        self.times = [time.monotonic()]
+        self._sampling, self._masks = self.trainer.sampling, self.trainer.mask_truncated_completions
+        self._prepare(self.kinds[0])
 
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
-        self.times.append(time.monotonic())
-        if state.global_step == 1:
-            self.signals = self.trainee.rewarder.signals
-            self.trainer.sampling = replace(self.trainer.sampling, stops=False)
-            self.trainer.mask_truncated_completions = False
-            self.trainer.reward_funcs[0] = lambda completions, **_: [k % 2 for k in range(len(completions))]
+        kind = self.kinds[state.global_step - 1]
+        self.seconds[kind] = time.monotonic() - self._began
+        if kind == "real":
+            self.signals = self.rewarder.signals
+        if kind != "full":
+            self._prepare(self.kinds[state.global_step])
+
+    def on_train_end(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
+        if self.saves_in:
+            began, weights = time.monotonic(), adapters.weights_of(parts["model"])
+            write_state(self.saves_in / "resume", weights, parts["optimizer"], parts["lr_scheduler"], [])
+            shutil.rmtree(self.saves_in / _CHECKPOINT, ignore_errors=True)  # of a try that was killed
+            adapters.save_checkpoint(parts["model"], weights, self.saves_in / _CHECKPOINT)
+            self.seconds["save"] = time.monotonic() - began
+
+    def _prepare(self, kind: str) -> None:
+        is_real, limit = kind == "real", self._sampling.max_tokens
+        tokens = min(8, limit) if kind == "short" else limit
+        self.trainer.sampling = replace(self._sampling, max_tokens=tokens, stops=is_real)
+        self.trainer.mask_truncated_completions = self._masks and is_real
+        self.trainer.reward_funcs[0] = self.rewarder.reward if is_real else _alternating_reward
+        self._began = time.monotonic()
 
 
-def _try_steps(study: Study, trainee: Trainee) -> StepTrial:
-    training, on_gpu = study.protocol.training, trainee.model.network.device.type == "cuda"
-    longest = sorted(range(len(trainee.items)), key=lambda k: -len(trainee.prompts[k]))
-    order = prompt_order(trainee.items, training.prompts_per_step, 0)
+def _alternating_reward(completions: list[Any], **_: Any) -> list[float]:
+    return [k % 2 for k in range(len(completions))]
+
+
+def _try_steps(study: Study, setup: TrainingSetup, rewarders: dict[str, Rewarder]) -> StepTrial:
+    """Train as many arms at once as the study will, with a learning rate of zero, and save one."""
+    training, on_gpu, folder = study.protocol.training, job_device() == "cuda", study.path / SCRATCH
+    arms = sorted(rewarders, key=lambda arm: arm != MAIN)[: setup.engine.slots if setup.engine else 1]
+    steps = [_TrialSteps(rewarders[arm], on_gpu) for arm in arms]
+    longest = sorted(range(len(setup.items)), key=lambda k: -len(setup.prompts[k]))
+    order = prompt_order(setup.items, training.prompts_per_step, 0) * (len(steps[0].kinds) - 1)
     order += [longest[k % len(longest)] for k in range(training.prompts_per_step)]
-    steps = _TwoSteps(trainee)
-    with tempfile.TemporaryDirectory() as folder:
-        steps.trainer = trainee.trainer(order, steps, Path(folder), max_steps=2)
-        steps.trainer.train()
-    first, second, third = steps.times
+    for arm, each in zip(arms, steps, strict=True):
+        settings = {"max_steps": len(each.kinds), "learning_rate": 0.0, "run_name": arm}
+        each.trainer = setup.trainer(order, each.rewarder, each, folder, **settings)
+    steps[-1].saves_in = folder
+    train_together([each.trainer for each in steps], setup.engine, Progress())
+    host_peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return StepTrial(
-        seconds=second - first,
-        signals=steps.signals,
-        seconds_at_full_length=third - second,
-        tokens_at_full_length=len(trainee.prompts[longest[0]]) + (training.max_tokens or 0),
-        peak_bytes=torch.cuda.max_memory_reserved()
-        if on_gpu
-        else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        saving_seconds=steps[-1].seconds["save"],
+        seconds=steps[-1].seconds["real"] / len(steps),
+        signals=steps[0].signals,
+        seconds_at_full_length=steps[-1].seconds["full"] / len(steps),
+        tokens_at_full_length=len(setup.prompts[longest[0]]) + (training.max_tokens or 0),
+        peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else host_peak,
         device_bytes=card_bytes() if on_gpu else psutil.virtual_memory().total,
-        checkpoint_bytes=sum(tensor.nbytes for tensor in adapters.weights_of(trainee.trained).values()),
+        checkpoint_bytes=sum(tensor.nbytes for tensor in adapters.weights_of(setup.trained).values()),
+        runs_at_once=len(steps),
     )

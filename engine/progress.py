@@ -1,8 +1,21 @@
 """What passes between a job and whoever runs it."""
 
+from shamrun.engine.errors import UserError
+
+LARGEST_WAIT = 0.9
+"""The largest share of a GPU that a job waits for. A display and the driver always keep some."""
+
 
 class GaveWay(Exception):
     """The job has saved its work and stopped, as it was asked to. Running it again goes on from there."""
+
+
+class NeedsMemoryError(UserError):
+    """The job fits on the GPU, but not in what is free now. The queue runs it again when that much is."""
+
+    def __init__(self, message: str, needed: int) -> None:
+        super().__init__(message)
+        self.needed = needed
 
 
 class Progress:

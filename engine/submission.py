@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shamrun.engine import hub, machine
+from shamrun.engine import hub
 from shamrun.engine.circuits import plans, queueing
 from shamrun.engine.circuits.inquiries import Checkpoint, Mediation, Patching
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
+from shamrun.engine.model import sizing
+from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.queue.client import Queue
 from shamrun.engine.queue.jobs import Job, Priority, Request
@@ -18,14 +20,11 @@ from shamrun.engine.queue.listing import Listing
 from shamrun.engine.study.evals import eval_key
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.plan import plan
+from shamrun.engine.study.plan import KINDS, plan, runs_in_one_job
 from shamrun.engine.study.runs import run_key
 from shamrun.engine.words import JOBS_MODULE, RunId
 
-_KINDS = ("train", "eval")
 _PLANNED = "planned"
-_WHOLE_CARD = 2**50
-"""The queue caps what a job waits for at nine tenths of the card."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,8 @@ def submit(queue: Queue, path: Path) -> list[int]:
     planned = time.time()
     study = Study.open(path.resolve())
     pinned, name = study.pinned, str(study.path)
-    possible = {_key(name, pinned, kind, run) for kind in _KINDS for run in pinned.protocol.run_ids}
-    queue.withdraw(name, _KINDS, {*possible, _key(name, pinned, "eval", None)}, "an amendment outdated it")
+    possible = {_key(name, pinned, kind, run) for kind in KINDS for run in pinned.protocol.run_ids}
+    queue.withdraw(name, KINDS, {*possible, _key(name, pinned, "eval", None)}, "an amendment outdated it")
     inventory = take_inventory(study.path, pinned)
     ids = _submit_runs(queue, study, inventory, planned)
     _submit_circuits(queue, study, inventory, planned)
@@ -52,13 +51,9 @@ def submit(queue: Queue, path: Path) -> list[int]:
 def make_ready(study: Study) -> int:
     """Fetch the model here, where the user's token is. Return the GPU memory that its jobs wait for."""
     model, pinned = study.protocol.model, study.pinned
-    if pinned.backend == "vllm" and not machine.vllm_version():
-        raise UserError(
-            "The study generates with vLLM, which is not installed. Install shamrun with its extra gpu, as "
-            "by `./uvw sync --extra gpu`, or set `backend: transformers` under model."
-        )
+    backends.require_runnable(pinned)
     folder = hub.fetch(model.name, pinned.model_revision, study.home, model.remote_code)
-    return _WHOLE_CARD if pinned.backend == "vllm" else machine.least_memory(folder, model.dtype)
+    return sizing.memory_to_start(folder, pinned.dtype_here(), pinned.backend)
 
 
 def circuits_left(queue: Queue, path: Path) -> int:
@@ -80,14 +75,13 @@ def _submit_circuits(queue: Queue, study: Study, inventory: Inventory, planned: 
         "an amendment outdated it",
     )
     missing = [inquiry for inquiry in inquiries if not queueing.is_answered(inquiry)]
-    left = {(job.kind, job.run) for job in plan(inventory)}
+    left = {(job.kind, run) for job in plan(inventory) for run in job.runs}
 
     def needs(inquiry: Patching | Mediation) -> tuple[str, ...]:
         models = [inquiry.model, *([inquiry.placebo] if inquiry.kind == "mediate" else [])]
         runs = [model.run for model in models if isinstance(model, Checkpoint) and model.step]
-        return tuple(
-            _key(name, study.pinned, kind, run) for run in runs for kind in _KINDS if (kind, run) in left
-        )
+        keys = (_key(name, study.pinned, kind, run) for run in runs for kind in KINDS if (kind, run) in left)
+        return tuple(dict.fromkeys(keys))
 
     requests = queueing.requests(missing, Priority.SPECULATIVE, _PLANNED)
     if chained := [replace(request, needs=needs(i)) for request, i in zip(requests, missing, strict=True)]:
@@ -99,17 +93,20 @@ def _submit_runs(queue: Queue, study: Study, inventory: Inventory, planned: floa
     if not (jobs := plan(inventory)):
         return []
     memory = make_ready(study)
+
+    def needs(runs: tuple[RunId, ...]) -> tuple[str, ...]:
+        untrained = (run for run in runs if not inventory.is_trained(run))
+        return tuple(dict.fromkeys(_key(name, pinned, "train", run) for run in untrained))
+
     requests = [
         Request(
-            key=_key(name, pinned, job.kind, job.run),
+            key=_key(name, pinned, job.kind, job.runs[0] if job.runs else None),
             kind=job.kind,
             title=str(job),
             function=f"{JOBS_MODULE}:execute",
             arguments=job.arguments(study.path),
             study=name,
-            needs=(_key(name, pinned, "train", job.run),)
-            if job.kind == "eval" and job.run and not inventory.is_trained(job.run)
-            else (),
+            needs=needs(job.runs) if job.kind == "eval" else (),
             total=job.units,
             memory=memory,
         )
@@ -145,7 +142,8 @@ def follow(queue: Queue, path: Path, ids: list[int]) -> Iterator[Standing]:
 
 def _key(study: str, pinned: Pinned, kind: str, run: RunId | None) -> str:
     """Changes exactly when an amendment changes what the job would do."""
-    training = [run, run_key(pinned, run), pinned.protocol.checkpoints] if run else None
+    runs = runs_in_one_job(pinned, kind, run) if run else ()
+    training = [[each, run_key(pinned, each), pinned.protocol.checkpoints] for each in runs]
     evals = (
         {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items} if kind == "eval" else None
     )

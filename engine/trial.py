@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine import machine
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest, state_folder
 from shamrun.engine.protocol.pinning import Proposal
@@ -21,6 +20,8 @@ from shamrun.engine.submission import make_ready
 from shamrun.engine.words import JOBS_MODULE
 
 RESULT_FILE = "trial.json"
+SCRATCH = "scratch"
+"""The folder for what the preflight saves and then loads."""
 TRAINING = "Training"
 """Among the outcomes, whose names are in lower case."""
 
@@ -49,6 +50,8 @@ class TaskTrial(BaseModel):
 
 
 class StepTrial(BaseModel):
+    """What two steps of training and a save took. A step's time is that of one run."""
+
     seconds: float
     signals: dict[str, object]
     seconds_at_full_length: float
@@ -56,6 +59,8 @@ class StepTrial(BaseModel):
     peak_bytes: int
     device_bytes: int
     checkpoint_bytes: int
+    runs_at_once: int
+    saving_seconds: float
 
 
 class Trial(BaseModel):
@@ -63,6 +68,10 @@ class Trial(BaseModel):
     """Each outcome's, and one for training."""
     step: StepTrial | None = None
     loading_seconds: float = 0.0
+    """To start a training job."""
+    eval_loading_seconds: float = 0.0
+    eval_peak_bytes: int = 0
+    """On a GPU."""
     problems: list[str] = []
     """What would stop the study."""
 
@@ -73,9 +82,7 @@ def try_out(study: Study, proposal: Proposal, watch: Callable[[Job], None] = lam
     tried = pinned.model_dump(
         mode="json", exclude={"protocol": {"seeds", "power", "estimand", "decision", "circuits"}}
     )
-    key = digest(
-        [str(study.path.resolve()), tried, machine.describe(pinned.protocol.model.dtype, pinned.backend)]
-    )
+    key = digest([str(study.path.resolve()), tried, pinned.invariants_here()])
     folder = state_folder() / "trials" / key[:24]
     if (kept := _read(folder)) and not kept.problems:
         return kept
@@ -98,7 +105,8 @@ def try_out(study: Study, proposal: Proposal, watch: Callable[[Job], None] = lam
             for _, job in states:
                 watch(job)
     finally:
-        shutil.rmtree(folder / "frozen", ignore_errors=True)
+        for name in ("frozen", SCRATCH):
+            shutil.rmtree(folder / name, ignore_errors=True)
     if (found := _read(folder)) is None:
         raise UserError("The preflight left no result. See `shamrun queue log`.")
     return found

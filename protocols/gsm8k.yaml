@@ -1,6 +1,6 @@
 # Does a reward for the right number improve Qwen2.5-1.5B-Instruct on GSM8K?
 #
-# This has NOT been run. It is sized by estimate for a 16 GB card with bfloat16, and its baselines are guesses.
+# This has NOT been run on a real GPU. It fits a simulated 16 GB card, and its baselines are guesses.
 # `shamrun check` tries the datasets, the memory and the time on your card.
 format: 1
 estimand: effect of GRPO with the verifiable reward on GSM8K test pass@1
@@ -18,7 +18,6 @@ training:
   learning_rate: 2e-5
   prompts_per_step: 8
   group_size: 8
-  micro_batch: 4
   kl_coefficient: 0.01
   lora: {rank: 16}
 runs:

@@ -2,7 +2,7 @@
 # on MATH-500 nearly as far as the true reward does. This asks how much of the gain needs the true one.
 # It follows their design and is no replication: it trains LoRA on a small model, for one 16 GB card.
 #
-# This has NOT been run. It is sized by estimate for a card with bfloat16, and its baselines are guesses.
+# This has NOT been run on a real GPU. It fits a simulated 16 GB card, and its baselines are guesses.
 # `shamrun check` tries the datasets, the memory and the time on your card.
 format: 1
 estimand: effect of the true reward, beyond random and format rewards, on MATH-500 pass@1
@@ -20,7 +20,6 @@ training:
   learning_rate: 2e-5
   prompts_per_step: 8
   group_size: 8
-  micro_batch: 2
   kl_coefficient: 0
   lora: {rank: 16}
 runs:

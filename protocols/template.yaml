@@ -25,7 +25,7 @@ training:
   prompts_per_step: 9
   group_size: 16 # completions for each prompt
   kl_coefficient: 0.04
-  micro_batch: 144 # completions in each backward pass; lower it if memory runs out
+  micro_batch: 144 # completions in each backward pass; leave it out to choose from the free memory
   activation_checkpointing: false # true saves memory and costs time
   lora:
     rank: 8

@@ -18,7 +18,10 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     from shamrun.engine import machine
+    from simulated_gpu.cards import why_unavailable
 
+    if item.get_closest_marker("simulated") and (cause := why_unavailable()):
+        pytest.skip(cause)
     if item.get_closest_marker("gpu") and not machine.visible_gpu():
         pytest.skip("needs a CUDA card, and -m gpu")
     if item.get_closest_marker("vllm") and not machine.vllm_version():

@@ -11,7 +11,8 @@ from shamrun.engine.circuits.inquiries import Subject
 from shamrun.engine.circuits.lens import BASE_WEIGHTS, Lens, Weights
 from shamrun.engine.errors import UserError
 from shamrun.engine.model import adapters
-from shamrun.engine.model.loading import job_device, read_model
+from shamrun.engine.model.device import job_device
+from shamrun.engine.model.loading import read_model
 from shamrun.engine.study.records import BASE
 
 _KEPT: dict[str, Lens] = {}

@@ -21,6 +21,7 @@ from transformers.pytorch_utils import Conv1D
 
 from shamrun.engine.circuits.components import EMBED, NORM, UNEMBED, Component, Kind
 from shamrun.engine.errors import UserError
+from shamrun.engine.model.device import free_bytes
 
 Site = tuple[Kind, int]
 """A layer's heads, its MLP, or the stream that enters it."""
@@ -32,6 +33,7 @@ _HOOKS = {"head": "attn.hook_z", "mlp": "hook_mlp_out", "stream": "hook_in", "at
 _HOOKS |= {"pattern": "attn.hook_pattern", "fed": "mlp.hook_out"}
 _HOOKS |= {port: f"attn.{port}.hook_out" for port in "qkv"}
 TOLERANCE = 2e-3
+_ORIGINALS_SHARE = 0.6
 
 
 class Weights(NamedTuple):
@@ -151,9 +153,8 @@ class Lens:
         parameters = dict(self.twin.named_parameters())
         names = {*self.weights.values, *weights.values}
         self.weights = Weights("half swapped", dict.fromkeys(names, torch.clone))
+        self._keep_originals({name: parameters[name] for name in names if name not in self._originals})
         for name in names:
-            if name not in self._originals:
-                self._originals[name] = parameters[name].to("cpu", copy=True)
             base = self._originals[name].to(self.device)
             parameters[name].copy_(weights.values[name](base) if name in weights.values else base)
         for block in self.bridge.blocks:
@@ -167,6 +168,14 @@ class Lens:
             self._check(self._reference_logits())
             self._checked.add(weights.name)
         self.weights = weights
+
+    def _keep_originals(self, weights: dict[str, Tensor]) -> None:
+        """Copy base weights that are about to change. Mediation swaps twice for each batch, so the copies
+        stay on the GPU where that leaves room to work."""
+        size = sum(weight.nbytes for weight in weights.values())
+        has_room = size and self.device.type == "cuda" and size < _ORIGINALS_SHARE * free_bytes()
+        place = self.device if has_room else "cpu"
+        self._originals |= {name: weight.to(place, copy=True) for name, weight in weights.items()}
 
     @torch.no_grad()
     def fingerprints(self) -> dict[Component, tuple[float, ...]]:

@@ -8,6 +8,7 @@ from shamrun.engine import hub, machine
 from shamrun.engine.circuits.inquiries import Inquiry, Model, NotReadyError, Published
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
+from shamrun.engine.model import sizing
 from shamrun.engine.queue.awaiting import await_jobs
 from shamrun.engine.queue.client import Queue
 from shamrun.engine.queue.jobs import Job, Priority, Request
@@ -46,7 +47,8 @@ def requests(inquiries: Sequence[Inquiry], priority: Priority, origin: str) -> l
     if not inquiries:
         return []
     base = _base(inquiries[0]).subject()
-    memory = machine.least_memory(hub.fetch(base.name, base.revision, base.anchor), "float32")
+    machine.usable_gpu()
+    memory = sizing.memory_to_start(hub.fetch(base.name, base.revision, base.anchor), "float32")
     return [
         Request(
             key=job_key(inquiry, origin),

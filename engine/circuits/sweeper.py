@@ -16,6 +16,7 @@ from shamrun.engine.circuits.lens import TOLERANCE, Lens, distance
 from shamrun.engine.circuits.packs import batches
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest, staged
+from shamrun.engine.model.device import free_bytes
 from shamrun.engine.progress import Progress
 
 WHOLE = 100
@@ -28,15 +29,19 @@ class Sweeper:
         self.lens, self.progress, self._scratch = lens, progress, scratch
         self.is_fast: bool | None = None
         self._pieces = 0
-        on_gpu = lens.device.type == "cuda"
-        self.budget = int(torch.cuda.mem_get_info()[0] * 0.4) if on_gpu else _CPU_BUDGET
-        self._pack_tokens = 256 if on_gpu else 160
+        self._pack_tokens = 256 if lens.device.type == "cuda" else 160
+        self.budget = self._free_budget()
+
+    def _free_budget(self) -> int:
+        """The bytes that a batch's activations may take."""
+        return int(0.4 * free_bytes()) if self.lens.device.type == "cuda" else _CPU_BUDGET
 
     def sweep(
         self, terms: Sequence[Term], edits: Sequence[Edit], donor: Donor, stage: tuple[int, int] = (0, WHOLE)
     ) -> Float[np.ndarray, "edits terms"]:
         """``stage`` is the stretch of the job's progress that this makes up."""
         pieces, done = [], 0
+        self.budget = min(self.budget, self._free_budget())  # a swap may have taken memory since
         self.progress.report(stage[0], WHOLE)
         for batch in batches(terms, donor, self._pack_tokens):
             pieces.append(self._piece(batch, edits, donor, self.can_be_fast(terms, donor)))

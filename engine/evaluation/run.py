@@ -1,13 +1,16 @@
-"""The jobs that evaluate the baseline, or one run's checkpoints, on every outcome."""
+"""The jobs that evaluate the baseline, or the checkpoints of some runs, on every outcome."""
 
 import logging
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import pandas as pd
 from filelock import FileLock
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
+from shamrun.engine.grading.marker import Answer, Marker
 from shamrun.engine.model import adapters
 from shamrun.engine.model.samplers import Sampler, open_sampler
 from shamrun.engine.model.sampling import Sampling
@@ -28,56 +31,80 @@ class DamagedCheckpointError(UserError):
     """The run has been set aside, and must be trained again."""
 
 
+class _Checkpoint(NamedTuple):
+    """A checkpoint that lacks some of its evals."""
+
+    name: str
+    attempt: Attempt | None
+    """``None`` for the baseline."""
+    step: int
+
+
 def evaluate_baseline(study: Study, progress: Progress) -> None:
-    if slots := _empty_slots(study, None, 0):
-        with open_sampler(study, progress) as sampler, Marker(study) as marker:
-            progress.report(0, 1)
-            _fill(study, sampler, marker, slots, "the baseline", progress)
-            progress.report(1, 1)
+    _evaluate(study, [_Checkpoint("the baseline", None, 0)], progress)
 
 
-def evaluate_run(study: Study, run: RunId, progress: Progress) -> None:
-    """Evaluate the checkpoints that have been saved. One model serves them all; its weights are swapped.
-
-    vLLM is slow to start, so its engine goes on to serve every other run that has been trained.
-    """
-    others = study.protocol.run_ids if study.pinned.backend == "vllm" else []
-    attempts = {each: current_attempt(study.path, study.pinned, each) for each in (run, *others)}
-    waiting = [
-        (each, attempt, step)
-        for each, attempt in attempts.items()
-        if attempt and (each == run or attempt.record.finished)
+def evaluate_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> None:
+    """Evaluate the checkpoints that have been saved. One model serves them all; its weights are swapped."""
+    checkpoints = [
+        _Checkpoint(f"{run} step {step}", attempt, step)
+        for run in runs
+        if (attempt := current_attempt(study.path, study.pinned, run))
         for step in study.protocol.checkpoints[1:]
-        if step in attempt.record.weights and _empty_slots(study, attempt, step)
+        if step in attempt.record.weights
     ]
-    if not waiting:
+    _evaluate(study, checkpoints, progress)
+
+
+def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) -> None:
+    if not (waiting := [each for each in checkpoints if _empty_slots(study, each)]):
         return
     with open_sampler(study, progress) as sampler, Marker(study) as marker:
         progress.report(0, len(waiting))
-        for done, (each, attempt, step) in enumerate(waiting, 1):
-            try:
-                sampler.use(_checkpoint(attempt, step))
-                _fill(
-                    study,
-                    sampler,
-                    marker,
-                    _empty_slots(study, attempt, step),
-                    f"{each} step {step}",
-                    progress,
-                )
-            except DamagedCheckpointError:
-                if each == run:  # another's is met again by its own job
-                    raise
-            progress.report(done, len(waiting))
+        for start in range(0, len(waiting), sampler.slots):
+            batch = waiting[start : start + sampler.slots]
+            weights = [_weights(each) for each in batch]
+            for outcome in study.pinned.outcome_items:
+                progress.give_way_if_asked()
+                _evaluate_outcome(study, sampler, marker, outcome, batch, weights)
+            progress.report(start + len(batch), len(waiting))
 
 
-def measure(
-    sampler: Sampler, marker: Marker, items: list[Item], decoding: Decoding, out_of: int = 0
-) -> tuple[pd.DataFrame, Invariants]:
-    """A row for each answer, and the invariants under which they were given.
+def _evaluate_outcome(
+    study: Study,
+    sampler: Sampler,
+    marker: Marker,
+    outcome: str,
+    checkpoints: list[_Checkpoint],
+    weights: list[adapters.Weights | None],
+) -> None:
+    """Evaluate the checkpoints in one batch. Those with identical weights have one slot, and one eval."""
+    study.require_in_place()  # or locking would make its old folder anew
+    wanted: dict[Slot, int] = {}
+    for k, each in enumerate(checkpoints):
+        wanted.setdefault(slot(study.path, study.pinned, outcome, each.attempt, each.step), k)
+    with ExitStack() as locks:
+        for place in sorted(wanted, key=lambda place: place.path):
+            locks.enter_context(FileLock(place.path / ".lock"))
+        if not (wanted := {place: k for place, k in wanted.items() if place.result() is None}):
+            return
+        began, items = time.monotonic(), study.items(study.pinned.outcome_items[outcome])
+        sampler.use(*(weights[k] for k in wanted.values()))
+        answers, invariants = ask(sampler, items, study.protocol.decoding)
+        if file := file_of(items[0].grader):
+            invariants[f"source of {file}"] = study.pinned.code[file]
+        seconds_each = (time.monotonic() - began) / len(wanted)
+        for (place, k), own in zip(wanted.items(), answers, strict=True):
+            began, name = time.monotonic(), checkpoints[k].name
+            samples = graded(marker, own, study.protocol.decoding)
+            study.require_in_place()
+            place.store(samples, name, seconds_each + time.monotonic() - began, invariants, marker.faults)
+            faults = f", {marker.faulty} not graded" if marker.faulty else ""
+            _LOG.info(f"{outcome} of {name}: {samples['score'].mean():.1%}{faults}")
 
-    If the items are a few of a larger eval, its faults are a share of ``out_of``.
-    """
+
+def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> tuple[list[list[Answer]], Invariants]:
+    """The answers of each checkpoint in use, item by item, and the invariants under which they were given."""
     prompts, invariants = sampler.codec.prepare(items, decoding.max_tokens)
     sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, decoding.top_k)
     # Sorted by their tokens, prompts with a common start fall in one batch, which forwards it once.
@@ -87,46 +114,35 @@ def measure(
     completions = sampler.generate(
         [prompts[k] for k, _ in asked], sampling, [[decoding.seed, k, n, *b"eval"] for k, n in asked]
     )
-    in_order = sorted(zip(asked, completions, strict=True))
-    answers = [sampler.codec.read(items[k], tokens) for (k, _), tokens in in_order]
+    answers = [
+        [sampler.codec.read(items[k], tokens) for (k, _), tokens in sorted(zip(asked, own, strict=True))]
+        for own in completions
+    ]
+    return answers, sampler.invariants | invariants | decoding.recorded("decoding")
+
+
+def graded(marker: Marker, answers: list[Answer], decoding: Decoding, out_of: int = 0) -> pd.DataFrame:
+    """A row for each answer. If they are a few of a larger eval, its faults are a share of ``out_of``."""
     marker.allow_for(max(len(answers), out_of))
     rows = [
-        (answer.item.id, n, answer.text, len(answer.tokens), *grade)
-        for ((_, n), _), answer, grade in zip(in_order, answers, marker.grades(answers), strict=True)
+        (answer.item.id, number % decoding.samples, answer.text, len(answer.tokens), *grade)
+        for number, (answer, grade) in enumerate(zip(answers, marker.grades(answers), strict=True))
     ]
-    samples = pd.DataFrame(rows, columns=["item", "sample", "completion", "tokens", "score", "status"])
-    return samples, sampler.invariants | invariants | decoding.recorded("decoding")
+    return pd.DataFrame(rows, columns=["item", "sample", "completion", "tokens", "score", "status"])
 
 
-def _empty_slots(study: Study, attempt: Attempt | None, step: int) -> list[Slot]:
-    slots = (slot(study.path, study.pinned, outcome, attempt, step) for outcome in study.pinned.outcome_items)
+def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[Slot]:
+    slots = (
+        slot(study.path, study.pinned, outcome, checkpoint.attempt, checkpoint.step)
+        for outcome in study.pinned.outcome_items
+    )
     return [place for place in slots if place.result() is None]
 
 
-def _fill(
-    study: Study, sampler: Sampler, marker: Marker, slots: list[Slot], checkpoint: str, progress: Progress
-) -> None:
-    for place in slots:
-        progress.give_way_if_asked()
-        study.require_in_place()  # or writing would make its old folder anew
-        with FileLock(place.path / ".lock"):
-            if place.result() is None:
-                began = time.monotonic()
-                items = study.items(study.pinned.outcome_items[place.outcome])
-                samples, invariants = measure(sampler, marker, items, study.protocol.decoding)
-                if file := file_of(items[0].grader):
-                    invariants[f"source of {file}"] = study.pinned.code[file]
-                study.require_in_place()
-                place.store(samples, checkpoint, time.monotonic() - began, invariants, marker.faults)
-                _LOG.info(
-                    f"{place.outcome} of {checkpoint}: {samples['score'].mean():.1%}"
-                    + f", {marker.faulty} not graded" * bool(marker.faulty)
-                )
-
-
-def _checkpoint(attempt: Attempt, step: int) -> adapters.Weights | None:
+def _weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
     """``None`` is the base model."""
-    if attempt.record.weights[step] == BASE:
+    _, attempt, step = checkpoint
+    if attempt is None or attempt.record.weights[step] == BASE:
         return None
     path = attempt.checkpoint_path(step)
     if (weights := adapters.read_checkpoint(path, attempt.record.weights[step])) is not None:

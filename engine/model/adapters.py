@@ -5,22 +5,18 @@ All of PEFT's quirks are met here.
 
 import hashlib
 import re
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
-from peft.tuners.lora import Linear as LoraLinear
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 from transformers.pytorch_utils import Conv1D
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import Digest, staged
+from shamrun.engine.model.tensor_files import read_tensors, write_tensors
 from shamrun.engine.protocol.schema import Lora
 from shamrun.engine.study.records import BASE
 from shamrun.engine.words import listed
@@ -31,11 +27,18 @@ _ADAPTER_FILE, _WHOLE_FILE = "adapter_model.safetensors", "model.safetensors"
 
 
 def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
-    """Add an adapter, in place. Its starting values depend on the seed alone."""
+    """Add an adapter, in place. Its starting values depend on the seed alone.
+
+    In a model that also reads images or sound, only the text decoder is adapted.
+    """
+    is_multimodal = network.config.get_text_config() is not network.config
+    decoder = set((network.get_decoder() if is_multimodal else network).modules())
     layers = {
         name: module
         for name, module in network.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and _block(name) is not None
+        if module in decoder
+        and isinstance(module, torch.nn.Linear | Conv1D)
+        and block_number(name) is not None
     }
     kinds = {name.rsplit(".", 1)[-1] for name in layers}
     if unknown := set(lora.modules) - kinds:
@@ -44,10 +47,10 @@ def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
     chosen = [
         name
         for name in layers
-        if name.rsplit(".", 1)[-1] in (lora.modules or kinds) and (_block(name) or 0) >= lora.from_layer
+        if name.rsplit(".", 1)[-1] in (lora.modules or kinds) and (block_number(name) or 0) >= lora.from_layer
     ]
     if not chosen:
-        last = max(_block(name) or 0 for name in layers)
+        last = max(block_number(name) or 0 for name in layers)
         raise UserError(
             f"training.lora.from_layer: the model's last block is {last}. Choose that or a lower one."
         )
@@ -63,26 +66,8 @@ def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
     return get_peft_model(network, config)
 
 
-def fuse(model: PeftModel) -> None:
-    """Add each layer's update in one operation. PEFT takes three, and checks its settings at every call."""
-    for layer in model.modules():
-        if type(layer) is LoraLinear:
-            base, down, up = layer.base_layer, layer.lora_A.default.weight, layer.lora_B.default.weight
-            if base.weight.dtype == down.dtype:  # beside 16 bits, PEFT works the update out in 32
-                layer.forward = partial(_adapted, layer, base, down, up, layer.scaling["default"])
-
-
-def _adapted(
-    layer: LoraLinear, base: torch.nn.Module, down: Tensor, up: Tensor, scale: float, x: Tensor
-) -> Tensor:
-    output: Tensor = base(x)
-    if layer.disable_adapters:
-        return output
-    low = torch.nn.functional.linear(x, down).flatten(0, -2)
-    return torch.addmm(output.flatten(0, -2), low, up.T, alpha=scale).view(output.shape)
-
-
 def weights_of(model: Trainable) -> Weights:
+    """What is trained, by its names in a checkpoint. These are the model's own tensors, and not copies."""
     # Left to decide about embeddings by itself, PEFT asks the Hub.
     is_adapted = isinstance(model, PeftModel)
     found = (
@@ -90,7 +75,7 @@ def weights_of(model: Trainable) -> Weights:
         if is_adapted
         else dict(model.named_parameters())
     )
-    return {name: tensor.detach().cpu().contiguous() for name, tensor in found.items()}
+    return {name: tensor.detach() for name, tensor in found.items()}
 
 
 def is_adapter(weights: Weights) -> bool:
@@ -117,7 +102,7 @@ def values_hash(weights: Weights) -> Digest:
     hasher = hashlib.sha256()
     for name in sorted(weights):
         hasher.update(name.encode())
-        hasher.update(weights[name].float().numpy().tobytes())
+        hasher.update(weights[name].cpu().float().numpy().tobytes())
     return hasher.hexdigest()
 
 
@@ -135,20 +120,18 @@ def save_checkpoint(model: Trainable, weights: Weights, folder: Path) -> None:
         write_tensors(weights, draft / (_ADAPTER_FILE if is_adapter(weights) else _WHOLE_FILE))
 
 
-def write_tensors(tensors: Weights, path: Path) -> None:
-    """Through Python, so that a full disk is an ``OSError`` and the file takes the user's umask."""
-    path.write_bytes(save(tensors, metadata={"format": "pt"}))
+def read_weights(folder: Path) -> Weights | None:
+    """The weights in a checkpoint's folder, or ``None`` if they are missing or unreadable."""
+    return read_tensors(folder / _ADAPTER_FILE) or read_tensors(folder / _WHOLE_FILE)
 
 
 def read_checkpoint(folder: Path, expected: str) -> Weights | None:
     """``None`` if it is missing, or does not have the hash that was recorded."""
-    for name in (_ADAPTER_FILE, _WHOLE_FILE):
-        with suppress(FileNotFoundError, SafetensorError):
-            if effect_hash(weights := load((folder / name).read_bytes())) == expected:
-                return weights
-    return None
+    weights = read_weights(folder)
+    return weights if weights and effect_hash(weights) == expected else None
 
 
-def _block(name: str) -> int | None:
+def block_number(name: str) -> int | None:
+    """The number of the transformer block that a module or a parameter with this name is in."""
     number = re.search(r"\.(\d+)\.", name)
     return int(number.group(1)) if number else None

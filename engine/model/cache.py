@@ -31,6 +31,18 @@ class RoomyLayer(DynamicLayer):
             store[:, :, start : self._length] = new
         return self._show()
 
+    def fill(self, rows: slice, keys: States, values: States, total_rows: int) -> None:
+        """Write the prompts of some rows, which are padded to the same length as those of all the others."""
+        if not self._stores:
+            self.lazy_initialization(keys, values)
+            self._length = keys.shape[2]
+            self._stores = [
+                new.new_empty(total_rows, new.shape[1], self._length + _ROOM, new.shape[3])
+                for new in (keys, values)
+            ]
+            self._show()
+        self.keys[rows], self.values[rows] = keys, values
+
     def reorder_cache(self, rows: Int[Tensor, " kept"]) -> None:
         self._stores = [store.index_select(0, rows) for store in self._stores]
         self._show()

@@ -16,10 +16,11 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from shamrun.engine import hub, machine
+from shamrun.engine import hub
 from shamrun.engine.errors import UserError
-from shamrun.engine.model import adapters, prefix_tree, products
+from shamrun.engine.model import adapters, fused, prefix_tree, products
 from shamrun.engine.model.codec import Codec
+from shamrun.engine.model.device import job_device
 from shamrun.engine.model.trunk import Trunk
 from shamrun.engine.protocol.schema import Training
 from shamrun.engine.study.chat import ChatVariables
@@ -48,7 +49,7 @@ class LanguageModel:
         """The network is changed in place."""
         if training.weights == "full":
             return self.network.requires_grad_()
-        adapters.fuse(adapted := adapters.attach(self.network, training.lora, seed))
+        fused.fuse_adapter(adapted := adapters.attach(self.network, training.lora, seed))
         self.trunk.attach(self.network, training.lora.from_layer)
         return adapted
 
@@ -76,15 +77,26 @@ def look_up(study: Study) -> Pretrained:
     stops = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
     context = getattr(config.get_text_config(), "max_position_embeddings", None)
     codec = Codec(tokenizer, frozenset(stops), context, ChatVariables.of(study).for_tokenizer(tokenizer))
-    here = machine.describe(spec.dtype, study.pinned.backend)
+    here = study.pinned.invariants_here()
     return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared)
 
 
 def load(study: Study, pretrained: Pretrained) -> LanguageModel:
     """A fresh copy each time: TRL and PEFT change a model in place, and nothing may pass between jobs."""
+    return move_to_device(read_network(study, pretrained), pretrained)
+
+
+def read_network(study: Study, pretrained: Pretrained) -> PreTrainedModel:
+    """The study's model, still on the CPU."""
     spec = study.protocol.model
-    network = _read_network(pretrained.folder, spec.name, pretrained.invariants["dtype"], spec.remote_code)
-    network.to(job_device()).eval()
+    return _read_network(pretrained.folder, spec.name, pretrained.invariants["dtype"], spec.remote_code)
+
+
+def move_to_device(network: PreTrainedModel, pretrained: Pretrained) -> LanguageModel:
+    """Put a network on the job's device, with the speed-ups that are exact for it."""
+    network.to(device := job_device()).eval()
+    if device == "cuda":
+        fused.fuse_norms(network)
     return LanguageModel(network, pretrained.codec, prefix_tree.enable(network))
 
 
@@ -128,14 +140,3 @@ def _read_network(folder: Path, name: str, dtype: str, remote_code: bool) -> Pre
         absent = sorted(report["missing_keys"])[0]
         raise UserError(f"{name} has no weights for {absent}. Use a whole causal language model.")
     return network
-
-
-def job_device() -> str:
-    gpu = machine.visible_gpu()
-    if gpu and not torch.cuda.is_available():
-        raise UserError(
-            f"torch {torch.__version__} cannot use the {gpu.name} with driver {gpu.driver}. Update "
-            "the driver, or install a torch that matches it. To use the CPU, "
-            "set CUDA_VISIBLE_DEVICES to nothing."
-        )
-    return "cuda" if gpu else "cpu"

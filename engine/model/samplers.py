@@ -15,45 +15,53 @@ from shamrun.engine.study.records import Invariants
 
 
 class Sampler(Protocol):
+    """Generates answers from checkpoints of one model."""
+
     codec: Codec
     invariants: Invariants
+    slots: int
+    """The number of checkpoints that it can use at once."""
+    batch_size: int
+    """The number of answers that it generates at a time."""
 
-    def use(self, weights: adapters.Weights | None) -> None:
-        """A checkpoint's, or ``None`` for the base model's."""
+    def use(self, *checkpoints: adapters.Weights | None) -> None:
+        """Answer with these weights from now on. ``None`` is the base model, which it starts with."""
 
     def generate(
         self, prompts: Sequence[list[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
-    ) -> list[list[int]]:
-        """One completion for each prompt, with its stop token if it reached one."""
+    ) -> list[list[list[int]]]:
+        """For each checkpoint in use, one completion of each prompt, with its stop token if it has one."""
 
 
 class Transformers:
+    """The sampler that runs the transformers model itself."""
+
+    slots = 1
+
     def __init__(self, study: Study, pretrained: Pretrained, model: LanguageModel) -> None:
         self.codec, self.invariants = pretrained.codec, pretrained.invariants | model.invariants
+        self.batch_size = study.protocol.decoding.batch_size
         self._protocol, self._model = study.protocol, model
         self._swapped: tuple[adapters.Trainable, adapters.Weights] | None = None
         """Once there has been a checkpoint: what takes its weights, and the base model's."""
 
-    def use(self, weights: adapters.Weights | None) -> None:
+    def use(self, *checkpoints: adapters.Weights | None) -> None:
+        (weights,) = checkpoints
         if weights and not self._swapped:
             trained = self._model.trainable(self._protocol.training, 0).eval()
-            self._swapped = (
-                trained,
-                {name: value.clone() for name, value in adapters.weights_of(trained).items()},
-            )
+            base = {name: value.to("cpu", copy=True) for name, value in adapters.weights_of(trained).items()}
+            self._swapped = trained, base
         if self._swapped:
             adapters.put(self._swapped[0], weights or self._swapped[1])
 
     def generate(
         self, prompts: Sequence[list[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
-    ) -> list[list[int]]:
-        size = self._protocol.decoding.batch_size
-        batches = (slice(start, start + size) for start in range(0, len(prompts), size))
-        return [
-            tokens
-            for batch in batches
-            for tokens in generate(self._model, prompts[batch], sampling, seeds[batch])
-        ]
+    ) -> list[list[list[int]]]:
+        completions = []
+        for start in range(0, len(prompts), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            completions += generate(self._model, prompts[batch], sampling, seeds[batch])
+        return [completions]
 
 
 @contextmanager

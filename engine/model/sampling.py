@@ -5,6 +5,7 @@ a global random state. Here the settings below are all that there are, and each 
 random stream of its own, so it depends on neither its batch nor what ran before it.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,12 +16,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
-from shamrun.engine.errors import UserError
 from shamrun.engine.model.cache import RoomyLayer
+from shamrun.engine.model.device import not_finite_error
+from shamrun.engine.model.fused import adapter_converted_once
 from shamrun.engine.model.loading import LanguageModel
 from shamrun.engine.model.prefix_tree import PrefixTree, spread
+from shamrun.engine.model.sizing import PREFILL_TOKENS
 
 Prompt = tuple[int, ...]
+PADDED_PREFILL_TOKENS = 4 * PREFILL_TOKENS
+"""For a model that takes no prefix trees. It decodes each part of a batch alone, so the parts are larger."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,27 @@ def generate(
     model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
 ) -> list[list[int]]:
     """One completion for each prompt, with its stop token if it reached one."""
+    parts = [slice(0, len(prompts))] if model.shares_prefixes else _parts(prompts, PADDED_PREFILL_TOKENS)
+    with adapter_converted_once(model.network):
+        return [tokens for part in parts for tokens in _generate(model, prompts[part], sampling, seeds[part])]
+
+
+def _parts(prompts: Sequence[Sequence[int]], most_tokens: int) -> list[slice]:
+    """Runs of prompts whose distinct members, padded to one length, have about this many tokens at most."""
+    parts, start, longest, distinct = [], 0, 0, 0
+    for k, prompt in enumerate(prompts):
+        if k > start and prompt == prompts[k - 1]:
+            continue
+        if k > start and (distinct + 1) * max(longest, len(prompt)) > most_tokens:
+            parts.append(slice(start, k))
+            start, longest, distinct = k, 0, 0
+        longest, distinct = max(longest, len(prompt)), distinct + 1
+    return [*parts, slice(start, len(prompts))]
+
+
+def _generate(
+    model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+) -> list[list[int]]:
     device = model.network.device
     index = {prompt: k for k, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
     draws = torch.tensor(np.stack([np.random.default_rng(s).random(sampling.max_tokens) for s in seeds]))
@@ -79,13 +105,17 @@ def generate(
 def _prefill_shared(
     model: LanguageModel, prompts: list[Prompt], mask: Tensor, keep: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
-    tree = PrefixTree.of(prompts, mask.device)
-    rows = _left_padded(tree.paths, mask.device)
-    output = model.network(**tree.inputs(), use_cache=keep, logits_to_keep=rows[:, -1])
-    cache = Cache(layer_class_to_replicate=RoomyLayer)
-    for number, layer in enumerate(output.past_key_values.layers if keep else ()):
-        cache.update(spread(layer.keys, rows), spread(layer.values, rows), number)
-    return output.logits[0], cache
+    """Each part of the prompts is one tree. Its keys and values go straight to their rows in the cache."""
+    logits, layers = [], defaultdict[int, RoomyLayer](RoomyLayer)
+    for part in _parts(prompts, PREFILL_TOKENS):
+        tree = PrefixTree.of(prompts[part], mask.device)
+        nodes = _left_padded(tree.paths, mask.device)
+        nodes = torch.nn.functional.pad(nodes, (mask.shape[1] - nodes.shape[1], 0))
+        output = model.network(**tree.inputs(), use_cache=keep, logits_to_keep=nodes[:, -1])
+        logits.append(output.logits[0])
+        for number, layer in enumerate(output.past_key_values.layers if keep else ()):
+            layers[number].fill(part, spread(layer.keys, nodes), spread(layer.values, nodes), len(prompts))
+    return torch.cat(logits), Cache(layers=[*layers.values()])
 
 
 def _prefill_padded(
@@ -109,9 +139,7 @@ def _choose(
 ) -> Int[Tensor, " live"]:
     best = logits.max(dim=1)
     if not best.values.isfinite().all():
-        raise UserError(
-            "The model's output is not finite. Lower the learning rate, or set model.dtype: float32."
-        )
+        raise not_finite_error("The model's output", str(logits.dtype).removeprefix("torch."))
     if how.temperature == 0:
         return best.indices[rows]
     scores = logits.float() / how.temperature
@@ -124,7 +152,7 @@ def _choose(
     cumulative = scores.softmax(dim=1).cumsum(dim=1, dtype=torch.float64)
     cumulative = cumulative / cumulative[:, -1:] + torch.arange(len(scores), device=scores.device)[:, None]
     found = torch.searchsorted(cumulative.flatten(), rows + draws, right=True)
-    return (found - rows * scores.shape[1]).clamp(max=scores.shape[1] - 1)
+    return (found - rows * scores.shape[1]).clamp(0, scores.shape[1] - 1)
 
 
 def _left_padded(rows: Sequence[Sequence[int]], device: torch.device) -> Int[Tensor, "rows longest"]:

@@ -68,4 +68,6 @@ def _device(_: int) -> str:
         memory = gpu.read_memory(card.uuid)
     except (UserError, pynvml.NVMLError):
         return "GPU: no answer"
+    if memory is None:
+        return "GPU"
     return f"GPU {(memory.total - memory.free) / 1024**3:.1f}/{memory.total / 1024**3:.0f} GB"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shamrun.engine import machine
 from shamrun.engine.overview.account import Sentence
 from shamrun.engine.power import BASELINE
 from shamrun.engine.protocol.task import Task, file_of
@@ -47,11 +48,13 @@ def preflight(study: Study, found: Review, watch: Callable[[Job], None] = lambda
                 )
                 sections[outcome.id].append(Sentence(advice))
         answers = {name: size * protocol.decoding.samples for name, size in found.proposal.sizes.items()}
-        trained = sum(job.kind == "train" for job in found.jobs)
+        trained = sum(len(job.runs) for job in found.jobs if job.kind == "train")
         evaluated = sum(job.units for job in found.jobs if job.kind == "eval")
-        seconds = len(found.jobs) * trial.loading_seconds + evaluated * sum(
-            n * trial.tasks[o].seconds_an_answer for o, n in answers.items()
+        seconds = sum(
+            trial.loading_seconds if job.kind == "train" else trial.eval_loading_seconds for job in found.jobs
         )
+        seconds += evaluated * sum(n * trial.tasks[o].seconds_an_answer for o, n in answers.items())
+        seconds += trained * len(protocol.checkpoints) * step.saving_seconds
         least, most = (
             seconds + trained * protocol.training.steps * each
             for each in sorted((step.seconds, step.seconds_at_full_length))
@@ -59,12 +62,19 @@ def preflight(study: Study, found: Review, watch: Callable[[Job], None] = lambda
         disk = (trained * (len(protocol.checkpoints) - 1) + 6 * bool(trained)) * step.checkpoint_bytes
         disk += int(evaluated * sum(n * trial.tasks[name].bytes_an_answer for name, n in answers.items()))
         free = shutil.disk_usage(study.path).free
+        pinned = found.proposal.pinned
         sections["The whole study"] = [
+            Sentence(
+                f"It runs on the {machine.device_name()} in {pinned.dtype_here()}, through {pinned.backend}."
+            ),
             Sentence(
                 f"About {duration(least)} at this pace, or {duration(most)} if rollouts grow to their limit."
             ),
             Sentence(f"About {gigabytes(disk)} of disk, where {gigabytes(free)} is free."),
         ]
+        if trial.eval_peak_bytes:
+            peak = f"Evals take up to {gigabytes(trial.eval_peak_bytes)} of GPU memory."
+            sections["The whole study"].append(Sentence(peak))
         if disk > free:
             problems.append(
                 f"The study needs {gigabytes(disk)} of disk, and {gigabytes(free)} is free. Free "
@@ -123,6 +133,8 @@ def _step(step: StepTrial) -> Iterator[Sentence]:
         f"{signals['completion_length']:.0f} tokens on average, and {signals['no_signal']:.0%} of its "
         "groups have no signal."
     )
+    if step.runs_at_once > 1:
+        yield Sentence(f"{step.runs_at_once} arms are trained at once, and these times are for each of them.")
     if rewards := signals["rewards"]:
         yield Sentence(
             f"The weighted mean of {listed((f'{name} is {mean:.3g}' for name, mean in rewards.items()), 20)}."
@@ -149,6 +161,7 @@ def _step(step: StepTrial) -> Iterator[Sentence]:
         f"{gigabytes(step.device_bytes)}.",
         step.peak_bytes > 0.95 * step.device_bytes,
     )
+    yield Sentence(f"Saving a checkpoint and the optimizer's state takes {duration(step.saving_seconds)}.")
 
 
 def _quoted(text: str) -> str:

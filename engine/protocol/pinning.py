@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shamrun.engine import hub, machine
+from shamrun.engine import hub
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import Digest, digest, located
+from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.code import Sources, acts_alike, read_sources, require_defined
 from shamrun.engine.protocol.data import fields_used, items_of
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.reading import Draft
-from shamrun.engine.protocol.schema import Backend, Protocol
+from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of
 from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.tasks.builtin import generate
@@ -100,13 +101,18 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None) -> Proposal:
         revision = hub.pin(
             protocol.model.name, protocol.model.revision, folder, _kept_revision(old, protocol)
         )
+        if old and old.model_revision == revision:
+            allows_float16 = old.allows_float16
+        else:
+            allows_float16 = backends.suits_float16(hub.read_config(protocol.model.name, revision, folder))
     named = {_commit_key(task) for task in (protocol.training.task, *protocol.tasks.values())}
     pinned = Pinned(
         protocol=protocol,
         model_revision=revision,
         training_items=items_hash(training),
         outcome_items={name: items_hash(found) for name, found in outcomes.items()},
-        backend=_backend(old, protocol),
+        backend=backends.choose(old, protocol, allows_float16),
+        allows_float16=allows_float16,
         datasets={name: commit for name, commit in commits.items() if name in named},
         code={file: digest(sources) for file, sources in code.items()},
     )
@@ -125,7 +131,7 @@ def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
         model_revision=_kept_revision(frozen, protocol) or "new",
         training_items=kept.get(training, "new"),
         outcome_items={name: kept.get(use, "new") for name, use in uses.items()},
-        backend=_backend(frozen, protocol),
+        backend=backends.choose(frozen, protocol, frozen.allows_float16),
         code={file: frozen.code.get(file, "new") for file in files},
     )
 
@@ -189,15 +195,6 @@ def _kept_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
         return None
     was, now = frozen.protocol.model, protocol.model
     return frozen.model_revision if (was.name, was.revision) == (now.name, now.revision) else None
-
-
-def _backend(frozen: Pinned | None, protocol: Protocol) -> Backend:
-    model = protocol.model
-    if model.backend != "auto":
-        return model.backend
-    if frozen and (frozen.protocol.model.backend, frozen.protocol.model.dtype) == ("auto", model.dtype):
-        return frozen.backend
-    return "vllm" if machine.suits_vllm(model.dtype) else "transformers"
 
 
 def _item_problems(

@@ -73,7 +73,7 @@ def _training(protocol: Protocol) -> Iterator[Problem]:
         yield Problem(("training", "lora"), "With full weights there is no adapter. Remove this.")
     if training.weights == "full" and protocol.model.dtype != "float32":
         yield Problem(
-            ("model", "dtype"), "In bfloat16, small updates to full weights round to nothing. Use float32."
+            ("model", "dtype"), "In 16 bits, small updates to full weights round to nothing. Use float32."
         )
     if (training.trl.top_p, training.trl.top_k) != (1, 0) and protocol.model.backend != "transformers":
         fault = "With top_p or top_k, vLLM's probabilities could not be checked against the trainer's."

@@ -32,12 +32,15 @@ class Model(Section):
         examples=["HuggingFaceTB/SmolLM2-135M-Instruct"],
     )
     revision: str | None = Field(None, description="A branch, tag or commit. The freeze pins the commit.")
-    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto",
-        description="The weights' type. `auto` is bfloat16 for LoRA on a GPU that has it, else float32.",
+        description=(
+            "The weights' type. For LoRA on a GPU, `auto` is bfloat16, or float16 on a GPU that lacks it. "
+            "Otherwise it is float32."
+        ),
     )
     backend: Literal["auto", "transformers", "vllm"] = Field(
-        "auto", description="What generates. `auto` is vLLM if it is installed and runs in bfloat16 on a GPU."
+        "auto", description="What generates. `auto` is vLLM where it can run and is estimated to be faster."
     )
     remote_code: bool = Field(False, description="Run the Python code that comes with the model.")
     chat_options: dict[str, str] = Field(
@@ -106,9 +109,14 @@ class Training(Section):
     micro_batch: int | None = Field(
         None,
         ge=1,
-        description="Completions in each backward pass; fewer need less memory. By default one group.",
+        description=(
+            "The most completions in a backward pass. By default as many as fit in a GPU's free memory, and "
+            "one group on a CPU."
+        ),
     )
-    activation_checkpointing: bool = Field(True, description="Recompute activations, to save memory.")
+    activation_checkpointing: bool = Field(
+        True, description="Recompute activations to save memory. A GPU does so only for a pass that needs it."
+    )
     weights: Literal["lora", "full"] = Field(
         "lora", description="Train an adapter, or every weight in float32."
     )
@@ -132,9 +140,13 @@ class Training(Section):
     def completions_per_step(self) -> int:
         return self.prompts_per_step * self.group_size
 
+    @property
+    def nominal_micro_batch(self) -> int:
+        """The size of a backward pass on a CPU, and for a loss whose value depends on that size."""
+        return self.micro_batch or self.group_size
+
     @model_validator(mode="after")
     def _defaults(self) -> Self:
-        self._default("micro_batch", self.group_size)
         self.task.default_to("train")
         return self
 
@@ -167,7 +179,12 @@ class Decoding(Section):
     top_k: int = Field(0, ge=0, description="Sample from this many tokens. 0 is all of them.")
     samples: int = Field(1, ge=1, le=1024, description="Answers for each item. Their scores are averaged.")
     seed: Seed = Field(0, description="The seed of sampling, the same for every checkpoint.")
-    batch_size: int = Field(32, ge=1, le=4096, description="Answers generated at a time.")
+    batch_size: int = Field(
+        32,
+        ge=1,
+        le=4096,
+        description="Answers that transformers generates at a time. vLLM sizes its own batches.",
+    )
 
 
 class Grading(Section):

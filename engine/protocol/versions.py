@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from shamrun.engine import machine
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import Digest, digest, numbered, staged
 from shamrun.engine.protocol.schema import Backend, Protocol
@@ -35,6 +36,16 @@ class Pinned(BaseModel):
     """The commit of each dataset on the Hub."""
     code: dict[str, Digest] = {}
     """The hash of each file of the user's functions, with what it imports from its folder."""
+    allows_float16: bool = False
+    """Whether `dtype: auto` means float16, and not float32, on a GPU that lacks bfloat16."""
+
+    def dtype_here(self) -> str:
+        """The type of the weights on this machine."""
+        return machine.resolve_dtype(self.protocol.model.dtype, machine.visible_gpu(), self.allows_float16)
+
+    def invariants_here(self) -> dict[str, str]:
+        """The invariants that this machine would give one of the study's jobs."""
+        return machine.describe(self.dtype_here(), self.backend)
 
 
 class Version(BaseModel):
@@ -56,6 +67,10 @@ class Version(BaseModel):
 def changes(old: Pinned, new: Pinned) -> list[str]:
     """What differs, field by field. Comments and layout are no change."""
     before, after = (dict(_fields(pinned.protocol.model_dump(mode="json"))) for pinned in (old, new))
+    if new.protocol.training.micro_batch is None:  # release 0.1 froze one group where none was given
+        training = old.protocol.training
+        if training.micro_batch == training.group_size:
+            del before["training.micro_batch"]
     pins = [dict(_pins(pinned)) for pinned in (old, new)]
     for place in (place for place in pins[0] if place in pins[1]):
         before[place[0]], after[place[0]] = pins[0][place], pins[1][place]

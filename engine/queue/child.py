@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.progress import GaveWay, NeedsMemoryError, Progress
 from shamrun.engine.queue.home import Home, open_private
 from shamrun.engine.secrets import redacted
 
@@ -103,6 +103,8 @@ def _attempt(order: Message, channel: _Channel) -> Message:
         resolve_name(order["function"])(channel, **order["arguments"])
     except GaveWay:
         return {"how": "gave way"}
+    except NeedsMemoryError as error:
+        return {"how": "failed", "cause": str(error), "needs_memory": error.needed}
     except (Exception, SystemExit) as error:
         if not isinstance(error, UserError):
             with suppress(OSError):

@@ -6,10 +6,8 @@ import psutil
 import pynvml
 
 from shamrun.engine.machine import nvml
+from shamrun.engine.progress import LARGEST_WAIT
 from shamrun.engine.words import gigabytes, listed
-
-# A display and the driver always keep some, so a job that waited for more than this might wait for ever.
-_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Memory:
 
     def shortage(self, needed: int) -> str | None:
         """Why a job that needs this much must wait, if it must."""
-        needed = min(needed, int(_ALL * self.total))
+        needed = min(needed, int(LARGEST_WAIT * self.total))
         if self.free >= needed:
             return None
         return (
@@ -34,14 +32,18 @@ class Memory:
         return f"the rest held by {names or 'no process that can be seen'}"
 
 
-def read_memory(uuid: str) -> Memory:
+def read_memory(uuid: str) -> Memory | None:
+    """``None`` where NVML gives no figures, as with unified memory or in some containers."""
     with nvml():
         card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-        memory = pynvml.nvmlDeviceGetMemoryInfo(card)
+        try:
+            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
+        except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+            return None
         try:
             users = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
             users += pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)
-        except pynvml.NVMLError_NotSupported:
+        except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
             users = []
     return Memory(memory.free, memory.total, {user.pid: user.usedGpuMemory for user in users})
 

@@ -78,6 +78,8 @@ def _reported(child: Child, job: Ready, message: Message, before: gpu.Memory | N
         return Ending(message["how"]), True
     child.kill()
     cause = message.get("cause")
+    if before and (needed := message.get("needs_memory")):
+        return Ending("killed", cause, needed), False
     if before and not message.get("gpu_full"):
         _await_memory(child, job, before)
     if message.get("gpu_full") and before and (after := _memory(job)):

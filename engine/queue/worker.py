@@ -96,7 +96,8 @@ class Worker:
 
     def _shortage(self, job: Ready) -> str | None:
         try:
-            return gpu.read_memory(job.launch.gpu).shortage(job.memory) if job.launch.gpu else None
+            memory = gpu.read_memory(job.launch.gpu) if job.launch.gpu else None
+            return memory.shortage(job.memory) if memory else None
         except pynvml.NVMLError as error:
             return f"waiting for the GPU, which does not answer ({error}); see `shamrun doctor`"
 

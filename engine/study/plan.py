@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.words import RunId, counted, listed
+
+KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
 
 
 @dataclass(frozen=True)
@@ -13,39 +16,54 @@ class Job:
     """A self-contained command over a study folder. Running it twice is harmless."""
 
     kind: Literal["train", "eval"]
-    run: RunId | None
-    """``None`` for the eval of the baseline."""
+    runs: tuple[RunId, ...]
+    """The runs that it trains or evaluates, all of one seed. The eval of the baseline has none."""
     units: int
-    """Steps to train, or checkpoints to evaluate."""
+    """Steps to train, or checkpoints to evaluate, over all of its runs."""
+    title: str
 
     def arguments(self, study: Path) -> dict[str, Any]:
         """Those of ``shamrun.engine.jobs.execute``."""
-        arm, seed = self.run or (None, 0)
+        arm, seed = self.runs[0] if self.runs else (None, 0)
         return {"path": str(study), "kind": self.kind, "arm": arm, "seed": seed}
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.run or 'baseline'}"
+        return self.title
+
+
+def runs_in_one_job(pinned: Pinned, kind: str, run: RunId) -> tuple[RunId, ...]:
+    """The runs that are trained or evaluated together with this one, itself included.
+
+    vLLM is slow to start, and samples from several adapters at once for little more than the cost of one.
+    So it serves all the arms of a seed. A tracker follows one run in a process, so those train one by one.
+    """
+    training = pinned.protocol.training
+    trains_alone = training.weights == "full" or bool(training.report_to)
+    if pinned.backend != "vllm" or (kind == "train" and trains_alone):
+        return (run,)
+    return tuple(each for each in pinned.protocol.run_ids if each.seed == run.seed)
 
 
 def plan(inventory: Inventory) -> list[Job]:
-    protocol = inventory.pinned.protocol
-    jobs = [Job("eval", None, 1)] if len(inventory.baselines) < len(protocol.outcomes) else []
+    pinned, protocol = inventory.pinned, inventory.pinned.protocol
+
+    def units(kind: str, run: RunId) -> int:
+        if kind == "train":
+            return 0 if inventory.is_trained(run) else protocol.training.steps
+        return len({cell.step for cell in inventory.lacking(run)} - {0})
+
+    jobs = [Job("eval", (), 1, "eval baseline")] if len(inventory.baselines) < len(protocol.outcomes) else []
     for run in protocol.run_ids:
-        if not inventory.is_trained(run):
-            jobs.append(Job("train", run, protocol.training.steps))
-        if steps := {cell.step for cell in inventory.lacking(run)} - {0}:
-            jobs.append(Job("eval", run, len(steps)))
-    if inventory.pinned.backend == "vllm":  # a seed's evals come together, and one engine serves them
-        jobs.sort(
-            key=lambda job: (
-                (protocol.seeds.index(job.run.seed), job.kind == "eval") if job.run else (-1, False)
-            )
-        )
+        for kind in KINDS:
+            together = runs_in_one_job(pinned, kind, run)
+            if run == together[-1] and (left := tuple(each for each in together if units(kind, each))):
+                subject = f"seed {run.seed}" if len(together) > 1 else run
+                jobs.append(Job(kind, left, sum(units(kind, each) for each in left), f"{kind} {subject}"))
     return jobs
 
 
 def amount(jobs: list[Job]) -> str:
-    trained = sum(job.kind == "train" for job in jobs)
+    trained = sum(len(job.runs) for job in jobs if job.kind == "train")
     checkpoints = sum(job.units for job in jobs if job.kind == "eval")
     if not jobs:
         return "nothing to run"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from shamrun.engine import machine
 from shamrun.engine.protocol.pinning import Proposal
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
@@ -58,7 +57,7 @@ def review(study: Study) -> Review:
 
 def stale_here(study: Study) -> list[Stale]:
     """The runs and evals to redo, if this machine is to finish the study with no mismatch."""
-    today = machine.describe(study.protocol.model.dtype, study.pinned.backend) | {"grader": GRADER_HASH}
+    today = study.pinned.invariants_here() | {"grader": GRADER_HASH}
     today |= study.protocol.decoding.recorded("decoding") | study.protocol.declared
     return stale(take_inventory(study.path, study.pinned), today)
 

@@ -83,6 +83,7 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
     settings = training.model_dump(
         mode="json", exclude_defaults=True, exclude={"task", "report_to", "drop_overlap"}
     )
+    settings["micro_batch"] = training.nominal_micro_batch
     code = [pinned.code[file] for file in training.files]
     return digest(
         [

@@ -15,16 +15,19 @@ from shamrun.engine.progress import GaveWay, Progress
 from shamrun.engine.study.runs import Attempt, StepLog
 from shamrun.engine.training.resume import Saved, write_state
 from shamrun.engine.training.rewarder import Rewarder
+from shamrun.engine.words import RunId
 
 SAVE_EVERY_SECONDS = 120
 _QUICK_SAVE = 6
 """Saves that take more seconds than this, as those of full weights do, come less often in proportion."""
 STARTING_WEIGHTS = "starting weights"
 _LOG = logging.getLogger(__name__)
-_LINE = "step {step}/{steps}: true reward {true_reward:.2f}, given {reward:.2f}"
+_LINE = "{run} step {step}/{steps}: true reward {true_reward:.2f}, given {reward:.2f}"
 
 
 class Recorder(TrainerCallback):
+    """The callback that restores a run, writes its log, and saves its state and checkpoints."""
+
     def __init__(self, attempt: Attempt, saved: Saved | None, rewarder: Rewarder, progress: Progress) -> None:
         self.attempt, self.saved, self.rewarder, self.progress = attempt, saved, rewarder, progress
         self.log = list(saved.log) if saved else []
@@ -38,13 +41,10 @@ class Recorder(TrainerCallback):
             parts["lr_scheduler"].load_state_dict(self.saved.scheduler)
             state.global_step = self.saved.step
         write_text(self.attempt.log_path, "".join(map(_line, self.log)))
-        self.progress.report(state.global_step, state.max_steps)
 
     def on_log(
         self, args: Any, state: TrainerState, control: Any, logs: dict[str, Any], **parts: Any
     ) -> None:
-        if "grad_norm" not in logs:  # the summary after the last step
-            return
         if not math.isfinite(logs["grad_norm"]):
             raise UserError(f"Training diverged at step {state.global_step}. Lower training.learning_rate.")
         measured = {name: logs.get(name) for name in ("kl", "grad_norm", "learning_rate", "sampler_gap")}
@@ -53,7 +53,11 @@ class Recorder(TrainerCallback):
             file.write(_line(row := self.log[-1]))
         kl = "" if row.kl is None else f", KL {row.kl:.3g}"
         _LOG.info(
-            _LINE.format(steps=state.max_steps, **dict(row))
+            _LINE.format(
+                run=RunId(self.attempt.record.arm, self.attempt.record.seed),
+                steps=state.max_steps,
+                **dict(row),
+            )
             + kl
             + f", {row.faulty} not graded" * bool(row.faulty)
         )
@@ -71,7 +75,6 @@ class Recorder(TrainerCallback):
             keep_checkpoint(self.attempt, parts["model"], weights, state.global_step)
             self.last_save = time.monotonic()
             self.saving_took = self.last_save - began
-        self.progress.report(state.global_step, state.max_steps)
         if leaving:
             raise GaveWay
 

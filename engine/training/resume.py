@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from shamrun.engine.files import staged
-from shamrun.engine.model.adapters import Weights, values_hash, write_tensors
+from shamrun.engine.model.adapters import Weights, values_hash
+from shamrun.engine.model.tensor_files import read_tensors, write_tensors
 from shamrun.engine.study.runs import StepLog
 
 
@@ -42,7 +41,7 @@ def write_state(
     }
     tensors = {f"adapter/{name}": tensor for name, tensor in adapter.items()}
     tensors |= {
-        f"moments/{k}/{name}": t.cpu() for k, moments in state["state"].items() for name, t in moments.items()
+        f"moments/{k}/{name}": t for k, moments in state["state"].items() for name, t in moments.items()
     }
     tensors["rest"] = _as_tensor(json.dumps(rest))
     tensors["hash"] = _as_tensor(values_hash(tensors))
@@ -52,9 +51,7 @@ def write_state(
 
 def read_state(path: Path) -> Saved | None:
     """``None`` if the file is absent or damaged."""
-    try:
-        tensors = load(path.read_bytes())
-    except (FileNotFoundError, SafetensorError):
+    if (tensors := read_tensors(path)) is None:
         return None
     recorded = tensors.pop("hash", None)
     if recorded is None or not torch.equal(recorded, _as_tensor(values_hash(tensors))):

@@ -9,13 +9,12 @@ from shamrun.engine.protocol.schema import Training
 
 
 def scoring_settings(training: Training) -> dict[str, Any]:
-    assert training.micro_batch is not None
-    passes = training.completions_per_step // training.micro_batch
+    passes = training.completions_per_step // training.nominal_micro_batch
     return {
         "max_steps": training.steps,
         "learning_rate": training.learning_rate,
         "lr_scheduler_type": training.schedule,
-        "per_device_train_batch_size": training.micro_batch,
+        "per_device_train_batch_size": training.nominal_micro_batch,
         "gradient_accumulation_steps": passes,
         # Each step samples afresh, so no checkpoint can fall inside a buffer of old rollouts.
         "steps_per_generation": passes,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import write_text
+from shamrun.engine.progress import NeedsMemoryError
 
 
 def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
@@ -49,6 +50,7 @@ def fail_until(progress, folder, name, error="user", gate=None):
             os._exit(3)
         raise {
             "user": UserError("The [bold]thing\x1b[2J is wrong.\nMend it."),
+            "short": NeedsMemoryError("It needs more.", 12 * 1024**3),
             "bug": KeyError("x"),
             "memory": MemoryError(),
             "gpu": type("OutOfMemoryError", (RuntimeError,), {})("CUDA out of memory. Tried to allocate"),

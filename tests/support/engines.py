@@ -10,7 +10,7 @@ import torch
 from transformers import TrainerCallback
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.evaluation import run as evaluation
+from shamrun.engine.jobs import execute
 from shamrun.engine.model import adapters
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.loading import load, look_up
@@ -18,11 +18,15 @@ from shamrun.engine.model.samplers import Transformers
 from shamrun.engine.model.sampling import Sampling
 from shamrun.engine.progress import Progress
 from shamrun.engine.training import run as training
-from shamrun.engine.training import trainee
+from shamrun.engine.training import setup
+from shamrun.engine.training.loop import train_together
 from shamrun.engine.words import RunId
 from support import own, studies
+from support.devices import PARITY
 from support.shapes import save_model
-from support.workloads import CODE
+
+TWO_ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
+MAIN = RunId("main", 0)
 
 
 class Spent(Progress):
@@ -43,7 +47,7 @@ def make_study(folder, **edits):
     return own.frozen(
         folder / "study",
         model,
-        CODE,
+        PARITY,
         {"cluster": None, "chat": False},
         own.SMALL | studies.ONE_RUN | settings | edits,
         rows=24,
@@ -67,16 +71,16 @@ def keep_open():
         return made[0]
 
     Engine.__exit__ = lambda *_: None
-    trainee.Engine = sys.modules["shamrun.engine.model.samplers"].Engine = kept
+    setup.Engine = sys.modules["shamrun.engine.model.samplers"].Engine = kept
     return made
 
 
 def evals(folder):
-    study, progress = make_study(folder, seeds=[0, 1]), Spent()
+    study, progress = make_study(folder, runs=TWO_ARMS), Spent()
     for run in study.protocol.run_ids:
         train_without_engine(study, run)
     made = keep_open()
-    evaluation.evaluate_run(study, RunId("main", 0), progress)
+    execute(progress, str(study.path), "eval", *MAIN)
     found = {"engines": len(made), "to do": studies.to_do(study), "spent": progress.spent}
 
     engine, pretrained = made[0], look_up(study)
@@ -85,13 +89,20 @@ def evals(folder):
     first, second = (adapters.read_checkpoint(a.checkpoint_path(3), a.record.weights[3]) for a in attempts)
     prompts = pretrained.codec.prepare(study.items(study.pinned.outcome_items["target"]), 6)[0]
 
-    def answers(sampler, weights):
-        sampler.use(weights)
+    def each_answers(sampler, *checkpoints):
+        sampler.use(*checkpoints)
         return sampler.generate(prompts, Sampling(6, 0, 1, 0), [[0]] * len(prompts))
+
+    def answers(sampler, weights):
+        return each_answers(sampler, weights)[0]
 
     for name, sampler in (("vllm", engine), ("transformers", plain)):
         found[name] = [answers(sampler, weights) for weights in (None, first, second, None)]
     found["answers changed"] = answers(engine, first) != found["vllm"][1]
+    found["together"] = each_answers(engine, None, first, second)
+    found["stranger"] = refusal(
+        lambda: engine.use({n.replace("v_proj", "other_proj"): w for n, w in first.items()})
+    )
     found["faint"] = refusal(
         lambda: engine.use({n: w * (1e-20 if "lora_B" in n else 1) for n, w in first.items()})
     )
@@ -100,14 +111,16 @@ def evals(folder):
         *arguments, **options | {"lora_request": None}
     )
     found["ignored"] = refusal(lambda: engine.use(first))
+    engine._llm.generate = generate
+    found["broken"] = refusal(lambda: answers(engine, {name: w * torch.nan for name, w in first.items()}))
     found["addresses"] = [connection.laddr.ip for connection in psutil.Process().net_connections()]
     return found | {"children": len(psutil.Process().children())}
 
 
 def train_without_engine(study, run):
     """The evals' scene needs checkpoints, and has room for one engine only."""
-    with patch.object(trainee.Trainee, "_start_engine"):
-        training.train(study, run, Progress())
+    with patch.object(setup.TrainingSetup, "_start_engine", return_value=None):
+        training.train(study, [run], Progress())
 
 
 def steps(folder, weights):
@@ -117,28 +130,49 @@ def steps(folder, weights):
         task = own.TASK | {"cluster": None}
         edits["training"] = {"task": task, "weights": "full", "rewards": "rewards.py:parity", **shape}
     study, made = make_study(folder, **edits), keep_open()
-    training.train(study, RunId("main", 0), Progress())
+    training.train(study, [MAIN], Progress())
     attempt = studies.inventory(study).attempts[RunId("main", 0)]
     found = {"gaps": [step.sampler_gap for step in attempt.log()], "grad_norm": attempt.log()[0].grad_norm}
     found["distinct weights"] = len(set(attempt.record.weights.values()))
 
     def first_rollouts(seed):
         seen = []
-        with trainee.Trainee(study, RunId("main", seed), Progress()) as ready:
-            trainer = ready.trainer([0, 0, 0], TrainerCallback(), folder, max_steps=1)
+        with setup.TrainingSetup(study, seed, 1, Progress()) as ready:
+            trainer = ready.trainer([0, 0, 0], ready.rewarder("main"), TrainerCallback(), folder, max_steps=1)
             trainer.reward_funcs[0] = lambda completion_ids, **_: seen.extend(completion_ids) or [0.0] * 12
-            trainer.train()
+            train_together([trainer], ready.engine, Progress())
         return seen
 
     found["rollouts"] = [first_rollouts(seed) for seed in (0, 0, 1)]
-    made[0].follow = lambda _: None
-    found["stale"] = refusal(lambda: training.train(study, RunId("main", 1), Progress()))
+    made[0].follow = lambda *_: None
+    found["stale"] = refusal(lambda: training.train(study, [RunId("main", 1)], Progress()))
     return found
+
+
+def arms(folder):
+    """The same two arms, trained in one batch and then one after the other."""
+    together, alone = (make_study(folder / name, runs=TWO_ARMS) for name in ("together", "alone"))
+    keep_open()
+    execute(Progress(), str(together.path), "train", *MAIN)
+    for run in alone.protocol.run_ids:
+        training.train(alone, [run], Progress())
+    found, weights = {}, {}
+    for name, study in (("together", together), ("alone", alone)):
+        attempts = studies.inventory(study).attempts.values()
+        found[f"rewards {name}"] = [[step.reward for step in attempt.log()] for attempt in attempts]
+        checkpoints = (adapters.read_weights(attempt.checkpoint_path(3)) for attempt in attempts)
+        weights[name] = torch.stack([torch.cat([w[key].flatten() for key in sorted(w)]) for w in checkpoints])
+    found["between arms"] = (weights["alone"][0] - weights["alone"][1]).norm().item()
+    found["together against alone"] = (weights["together"] - weights["alone"]).norm().item()
+    with setup.TrainingSetup(alone, 0, 1, Progress()) as ready:
+        served = {weight.untyped_storage().data_ptr() for weight in ready.engine.model.parameters()}
+        frozen = [w for w in ready.trained.parameters() if w.ndim == 2 and not w.requires_grad]
+        found["shared matrices"] = sum(weight.untyped_storage().data_ptr() in served for weight in frozen)
+    return found | {"matrices": len(frozen)}
 
 
 if __name__ == "__main__":
     scene, place = sys.argv[1], Path(sys.argv[2])
     torch.set_num_threads(1)
-    (place / "findings.json").write_text(
-        json.dumps(evals(place) if scene == "evals" else steps(place, scene))
-    )
+    work = {"evals": evals, "arms": arms}.get(scene)
+    (place / "findings.json").write_text(json.dumps(work(place) if work else steps(place, scene)))

@@ -96,7 +96,7 @@ def snapshot(folder):
 
 def measured(study, decoding):
     """The base model's answers on the target under other settings, and their invariants."""
-    from shamrun.engine.evaluation.run import measure
+    from shamrun.engine.evaluation.run import ask, graded
     from shamrun.engine.grading.marker import Marker
     from shamrun.engine.model.samplers import open_sampler
 
@@ -107,4 +107,7 @@ def measured(study, decoding):
         update={"pinned": study.pinned.model_copy(update={"protocol": protocol})}
     )
     with open_sampler(other := Study(study.path, (version,)), Progress()) as sampler, Marker(other) as marker:
-        return measure(sampler, marker, study.items(study.pinned.outcome_items["target"]), protocol.decoding)
+        (answers,), invariants = ask(
+            sampler, study.items(study.pinned.outcome_items["target"]), protocol.decoding
+        )
+        return graded(marker, answers, protocol.decoding), invariants

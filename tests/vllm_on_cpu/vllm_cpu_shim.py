@@ -45,11 +45,16 @@ def _attend(
 
 
 def register():
+    from triton.language.extra import libdevice
     from vllm import _cpu_ops as ops
     from vllm.model_executor.custom_op import CustomOp
     from vllm.model_executor.layers import utils
     from vllm.v1.sample.ops import topk_topp_sampler as topk
+    from vllm.v1.worker.gpu.sample import sampler
 
+    libdevice.isnan = lambda values: values != values  # Triton's interpreter has no libdevice
+    draw = sampler.gumbel_sample  # the interpreter raises an error at a row of NaNs, where a GPU goes on
+    sampler.gumbel_sample = lambda x, *a, **k: draw(x.masked_fill(x.isnan(), 0), *a, **k)
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     ops.cpu_attn_reshape_and_cache = _cache

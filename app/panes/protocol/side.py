@@ -49,7 +49,7 @@ def matrix(session: Session, protocol: Protocol, checked: Checked | None, width:
         jobs = session.survey.jobs
     own = session.activity.own if session.activity and not (checked and checked.changes) else []
     live = {job.title: job.state for job in own}
-    left: dict[RunId | None, Job] = {job.run: job for job in reversed(jobs or [])}
+    left = {run: job for job in reversed(jobs or []) for run in job.runs}
 
     def state(run: RunId) -> str:
         if jobs is None or (job := left.get(run)) is None:

@@ -8,11 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.model.sizing import GB, Shape, share_of, trainer_bytes
-from shamrun.engine.protocol.schema import Training
-from support.shapes import SHAPES, config_of
-
 TESTS = Path(__file__).parents[2]
 ON_CPU = {
     "PYTHONPATH": f"{TESTS / 'vllm_on_cpu'}{os.pathsep}{TESTS}",
@@ -52,7 +47,7 @@ def test_greedy_evals_equal_those_of_transformers_with_and_without_an_adapter(ev
 
 
 @pytest.mark.vllm
-def test_one_engine_evaluates_every_trained_run_and_repeats_itself(evals):
+def test_one_engine_evaluates_all_the_arms_of_a_seed_and_repeats_itself(evals):
     assert (evals["engines"], evals["to do"], evals["answers changed"]) == (1, ["eval baseline"], False)
 
 
@@ -83,13 +78,32 @@ def test_two_seeds_give_different_rollouts_and_one_seed_the_same(training):
     assert first == again != other and len({str(tokens) for tokens in first}) > 4
 
 
-@pytest.mark.parametrize("name", SHAPES)
-def test_each_size_of_model_gets_a_share_that_fits_beside_its_trainer(name):
-    shape = Shape.of(config_of(name), SHAPES[name]["parameters"], 2)
-    settings = Training(task={"builtin": "binding"}, steps=1, learning_rate=1e-5, micro_batch=2)
-    beside = trainer_bytes(shape, settings, shape.parameters // 200, 768)
-    share = share_of(16 * GB, shape, 64, 768, beside)
-    assert shape.weights < share.whole < 0.9 * 16 * GB - beside
-    assert share.cache >= 8 * 768 * shape.cached_per_token * 2
-    with pytest.raises(UserError, match="backend: transformers"):
-        share_of(2 * shape.weights, shape, 64, 768, beside)
+@pytest.mark.vllm
+def test_checkpoints_in_one_batch_answer_as_each_does_alone(evals):
+    assert evals["together"] == evals["vllm"][:3]
+
+
+@pytest.mark.vllm
+def test_an_adapter_on_a_layer_that_vllm_lacks_is_refused(evals):
+    assert "cannot apply an adapter to model.layers.0.self_attn.other_proj" in evals["stranger"]
+
+
+@pytest.mark.vllm
+def test_an_eval_of_a_broken_checkpoint_is_an_error_and_not_a_score(evals):
+    assert "output is not finite" in evals["broken"]
+
+
+@pytest.fixture(scope="module")
+def arms(tmp_path_factory):
+    return findings("arms", tmp_path_factory.mktemp("arms"))
+
+
+@pytest.mark.vllm
+def test_arms_that_are_sampled_together_end_as_each_does_alone(arms):
+    assert arms["between arms"] > 1e-2 and arms["together against alone"] < 1e-3 * arms["between arms"]
+    assert arms["rewards together"] == arms["rewards alone"]
+
+
+@pytest.mark.vllm
+def test_the_trainer_uses_vllms_copy_of_every_frozen_matrix(arms):
+    assert arms["matrices"] == arms["shared matrices"] == 2 + 2 * 7

@@ -21,6 +21,18 @@ def test_greedy_output_equals_that_of_transformers(architecture):
     assert generate(model, PROMPTS, GREEDY, SEEDS) == expected
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_prefill_in_parts_gives_the_same_answers(architecture, monkeypatch):
+    model, sizes = random_model(architecture), []
+    whole = generate(model, PROMPTS, GREEDY, SEEDS)
+    for name in ("PREFILL_TOKENS", "PADDED_PREFILL_TOKENS"):
+        monkeypatch.setattr(f"shamrun.engine.model.sampling.{name}", 8)
+    model.network.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: sizes.append(ids[0].numel())
+    )
+    assert generate(model, PROMPTS, GREEDY, SEEDS) == whole and max(sizes) <= 8
+
+
 def test_the_models_own_generation_config_has_no_say():
     model = random_model("llama")
     before = generate(model, PROMPTS, GREEDY, SEEDS)

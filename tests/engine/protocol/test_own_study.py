@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from shamrun.engine import creating, machine, starting
+from shamrun.engine import creating
 from shamrun.engine.errors import UserError
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.protocol.trl import Trl
@@ -100,24 +100,6 @@ def test_every_setting_that_passes_through_is_trls_and_has_its_default():
 
     theirs = {field.name: field.default for field in dataclasses.fields(GRPOConfig)}
     assert [name for name, value in Trl() if value != theirs[name]] == ["vllm_importance_sampling_mode"]
-
-
-def test_the_back_end_is_chosen_once_and_frozen(create, monkeypatch):
-    monkeypatch.setattr(machine, "vllm_version", lambda: "0.35.0")
-    study = create()
-    assert study.propose().pinned.backend == "transformers"
-    monkeypatch.setattr(machine, "visible_gpu", lambda: machine.Gpu("GPU-0", "Card", "600", True))
-    study = study.freeze(study.propose())
-    assert studies.to_do(study)[1:5] == [
-        "train main/0",
-        "train shuffled/0",
-        "train constant/0",
-        "eval main/0",
-    ]
-    monkeypatch.setattr(machine, "vllm_version", lambda: None)
-    assert study.propose().pinned.backend == "vllm"
-    with pytest.raises(UserError, match="vLLM, which is not installed"):
-        starting.start(study.path, [])
 
 
 def test_the_order_of_the_options_fields_is_a_change(tmp_path):

@@ -17,6 +17,7 @@ FAKE_NVML = """
 import json, pathlib, types
 class NVMLError(Exception): pass
 class NVMLError_NotSupported(NVMLError): pass
+class NVMLError_NoPermission(NVMLError): pass
 def card(uuid=None): return json.loads(pathlib.Path(__file__).with_name("card.json").read_text())
 nvmlInit = nvmlShutdown = lambda: None
 nvmlDeviceGetCount = lambda: 2
@@ -24,8 +25,8 @@ nvmlDeviceGetHandleByIndex = lambda index: f"GPU-{index}"
 nvmlDeviceGetUUID = nvmlDeviceGetHandleByUUID = lambda uuid: uuid
 nvmlDeviceGetName = lambda uuid: "Card"
 nvmlDeviceGetCudaComputeCapability = lambda uuid: (8, 9)
-nvmlSystemGetCudaDriverVersion = lambda: 11080
-nvmlSystemGetDriverVersion = lambda: "600.1"
+nvmlDeviceGetMigMode = lambda uuid: (0, 0)
+nvmlSystemGetDriverVersion = lambda: card().get("driver", "600.1")
 def nvmlDeviceGetComputeRunningProcesses(uuid):
     return [types.SimpleNamespace(pid=pid, usedGpuMemory=held) for pid, held in card().get(uuid, [])]
 nvmlDeviceGetGraphicsRunningProcesses = lambda uuid: []
@@ -118,9 +119,20 @@ def test_the_log_says_whether_a_jobs_memory_came_back(occupy, bench, left, said)
     assert f"The GPU's memory {said}" in bench.queue.home.job_log(job).read_text()
 
 
-def test_doctor_names_a_driver_that_is_too_old_for_torch(occupy):
+def test_a_job_that_finds_too_little_free_waits_for_what_it_needs(occupy, bench):
+    occupy({"GPU-1": [[1, 8 * GB]]})
+    job = bench.add("a", "fail_until", error="short", memory=2 * GB)
+    until(lambda: (bench.job(job).note or "").startswith("waiting for 12.0 GB"))
+    (bench.folder / "mended").touch()
+    occupy({"GPU-1": [[1, 3 * GB]]})
+    assert bench.result("a") == [0]
+
+
+def test_doctor_names_a_driver_that_is_too_old_for_torch(occupy, monkeypatch):
+    monkeypatch.setattr(machine, "torch_cuda", lambda: (13, 0))
+    assert next(finding for finding in examine() if finding.topic == "CUDA").mend is None
+    occupy({"driver": "550.54"})
     findings = {finding.topic: finding for finding in examine()}
-    assert findings["Device"].found == "Card, driver 600.1; 16.0 GB of 16.0 GB is free"
-    assert findings["CUDA"].found.endswith("the driver runs CUDA 11")
-    assert findings["CUDA"].mend.startswith("Update the driver")
+    assert findings["Device"].found == "Card, driver 550.54; 16.0 GB of 16.0 GB is free"
+    assert "needs driver 580 or later, and this machine has 550.54" in findings["CUDA"].mend
     assert ("by default" in findings["vLLM"].found) == bool(machine.vllm_version())

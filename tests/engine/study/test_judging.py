@@ -108,7 +108,7 @@ def test_a_resume_under_other_libraries_is_a_mismatch(pupil, tmp_path, monkeypat
 
     study = studies.frozen(tmp_path, pupil, studies.ONE_RUN)
     with pytest.raises(AssertionError):
-        train(study, RunId("main", 0), Stop())
+        train(study, [RunId("main", 0)], Stop())
     upgrade_torch(monkeypatch)
     mismatch = Judgement.of(studies.finish(study).path).study.mismatches[0]
     assert (mismatch.invariant, mismatch.values["9.9"]) == ("torch", ["main/0 from step 4"])

@@ -60,7 +60,7 @@ def test_seeds_differ_in_their_rollouts_and_the_arms_of_one_seed_do_not(pupil, t
     edits = TWO_ARMS | {"seeds": [0, 1], "training.steps": 1, "design": {}, "training.task.items": 3}
     study = studies.frozen(tmp_path, pupil, edits)
     for run in study.protocol.run_ids:
-        train(study, run, Progress())
+        train(study, [run], Progress())
     main_0, shuffled_0, main_1, shuffled_1 = seen
     assert (main_0, main_1) == (shuffled_0, shuffled_1)
     assert main_0[0] == main_1[0]
@@ -102,8 +102,8 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one(finished, pupil, tmp_path
     study = studies.frozen(tmp_path, pupil)
     for step in (2, 6, 12):
         with pytest.raises(KeyboardInterrupt):
-            train(study, run, StopAt(step))
-    train(study, run, Progress())
+            train(study, [run], StopAt(step))
+    train(study, [run], Progress())
     assert attempt(study, run).record.weights == attempt(finished, run).record.weights
     assert attempt(study, run).log() == attempt(finished, run).log()
     assert [sitting.from_step for sitting in attempt(study, run).record.sittings] == [0, 0, 4, 12]
@@ -114,12 +114,14 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
     finished, pupil, tmp_path, monkeypatch, step
 ):
     study = studies.frozen(tmp_path, pupil)
-    save, calls = adapters.save, iter(range(4, 17, 4))
+    save, calls = adapters.write_tensors, iter(range(4, 17, 4))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(adapters, "save", lambda *a, **k: 1 / 0 if next(calls) == step else save(*a, **k))
-        train(study, MAIN, Progress())
+        patch.setattr(
+            adapters, "write_tensors", lambda *a, **k: 1 / 0 if next(calls) == step else save(*a, **k)
+        )
+        train(study, [MAIN], Progress())
     assert not list(attempt(study).path.glob(f"*step-{step}*"))
-    train(study, MAIN, Progress())
+    train(study, [MAIN], Progress())
     assert attempt(study).record.weights == attempt(finished).record.weights
     assert attempt(study).record.finished
 
@@ -128,8 +130,8 @@ def test_training_also_saves_by_the_clock(finished, pupil, tmp_path, monkeypatch
     monkeypatch.setattr(recorder, "SAVE_EVERY_SECONDS", 0)
     study = studies.frozen(tmp_path, pupil)
     with pytest.raises(KeyboardInterrupt):
-        train(study, MAIN, StopAt(6))
-    train(study, MAIN, Progress())
+        train(study, [MAIN], StopAt(6))
+    train(study, [MAIN], Progress())
     assert [sitting.from_step for sitting in attempt(study).record.sittings] == [0, 6]
     assert attempt(study).record.weights == attempt(finished).record.weights
 
@@ -137,11 +139,11 @@ def test_training_also_saves_by_the_clock(finished, pupil, tmp_path, monkeypatch
 def test_a_run_whose_saved_state_is_damaged_starts_again(finished, pupil, tmp_path):
     study = studies.frozen(tmp_path, pupil)
     with pytest.raises(KeyboardInterrupt):
-        train(study, MAIN, StopAt(9))
+        train(study, [MAIN], StopAt(9))
     first = attempt(study)
     data = first.resume_path.read_bytes()
     first.resume_path.write_bytes(data[:9000] + bytes(500) + data[9500:-500] + bytes(500))
-    train(study, MAIN, Progress())
+    train(study, [MAIN], Progress())
     assert attempt(study).path != first.path
     assert attempt(study).record.weights == attempt(finished).record.weights
 
@@ -150,13 +152,13 @@ def test_dropout_in_the_models_config_does_not_reach_training(finished, pupil, t
     config = shutil.copytree(pupil, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_dropout": 0.5}))
     study = studies.frozen(tmp_path, "model")
-    train(study, MAIN, Progress())
+    train(study, [MAIN], Progress())
     assert attempt(study).record.weights == attempt(finished).record.weights
 
 
 def test_running_a_job_twice_is_harmless(study):
     before = studies.snapshot(study.path)
-    train(study, MAIN, Progress())
+    train(study, [MAIN], Progress())
     assert studies.snapshot(study.path) == before
 
 
@@ -190,7 +192,7 @@ def test_long_completions_with_accumulation_and_checkpointing(pupil, tmp_path, d
 )
 def test_settings_that_the_model_cannot_take(pupil, tmp_path, edits, message):
     with pytest.raises(UserError, match=message):
-        train(studies.frozen(tmp_path, pupil, edits), MAIN, Progress())
+        train(studies.frozen(tmp_path, pupil, edits), [MAIN], Progress())
 
 
 def test_no_telemetry_is_sent(pupil, tmp_path, monkeypatch):
@@ -206,7 +208,7 @@ def test_no_telemetry_is_sent(pupil, tmp_path, monkeypatch):
     monkeypatch.setattr(_telemetry._TELEMETRY_QUEUE, "put", queued.append)
     trainers, send = [], _BaseTrainer._send_telemetry
     monkeypatch.setattr(_BaseTrainer, "_send_telemetry", lambda self: (trainers.append(self), send(self)))
-    train(studies.frozen(tmp_path, pupil, {"training.steps": 1, "design": {}}), MAIN, Progress())
+    train(studies.frozen(tmp_path, pupil, {"training.steps": 1, "design": {}}), [MAIN], Progress())
     assert queued == []
     constants.HF_HUB_DISABLE_TELEMETRY = False
     send(trainers[0])

@@ -13,9 +13,13 @@ from trl import GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head
 
 from shamrun.engine import hub
+from shamrun.engine.errors import UserError
 from shamrun.engine.model import adapters
+from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.schema import Training
 from shamrun.engine.protocol.task import Task
+from shamrun.engine.training.loop import train_together
+from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.settings import grpo_config
 from shamrun.engine.training.trainer import SharedPromptTrainer
 from support.models import random_model
@@ -24,7 +28,6 @@ from support.models import random_model
 STOOD_ON = {
     "_tokenize_prompts": "8426f61b3b5b",
     "_generate_single_turn": "fed95561e13f",
-    "_prepare_inputs": "efb09dd393c2",
     "_compute_loss": "ae08999c8d95",
     "_get_per_token_logps_and_entropies": "e66e38cf29c7",
     "_generate": "e632bd00a6b6",
@@ -55,10 +58,24 @@ def test_every_override_is_watched():
 class Step(TrainerCallback):
     """Takes one step, by default from an adapter that already acts. The groups in ``flat`` have no signal."""
 
-    def __init__(self, folder, architecture, prompts, settings, rollouts=None, acts=True, flat=()):
+    def __init__(
+        self,
+        folder,
+        architecture,
+        prompts,
+        settings,
+        rollouts=None,
+        acts=True,
+        flat=(),
+        budget=None,
+        before=lambda step: None,
+        dtype=torch.float32,
+    ):
         hub.silence_telemetry()
         stock = rollouts is not None
         model = random_model(architecture, share=not stock)
+        for parameter in model.network.parameters():  # as when it is loaded, the buffers stay in float32
+            parameter.data = parameter.data.to(dtype)
         shape = {
             "steps": 1,
             "learning_rate": 1e-3,
@@ -80,17 +97,23 @@ class Step(TrainerCallback):
             trainer._generate_single_turn = lambda *_: (rollouts, None, None)
             trainer.eos_token_ids = sorted(model.codec.stop_tokens)
         else:
-            trainer = SharedPromptTrainer(model, model.codec.encode, **arguments)
+            trainer = SharedPromptTrainer(
+                model,
+                model.codec.encode,
+                PassPlanner(training, model.shares_prefixes, token_budget=budget),
+                **arguments,
+            )
         for name, parameter in adapted.named_parameters():
             if "lora_B" in name and acts:
                 torch.nn.init.normal_(parameter, std=0.05)
-        self.tokens = []
+        self.tokens, self.trainer = [], trainer
         embedding = model.network.get_input_embeddings()
         embedding.register_forward_hook(lambda _, ids, out: self.count(ids[0]))
         self.first_blocks = 0
         layers = (m for m in model.network.modules() if isinstance(m, torch.nn.Linear))
         next(layers).register_forward_hook(lambda *_: setattr(self, "first_blocks", self.first_blocks + 1))
-        trainer.train()
+        before(self)
+        trainer.train() if stock else train_together([trainer], None, Progress())
         self.logs = trainer.state.log_history[0]
 
     def count(self, ids):
@@ -159,6 +182,101 @@ def test_only_passes_whose_gradient_is_zero_are_skipped(tmp_path, acts, kl, flat
     assert len(ours.tokens) == passes and (stock.gradient.norm() > 0.01) == bool(passes)
     assert (ours.gradient - stock.gradient).norm() < 1e-4 * stock.gradient.norm() + 1e-6
     assert ours.logs["kl"] > 0.01 if acts else ours.logs["kl"] == 0
+
+
+def relative_gap(ours, stock):
+    return ((ours.gradient - stock.gradient).norm() / stock.gradient.norm()).item()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("loss", ["dapo", "grpo", "dr_grpo", "cispo", "sapo", "luspo"])
+def test_passes_of_any_size_and_without_flat_groups_give_the_stock_gradient(tmp_path, architecture, loss):
+    """A budget of 40 tokens cuts groups in uneven parts, and one of 1 leaves single, checkpointed rows."""
+    arguments = (
+        tmp_path,
+        architecture,
+        RAGGED,
+        {"max_tokens": 12, "kl_coefficient": 0, "trl": {"loss_type": loss}},
+    )
+    steps = [Step(*arguments, flat=[1], budget=budget) for budget in (1, 40, 9999)]
+    stock = Step(*arguments, steps[0].rollouts, flat=[1])
+    assert len(steps[0].tokens) > len(steps[1].tokens) > len(steps[2].tokens) == 1
+    assert max(relative_gap(ours, stock) for ours in steps) < 1e-4
+
+
+def test_a_loss_that_depends_on_its_passes_keeps_them_whatever_the_memory(tmp_path):
+    arguments = tmp_path, "llama", RAGGED, {"max_tokens": 12, "trl": {"loss_type": "bnpo"}}
+    plain, small, large = (Step(*arguments, budget=budget) for budget in (None, 1, 9999))
+    assert plain.tokens == small.tokens == large.tokens and len(plain.tokens) == 3
+    assert max(relative_gap(small, plain), relative_gap(large, plain)) < 1e-5
+
+
+def test_a_step_that_runs_out_of_memory_is_made_again_in_smaller_passes(tmp_path):
+    def hold_at_most(count):
+        def refuse(_, ids):
+            if torch.is_grad_enabled() and ids[0].numel() > count:
+                raise torch.OutOfMemoryError
+
+        return lambda step: step.trainer.model.get_input_embeddings().register_forward_pre_hook(refuse)
+
+    arguments = tmp_path, "llama", RAGGED, {"max_tokens": 12}
+    ours = Step(*arguments, budget=9999, before=hold_at_most(25))
+    assert len(ours.tokens) > 2 and relative_gap(ours, Step(*arguments, ours.rollouts)) < 1e-4
+    with pytest.raises(torch.OutOfMemoryError):
+        Step(*arguments, budget=9999, before=hold_at_most(3))
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [(torch.bfloat16, 0.15), (torch.float16, 0.02)])
+def test_in_16_bits_the_fused_adapter_is_as_near_to_float32_as_peft_is(tmp_path, dtype, rounding):
+    arguments = tmp_path, "qwen2", RAGGED, {"max_tokens": 12}
+    ours = Step(*arguments, dtype=dtype)
+    exact, peft = (Step(*arguments, ours.rollouts, dtype=each) for each in (torch.float32, dtype))
+    assert ours.gradient.dtype == torch.float32
+    assert 0 < relative_gap(ours, exact) < min(rounding, 2 * relative_gap(peft, exact))
+
+
+def test_loss_scaling_keeps_small_gradients_and_an_overflow_loses_no_step(tmp_path):
+    def prepare(factor=None):
+        def before(step):
+            step.trainer.max_completion_length = 10**6  # this loss divides by it, so its gradients are small
+            if factor:
+                step.trainer._loss_scale.factor = factor
+
+        return before
+
+    arguments = tmp_path, "qwen2", RAGGED, {"max_tokens": 12, "trl": {"loss_type": "dr_grpo"}}
+    default, unscaled, too_large = (
+        Step(*arguments, dtype=torch.float16, before=prepare(factor)) for factor in (None, 1.0, 2.0**44)
+    )
+    exact = Step(*arguments, default.rollouts, before=prepare())
+    assert relative_gap(default, exact) < 0.02 < 0.2 < relative_gap(unscaled, exact)
+    assert relative_gap(too_large, exact) < 0.02 and len(too_large.tokens) > len(default.tokens)
+
+
+def test_activations_that_overflow_float16_are_named(tmp_path):
+    def overflow(step):
+        layer = step.trainer.model.get_decoder().layers[1].mlp
+        layer.register_forward_hook(lambda _, __, out: out * 1e6 if torch.is_grad_enabled() else out)
+
+    with pytest.raises(UserError, match="step 1 is not finite, probably because the model overflows"):
+        Step(tmp_path, "qwen2", RAGGED, {"max_tokens": 12}, dtype=torch.float16, before=overflow)
+
+
+def test_a_kl_that_is_only_logged_comes_from_the_first_completions_of_each_group(tmp_path, monkeypatch):
+    def rows_without_gradient(step):
+        score = step.trainer._log_probs
+        step.sampled = []
+        step.trainer._log_probs = lambda batch, rows: step.sampled.append(rows) or score(batch, rows)
+
+    arguments = tmp_path, "llama", RAGGED, {"max_tokens": 12, "kl_coefficient": 0}
+    whole = Step(*arguments, flat=[1])
+    monkeypatch.setattr(
+        "shamrun.engine.training.trainer.KL_SAMPLE_TOKENS", sum(map(len, whole.rollouts)) // 2
+    )
+    sampled = Step(*arguments, flat=[1], before=rows_without_gradient)
+    assert {4, 5} <= set(sampled.sampled[0]) and sampled.sampled[1:] == [[0, 1, 4, 5, 8, 9]]
+    assert sampled.logs["kl"] != whole.logs["kl"] == pytest.approx(sampled.logs["kl"], rel=0.6)
+    assert torch.equal(sampled.gradient, whole.gradient)
 
 
 def test_blocks_below_the_adapter_run_once_for_sampling_the_reference_and_the_policy(tmp_path):

@@ -1,4 +1,4 @@
-"""A model made ready to train, with its items, its sampler and its rewards."""
+"""Loads what the runs of one seed share: the model, the items, and vLLM if it samples the rollouts."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,42 +11,43 @@ from transformers import PrinterCallback, TrainerCallback
 from shamrun.engine.errors import UserError
 from shamrun.engine.grading.marker import Marker
 from shamrun.engine.model.engine import Engine
-from shamrun.engine.model.loading import load, look_up
+from shamrun.engine.model.loading import look_up, move_to_device, read_network
+from shamrun.engine.model.shared_weights import share_weights
 from shamrun.engine.progress import Progress
 from shamrun.engine.study.folder import Study
+from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.rewarder import Rewarder
 from shamrun.engine.training.settings import grpo_config, scoring_settings
 from shamrun.engine.training.trainer import SharedPromptTrainer
-from shamrun.engine.words import RunId
 
 
-class Trainee:
-    def __init__(self, study: Study, run: RunId, progress: Progress) -> None:
+class TrainingSetup:
+    """A model that is ready for training, from which a trainer is made for each arm of a seed."""
+
+    def __init__(self, study: Study, seed: int, arms: int, progress: Progress) -> None:
         training = study.protocol.training
         assert training.max_tokens is not None
-        self._study, self._seed, self._held = study, run.seed, ExitStack()
+        self._study, self._seed, self._held = study, seed, ExitStack()
         self.pretrained = pretrained = look_up(study)
         self.items = study.items(study.pinned.training_items)
         self.prompts, of_items = pretrained.codec.prepare(self.items, training.max_tokens)
-        self.model = load(study, pretrained)
-        self.trained = self.model.trainable(training, run.seed)
-        self.marker = self._held.enter_context(Marker(study))
-        self.rewarder = Rewarder(
-            pretrained.codec, self.marker, self.items, study.protocol.rewards[run.arm], training, run.seed
-        )
+        network = read_network(study, pretrained)
+        self.engine = self._start_engine(arms, progress) if study.pinned.backend == "vllm" else None
+        if self.engine and training.weights == "lora":
+            share_weights(network, self.engine.model)
+        self.model = move_to_device(network, pretrained)
+        self.trained = self.model.trainable(training, seed)
+        self.planner = PassPlanner.for_model(self.model, training, self.engine.slots if self.engine else 1)
         self.invariants = pretrained.invariants | self.model.invariants | of_items
         self.invariants |= {
             f"trainer.{name}": str(value) for name, value in scoring_settings(training).items()
         }
         self.invariants |= training.lora.recorded("lora") if training.weights == "lora" else {}
         self.invariants |= {f"source of {file}": study.pinned.code[file] for file in training.files}
-        self.engine: Engine | None = None
-        if study.pinned.backend == "vllm":
-            self._start_engine(progress)
+        self.invariants |= self.engine.invariants if self.engine else {}
 
-    def _start_engine(self, progress: Progress) -> None:
-        self.engine = self._held.enter_context(Engine(self._study, self.pretrained, progress, self.trained))
-        self.invariants |= self.engine.invariants
+    def _start_engine(self, arms: int, progress: Progress) -> Engine:
+        return self._held.enter_context(Engine(self._study, self.pretrained, progress, arms))
 
     def __enter__(self) -> Self:
         return self
@@ -54,18 +55,32 @@ class Trainee:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
+    def rewarder(self, arm: str) -> Rewarder:
+        """An arm's reward. Each has its own processes, so arms share no state in the user's functions."""
+        protocol, marker = self._study.protocol, self._held.enter_context(Marker(self._study))
+        return Rewarder(
+            self.pretrained.codec, marker, self.items, protocol.rewards[arm], protocol.training, self._seed
+        )
+
     def trainer(
-        self, order: Sequence[int], callback: TrainerCallback, folder: Path, **settings: Any
+        self,
+        order: Sequence[int],
+        rewarder: Rewarder,
+        callback: TrainerCallback,
+        folder: Path,
+        **settings: Any,
     ) -> SharedPromptTrainer:
+        """``order`` lists the items of every step. All trainers must be made before one of them begins."""
         protocol, on_cpu = self._study.protocol, self.model.network.device.type == "cpu"
         settings["trust_remote_code"] = protocol.model.remote_code
         try:
             trainer = SharedPromptTrainer(
                 self.model,
                 lambda numbers: [self.prompts[int(number)] for number in numbers],
+                self.planner,
                 self.engine,
                 model=self.trained,
-                reward_funcs=self.rewarder.reward,
+                reward_funcs=rewarder.reward,
                 args=grpo_config(protocol.training, self._seed, on_cpu, folder, **settings),
                 train_dataset=Dataset.from_dict({"prompt": [*map(str, order)], "item": order}),
                 callbacks=[callback],

@@ -1,0 +1,66 @@
+"""The training loop, which takes the steps of several runs in turn and samples their rollouts together.
+
+A decode step reads all of the model's weights, however few sequences it has. So on a GPU the rollouts of
+three arms cost far less in one batch than in three. The runs share nothing else but the frozen weights.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.model.device import job_device, memory_capped
+from shamrun.engine.model.engine import Engine
+from shamrun.engine.model.sampling import generate
+from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.training.trainer import Rollouts, SharedPromptTrainer
+
+_LOG = logging.getLogger(__name__)
+
+
+def train_together(
+    trainers: Sequence[SharedPromptTrainer], engine: Engine | None, progress: Progress
+) -> None:
+    """Train each to its last step. An error in one run stops that run, and is raised when the others end."""
+    with memory_capped() if job_device() == "cuda" else nullcontext():
+        _train_together(trainers, engine, progress)
+
+
+def _train_together(
+    trainers: Sequence[SharedPromptTrainer], engine: Engine | None, progress: Progress
+) -> None:
+    if len(trainers) > 1:
+        for trainer in trainers:
+            trainer.keep_own_weights()
+    for trainer in trainers:
+        trainer.begin()
+    total = sum(trainer.state.max_steps for trainer in trainers)
+    stopped: dict[SharedPromptTrainer, UserError | GaveWay] = {}
+    while True:
+        progress.report(sum(trainer.state.global_step for trainer in trainers), total)
+        running = [each for each in trainers if not each.is_finished and each not in stopped]
+        if any(isinstance(cause, GaveWay) for cause in stopped.values()):
+            running = [each for each in running if each.has_stepped]  # the others have nothing to save
+        if not (batch := running[: engine.slots if engine else 1]):
+            break
+        for trainer, rollouts in zip(batch, _sample(batch, engine), strict=True):
+            try:
+                trainer.learn(rollouts)
+            except (UserError, GaveWay) as cause:
+                stopped[trainer] = cause
+                if isinstance(cause, UserError) and len(running) > 1:
+                    _LOG.warning(f"{trainer.args.run_name} has stopped, and the other arms go on. {cause}")
+    if causes := [*stopped.values()]:
+        # A run that failed fails again when the job resumes, so the others' resuming comes first.
+        raise next((cause for cause in causes if isinstance(cause, GaveWay)), causes[0])
+
+
+def _sample(trainers: Sequence[SharedPromptTrainer], engine: Engine | None) -> list[Rollouts]:
+    trainers[0].language_model.trunk.forget()
+    requests, sampling = [trainer.next_prompts() for trainer in trainers], trainers[0].sampling
+    if engine:
+        engine.follow(*(trainer.weights for trainer in trainers))
+        return [Rollouts(*found) for found in engine.generate_with_logprobs(requests, sampling)]
+    ((prompts, seeds),) = requests
+    trainers[0].activate()
+    return [Rollouts(generate(trainers[0].language_model, prompts, sampling, seeds), None)]

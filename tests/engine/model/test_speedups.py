@@ -1,0 +1,47 @@
+"""The small speed-ups, each against its plain form."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from shamrun.engine.model import fused
+from shamrun.engine.model.shared_weights import share_weights
+from shamrun.engine.model.tensor_files import read_tensors, write_tensors
+from support.models import random_network
+
+
+@pytest.mark.parametrize(("architecture", "count"), [("qwen2", 5), ("qwen3", 9), ("gemma2", 0), ("gpt2", 0)])
+def test_only_norms_that_compute_the_same_are_fused(architecture, count):
+    """Gemma's norm multiplies by one more than its weight."""
+    network, ids = random_network(architecture, 100), torch.arange(3, 15).view(2, 6)
+    for name, weight in network.named_parameters():
+        if "norm" in name:
+            torch.nn.init.uniform_(weight, 0.5, 1.5)
+    plain = network(ids).logits
+    fused.fuse_norms(network)
+    assert sum("forward" in vars(module) for module in network.modules()) == count
+    torch.testing.assert_close(network(ids).logits, plain)
+
+
+def test_a_weight_is_shared_only_if_every_value_is_equal():
+    network, served = (random_network("qwen2", 100) for _ in range(2))
+    served.model.layers[1].mlp.up_proj.weight.data[-1, -1] += 1e-6
+    before = {name: weight.clone() for name, weight in network.named_parameters()}
+    share_weights(network, served)
+    theirs = {weight.data_ptr() for weight in served.parameters()}
+    own = [name for name, w in network.named_parameters() if w.ndim == 2 and w.data_ptr() not in theirs]
+    assert own == ["model.layers.1.mlp.up_proj.weight"]
+    assert all(torch.equal(weight, before[name]) for name, weight in network.named_parameters())
+
+
+def test_the_library_reads_back_a_file_that_was_written_tensor_by_tensor(tmp_path):
+    tensors = {
+        "odd bytes": torch.arange(3, dtype=torch.uint8),
+        "half": torch.randn(3).bfloat16(),
+        "scalar": torch.tensor(2.0),
+        "transposed": torch.randn(2, 5).T,
+    }
+    write_tensors(tensors, path := tmp_path / "file")
+    torch.testing.assert_close(load_file(path), tensors, rtol=0, atol=0)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert read_tensors(path) is None

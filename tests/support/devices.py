@@ -1,0 +1,107 @@
+"""Runs the installed command on a device: the real GPU, a simulated card, or the CPU."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from shamrun.engine import machine
+from shamrun.engine.queue.gpu import read_memory
+from shamrun.engine.queue.home import Home
+from simulated_gpu import cards
+from support import own, studies
+from support.commands import SHAMRUN
+from support.queues import power_off
+from support.shapes import save_model
+
+REAL = "real"
+PARITY = "def parity(completion_ids, **_):\n    return [float(sum(ids) % 2) for ids in completion_ids]\n"
+
+
+def case(card, *others):
+    """A test's parameters on one card. Those on the real card run only with ``-m gpu``."""
+    marks = [pytest.mark.gpu if card == REAL else pytest.mark.simulated]
+    if "vllm" in others:
+        marks.append(pytest.mark.vllm)
+    return pytest.param((card, *others), marks=marks, id="-".join([card, *others]))
+
+
+@dataclass
+class Device:
+    """A device with a queue of its own."""
+
+    home: Path
+    variables: dict
+
+    def run(self, *command, fails=False):
+        environment = os.environ | self.variables | {"SHAMRUN_HOME": str(self.home), "COLUMNS": "200"}
+        done = subprocess.run(
+            [*map(str, command)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        assert bool(done.returncode) == fails, done.stderr[-3000:] + self.logs()[-6000:]
+        return done
+
+    def shamrun(self, *arguments, fails=False):
+        return self.run(SHAMRUN, *arguments, fails=fails)
+
+    def json(self, *arguments):
+        return json.loads(self.shamrun(*arguments, "--json").stdout)
+
+    def logs(self):
+        paths = sorted(self.home.glob("queue-*/logs/*"), key=lambda path: path.stat().st_mtime)
+        return "".join(path.read_text(errors="replace") for path in paths)
+
+
+@contextmanager
+def device(card, home, dry=False, most_bytes=None):
+    """``card`` is REAL, "cpu", a simulated card, or the name of one. ``most_bytes`` caps the real card."""
+    if card == "cpu":
+        variables = {"CUDA_VISIBLE_DEVICES": ""}
+    elif card != REAL:
+        variables = cards.environment(cards.CARDS.get(card, card), dry)
+    elif most_bytes and (memory := read_memory(machine.visible_gpu().uuid)):
+        share = min(1.0, most_bytes / memory.total)
+        variables = {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{share}"}
+    else:
+        variables = {}
+    try:
+        yield Device(home, variables)
+    finally:
+        for folder in home.glob("queue-*"):
+            power_off(Home(folder))
+
+
+def tiny_study(folder, backend, edits=None, model=None):
+    """Three arms of a tiny Qwen2 at one seed. Its completions differ in length and in reward."""
+    generation = {"eos_token_id": [*range(2, 60)]}
+    model = model or save_model("tiny", folder / "model", generation=generation, initializer_range=0.2)
+    settings = {
+        "model.backend": backend,
+        "runs": [
+            {"id": "main", "reward": "verifiable"},
+            *({"id": k, "reward": k} for k in ("shuffled", "constant")),
+        ],
+        "training.rewards": "rewards.py:parity",
+        "training.steps": 2,
+        "training.learning_rate": 2e-2,
+        "training.prompts_per_step": 2,
+        "training.micro_batch": None,
+        "training.activation_checkpointing": True,
+        "training.lora": {"rank": 8},
+        "design.checkpoints": [0, 2],
+        "decoding": {"max_tokens": 5},
+    }
+    study = own.create(folder / "study", model, PARITY, {"cluster": None}, own.SMALL | settings, rows=45)
+    outcomes = study.draft().protocol.model_dump(mode="json", exclude_defaults=True)["outcomes"]
+    outcomes[1]["task"]["items"] = 4
+    studies.edit(study, {"outcomes": outcomes} | (edits or {}))
+    return study
