@@ -1,31 +1,180 @@
-"""Times each kind of job on models with the shapes of Qwen2.5, and gives its peak memory under a 16 GB cap.
+"""The gsm8k study at the shape of Qwen2.5-1.5B, in shamrun and as a script with stock TRL and vLLM.
 
-Nothing is downloaded. Training is 3 steps of 8 prompts by 8 completions of 512 tokens, with LoRA at rank 16.
+    python tests/benchmarks/gpu.py                  times both on the real GPU
+    python tests/benchmarks/gpu.py --simulated      estimates both for an RTX 4080 and an H100
 
-python tests/benchmarks/gpu.py [0.5B] [1.5B] [3B] [tiny]
+Each side takes a few steps of every arm and evaluates checkpoints on all items. That is then multiplied up
+to the protocol's 12 runs of 200 steps and 73 evals. Nothing is downloaded. docs/benchmarks.md has the method.
 """
 
+import argparse
+import json
+import os
+import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+TESTS = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(TESTS))
 
+from benchmarks.gpu_study.workload import ITEMS, create_study
 from shamrun.engine import machine
+from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.queue.launch import Launch
+from shamrun.engine.training.order import prompt_order
+from shamrun.engine.training.recorder import SAVE_EVERY_SECONDS
 from shamrun.engine.words import gigabytes
-from support.workloads import run
+from simulated_gpu import cards
+from support import shapes
 
-here = machine.describe("auto")
-print(f"{here['device']}, driver {here['driver']}, torch {here['torch']}, vLLM {machine.vllm_version()}")
-print("\n| Shape | Back end | Job | Seconds | Peak |\n| --- | --- | --- | --- | --- |")
-for shape in sys.argv[1:] or ("0.5B", "1.5B", "3B"):
-    for backend in ["transformers", *["vllm"] * machine.suits_vllm("auto")]:
-        circuits = [("patch", "24"), ("scrub", "24")] if backend == "transformers" else []
-        with tempfile.TemporaryDirectory() as folder:
-            for stage, *arguments in [("make", shape, backend, "real"), ("train",), ("eval",), *circuits]:
-                found = run(stage, folder, *arguments)
-                if "error" in found:
-                    print(f"| {shape} | {backend} | {stage} | failed | {found['error'].splitlines()[-1]} |")
-                elif stage != "make":
-                    figures = f"{found['seconds']:.1f} | {gigabytes(found['peak'])}"
-                    print(f"| {shape} | {backend} | {stage} | {figures} |", flush=True)
+SIDES = ("shamrun", "stock")
+SIMULATED_START_SECONDS = 60
+"""Charged to either side for each process that starts vLLM. The simulated card cannot show the real time."""
+
+
+def measure(card, model, folder, given):
+    """What each side's training and evals cost on one card."""
+    steps = given.steps + 2
+    edits = {"model.backend": "vllm", "training.steps": steps, "design": {"checkpoints": [0, steps]}}
+    edits |= {} if given.kl is None else {"training.kl_coefficient": given.kl}
+    items = {name: max(16, round(count * given.items)) for name, count in ITEMS.items()}
+    study = create_study(folder, model, items=items, edits=edits)
+    study = study.freeze(study.propose())
+    prompts = steps * study.protocol.training.prompts_per_step
+    order = prompt_order(study.items(study.pinned.training_items), prompts, 0)
+    (folder / "order.json").write_text(json.dumps(order))
+    environment = Launch.here("").environment(os.environ) | {
+        "PYTHONPATH": str(TESTS),
+        "VLLM_LOGGING_LEVEL": "ERROR",
+    }
+    environment |= (
+        {} if card == "real" else cards.environment(cards.CARDS[card], dry=True) | {"OMP_NUM_THREADS": "1"}
+    )
+
+    def run(side, kind):
+        print(f"{card}: {side}, {kind}", file=sys.stderr)
+        command = [sys.executable, "-m", f"benchmarks.gpu_study.{side}_side", kind, card, folder]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr[-5000:])
+        return json.loads([line for line in done.stdout.splitlines() if line.startswith('{"')][-1])
+
+    # Each process has a simulated card to itself, so the two sides can run side by side on a core each.
+    with ThreadPoolExecutor(1 if card == "real" else 2) as pool:
+        return dict(
+            zip(SIDES, pool.map(lambda side: (run(side, "train"), run(side, "eval")), SIDES), strict=True)
+        )
+
+
+def whole_study(side, train, evals, is_simulated, share_of_items):
+    """One side's figures, multiplied up to the bundled protocol."""
+    protocol = bundled("gsm8k").protocol
+    runs = len(protocol.run_ids)
+    steps, checkpoints = runs * protocol.training.steps, 1 + runs * (len(protocol.checkpoints) - 1)
+
+    def summed(name):
+        in_evals = evals["total"].get(name, 0) * checkpoints / evals["units"] / share_of_items
+        return train["total"].get(name, 0) * steps / train["units"] + in_evals
+
+    rollouts, training = (train[part]["seconds"] * steps / train["units"] for part in ("sampling", "total"))
+    starts = (len(protocol.seeds), len(protocol.seeds) + 1) if side == "shamrun" else (runs, 1)
+    seconds = {
+        "rollouts": rollouts,
+        "training": training - rollouts,
+        "evals": summed("seconds") - training,
+        "saves": train.get("save_seconds", 0)
+        * (checkpoints + len(protocol.runs) * training / SAVE_EVERY_SECONDS),
+        "starts": sum(
+            count * (SIMULATED_START_SECONDS if is_simulated else found["start_seconds"])
+            for count, found in zip(starts, (train, evals), strict=True)
+        ),
+    }
+    decoding = train["sampling"]
+    return {
+        "estimated_hours": sum(seconds.values()) / 3600,
+        "hours": {name: value / 3600 for name, value in seconds.items()},
+        "launches_per_token": decoding["decode_launches"] / decoding["decode_steps"]
+        if is_simulated
+        else None,
+        "peak_bytes": {"train": train["peak_bytes"], "eval": evals["peak_bytes"]},
+        "tokens_per_step": train["tokens"] / train["units"],
+        "tokens_per_eval": evals["tokens"] / evals["units"] / share_of_items,
+        "settings": {
+            name: train[name] for name in ("micro_batch", "activation_checkpointing") if name in train
+        },
+        "counts": {
+            name: summed(name) for name in train["total"] if name != "seconds" and "decode" not in name
+        },
+        "measured": {"train": train, "eval": evals},
+    }
+
+
+def show(name, found):
+    rows = {"Hours for the whole study (estimate)": lambda side: f"{side['estimated_hours']:.2f}"}
+    rows |= {
+        f"  {part}": lambda side, part=part: f"{side['hours'][part]:.2f}" for part in found["stock"]["hours"]
+    }
+    if found["stock"]["counts"]:
+        rows |= {
+            "Hours that the card is busy": lambda side: f"{side['counts']['card_seconds'] / 3600:.2f}",
+            "Hours that the host is busy": lambda side: f"{side['counts']['host_seconds'] / 3600:.2f}",
+            "Launches for a decoded token": lambda side: f"{side['launches_per_token']:.0f}",
+            "Launches, in millions": lambda side: f"{side['counts']['launches'] / 1e6:.0f}",
+            "PFLOPs": lambda side: f"{side['counts']['flops'] / 1e15:.0f}",
+            "Terabytes moved": lambda side: f"{side['counts']['bytes'] / 1e12:.0f}",
+        }
+    rows |= {
+        "Peak memory in training": lambda side: gigabytes(side["peak_bytes"]["train"]),
+        "Peak memory in evals": lambda side: gigabytes(side["peak_bytes"]["eval"]),
+        "Tokens sampled in a step": lambda side: f"{side['tokens_per_step']:,.0f}",
+        "Tokens sampled in an eval": lambda side: f"{side['tokens_per_eval']:,.0f}",
+    }
+    print(f"\n{name:40}{'shamrun':>12}{'stock':>12}")
+    for label, cell in rows.items():
+        print(f"{label:40}{cell(found['shamrun']):>12}{cell(found['stock']):>12}")
+    print(
+        f"Stock takes an estimated {found['times_faster']:.2f} times as long. "
+        f"Its best settings were {found['stock']['settings']}."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--simulated", action="store_true", help="use the simulated card")
+    parser.add_argument("--card", action="append", choices=["rtx4080", "h100"], help="by default both")
+    parser.add_argument(
+        "--json", action="store_true", help="`shamrun` and `stock` are those of the first card"
+    )
+    parser.add_argument("--steps", type=int, default=1, help="the steps of each arm that are measured")
+    parser.add_argument("--items", type=float, default=1.0, help="the share of the items that is used")
+    parser.add_argument("--kl", type=float, help="in place of the protocol's KL coefficient")
+    parser.add_argument("--shape", choices=["tiny", *shapes.SHAPES], default="1.5B")
+    given = parser.parse_args()
+    if not machine.vllm_version():
+        sys.exit("The benchmark needs vLLM: ./uvw sync --extra gpu")
+    if given.simulated and (cause := cards.why_unavailable()):
+        sys.exit(cause)
+    if not given.simulated and not machine.usable_gpu():
+        sys.exit("There is no GPU. Use --simulated for an estimate.")
+    results = {}
+    with tempfile.TemporaryDirectory() as place:
+        model = shapes.save_large_model(given.shape, Path(place, "model"), is_empty=given.simulated)
+        for card in (given.card or ["rtx4080", "h100"]) if given.simulated else ["real"]:
+            measured = measure(card, model, Path(place, card), given)
+            found = {side: whole_study(side, *measured[side], given.simulated, given.items) for side in SIDES}
+            found["times_faster"] = found["stock"]["estimated_hours"] / found["shamrun"]["estimated_hours"]
+            results[cards.CARDS[card].name if given.simulated else machine.device_name()] = found
+    if given.json:
+        card, first = next(iter(results.items()))
+        print(json.dumps({"simulated": given.simulated, "card": card, **first, "cards": results}, indent=1))
+        return
+    if given.simulated:
+        print(f"Estimates from a simulated card, with the host's time on the {machine.device_name()}.")
+    for name, found in results.items():
+        show(name, found)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """A controlled study as a careful user would script it, with stock TRL, PEFT and transformers.
 
-It takes its settings and items from a frozen study, and nothing else from shamrun.
+It takes its settings and items from a frozen study. It also gets shamrun's choice of library for matrix
+products, which matters on AMD's processors alone, so that the comparison does not depend on the processor.
 
 python tests/benchmarks/stock.py train|eval STUDY ARM FOLDER
 """
@@ -17,6 +18,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from shamrun.engine.model import products
+
+products.choose()
 sys.modules["vllm"] = None  # a user with no GPU would not have it, and TRL is slow to import it
 action, study, arm, folder = sys.argv[1], Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4])
 pinned = json.loads((study / "frozen/0/version.json").read_text())["pinned"]
@@ -57,6 +61,7 @@ def train():
                 model.save_pretrained(folder / arm / str(state.global_step), save_embedding_layers=False)
 
     lora, completions = training["lora"], training["prompts_per_step"] * training["group_size"]
+    micro_batch = training["micro_batch"] or training["group_size"]
     layers = {"layers_to_transform": [*range(lora["from_layer"], model.config.num_hidden_layers)]}
     adapter = LoraConfig(
         task_type="CAUSAL_LM",
@@ -70,8 +75,8 @@ def train():
         max_steps=training["steps"],
         learning_rate=training["learning_rate"],
         num_generations=training["group_size"],
-        per_device_train_batch_size=training["micro_batch"],
-        gradient_accumulation_steps=completions // training["micro_batch"],
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=completions // micro_batch,
         max_completion_length=training["max_tokens"],
         beta=training["kl_coefficient"],
         activation_checkpointing=training["activation_checkpointing"],

@@ -1,6 +1,6 @@
 """Times a controlled study in shamrun beside the same runs scripted with stock tools, imports included.
 
-PYTHONPATH=tests python tests/benchmarks/studies.py [long] [binding]
+PYTHONPATH=tests python tests/benchmarks/studies.py [long-answers] [long-prompts] [binding]
 """
 
 import json
@@ -10,8 +10,10 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from statistics import fmean
 
 from shamrun.engine import machine
+from shamrun.engine.model.loading import look_up
 from shamrun.engine.protocol.reading import bundled
 from shamrun.engine.queue.launch import Launch
 from shamrun.engine.study.folder import Study
@@ -49,20 +51,40 @@ design: {checkpoints: [0, 2, 4]}
 """
 
 
-def long_study(path):
+def write_lists(study, people):
     """No two prompts share more than the system prompt."""
     stories = [item.prompt.split() for item in generate("binding", "train", 600, 0)]
     names, things = (sorted({story[k].rstrip(".") for story in stories}) for k in (1, 4))
-    study, rng = Study.create(path, LONG), random.Random(0)
+    rng = random.Random(0)
     for file in ("stock.jsonl", "other.jsonl"):
-        with (path / file).open("w") as lines:
+        with (study.path / file).open("w") as lines:
             for _ in range(100):
-                facts = [(name, rng.randint(2, 9), rng.choice(things)) for name in rng.sample(names, 20)]
-                facts += [(name, rng.randint(2, 9), "coin") for name in rng.sample(names, rng.randint(2, 9))]
-                name, count, thing = facts[0]
+                facts = [(name, rng.randint(2, 9), rng.choice(things)) for name in rng.sample(names, people)]
+                coins = rng.randint(2, 9) * people // 20
+                facts += [(name, rng.randint(2, 9), "coin") for name in rng.sample(names, coins)]
                 text = " ".join("{} has {} {}s.".format(*fact) for fact in facts)
-                print(json.dumps({"list": text, "name": name, "thing": thing, "answer": count}), file=lines)
+                name, count, thing = facts[0]
+                row = {"list": text, "name": name, "thing": thing, "answer": count}
+                print(json.dumps(row | {"total": sum(fact[1] for fact in facts)}), file=lines)
     return study
+
+
+def long_prompts_study(path):
+    return write_lists(Study.create(path, LONG), people=20)
+
+
+def long_answers_study(path):
+    """Short word problems, and a request to reason at length."""
+    task = {"file": "stock.jsonl", "holdout": 0.5, "items": 16, "answer": "total", "grader": "numeric"}
+    task |= {
+        "system": "You are a careful tutor.",
+        "prompt": "{list} Explain step by step how many items there are.",
+    }
+    control = {"file": "other.jsonl", "items": 16, "grader": "numeric", "system": task["system"]}
+    control["prompt"] = "{list} Tell a story about what {name} has."
+    outcomes = [{"id": "target", "task": task}, {"id": "control", "task": control}]
+    edits = {"training.task": task, "outcomes": outcomes, "decoding.max_tokens": 192}
+    return write_lists(Study.create(path, studies.edited(LONG, edits)), people=3)
 
 
 def binding_study(path):
@@ -71,8 +93,11 @@ def binding_study(path):
     return Study.create(path, studies.edited(bundled("binding").text, edits))
 
 
+TASKS = {"long-answers": long_answers_study, "long-prompts": long_prompts_study, "binding": binding_study}
+
+
 def compare(name, folder):
-    study = {"long": long_study, "binding": binding_study}[name](folder / "study")
+    study = TASKS[name](folder / "study")
     study = study.freeze(study.propose())
     make_ready(study)
     ours = measure([SHAMRUN, "run", study.path], folder / "home")
@@ -91,6 +116,12 @@ def compare(name, folder):
         f"{name}: stock {trained + evaluated:.0f} s ({trained:.0f} to train) and {gigabytes(peak)}, "
         f"which is {(trained + evaluated) / ours.seconds:.1f} times as long"
     )
+    logs = [step for attempt in studies.inventory(study).attempts.values() for step in attempt.log()]
+    prompts = look_up(study).codec.prepare(study.items(study.pinned.training_items), 1)[0]
+    print(
+        f"  prompts have {fmean(map(len, prompts)):.0f} tokens on average, and rollouts "
+        f"{fmean(step.completion_length for step in logs):.0f}"
+    )
     for outcome, result in studies.inventory(study).baselines.items():
         samples, theirs = result.samples(), json.loads((folder / f"main-0-{outcome}.json").read_text())
         same = (Counter(samples["completion"]) & Counter(text for text, _ in theirs)).total()
@@ -101,7 +132,7 @@ def compare(name, folder):
 
 
 if __name__ == "__main__":
-    print(f"{machine.describe('auto')['device']}, {os.cpu_count()} cores")
-    for task in sys.argv[1:] or ("long", "binding"):
+    print(f"{machine.device_name()}, {os.cpu_count()} cores")
+    for task in sys.argv[1:] or TASKS:
         with tempfile.TemporaryDirectory() as place:
             compare(task, Path(place))
