@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import located, staged, write_text
-from shamrun.engine.protocol.code import read_sources
+from shamrun.engine.protocol.code import entry_in, read_sources
 from shamrun.engine.protocol.reading import bundled, bundled_names, starting_text
 from shamrun.engine.protocol.task import file_of
 from shamrun.engine.study.folder import Study
@@ -42,13 +42,14 @@ def _bring_files(study: Study, folder: Path, other: Study | None) -> None:
         *(task.file for task in tasks),
         protocol.circuits.patch.pairs if protocol.circuits.patch else None,
     ]:
-        if name and (copy := _new_place(study, name)) and (folder / name).is_file():
+        if name and (copy := _new_place(study, name)) and (folder / name).exists():
             with staged(copy) as draft:
-                shutil.copyfile(folder / name, draft)
+                (shutil.copytree if (folder / name).is_dir() else shutil.copyfile)(folder / name, draft)
     for file in {*protocol.training.files, *filter(None, (file_of(task.grader or "") for task in tasks))}:
         sources = other.sources(file) if other and other.versions else read_sources(folder / file)
+        root = Path(file, *[".."] * len(Path(entry_in(sources, file)).parts))
         for name, text in sources.items():
-            if copy := _new_place(study, Path(file).parent / name):
+            if copy := _new_place(study, root / name):
                 write_text(copy, text)
 
 

@@ -10,8 +10,10 @@ from shamrun.engine import machine
 from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_runs
 from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.queue.client import Queue
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.plan import runs_in_one_job
+from shamrun.engine.study.plan import KINDS, runs_in_one_job
+from shamrun.engine.training.reward_check import UselessRewardError
 from shamrun.engine.training.run import train
 from shamrun.engine.words import RunId
 
@@ -23,9 +25,19 @@ def execute(progress: Progress, path: str, kind: str, arm: str | None, seed: int
     """Do what is left of one job of a study, under the protocol now in force."""
     try:
         _execute(Study.open(Path(path)), progress, kind, arm, seed)
+    except UselessRewardError:
+        _cancel_waiting_jobs(path)
+        raise
     except (OSError, UserError):
         Study(Path(path), ()).require_in_place()
         raise
+
+
+def _cancel_waiting_jobs(path: str) -> None:
+    queue = Queue()
+    own = [job for job in queue.listing(None).jobs if job.study == path and job.kind in KINDS]
+    if waiting := [job.id for job in own if job.state == "queued"]:
+        queue.cancel(waiting)
 
 
 def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:

@@ -14,25 +14,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.evaluation.run import ask, graded
+from shamrun.engine.evaluation.run import ask
 from shamrun.engine.files import write_text
+from shamrun.engine.grading.evals import graded
 from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.references import as_a_model_writes
 from shamrun.engine.model import adapters
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.device import card_bytes, job_device
 from shamrun.engine.model.samplers import Sampler, open_sampler
 from shamrun.engine.model.sampling import Sampling
 from shamrun.engine.progress import GaveWay, NeedsMemoryError, Progress
-from shamrun.engine.protocol.schema import Decoding
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.schema import GRADER, Decoding
+from shamrun.engine.protocol.task import is_function
 from shamrun.engine.protocol.versions import read_versions
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.plan import runs_in_one_job
+from shamrun.engine.tasks.graders import thinking
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
@@ -43,7 +47,7 @@ from shamrun.engine.training.trainer import SharedPromptTrainer
 from shamrun.engine.trial import RESULT_FILE, SCRATCH, TRAINING, Example, StepTrial, TaskTrial, Trial
 from shamrun.engine.words import MAIN, RunId
 
-_ANSWERS, _REFERENCES, _EXAMPLES = 32, 100, 3
+_ANSWERS, _REFERENCES, _EXAMPLES = 32, 500, 3
 _CHECKPOINT = "checkpoint"
 
 
@@ -72,7 +76,10 @@ def _try_training(study: Study, progress: Progress) -> Trial:
         rewarders = {run.arm: setup.rewarder(run.arm) for run in runs}
         with _noting(trial, TRAINING):
             _try_task(trial, TRAINING, setup.pretrained.codec, rewarders[MAIN].marker, setup.items, 0)
-            trial.step = _try_steps(study, setup, rewarders)
+        _try_functions(trial, study, setup)
+        if not trial.problems:
+            with _noting(trial, TRAINING):
+                trial.step = _try_steps(study, setup, rewarders)
     return trial
 
 
@@ -124,19 +131,44 @@ def _try_task(
     found = trial.tasks[name] = TaskTrial(
         prompt=codec.tokenizer.decode(prompts[0]), longest_prompt=max(map(len, prompts))
     )
-    answers = []
-    for item in (item for item in items[:_REFERENCES] if item.answers):
-        # A pattern asks for a form that cannot be made up, so there the bare answer is compared.
-        text = rf"\boxed{{{item.answers[0]}}}" if item.grader == "boxed" else item.answers[0]
-        tokens = codec.tokenizer(text, add_special_tokens=False)["input_ids"]
-        answers.append(Answer(item.model_copy(update={"pattern": None}), text, tokens, True))
+    answers = [_written(codec, item, item.answers[0]) for item in items[:_REFERENCES] if item.answers]
     # The user's own grader may well fail on a bare answer, which says nothing of real ones.
-    marker.allow_for(10**9 if file_of(items[0].grader) else len(answers))
-    refused = [
-        a.text for a, grade in zip(answers, marker.grades(answers), strict=True) if grade.status != "right"
-    ]
+    marker.allow_for(10**9 if is_function(items[0].grader) else len(answers))
+    refused = [a for a, grade in zip(answers, marker.grades(answers), strict=True) if grade.status != "right"]
     found.references, found.references_right = len(answers), len(answers) - len(refused)
-    found.refused_reference = refused[0][:200] if refused else None
+    if refused:
+        found.refused_reference, found.refused_completion = (
+            refused[0].item.answers[0][:200],
+            refused[0].text[:200],
+        )
+
+
+def _written(codec: Codec, item: Item, reference: str) -> Answer:
+    """A completion that gives this answer. A pattern is dropped, since its form cannot be made up."""
+    text = as_a_model_writes(item, reference)
+    text = f"</think>{text}" if thinking.is_opened_by(item.prompt) else text
+    tokens = codec.tokenizer(text, add_special_tokens=False)["input_ids"]
+    return Answer(item.model_copy(update={"pattern": None}), text, tokens, True)
+
+
+def _try_functions(trial: Trial, study: Study, setup: TrainingSetup) -> None:
+    """Call each reward function on right and wrong answers. An error in one does not hide the others."""
+    items, codec = setup.items[:16], setup.pretrained.codec
+    others = [item.answers[0] for item in items if item.answers]
+    right = [_written(codec, item, item.answers[0]) for item in items if item.answers]
+    wrong = [
+        _written(codec, item, next((other for other in others if other not in item.answers), "0"))
+        for item in items
+    ]
+    for reward in study.protocol.training.rewards:
+        if reward.function != GRADER:
+            with _noting(trial, TRAINING), Marker(study) as marker:
+                values = marker.try_function(reward, [*right, *wrong])
+                parts = {"right": values[: len(right)], "wrong": values[len(right) :]}
+                known = {kind: part[~np.isnan(part)] for kind, part in parts.items()}
+                trial.on_written_answers[reward.name] = {
+                    kind: float(part.mean()) for kind, part in known.items() if len(part)
+                }
 
 
 def _try_answers(found: TaskTrial, sampler: Sampler, marker: Marker, items: list[Item], study: Study) -> None:
@@ -145,7 +177,7 @@ def _try_answers(found: TaskTrial, sampler: Sampler, marker: Marker, items: list
     batches = 2 if study.pinned.backend == "vllm" else 1
     few, began = items[: max(_ANSWERS, batches * sampler.batch_size)], time.monotonic()
     (answers,), _ = ask(sampler, few, decoding)
-    samples = graded(marker, answers, decoding, len(items))
+    samples = graded(marker, answers, 1, len(items))
     found.answers, found.score = (
         len(few),
         float(samples["score"].fillna(samples["score"].mean()).fillna(0).mean()),
@@ -187,7 +219,7 @@ class _TrialSteps(TrainerCallback):
         for name, parameter in parts["model"].named_parameters():
             if "lora_B" in name:  # steps cost less until an adapter acts, which would flatter the pace
                 parameter.data += 1e-12
-        self._sampling, self._masks = self.trainer.sampling, self.trainer.mask_truncated_completions
+        self._sampling, self._masks = self.trainer.sampling, self.trainer.masks_truncated
         self._prepare(self.kinds[0])
 
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
@@ -210,7 +242,7 @@ class _TrialSteps(TrainerCallback):
         is_real, limit = kind == "real", self._sampling.max_tokens
         tokens = min(8, limit) if kind == "short" else limit
         self.trainer.sampling = replace(self._sampling, max_tokens=tokens, stops=is_real)
-        self.trainer.mask_truncated_completions = self._masks and is_real
+        self.trainer.masks_truncated = self._masks and is_real
         self.trainer.reward_funcs[0] = self.rewarder.reward if is_real else _alternating_reward
         self._began = time.monotonic()
 

@@ -22,22 +22,25 @@ class Preview:
     versions: int
     changes: list[str]
     after_results: bool
+    regrades: bool
+    """Whether the user asked for this release's graders."""
+    work: str = field(compare=False)
     diff: str = field(compare=False)
     jobs: list[Job] = field(compare=False)
     warnings: list[str] = field(compare=False)
     summary: list[str] = field(compare=False)
 
 
-def preview(path: Path) -> Preview:
+def preview(path: Path, regrade: bool = False) -> Preview:
     study = Study.open(path)
-    return _preview(study, review(study))
+    return _preview(study, review(study, regrade), regrade)
 
 
 def freeze(path: Path, agreed: Preview, reason: str | None) -> list[Stale]:
     """Freeze what was previewed and nothing else. Return the results that would have to be redone."""
     study = Study.open(path)
-    found = review(study)
-    if _preview(study, found) != agreed:
+    found = review(study, agreed.regrades)
+    if _preview(study, found, agreed.regrades) != agreed:
         raise UserError("The study changed while you were reading, so nothing was frozen. Try again.")
     return stale_here(study.freeze(found.proposal, reason))
 
@@ -50,12 +53,14 @@ def start(path: Path, outdated: list[Stale]) -> tuple[int, str | None]:
     return jobs, f"{logout.DANGER} {mend}" if jobs and (mend := logout.mend()) else None
 
 
-def _preview(study: Study, found: Review) -> Preview:
+def _preview(study: Study, found: Review, regrades: bool) -> Preview:
     return Preview(
         found.proposal.pinned,
         len(study.versions),
         found.changes,
         found.after_results,
+        regrades,
+        found.work,
         study.diff(found.proposal.draft.text),
         found.jobs,
         found.warnings,

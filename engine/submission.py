@@ -10,6 +10,7 @@ from shamrun.engine.circuits import plans, queueing
 from shamrun.engine.circuits.inquiries import Checkpoint, Mediation, Patching
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
+from shamrun.engine.grading.evals import regrade
 from shamrun.engine.model import sizing
 from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.versions import Pinned
@@ -36,12 +37,17 @@ class Standing:
 
 
 def submit(queue: Queue, path: Path) -> list[int]:
-    """Queue what a frozen study lacks, and return the ids of the jobs that its verdict needs."""
+    """Queue what a frozen study lacks, and return the ids of the jobs that its verdict needs.
+
+    Evals whose completions are stored are graded here and now, since they need no model and no GPU.
+    """
     planned = time.time()
     study = Study.open(path.resolve())
     pinned, name = study.pinned, str(study.path)
     possible = {_key(name, pinned, kind, run) for kind in KINDS for run in pinned.protocol.run_ids}
     queue.withdraw(name, KINDS, {*possible, _key(name, pinned, "eval", None)}, "an amendment outdated it")
+    if len(study.versions) > 1:
+        regrade(study)
     inventory = take_inventory(study.path, pinned)
     ids = _submit_runs(queue, study, inventory, planned)
     _submit_circuits(queue, study, inventory, planned)

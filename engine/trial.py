@@ -17,6 +17,7 @@ from shamrun.engine.queue.jobs import Job, Priority, Request
 from shamrun.engine.queue.launch import Launch
 from shamrun.engine.study.folder import Study
 from shamrun.engine.submission import make_ready
+from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.words import JOBS_MODULE
 
 RESULT_FILE = "trial.json"
@@ -40,6 +41,8 @@ class TaskTrial(BaseModel):
     references_right: int = 0
     """How many reference answers were given to the grader, and how many it took for right."""
     refused_reference: str | None = None
+    refused_completion: str | None = None
+    """That reference as a model would write it."""
     answers: int = 0
     score: float = 0.0
     shares: dict[str, float] = {}
@@ -67,6 +70,8 @@ class Trial(BaseModel):
     tasks: dict[str, TaskTrial] = {}
     """Each outcome's, and one for training."""
     step: StepTrial | None = None
+    on_written_answers: dict[str, dict[str, float]] = {}
+    """Each reward function's weighted mean on made-up completions, "right" and "wrong"."""
     loading_seconds: float = 0.0
     """To start a training job."""
     eval_loading_seconds: float = 0.0
@@ -82,7 +87,7 @@ def try_out(study: Study, proposal: Proposal, watch: Callable[[Job], None] = lam
     tried = pinned.model_dump(
         mode="json", exclude={"protocol": {"seeds", "power", "estimand", "decision", "circuits"}}
     )
-    key = digest([str(study.path.resolve()), tried, pinned.invariants_here()])
+    key = digest([str(study.path.resolve()), tried, GRADER_HASH, pinned.invariants_here()])
     folder = state_folder() / "trials" / key[:24]
     if (kept := _read(folder)) and not kept.problems:
         return kept

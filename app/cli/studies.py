@@ -73,6 +73,12 @@ def run(
     redo_stale: Annotated[
         bool, typer.Option("--redo-stale", help="Redo runs and evals whose invariants no longer match.")
     ] = False,
+    regrade: Annotated[
+        bool,
+        typer.Option(
+            "--regrade", help="Grade the stored completions with this release's graders, as an amendment."
+        ),
+    ] = False,
     detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
@@ -82,17 +88,21 @@ def run(
     """
     from shamrun.engine.study.folder import Study
 
-    _run(Study.open(path), amend, redo_stale, detach, json)
+    _run(Study.open(path), amend, redo_stale, detach, json, regrade)
 
 
-def _run(study: "Study", reason: str | None, redo_stale: bool, detach: bool, json: bool) -> None:
+def _run(
+    study: "Study", reason: str | None, redo_stale: bool, detach: bool, json: bool, regrade: bool = False
+) -> None:
     from shamrun.app.cli.follow import follow_study, how_to_return
     from shamrun.app.cli.results import verdict
     from shamrun.engine.queue import logout
     from shamrun.engine.queue.client import Queue
+    from shamrun.engine.study.inventory import take_inventory
+    from shamrun.engine.study.regrading import has_older_grades
     from shamrun.engine.submission import circuits_left, submit
 
-    study = _freeze(study, reason)
+    study = _freeze(study, reason, regrade)
     redone = _offer_redo(study, redo_stale)
     queue = Queue()
     ids = submit(queue, study.path)
@@ -116,27 +126,31 @@ def _run(study: "Study", reason: str | None, redo_stale: bool, detach: bool, jso
     # A changed tokenizer shows only once a job has loaded it, so a mismatch can be new.
     if (redone or redo_stale) and _offer_redo(study, redo_stale):
         follow_study(queue, study.path, submit(queue, study.path))
+    if has_older_grades(take_inventory(study.path, study.pinned)):
+        say("These scores are from the graders of an earlier release. --regrade applies this release's.")
     if left := circuits_left(queue, study.path):
         say(f"The protocol's circuit analyses go on in the background, as {counted(left, 'job')}.")
     verdict(study.path, json, brief=True)
 
 
-def _freeze(study: "Study", reason: str | None) -> "Study":
-    from shamrun.engine.study.plan import amount
+def _freeze(study: "Study", reason: str | None, regrade: bool) -> "Study":
     from shamrun.engine.study.review import review
 
     if reason and reason.startswith("--"):
         raise UserError(f'--amend needs a reason, and {reason} is a flag. Write --amend "your reason".')
-    found = review(study)
+    found = review(study, regrade)
     warn(found)
     if found.changes:
         say(study.diff(found.proposal.draft.text).rstrip())
-        say(f"This amendment leaves {amount(found.jobs)}. Nothing is deleted.")
+        say(f"This amendment leaves {found.work}. Nothing is deleted.")
         if reason is None and can_ask():
             reason = typer.prompt("Reason for the amendment (Ctrl+C to leave it)", err=True)
+        if reason is None and regrade:
+            raise UserError('Regrading is an amendment. Give its reason with --amend "your reason".')
     elif reason is not None and study.versions:
         raise UserError(
-            "The protocol has not changed since it was frozen. Edit it first, or leave out --amend."
+            "The protocol has not changed since it was frozen. Edit it first, or leave out --amend. "
+            "To grade the stored completions with this release's graders, add --regrade."
         )
     frozen = study.freeze(found.proposal, reason)
     last = frozen.versions[-1]

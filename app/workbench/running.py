@@ -14,14 +14,14 @@ from shamrun.engine import starting
 from shamrun.engine.errors import UserError
 from shamrun.engine.starting import Preview
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.plan import itemised
 from shamrun.engine.study.review import why_stale
+from shamrun.engine.words import listed
 
 T = TypeVar("T")
 FETCHING = "fetching the model"
 
 
-async def run_study(editor: ProtocolPane, agreed: bool) -> int | None:
+async def run_study(editor: ProtocolPane, agreed: bool, regrade: bool = False) -> int | None:
     """Return how many jobs are queued, or ``None`` if the user went back."""
     session = editor.session
     quick, path = session.engine.quick, session.path
@@ -46,7 +46,7 @@ async def run_study(editor: ProtocolPane, agreed: bool) -> int | None:
     )  # edits that came back from an earlier time were not agreed to
     if not await editor.buffer.save():
         return None
-    preview = await doing("checking the protocol", quick.ask(starting.preview, path))
+    preview = await doing("checking the protocol", quick.ask(starting.preview, path, regrade))
     reason = None
     if preview.changes and (reason := await ask(_amendment(preview))) is None:
         return None
@@ -93,7 +93,8 @@ def _amendment(preview: Preview) -> Dialog:
     body: list[RenderableType] = [
         *_warnings(preview),
         *preview.changes,
-        f"This leaves {itemised(preview.jobs)}. Nothing is deleted.",
+        f"This leaves {preview.work}{f': {listed(preview.jobs, 24)}' if preview.jobs else ''}. "
+        "Nothing is deleted.",
         "",
         *coloured_diff(preview.diff),
     ]

@@ -29,6 +29,11 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
     KEYS: ClassVar[list[Binding]] = [
         *frame_keys(PANES),
         key("r", "run", "Save, freeze and run the study, or what is left of it"),
+        key(
+            "ctrl+g",
+            "run(True)",
+            "Regrade the stored completions with this release's graders, as an amendment",
+        ),
     ]
     BINDINGS: ClassVar[list[BindingType]] = [*KEYS, *CURSOR, *EVERYWHERE]
     session: Session
@@ -54,10 +59,10 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
             self.editor.recheck()
         super().redraw()
 
-    def action_run(self) -> None:
+    def action_run(self, regrade: bool = False) -> None:
         if not self._starting:
             self._starting = True
-            self._run(agreed=False)
+            self._run(agreed=False, regrade=regrade)
 
     def _queue_changed(self) -> None:
         for sheet in (self._header, self._tabs, self._keys):
@@ -65,10 +70,10 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
         self.pane.queue_changed()
 
     @work(group="run")
-    async def _run(self, agreed: bool) -> None:
+    async def _run(self, agreed: bool, regrade: bool = False) -> None:
         self.editor.show_refusal([])
         try:
-            jobs = await run_study(self.editor, agreed)
+            jobs = await run_study(self.editor, agreed, regrade)
         except ProtocolError as error:
             self.show(ProtocolPane)
             self.editor.show_refusal(error.problems)

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import pandas as pd
 from filelock import FileLock
 
 from shamrun.engine.errors import UserError
+from shamrun.engine.grading.evals import graded, grading_invariants
 from shamrun.engine.grading.marker import Answer, Marker
 from shamrun.engine.model import adapters
 from shamrun.engine.model.samplers import Sampler, open_sampler
 from shamrun.engine.model.sampling import Sampling
 from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.schema import Decoding
-from shamrun.engine.protocol.task import file_of
 from shamrun.engine.study.evals import Slot, slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import BASE, Invariants, set_aside
@@ -91,12 +90,11 @@ def _evaluate_outcome(
         began, items = time.monotonic(), study.items(study.pinned.outcome_items[outcome])
         sampler.use(*(weights[k] for k in wanted.values()))
         answers, invariants = ask(sampler, items, study.protocol.decoding)
-        if file := file_of(items[0].grader):
-            invariants[f"source of {file}"] = study.pinned.code[file]
+        invariants |= grading_invariants(study, items)
         seconds_each = (time.monotonic() - began) / len(wanted)
         for (place, k), own in zip(wanted.items(), answers, strict=True):
             began, name = time.monotonic(), checkpoints[k].name
-            samples = graded(marker, own, study.protocol.decoding)
+            samples = graded(marker, own, study.protocol.decoding.samples)
             study.require_in_place()
             place.store(samples, name, seconds_each + time.monotonic() - began, invariants, marker.faults)
             faults = f", {marker.faulty} not graded" if marker.faulty else ""
@@ -119,16 +117,6 @@ def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> tuple[list[l
         for own in completions
     ]
     return answers, sampler.invariants | invariants | decoding.recorded("decoding")
-
-
-def graded(marker: Marker, answers: list[Answer], decoding: Decoding, out_of: int = 0) -> pd.DataFrame:
-    """A row for each answer. If they are a few of a larger eval, its faults are a share of ``out_of``."""
-    marker.allow_for(max(len(answers), out_of))
-    rows = [
-        (answer.item.id, number % decoding.samples, answer.text, len(answer.tokens), *grade)
-        for number, (answer, grade) in enumerate(zip(answers, marker.grades(answers), strict=True))
-    ]
-    return pd.DataFrame(rows, columns=["item", "sample", "completion", "tokens", "score", "status"])
 
 
 def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[Slot]:

@@ -1,5 +1,6 @@
 """Grades completions and adds up their rewards. A fault is counted, and never becomes a zero."""
 
+import json
 import logging
 import math
 from collections import Counter
@@ -13,10 +14,15 @@ from jaxtyping import Bool, Float
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import located
 from shamrun.engine.grading.enclosure import Enclosure, Fault
+from shamrun.engine.protocol.code import entry_in
+from shamrun.engine.protocol.data import VERLS_ANSWER, answer_field
 from shamrun.engine.protocol.schema import GRADER, RewardFunction
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import file_of, is_function
+from shamrun.engine.protocol.template import has_field, path_to, value_of
 from shamrun.engine.study.folder import Study
-from shamrun.engine.tasks.graders import MATHS_SECONDS, Grade, can_hang, grade
+from shamrun.engine.tasks.datafiles import Row
+from shamrun.engine.tasks.graders import Grade, can_hang, grade_item
+from shamrun.engine.tasks.graders.comparing import MATHS_SECONDS
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.words import counted, listed
 
@@ -30,6 +36,8 @@ class Answer(NamedTuple):
     text: str
     tokens: list[int]
     finished: bool
+    starts_thinking: bool = False
+    """Whether the chat template has opened the model's thinking."""
 
 
 class Marker:
@@ -62,7 +70,7 @@ class Marker:
     def grades(self, answers: Sequence[Answer], step: int | None = None) -> list[Grade]:
         """All of one task. In an eval there is no step."""
         forms = [self._builtin(k, answer) for k, answer in enumerate(answers)]
-        if not answers or not file_of(function := answers[0].item.grader):
+        if not answers or not is_function(function := answers[0].item.grader):
             return forms
         values, _ = self._values(RewardFunction(function=function), answers, step)
         return [_own_grade(*parts) for parts in zip(answers, forms, values.tolist(), strict=True)]
@@ -80,7 +88,7 @@ class Marker:
                 values, absent = np.array([each.score for each in grades]), np.zeros_like(unscored)
             else:
                 values, absent = self._values(reward, answers, step)
-            found[reward.function] = reward.weight * values
+            found[reward.name] = reward.weight * values
             unscored &= absent
         return {name: np.where(unscored, math.nan, values) for name, values in found.items()}
 
@@ -89,19 +97,19 @@ class Marker:
     ) -> tuple[Float[np.ndarray, " answers"], Bool[np.ndarray, " answers"]]:
         """And where it said that it does not apply."""
         values, absent = np.full(len(answers), math.nan), np.zeros(len(answers), dtype=bool)
-        for k, value in enumerate(self._results(reward.function, answers, step)):
+        for k, value in enumerate(self._results(reward, answers, step)):
             if value is None and not reward.optional:
                 value = Fault("None", "it returned None, which only a reward with `optional: true` may")
             elif isinstance(value, float) and not math.isfinite(value):
                 value = Fault("NaN", f"it returned {value}")
             if isinstance(value, Fault):
-                self._count(k, answers[k], reward.function, value)
+                self._count(k, answers[k], reward.name, value)
             else:
                 values[k], absent[k] = value or 0.0, value is None
         return values, absent
 
     def _results(
-        self, function: str, answers: Sequence[Answer], step: int | None
+        self, function: RewardFunction, answers: Sequence[Answer], step: int | None
     ) -> Iterator[float | Fault | None]:
         """A step is one call, as in TRL. After a call that fails, each of its answers is tried alone."""
         size = self._study.protocol.decoding.batch_size if step is None else len(answers)
@@ -115,27 +123,65 @@ class Marker:
 
     def _builtin(self, number: int, answer: Answer) -> Grade:
         if not can_hang(answer.item):
-            return grade(answer.item, answer.text, answer.finished)
-        setup = {"preload": "math_verify" if answer.item.grader == "boxed" else "re"}
-        enclosure = self._enclosures.setdefault(setup["preload"], Enclosure("The grader", Path("/"), setup))
+            return grade_item(answer.item, answer.text, answer.finished, answer.starts_thinking)
+        setup = {
+            "module": "math_verify" if answer.item.grader == "boxed" else "re"
+        }  # its import is not timed
+        enclosure = self._enclosures.setdefault(
+            f" {setup['module']}", Enclosure("The grader", Path("/"), setup)
+        )
         order = {
             "item": answer.item.model_dump(exclude={"columns"}),
             "text": answer.text,
             "finished": answer.finished,
+            "starts_thinking": answer.starts_thinking,
         }
         if isinstance(found := enclosure.call(order, min(_BUILTIN_SECONDS, self._limits.timeout)), Fault):
             self._count(number, answer, "the grader", found)
             return FAULT
         return Grade(*found)
 
-    def _call(self, function: str, answers: Sequence[Answer], step: int) -> list[float | None] | Fault:
-        file, _, name = function.rpartition(":")
-        if file not in self._enclosures:
-            setup = {
-                "file": str(located(self._study.home, file).absolute()),
-                "sources": self._study.sources(file),
-            }
-            self._enclosures[file] = Enclosure(file, self._study.home, setup)
+    def try_function(
+        self, reward: RewardFunction, answers: Sequence[Answer]
+    ) -> Float[np.ndarray, " answers"]:
+        """Its weighted values on made-up answers. If it cannot be called on any of them, that is an error."""
+        results = [*self._results(reward, answers, 0)]
+        if all(isinstance(each, Fault) for each in results) and isinstance(fault := results[0], Fault):
+            raise UserError(f"{reward.name} failed on every answer: {fault.detail}.")
+        return np.array([reward.weight * each if isinstance(each, float) else math.nan for each in results])
+
+    def arguments_with_answer(self, reward: RewardFunction, answer: Answer) -> dict[str, str]:
+        """The completion and the answer as this function gets them, or nothing if it takes no answer."""
+        row = Row("", answer.item.columns)
+        field = answer_field(self._study.protocol.training.task, row)
+        name = path_to(row, field)[0] if has_field(row, field) else field
+        found = self._call(reward, [answer], 0, {"answer_field": name})
+        return {} if isinstance(found, Fault) else found
+
+    def _call(
+        self,
+        reward: RewardFunction,
+        answers: Sequence[Answer],
+        step: int,
+        question: dict[str, str] | None = None,
+    ) -> Any:
+        """The function's values, or a ``Fault``."""
+        source, _, name = reward.function.rpartition(":")
+        if source not in self._enclosures:
+            setup = self._frozen_module(source) if file_of(reward.function) else {"module": source}
+            self._enclosures[source] = Enclosure(source, self._study.home, setup)
+        order = {"function": name, "own_arguments": reward.arguments, "batch": self._batch(answers, step)}
+        return self._enclosures[source].call(order | (question or {}), self._limits.timeout)
+
+    def _frozen_module(self, file: str) -> dict[str, Any]:
+        sources, path = self._study.sources(file), located(self._study.home, file)
+        path = path.parent.resolve() / path.name
+        parts = Path(entry_in(sources, path)).with_suffix("").parts
+        module = ".".join(parts).removesuffix(".__init__")
+        return {"module": module, "folder": str(path.parents[len(parts) - 1]), "sources": sources}
+
+    def _batch(self, answers: Sequence[Answer], step: int) -> dict[str, Any]:
+        """What ``RewardCaller`` makes a function's arguments from."""
         items = [answer.item for answer in answers]
         names = dict.fromkeys(
             name for item in items for name in item.columns if name not in ("prompt", "completion")
@@ -154,10 +200,11 @@ class Marker:
                 "epoch": 0.0,
             },
         }
-        found: list[float | None] | Fault = self._enclosures[file].call(
-            {"function": name, "arguments": arguments}, self._limits.timeout
-        )
-        return found
+        return {
+            "arguments": arguments,
+            "texts": [a.text for a in answers],
+            "answers": [*map(_reference, items)],
+        }
 
     def _count(self, number: int, answer: Answer, name: str, fault: Fault) -> None:
         self.faults[fault.kind] += 1
@@ -170,6 +217,19 @@ class Marker:
                 f"grading.max_faults, {self._limits.max_faults:.0%}. Mend the "
                 f"function{', or raise grading.timeout' * (fault.kind == 'timeout')}."
             )
+
+
+def _reference(item: Item) -> Any:
+    """The answer for a function that asks for one: verl's ground truth as it is, or the item's as a text."""
+    if has_field(row := Row("", item.columns), VERLS_ANSWER):
+        return value_of(row, VERLS_ANSWER)
+    if len(item.answers) != 1:
+        return [*item.answers] or None
+    objects = (value for value in item.columns.values() if isinstance(value, dict))
+    is_object = item.answers[0].startswith('{"')
+    return next(
+        (each for each in objects if is_object and each == json.loads(item.answers[0])), item.answers[0]
+    )
 
 
 def _own_grade(answer: Answer, form: Grade, value: float) -> Grade:

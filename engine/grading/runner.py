@@ -5,7 +5,6 @@ Its standard input is a socket. It gets the frozen source first, and then one ca
 
 import asyncio
 import importlib
-import inspect
 import json
 import os
 import sys
@@ -17,10 +16,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from multiprocessing.connection import Connection
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from shamrun.engine.tasks.graders import grade
+from shamrun.engine.grading.calling import CallError, RewardCaller
+from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item
 
 
@@ -56,54 +55,58 @@ class _Frozen(SourceLoader):
 def main() -> None:
     connection, loop = Connection(os.dup(0)), asyncio.new_event_loop()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    module, folder = None, Path()
+    module, folder, callers = None, None, dict[str, RewardCaller]()
     while True:
         order = json.loads(connection.recv_bytes())
         try:
             result: Any = None
-            if "sources" in order:
-                file = Path(order["file"])
-                folder = file.parent
-                sys.meta_path.insert(0, _Frozen(file.parent, order["sources"]))
-                sys.modules.pop(file.stem, None)
-                module = importlib.import_module(file.stem)
-            elif "preload" in order:
-                importlib.import_module(order["preload"])
+            if "module" in order:
+                if "sources" in order:
+                    folder = Path(order["folder"])
+                    sys.meta_path.insert(0, _Frozen(folder, order["sources"]))
+                    sys.modules.pop(order["module"].partition(".")[0], None)
+                module = importlib.import_module(order["module"])
             elif "item" in order:
-                result = grade(Item.model_validate(order["item"]), order["text"], order["finished"])
+                item = Item.model_validate(order["item"])
+                result = grade_item(item, order["text"], order["finished"], order["starts_thinking"])
             else:
-                result = _call(getattr(module, order["function"]), order["arguments"], loop)
+                if (key := json.dumps([order["function"], order["own_arguments"]])) not in callers:
+                    callers[key] = RewardCaller(getattr(module, order["function"]), order["own_arguments"])
+                if "answer_field" in order:
+                    result = _arguments_with_answer(callers[key], order["batch"], order["answer_field"])
+                else:
+                    result = callers[key].call(order["batch"], loop)
             reply = {"result": result}
-        except BaseException as error:  # math-verify's timeout is no Exception, and a function may exit
+        except BaseException as error:  # a function may even exit
             traceback.print_exc(limit=-3)
-            reply = {"error": _explained(error, folder, order.get("arguments", {}))}
+            reply = {"error": _explained(error, folder, order.get("batch"))}
         connection.send_bytes(json.dumps(reply).encode())
 
 
-def _explained(error: BaseException, folder: Path, arguments: dict[str, Any]) -> str:
+def _arguments_with_answer(caller: RewardCaller, batch: dict[str, Any], answer_field: str) -> dict[str, str]:
+    """The completion and the answer as the function gets them, or nothing if it takes no answer."""
+    arguments = caller.arguments_for(batch)
+    if not (names := [name for name in caller.answer_parameters(answer_field) if name in arguments]):
+        return {}
+    shown = ["completions", *names] if "completions" in arguments else arguments
+    return {name: f"{arguments[name]!r:.600}" for name in shown}
+
+
+def _explained(error: BaseException, folder: Path | None, batch: dict[str, Any] | None) -> str:
+    if isinstance(error, CallError):
+        return str(error)
     said = f"{type(error).__name__}: {error}"[:500]
     frames = traceback.extract_tb(error.__traceback__)
-    if theirs := [frame for frame in frames if Path(frame.filename).parent == folder]:
+    theirs = [
+        frame
+        for frame in frames
+        if folder and Path(frame.filename).is_relative_to(folder) and "site-packages" not in frame.filename
+    ]
+    if theirs:
         said += f", at {Path(theirs[-1].filename).name} line {theirs[-1].lineno}"
     if isinstance(error, ModuleNotFoundError):
         return f"{said}. Install it for {sys.executable}"
-    if not arguments:
-        return said
-    if isinstance(error, TypeError) and frames[-1].filename == __file__:
-        return f"{said}. It needs **kwargs, and is given {', '.join(arguments)}"
-    completion = arguments["completions"][0]
-    return f"{said}, given completions = [{completion!r:.200}]"
-
-
-def _call(function: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop) -> list[float | None]:
-    """As TRL calls a reward function."""
-    arguments["trainer_state"] = SimpleNamespace(**arguments["trainer_state"])
-    arguments |= dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None)
-    values = function(**arguments)
-    values = loop.run_until_complete(values) if inspect.isawaitable(values) else values
-    if not hasattr(values, "__len__") or len(values) != len(arguments["completions"]):
-        raise ValueError(f"it must return a list with a number for each completion, not {values!r:.80}")
-    return [None if value is None else float(value) for value in values]
+    return f"{said}, given completions = [{batch['arguments']['completions'][0]!r:.200}]" if batch else said
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -12,7 +14,7 @@ from shamrun.engine.files import digest
 from shamrun.engine.grading.marker import Answer
 from shamrun.engine.protocol.pinning import items_hash
 from shamrun.engine.study.records import Invariants
-from shamrun.engine.tasks.graders import GRADER_HASH
+from shamrun.engine.tasks.graders import GRADER_HASH, thinking
 from shamrun.engine.tasks.items import Item, Message
 
 
@@ -22,6 +24,7 @@ class Codec:
     stop_tokens: frozenset[int]
     context: int | None = None
     chat_variables: dict[str, Any] = field(default_factory=dict)
+    stop_texts: tuple[str, ...] = ()
 
     def encode(self, prompts: Sequence[str | tuple[Message, ...]]) -> list[list[int]]:
         is_chat = not isinstance(prompts[0], str)
@@ -40,9 +43,41 @@ class Codec:
         return found
 
     def read(self, item: Item, completion: list[int]) -> Answer:
-        finished = completion[-1] in self.stop_tokens
-        text = self.tokenizer.decode(completion[:-1] if finished else completion, skip_special_tokens=True)
-        return Answer(item, text, completion, finished)
+        """The completion as a text, without its stop token, and without a stop text or what follows one."""
+        has_stopped = completion[-1] in self.stop_tokens
+        text = self._decode(completion[:-1] if has_stopped else completion)
+        stops = [text.index(stop) for stop in self.stop_texts if stop in text]
+        is_asked = not isinstance(item.prompt, str) and item.prompt[-1].role != "assistant"
+        starts_thinking = is_asked and self._template_opens_thinking
+        return Answer(
+            item, text[: min(stops, default=None)], completion, has_stopped or bool(stops), starts_thinking
+        )
+
+    def has_ended(self, completion: list[int]) -> bool:
+        """Whether its last token is a stop token, or completes a stop text."""
+        if completion[-1] in self.stop_tokens:
+            return True
+        if not self.stop_texts:
+            return False
+        ending = self._decode(completion[-max(len(stop.encode()) for stop in self.stop_texts) - 2 :])
+        return any(stop in ending for stop in self.stop_texts)
+
+    def _decode(self, tokens: list[int]) -> str:
+        """Without special tokens, but for those that mark the thinking."""
+        parts = groupby(tokens, self._special_thinking_tags.__contains__)
+        return "".join(
+            self.tokenizer.decode([*part], skip_special_tokens=not is_tag) for is_tag, part in parts
+        )
+
+    @cached_property
+    def _special_thinking_tags(self) -> set[int]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {number for number, token in added if token.special and thinking.TAG.fullmatch(token.content)}
+
+    @cached_property
+    def _template_opens_thinking(self) -> bool:
+        """As those of DeepSeek-R1 and Qwen3.5 do, whose completions then have only the closing tag."""
+        return thinking.is_opened_by(self.templated([Message(role="user", content="Hello.")]))
 
     def prepare(self, items: list[Item], max_tokens: int) -> tuple[list[list[int]], Invariants]:
         """The items' prompts, which are checked to fit, and the invariants of any job over them."""

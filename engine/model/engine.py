@@ -151,6 +151,7 @@ class Engine:
         """vLLM's outputs for one batch of prompts for each checkpoint, all sampled together."""
         from vllm import SamplingParams
 
+        stop_texts = [*self.codec.stop_texts] if sampling.stops else []
         prompts, settings, requests = list[list[int]](), [], []
         for request, (own_prompts, seeds) in zip(self._requests, batches, strict=True):
             prompts += own_prompts
@@ -164,7 +165,8 @@ class Engine:
                     seed=int(np.random.default_rng(seed).integers(2**62)),
                     stop_token_ids=sorted(self.codec.stop_tokens) if sampling.stops else [],
                     ignore_eos=True,
-                    detokenize=False,
+                    stop=stop_texts,
+                    detokenize=bool(stop_texts),
                     **options,
                 )
                 for seed in seeds

@@ -45,7 +45,7 @@ def engine_settings(study: Study, pretrained: Pretrained, arms: int) -> EngineSe
         "trust_remote_code": protocol.model.remote_code,
         "load_format": "safetensors",
         "generation_config": "vllm",  # or the model's own would add a repetition penalty
-        "skip_tokenizer_init": True,
+        "skip_tokenizer_init": not protocol.decoding.stop,
         "language_model_only": True,
         "logprobs_mode": "processed_logprobs",
         "max_model_len": most,

@@ -76,7 +76,13 @@ def look_up(study: Study) -> Pretrained:
         ).eos_token_id
     stops = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
     context = getattr(config.get_text_config(), "max_position_embeddings", None)
-    codec = Codec(tokenizer, frozenset(stops), context, ChatVariables.of(study).for_tokenizer(tokenizer))
+    codec = Codec(
+        tokenizer,
+        frozenset(stops),
+        context,
+        ChatVariables.of(study).for_tokenizer(tokenizer),
+        study.protocol.decoding.stop,
+    )
     here = study.pinned.invariants_here()
     return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared)
 

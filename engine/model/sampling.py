@@ -81,9 +81,7 @@ def _generate(
         for k, token in zip(live, tokens.tolist(), strict=True):
             completions[k].append(token)
         going = [
-            j
-            for j, k in enumerate(live)
-            if not sampling.stops or completions[k][-1] not in model.codec.stop_tokens
+            j for j, k in enumerate(live) if not sampling.stops or not model.codec.has_ended(completions[k])
         ]
         if not going or position + 1 == sampling.max_tokens:
             break

@@ -9,7 +9,7 @@ from typing import Any
 from shamrun.engine import machine
 from shamrun.engine.overview.account import Sentence
 from shamrun.engine.power import BASELINE
-from shamrun.engine.protocol.task import Task, file_of
+from shamrun.engine.protocol.task import Task, is_function
 from shamrun.engine.queue.jobs import Job
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.review import Review, review
@@ -40,7 +40,7 @@ def preflight(study: Study, found: Review, watch: Callable[[Job], None] = lambda
     )
     sections = {name: [*_task(name, tried, tasks[name])] for name, tried in trial.tasks.items()}
     if (step := trial.step) and not problems:
-        sections[TRAINING] += _step(step)
+        sections[TRAINING] += [*_step(step), *_functions(step, trial.on_written_answers)]
         for outcome in protocol.outcomes if not study.versions else ():
             if outcome.baseline is None and abs((score := trial.tasks[outcome.id].score) - BASELINE) > 0.15:
                 advice = (
@@ -89,18 +89,22 @@ def _task(name: str, tried: TaskTrial, task: Task) -> Iterator[Sentence]:
     yield Sentence(f"The longest prompt has {counted(tried.longest_prompt, 'token')}.")
     if tried.references:
         said = (
-            f"The grader takes {tried.references_right} of "
-            f"{counted(tried.references, 'reference answer')} for right"
+            f"The grader accepts {tried.references_right} of "
+            f"{counted(tried.references, 'reference answer')}, "
+            "written as a model would write them"
         )
         if tried.refused_reference is None:
             yield Sentence(f"{said}.")
-        elif file_of(task.grader or ""):
+        elif is_function(task.grader):
             yield Sentence(
-                f"{said}, given bare as {tried.refused_reference!r}. That is fine if it asks for a form."
+                f"{said}. It refuses the bare {tried.refused_reference!r}, which is fine if "
+                "it asks for a form."
             )
         else:
             yield Sentence(
-                f"{said}, and not {tried.refused_reference!r}. Mend those answers, or change the grader.",
+                f"{said}. It refuses {tried.refused_completion!r} for "
+                f"{tried.refused_reference!r}. Correct those "
+                "answers, cut them with `answer_pattern`, or change the grader.",
                 True,
             )
     if not tried.answers:
@@ -135,16 +139,6 @@ def _step(step: StepTrial) -> Iterator[Sentence]:
     )
     if step.runs_at_once > 1:
         yield Sentence(f"{step.runs_at_once} arms are trained at once, and these times are for each of them.")
-    if rewards := signals["rewards"]:
-        yield Sentence(
-            f"The weighted mean of {listed((f'{name} is {mean:.3g}' for name, mean in rewards.items()), 20)}."
-        )
-    if signals["true_reward"] and (idle := [name for name, mean in rewards.items() if mean == 0]):
-        yield Sentence(
-            f"{listed(idle)} gave 0 throughout, though the grader found right answers. If it rewards being "
-            "right, check how it compares them: a field may be a number, and a match a text.",
-            True,
-        )
     if faults := signals["faults"]:
         yield Sentence(
             f"Grading failed on some rollouts: {listed(f'{n} {kind}' for kind, n in faults.items())}.", True
@@ -162,6 +156,26 @@ def _step(step: StepTrial) -> Iterator[Sentence]:
         step.peak_bytes > 0.95 * step.device_bytes,
     )
     yield Sentence(f"Saving a checkpoint and the optimizer's state takes {duration(step.saving_seconds)}.")
+
+
+def _functions(step: StepTrial, on_written: dict[str, dict[str, float]]) -> Iterator[Sentence]:
+    """Each reward function's mean on right and on wrong answers."""
+    signals: dict[str, Any] = step.signals
+    for name, mean in signals["rewards"].items():
+        right, wrong = (signals[f"rewards_if_{kind}"].get(name) for kind in ("right", "wrong"))
+        said = f"The weighted mean of {name} is {mean:.3g}: {_by_grade(right, wrong)} rollouts."
+        if None in (right, wrong) and len(written := on_written.get(name, {})) == 2:
+            said += (
+                f" It is {_by_grade(written['right'], written['wrong'])} answers that were "
+                "written for this test."
+            )
+        yield Sentence(said)
+
+
+def _by_grade(right: float | None, wrong: float | None) -> str:
+    if right is None or wrong is None:
+        return f"there were no {'right' if right is None else 'wrong'}"
+    return f"{right:.3g} on right and {wrong:.3g} on wrong"
 
 
 def _quoted(text: str) -> str:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from shamrun.engine.files import stamp
 from shamrun.engine.overview.plots import Curve, Plot, Point, Unit
+from shamrun.engine.protocol.schema import GRADER
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.runs import read_log
 
@@ -39,35 +40,46 @@ _WHERE_SEEN = ("faulty", "sampler_gap")
 def signals(inventory: Inventory) -> Iterator[Plot]:
     protocol = inventory.pinned.protocol
     paths = {run: attempt.log_path for run, attempt in inventory.attempts.items()}
-    logs = {run: log for run, path in paths.items() if path.exists() and len(log := _read(path, stamp(path)))}
+    logs = {run: log for run, path in paths.items() if path.exists() and (log := _read(path, stamp(path)))}
     stride = -(-protocol.training.steps // _MOST_POINTS)
 
     def curve(arm: str, seed: int | None, runs: list[np.ndarray]) -> Curve:
         counts, sums = np.zeros((2, max(map(len, runs))))
         for values in runs:
-            counts[: len(values)] += 1
-            sums[: len(values)] += values
-        means = sums / counts
-        steps = [step for step in protocol.checkpoints if 0 < step <= len(means)]
+            counts[: len(values)] += ~np.isnan(values)
+            sums[: len(values)] += np.nan_to_num(values)
+        known, means = counts > 0, sums / np.maximum(counts, 1)
+        steps = [step for step in protocol.checkpoints if 0 < step <= len(means) and known[step - 1]]
         marks = {step: Point(float(means[step - 1]), seeds=int(counts[step - 1])) for step in steps}
         starts = np.arange(0, len(means), stride)
-        sizes = np.diff(starts, append=len(means))
-        x, y = starts + (sizes + 1) / 2, np.add.reduceat(means, starts) / sizes
+        middles, sizes = (
+            starts + (np.diff(starts, append=len(means)) + 1) / 2,
+            np.add.reduceat(known.astype(int), starts),
+        )
+        x, y = middles[sizes > 0], np.add.reduceat(means, starts)[sizes > 0] / sizes[sizes > 0]
         return Curve(arm, seed, marks, [list(zip(x.tolist(), y.tolist(), strict=True))])
 
-    for column, (name, (title, unit, caption)) in enumerate(_SIGNALS.items()):
-        if name in _WHERE_SEEN and not any(np.nan_to_num(log[:, column]).any() for log in logs.values()):
+    shown = dict(_SIGNALS)
+    for reward in protocol.training.rewards:
+        for kind in ("right", "wrong") if reward.function != GRADER else ():
+            caption = (
+                f"Its weighted mean on the rollouts that are {kind} by the grader. A reward for being "
+                "right should differ between the two."
+            )
+            shown[f"{kind} {reward.name}"] = (f"{reward.name} on {kind} rollouts", "number", caption)
+    for name, (title, unit, caption) in shown.items():
+        series = {
+            run: log[name] for run, log in logs.items() if name in log and not np.isnan(log[name]).all()
+        }
+        if name in _WHERE_SEEN and not any(np.nan_to_num(values).any() for values in series.values()):
             continue
         curves = []
         for arm in protocol.rewards:
-            if runs := {
-                run.seed: log[:, column]
-                for run, log in logs.items()
-                if run.arm == arm and not np.isnan(log[:, column]).any()
-            }:
+            if runs := {run.seed: values for run, values in series.items() if run.arm == arm}:
                 curves.append(curve(arm, None, [*runs.values()]))
                 curves += [curve(arm, seed, [values]) for seed, values in runs.items()]
-        caption += f" Lines average {stride} steps at a time." * (stride > 1)
+        if stride > 1:
+            caption += f" Lines average {stride} steps at a time."
         yield Plot(
             "training",
             f"Training: {title}",
@@ -78,5 +90,13 @@ def signals(inventory: Inventory) -> Iterator[Plot]:
 
 
 @lru_cache(maxsize=1000)
-def _read(path: Path, _: tuple[int, ...]) -> Float[np.ndarray, "steps signals"]:
-    return np.array([[getattr(row, name) for name in _SIGNALS] for row in read_log(path)], dtype=float)
+def _read(path: Path, _: tuple[int, ...]) -> dict[str, Float[np.ndarray, " steps"]]:
+    """Each signal's values, with NaN at a step that has none."""
+    rows = [
+        {name: getattr(row, name) for name in _SIGNALS}
+        | {f"right {name}": mean for name, mean in row.rewards_if_right.items()}
+        | {f"wrong {name}": mean for name, mean in row.rewards_if_wrong.items()}
+        for row in read_log(path)
+    ]
+    names = {name for row in rows for name in row}
+    return {name: np.array([row.get(name) for row in rows], dtype=float) for name in names}

@@ -3,6 +3,7 @@
 import ast
 import symtable
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from shamrun.engine.errors import UserError
@@ -11,25 +12,76 @@ from shamrun.engine.secrets import line_with_secret
 from shamrun.engine.words import listed
 
 Sources = dict[str, str]
-"""A file and the modules beside it that it imports, by their paths from its folder."""
+"""A file and the modules of the user's that it imports, by their paths from its folder or its package's."""
 MOST_FILES, MOST_BYTES = 200, 1024**2
 
 
 def read_sources(file: Path) -> Sources:
     if not file.is_file():
         raise UserError(f"There is no file {file}. A relative path starts from the study's folder.")
+    # The file is one of a package only if it, or what it imports, has need of that.
+    root, file = None, file.parent.resolve() / file.name
+    while (found := _read_from(file, root))[1] != root:
+        root = found[1]
+    return found[0]
+
+
+def entry_in(sources: Sources, file: str | Path) -> str:
+    """The name under which the sources hold the file that they were read from."""
+    parts = Path(file).parts
+
+    def shared_parts(name: str) -> tuple[int, int]:
+        pairs = zip(reversed(Path(name).parts), reversed(parts), strict=False)
+        return len([*takewhile(lambda pair: pair[0] == pair[1], pairs)]), -len(Path(name).parts)
+
+    return max(sources, key=shared_parts)
+
+
+def _read_from(file: Path, root: Path | None) -> tuple[Sources, Path | None]:
+    """The sources by their paths from ``root``, or a higher root if an import turns out to need one."""
     sources: Sources = {}
-    waiting = [file]
+    folder, waiting = root or file.parent, [file]
     while waiting:
-        if (name := (path := waiting.pop()).relative_to(file.parent).as_posix()) not in sources:
-            if len(sources) == MOST_FILES or path.stat().st_size > MOST_BYTES:
-                raise UserError(
-                    f"With what it imports from its folder, {file.name} has over {MOST_FILES} files, or one "
-                    f"of over {MOST_BYTES >> 20} MB. Install that code as a package."
-                )
-            sources[name] = decode(path.read_bytes(), path).replace("\r\n", "\n")
-            waiting += _neighbours(_parse(sources[name], name), file.parent)
-    return sources
+        if (name := (path := waiting.pop()).relative_to(folder).as_posix()) in sources:
+            continue
+        if len(sources) == MOST_FILES or path.stat().st_size > MOST_BYTES:
+            raise UserError(
+                f"With what it imports from its folder, {file.name} has over {MOST_FILES} files, or one "
+                f"of over {MOST_BYTES >> 20} MB. Install that code as a package."
+            )
+        sources[name] = decode(path.read_bytes(), path).replace("\r\n", "\n")
+        packages = [each for each in path.parents if each.is_relative_to(folder) and each != folder]
+        waiting += [each / "__init__.py" for each in packages if (each / "__init__.py").is_file()]
+        for level, module in _imports(_parse(sources[name], name)):
+            if higher := _root_needed(path, folder, level, module[0] if module else ""):
+                return sources, higher
+            if level or (root and module[0] == file.relative_to(root).parts[0]):
+                waiting += _module_files(path.parents[level - 1] if level else folder, module)
+            elif (folder / f"{module[0]}.py").is_file():
+                waiting.append(folder / f"{module[0]}.py")
+            else:
+                waiting += (folder / module[0]).rglob("*.py")
+    return sources, root
+
+
+def _root_needed(path: Path, folder: Path, level: int, top: str) -> Path | None:
+    """The folder above the package, if this import reaches the package from above ``folder``."""
+    if level:
+        package = path.parents[min(level, len(path.parents) - 1) - 1]
+        return package.parent if folder.is_relative_to(package) and package.parent != folder else None
+    if (folder / f"{top}.py").is_file() or (folder / top).is_dir():
+        return None
+    for package in (folder, *folder.parents):
+        if package.name == top and (package / "__init__.py").is_file():
+            return package.parent
+    return None
+
+
+def _module_files(folder: Path, module: list[str]) -> Iterator[Path]:
+    """The files that importing a dotted name runs. Its last part may be no module, but a name in one."""
+    for count in range(1, len(module) + 1):
+        place = folder.joinpath(*module[:count])
+        yield from (file for file in (place.with_suffix(".py"), place / "__init__.py") if file.is_file())
 
 
 def acts_alike(one: Sources, other: Sources) -> bool:
@@ -39,7 +91,7 @@ def acts_alike(one: Sources, other: Sources) -> bool:
 
 
 def require_defined(sources: Sources, file: str, name: str) -> None:
-    text = sources[Path(file).name]
+    text = sources[entry_in(sources, file)]
     symbols = symtable.symtable(text, file, "exec").get_symbols()
     defined = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     if name not in defined and "import *" not in text:
@@ -60,12 +112,11 @@ def _parse(text: str, name: str) -> ast.Module:
         raise UserError(f"{name} is not valid Python: {error}.") from None
 
 
-def _neighbours(tree: ast.Module, folder: Path) -> Iterator[Path]:
+def _imports(tree: ast.Module) -> Iterator[tuple[int, list[str]]]:
+    """Each imported name, with the number of its leading dots."""
     for node in ast.walk(tree):
-        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        modules += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
-        for top in (module.partition(".")[0] for module in modules):
-            if (folder / f"{top}.py").is_file():
-                yield folder / f"{top}.py"
-            else:
-                yield from (folder / top).rglob("*.py")
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = node.module.split(".") if node.module else []
+            yield from ((node.level, [*module, alias.name]) for alias in node.names)

@@ -3,47 +3,69 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
-from shamrun.engine.protocol.task import Task, file_of
-from shamrun.engine.protocol.template import as_text, fields_in, filled, value_of
+from shamrun.engine.protocol.options import Options, as_letters, options_of
+from shamrun.engine.protocol.prompts import build_prompt, fields_asked, prefilled_text, template_of
+from shamrun.engine.protocol.task import Task, is_function
+from shamrun.engine.protocol.template import as_text, fields_in, has_field, path_to, value_of
 from shamrun.engine.tasks.datafiles import Row, WrittenList
-from shamrun.engine.tasks.graders import LETTERS, last_box, last_match, number
+from shamrun.engine.tasks.graders.marks import last_match
+from shamrun.engine.tasks.graders.references import is_prose, reference_for
 from shamrun.engine.tasks.items import Item, Message, plain
+from shamrun.engine.words import counted
 
-_MESSAGES = TypeAdapter(tuple[Message, ...])
-_CHOICES = "choices"
-_FEWEST_OPTIONS = 4
-"""Where a prompt has its own options, it is taken to have at least this many."""
+T = TypeVar("T")
+VERLS_ANSWER = "reward_model.ground_truth"
+_MOST_ERRORS = 1000
 
 
 def fields_used(task: Task) -> list[str]:
-    named = [task.answer or "answer", task.id, task.cluster, *task.choices, *_asked(task)]
+    named = [task.answer or "answer", task.id, task.cluster, *task.choices, *fields_asked(task)]
     return [name for name in named if name]
+
+
+def answer_field(task: Task, row: Row) -> str:
+    """The field that holds the row's answer."""
+    is_verls = not task.answer and not has_field(row, "answer") and has_field(row, VERLS_ANSWER)
+    return VERLS_ANSWER if is_verls else task.answer or "answer"
 
 
 def items_of(task: Task, rows: Sequence[Row], with_columns: bool) -> list[Item]:
     """All of the task's part, in the order in which they are drawn."""
-    if (answer := (task.answer or "answer").casefold()) in map(str.casefold, _asked(task)):
+    field = answer_field(task, rows[0])
+    if field.casefold() in map(str.casefold, fields_asked(task)):
         raise UserError(
-            f"The prompt has {{{answer}}}, which would give the answer away. For the word in braces, "
-            f"write {{{{{answer}}}}}."
+            f"The prompt has {{{field}}}, which would give the answer away. For the word in braces, "
+            f"write {{{{{field}}}}}."
         )
-    if not fields_in(_template(task)):
+    if not fields_in(template_of(task)):
         raise UserError('The prompt names no field. Put one in single braces, as in "Question: {question}".')
     if task.drop_unanswered:
-        rows = [row for row in rows if as_text(value_of(row, answer)) not in ("", "[]")]
-    options = [_options(task, row) for row in rows]
-    answers = [_answers(task, row) for row in rows]
+        rows = [row for row in rows if as_text(value_of(row, field)) not in ("", "[]")]
+    errors: list[str] = []
+    options = _for_each_row(errors, lambda k: options_of(task, rows[k]), range(len(rows)), Options([], []))
+    no_texts: list[str] = []
+    no_prompt: str | tuple[Message, ...] = ""
+    answers = _for_each_row(errors, lambda k: _answers(task, rows[k], field), range(len(rows)), no_texts)
+    prompts = _for_each_row(
+        errors,
+        lambda k: build_prompt(task, rows[k], options[k].texts),
+        (k for k in range(len(rows)) if options[k].texts or not task.choices),
+        (no_prompt, no_texts),
+    )
+    if errors:
+        raise UserError("\n  ".join(errors))
+    _require_plain_answers(task, rows, answers)
     if task.grader == "choice":
-        answers, options = _as_letters(rows, answers, options)
-    items = [_item(task, *parts, with_columns) for parts in zip(rows, answers, options, strict=True)]
+        answers, options = as_letters(rows, answers, options)
+    items = [
+        _item(task, row, *prompt, given, offered.texts, _columns(task, row, field) if with_columns else {})
+        for row, prompt, given, offered in zip(rows, prompts, answers, options, strict=True)
+    ]
     items = _told_apart(items, rows, task.id)
 
     def draw(item: Item, purpose: str) -> float:
@@ -54,36 +76,60 @@ def items_of(task: Task, rows: Sequence[Row], with_columns: bool) -> list[Item]:
     return sorted(items, key=lambda item: (draw(item, "order"), item.id))
 
 
-def _template(task: Task) -> str:
-    template = task.prompt or "prompt"
-    return f"{{{template}}}" if re.fullmatch(r"[\w.]+", template) else template
+def _for_each_row(errors: list[str], read: Callable[[int], T], rows: Iterable[int], failed: T) -> list[T]:
+    """Read one part of every row. The first error is added to ``errors``, with the number of the others."""
+    found, own = [], []
+    for k in rows:
+        try:
+            found.append(read(k))
+        except UserError as error:
+            found.append(failed)
+            own.append(str(error))
+        if len(own) > _MOST_ERRORS:
+            raise UserError(
+                "\n  ".join([*errors, f"{own[0]} Over {_MOST_ERRORS:,} more rows have such a problem."])
+            )
+    if own:
+        errors.append(
+            own[0] + (f" That is one of {counted(len(own), 'row')} with such a problem." if own[1:] else "")
+        )
+    return found
 
 
-def _asked(task: Task) -> list[str]:
-    return fields_in(_template(task)) + fields_in(task.system or "")
+def _require_plain_answers(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
+    """Two mistakes that show only over many rows: worked solutions as answers, and answers in the prompts."""
+    prose = [
+        (row, given[0]) for row, given in zip(rows, answers, strict=True) if given and is_prose(given[0])
+    ]
+    if task.grader == "boxed" and len(prose) > len(rows) / 5:
+        raise UserError(
+            f"{prose[0][0].where}: the answer {prose[0][1][-60:]!r} is a worked solution, as are those of "
+            f"{len(prose) / len(rows):.0%} of the rows. Find the result in it with `answer_pattern`."
+        )
+    given_away = [
+        row
+        for row, given in zip(rows, answers, strict=True)
+        if (text := plain(prefilled_text(task, row)))
+        and any(re.search(rf"(?<!\w){re.escape(plain(answer))}\W*$", text[-1000:]) for answer in given)
+    ]
+    if len(given_away) > len(rows) / 3:
+        raise UserError(
+            f"{given_away[0].where}: the last message is the assistant's, and would give the "
+            "answer away. Remove it."
+        )
 
 
-def _item(task: Task, row: Row, answers: list[str], options: list[str], with_columns: bool) -> Item:
-    def text_of(name: str) -> str:
-        if task.choices and (name == _CHOICES or (name,) == task.choices):
-            return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
-        return as_text(value_of(row, name))
-
-    template = _template(task)
-    names = fields_in(template)
-    if not any(text_of(name) for name in names):
-        raise UserError(f"{row.where}: {names[0]} is empty. Fill it in, or remove the row.")
-    prompt: str | tuple[Message, ...] = filled(template, text_of)
-    asked = [plain(text_of(name)) for name in sorted(set(names))]
-    if template == f"{{{names[0]}}}" and isinstance(value := value_of(row, names[0]), list):
-        prompt = _messages(task, row, value)
-        asked = [plain(message.content) for message in prompt if message.role != "system"]
-    elif task.chat:
-        prompt = (Message(role="user", content=str(prompt)),)
-    if task.system and not isinstance(prompt, str):
-        prompt = (Message(role="system", content=filled(task.system, text_of)), *prompt)
+def _item(
+    task: Task,
+    row: Row,
+    prompt: Any,
+    asked: list[str],
+    answers: list[str],
+    options: list[str],
+    columns: dict[str, Any],
+) -> Item:
     origin = digest(asked)[:12]
-    if not (name := text_of(task.id) if task.id else origin):
+    if not (name := as_text(value_of(row, task.id)) if task.id else origin):
         raise UserError(f"{row.where}: {task.id} is empty. Give every item a name, or leave out `id`.")
     assert task.grader
     item = Item(
@@ -91,16 +137,12 @@ def _item(task: Task, row: Row, answers: list[str], options: list[str], with_col
         prompt=prompt,
         answers=tuple(answers),
         choices=tuple(options),
-        cluster=text_of(task.cluster) or None if task.cluster else None,
+        cluster=as_text(value_of(row, task.cluster)) or None if task.cluster else None,
         grader=task.grader,
         pattern=task.pattern,
         full_marks=task.full_marks,
         origin=origin,
-        columns=json.loads(
-            json.dumps(row.columns, default=str, sort_keys=True), parse_constant=lambda _: None
-        )
-        if with_columns
-        else {},
+        columns=columns,
     )
     if task.grader == "choice" and task.choices and not all(plain(o) in plain(item.text) for o in options):
         raise UserError(f"{row.where}: the prompt does not show the options. Put {{choices}} in it.")
@@ -113,110 +155,60 @@ def _item(task: Task, row: Row, answers: list[str], options: list[str], with_col
     return item
 
 
-def _messages(task: Task, row: Row, value: list[Any]) -> tuple[Message, ...]:
-    with suppress(ValidationError):
-        messages = _MESSAGES.validate_python(value)
-        if not task.chat:
-            raise UserError(f"{row.where}: the prompt is a list of messages. Remove `chat: false`.")
-        if messages and messages[-1].role == "assistant":
-            raise UserError(
-                f"{row.where}: the last message is the assistant's, and would give the answer away. "
-                "Remove it."
-            )
-        if task.system and any(message.role == "system" for message in messages):
-            raise UserError(
-                f"{row.where} has a system message of its own. Remove `system` from the protocol."
-            )
-        if messages:
-            return messages
-    raise UserError(f'{row.where}: the prompt is a list, but not of messages with a "role" and a "content".')
-
-
-def _options(task: Task, row: Row) -> list[str]:
-    values = [value_of(row, name) for name in task.choices]
-    if len(values) == 1 and not isinstance(values[0], list):
-        raise UserError(
-            f"{row.where}: {task.choices[0]} is not a list. Make it a JSON list, or name a field for "
-            "each option."
+def _columns(task: Task, row: Row, field: str) -> dict[str, Any]:
+    """The row as the user's functions get it, with what ``answer_pattern`` found in place of the answer."""
+    text = json.dumps(row.columns, default=str, sort_keys=True)
+    columns: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
+    if task.answer_pattern:
+        *outer, name = path_to(row, field)
+        holder = columns
+        for key in outer:
+            holder = holder[key]
+        found = _found_by_pattern(task, row, field)
+        holder[f"uncut_{name}"], holder[name] = (
+            holder[name],
+            found if isinstance(holder[name], list) else found[0],
         )
-    options = [*map(as_text, values[0] if len(values) == 1 else values)]
-    while options and not options[-1]:
-        options.pop()
-    if task.choices and not 2 <= len(options) <= len(LETTERS):
-        raise UserError(f"{row.where} has {len(options)} options, and needs from 2 to {len(LETTERS)}.")
-    return options
+    return columns
 
 
-def _answers(task: Task, row: Row) -> list[str]:
-    if file_of(task.grader or "") and task.answer is None and "answer" not in row.columns:
-        return []
-    value, answers = value_of(row, name := task.answer or "answer"), []
+def _found_by_pattern(task: Task, row: Row, field: str) -> list[str]:
+    """Each of the row's answers, or the part of it that ``answer_pattern`` finds."""
+    value, found = value_of(row, field), []
     if isinstance(value, WrittenList):
         raise UserError(
             f"{row.where}: {value.text[:60]} could be one answer, or a list of them. Save the file as "
             "JSON Lines, which tells a text from a list."
         )
+    if isinstance(value, dict) and not is_function(task.grader):
+        raise UserError(
+            f"{row.where}: {field} is an object, with the fields {', '.join(value)}. Name one of "
+            "them in `answer`, "
+            "or grade with a function of your own."
+        )
     for text in map(as_text, value if isinstance(value, list) else [value]):
         span = last_match(task.answer_pattern, text) if task.answer_pattern else (0, len(text))
         if span is None:
             raise UserError(
-                f"{row.where}: answer_pattern finds nothing in {text[-60:]!r}. Mend the pattern or the row."
+                f"{row.where}: answer_pattern finds nothing in {text[-60:]!r}. Correct the "
+                "pattern or the row."
             )
-        answer = text[slice(*span)].strip()
-        answer = (
-            answer[slice(*box)]
-            if task.grader in ("boxed", "numeric") and (box := last_box(answer))
-            else answer
-        )
-        if answer and task.grader == "numeric" and number(answer) is None:
-            raise UserError(
-                f"{row.where}: the answer {answer[-60:]!r} is not one number with a decimal point. Mend it "
-                "or, if the number stands in a longer text, find it with `answer_pattern`."
-            )
-        if answer and task.grader in ("first_word", "last_word") and not re.fullmatch(r"\w+", answer):
-            raise UserError(f"{row.where}: the answer {answer[:60]!r} is not one word. Use the grader exact.")
-        answers += [answer] * bool(answer)
-    if not answers and not file_of(task.grader or ""):
-        raise UserError(f"{row.where}: {name} is empty. Fill it in, or set `drop_unanswered: true`.")
+        found.append(text[slice(*span)].strip())
+    return found
+
+
+def _answers(task: Task, row: Row, field: str) -> list[str]:
+    is_own = is_function(task.grader)
+    if is_own and task.answer is None and not has_field(row, field):
+        return []
+    found = _found_by_pattern(task, row, field)
+    try:
+        answers = [answer for text in found if (answer := reference_for(task.grader or "", text))]
+    except UserError as error:
+        raise UserError(f"{row.where}: {error}") from None
+    if not answers and not is_own:
+        raise UserError(f"{row.where}: {field} is empty. Fill it in, or set `drop_unanswered: true`.")
     return answers
-
-
-def _as_letters(
-    rows: Sequence[Row], answers: list[list[str]], options: list[list[str]]
-) -> tuple[list[list[str]], list[list[str]]]:
-    """Answers may be letters, the options' text, or numbers. All of the rows together tell which."""
-    answers = [[re.sub(r"^\(?([A-Za-z])[).]?$", r"\1", answer) for answer in given] for given in answers]
-    if not any(options):
-        last = max(LETTERS.find(a.upper()) if len(a) == 1 else 0 for given in answers for a in given)
-        if odd := next(
-            (r for r, given in zip(rows, answers, strict=True) if not "".join(given).isalpha()), None
-        ):
-            raise UserError(f"{odd.where}: the answer is not a letter. Name the options' field in `choices`.")
-        options = [[*LETTERS[: max(last + 1, _FEWEST_OPTIONS)]]] * len(rows)
-    readings = {
-        "letters": lambda offered: LETTERS[: len(offered)].lower(),
-        "text": lambda offered: [*map(plain, offered)],
-        "numbers from 0": lambda offered: [*map(str, range(len(offered)))],
-        "numbers from 1": lambda offered: [*map(str, range(1, len(offered) + 1))],
-    }
-    found = {}
-    for name, spelt in readings.items():
-        spellings = [[*spelt(offered)] for offered in options]
-        found[name] = [
-            [LETTERS[known.index(plain(a))] if plain(a) in known else "" for a in given]
-            for known, given in zip(spellings, answers, strict=True)
-        ]
-    whole = {name: letters for name, letters in found.items() if all(map(all, letters))}
-    if not whole:
-        best = max(found.values(), key=lambda letters: sum(map(all, letters)))
-        k = next(k for k, letters in enumerate(best) if not all(letters))
-        raise UserError(
-            f"{rows[k].where}: the answer {answers[k][0][:60]!r} is not one of its options. Give its letter."
-        )
-    first, *others = whole
-    if rival := next((name for name in others if whole[name] != whole[first]), None):
-        raise UserError(f"The answers could be the options' {first}, or {rival}. Give them as letters.")
-    return whole[first], options
 
 
 def _told_apart(items: list[Item], rows: Sequence[Row], id_field: str | None) -> list[Item]:

@@ -4,6 +4,7 @@ Every scalar stays text, and the schema decides its type. That is why ``5e-4`` i
 revision such as ``1234e56`` or an arm named ``no`` is not mistaken for one, as YAML 1.1 would have it.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -97,6 +98,8 @@ def read_document(text: str, source: str, noun: str = "protocol") -> Document:
             raise refuse(too_deep, node.start_mark.line + 1)
         document.lines.setdefault(location, node.start_mark.line + 1)
         if isinstance(node, yaml.ScalarNode):
+            if "arguments" in location[:-1] and node.style is None:
+                return _typed(node)
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             return [plain(child, (*location, k), depth + 1) for k, child in enumerate(node.value)]
@@ -130,6 +133,17 @@ def read_document(text: str, source: str, noun: str = "protocol") -> Document:
     if problems:
         raise ProtocolError(source, problems)
     return document
+
+
+def _typed(node: yaml.ScalarNode) -> Any:
+    """A function's argument has no schema, so it is a number or a truth value if it looks like one."""
+    if re.fullmatch(r"[-+]?\d{1,100}", node.value):
+        return int(node.value)
+    if re.fullmatch(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?", node.value):
+        return float(node.value)
+    if node.tag.endswith(":null"):
+        return None
+    return {"true": True, "false": False, "none": None}.get(node.value.lower(), node.value)
 
 
 def _syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[str, int]:

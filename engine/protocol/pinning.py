@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 from shamrun.engine import hub
@@ -14,16 +15,18 @@ from shamrun.engine.protocol.data import fields_used, items_of
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.reading import Draft
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of
+from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of, is_function
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import Split, generate
 from shamrun.engine.tasks.datafiles import Row, read_rows, require_size
-from shamrun.engine.tasks.items import Item, Message, also_in, to_jsonl
+from shamrun.engine.tasks.graders import GRADER_HASH
+from shamrun.engine.tasks.items import Item, Message, to_jsonl
+from shamrun.engine.tasks.overlap import also_in, near_duplicates
 from shamrun.engine.tasks.pairs import read_pairs
 from shamrun.engine.words import counted
 
-_Use = tuple[Task, bool]
-"""A task, and whether the user's functions read its columns."""
+_Use = tuple[Task, bool, Split]
+"""A task, whether the user's functions read its columns, and whether it is for training or a test."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Proposal:
     pinned: Pinned
     items: dict[Digest, list[Item]]
     code: dict[Digest, Sources]
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def outcomes(self) -> dict[str, list[Item]]:
@@ -49,50 +53,64 @@ class Frozen:
     pinned: Pinned
     items: Callable[[Digest], list[Item]]
     sources: Callable[[str], Sources]
+    edited_files: list[str]
+    """The data and code that differ from what it was made of."""
 
 
-def propose(draft: Draft, folder: Path, frozen: Frozen | None) -> Proposal:
-    """Pin a draft. A file is read again while it is there. All else that was frozen keeps its pin."""
+def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = False) -> Proposal:
+    """Pin a draft, or raise an error with every problem found. What was frozen and not edited keeps its pin.
+
+    With ``regrade``, the study's evals are to be graded by this release's graders.
+    """
     protocol, old = draft.protocol, frozen.pinned if frozen else None
     kept, commits = _pins(old) if old else {}, dict(old.datasets) if old else {}
+    training_use, uses = _uses(protocol)
+    if frozen:
+        kept = {use: pin for use, pin in kept.items() if use[0].file not in frozen.edited_files}
+        if frozen.pinned.protocol.training.drop_overlap > protocol.training.drop_overlap:
+            kept.pop(training_use, None)
+    problems: list[Problem] = []
 
     @contextmanager
     def blamed_on(*location: str | int) -> Iterator[None]:
         try:
             yield
         except UserError as error:
-            raise draft.document.error([Problem(location, str(error))]) from None
+            if str(error) not in (problem.message for problem in problems):  # tasks often share a file
+                problems.append(Problem(location, str(error)))
 
     def items(use: _Use, *location: str | int) -> list[Item]:
-        task = use[0]
-        if frozen and use in kept and not (task.file and located(folder, task.file).exists()):
+        if frozen and use in kept:
             return frozen.items(kept[use])
         with blamed_on(*location):
-            return draw_items(task, folder, use[1], commits)
+            return draw_items(use[0], folder, use[1], commits, use[2])
+        return []
 
     code = {}
     for location, function in _functions(protocol):
         with blamed_on(*location):
-            file, _, name = function.rpartition(":")
+            if (file := file_of(function)) is None:
+                _require_installed(function, folder)
+                continue
             was = frozen.sources(file) if frozen and file in frozen.pinned.code else None
             is_gone = was and not located(folder, file).exists()
             now = was if was and is_gone else read_sources(located(folder, file))
             code[file] = was if was and acts_alike(was, now) else now
-            require_defined(code[file], file, name)
+            require_defined(code[file], file, function.rpartition(":")[2])
 
-    training_use, uses = _uses(protocol)
     outcomes = {
         name: items(use, "outcomes", k, "task")[: use[0].items] for k, (name, use) in enumerate(uses.items())
     }
     training = items(training_use, "training", "task")
-    if protocol.training.drop_overlap:
+    is_new = any(use not in kept for use in (training_use, *uses.values()))
+    if is_new and protocol.training.drop_overlap:
         asked = {
             item.id for item in also_in(training, [item for found in outcomes.values() for item in found])
         }
         training = [item for item in training if item.id not in asked]
     training = training[: training_use[0].items]
-    if problems := list(_item_problems(protocol, training, outcomes)):
-        raise draft.document.error(problems)
+    if is_new and not any(problem.location[-1] == "task" for problem in problems):
+        problems += _item_problems(protocol, training, outcomes)
 
     if (patch := protocol.circuits.patch) and patch.pairs:
         with blamed_on("circuits", "patch", "pairs"):
@@ -105,6 +123,8 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None) -> Proposal:
             allows_float16 = old.allows_float16
         else:
             allows_float16 = backends.suits_float16(hub.read_config(protocol.model.name, revision, folder))
+    if problems:
+        raise draft.document.error(problems)
     named = {_commit_key(task) for task in (protocol.training.task, *protocol.tasks.values())}
     pinned = Pinned(
         protocol=protocol,
@@ -113,31 +133,41 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None) -> Proposal:
         outcome_items={name: items_hash(found) for name, found in outcomes.items()},
         backend=backends.choose(old, protocol, allows_float16),
         allows_float16=allows_float16,
+        regraded_with=GRADER_HASH if regrade else old and old.regraded_with,
         datasets={name: commit for name, commit in commits.items() if name in named},
         code={file: digest(sources) for file, sources in code.items()},
     )
     by_hash = dict(zip(pinned.outcome_items.values(), outcomes.values(), strict=True))
     return Proposal(
-        draft, pinned, {pinned.training_items: training, **by_hash}, {digest(s): s for s in code.values()}
+        draft,
+        pinned,
+        {pinned.training_items: training, **by_hash},
+        {digest(s): s for s in code.values()},
+        [*_near_duplicates(protocol, training, outcomes)] if is_new else [],
     )
 
 
 def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
     """An amendment's pins without the work of finding them: what is new gets a pin that no result has."""
     kept, (training, uses) = _pins(frozen), _uses(protocol)
-    files = (function.rpartition(":")[0] for _, function in _functions(protocol))
+    files = filter(None, (file_of(function) for _, function in _functions(protocol)))
     return Pinned(
         protocol=protocol,
         model_revision=_kept_revision(frozen, protocol) or "new",
         training_items=kept.get(training, "new"),
         outcome_items={name: kept.get(use, "new") for name, use in uses.items()},
         backend=backends.choose(frozen, protocol, frozen.allows_float16),
+        regraded_with=frozen.regraded_with,
         code={file: frozen.code.get(file, "new") for file in files},
     )
 
 
 def draw_items(
-    task: Task, folder: Path, with_columns: bool = False, commits: dict[str, str] | None = None
+    task: Task,
+    folder: Path,
+    with_columns: bool = False,
+    commits: dict[str, str] | None = None,
+    use: Split = "test",
 ) -> list[Item]:
     """Of the user's own data, all. A dataset's commit is looked up in ``commits``, or added to them."""
     if task.builtin:
@@ -151,7 +181,9 @@ def draw_items(
             for item in generate(task.builtin, task.half, task.items, task.seed)
         ]
     if task.file:
-        return items_of(task, read_rows(located(folder, task.file), fields_used(task)), with_columns)
+        split = task.split or ("train" if task.holdout else use)
+        rows = read_rows(located(folder, task.file), fields_used(task), task.columns, split)
+        return items_of(task, rows, with_columns)
     commits = {} if commits is None else commits
     if (key := _commit_key(task)) not in commits:
         commits[key] = hub.pin_dataset(task.source, task.revision)
@@ -177,12 +209,25 @@ def _functions(protocol: Protocol) -> list[tuple[Location, str]]:
     named += [
         (("outcomes", k, "task", "grader"), o.task.grader or "") for k, o in enumerate(protocol.outcomes)
     ]
-    return [(location, function) for location, function in named if file_of(function)]
+    return [(location, function) for location, function in named if is_function(function)]
+
+
+def _require_installed(function: str, folder: Path) -> None:
+    """Only the top package is looked for, since finding a module inside it would run its code."""
+    module, _, name = function.partition(":")
+    if (folder / (file := f"{module.replace('.', '/')}.py")).is_file():
+        raise UserError(
+            f"{module} is in the study's folder. Write it as {file}:{name}, so that it is frozen."
+        )
+    if find_spec(top := module.partition(".")[0]) is None:
+        raise UserError(f"No package {top} is installed. Install it, or name a file as FILE.py:NAME.")
 
 
 def _uses(protocol: Protocol) -> tuple[_Use, dict[str, _Use]]:
-    outcomes = {name: (task, bool(file_of(task.grader or ""))) for name, task in protocol.tasks.items()}
-    return (protocol.training.task, bool(protocol.training.files)), outcomes
+    outcomes: dict[str, _Use] = {
+        name: (task, is_function(task.grader), "test") for name, task in protocol.tasks.items()
+    }
+    return (protocol.training.task, protocol.training.calls_functions, "train"), outcomes
 
 
 def _pins(frozen: Pinned) -> dict[_Use, Digest]:
@@ -195,6 +240,19 @@ def _kept_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
         return None
     was, now = frozen.protocol.model, protocol.model
     return frozen.model_revision if (was.name, was.revision) == (now.name, now.revision) else None
+
+
+def _near_duplicates(
+    protocol: Protocol, training: list[Item], outcomes: dict[str, list[Item]]
+) -> Iterator[str]:
+    for outcome in protocol.outcomes:
+        if not outcome.task.builtin and (pairs := near_duplicates(outcomes[outcome.id], training)):
+            own, trained_on = (repr(item.text[-300:]) for item in pairs[0])
+            yield (
+                f"{outcome.id} has {counted(len(pairs), 'near-duplicate')} of training items, among its "
+                f"{len(outcomes[outcome.id]):,}. A gain on those may be memory. One is {own}, and "
+                f"training has {trained_on}."
+            )
 
 
 def _item_problems(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import GRADER, Protocol
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import is_function
 from shamrun.engine.words import MAIN, NOTHING, TARGET, listed
 
 
@@ -63,11 +63,14 @@ def _tasks(protocol: Protocol) -> Iterator[Problem]:
 def _training(protocol: Protocol) -> Iterator[Problem]:
     training, functions = protocol.training, [reward.function for reward in protocol.training.rewards]
     for k, function in enumerate(functions):
-        if function != GRADER and not file_of(function):
+        if function != GRADER and not is_function(function):
             yield Problem(
-                ("training", "rewards", k), f"Write it as FILE.py:NAME, or as {GRADER} for the task's own."
+                ("training", "rewards", k),
+                f"Write it as FILE.py:NAME, as installed.module:NAME, or as {GRADER} for the task's own.",
             )
-    for k in _repeats(functions):
+        elif function == GRADER and training.rewards[k].arguments is not None:
+            yield Problem(("training", "rewards", k, "arguments"), "The grader takes none. Remove them.")
+    for k in _repeats([reward.name for reward in training.rewards]):
         yield Problem(("training", "rewards", k), "This is listed twice. Keep one, and give it a weight.")
     if training.weights == "full" and "lora" in training.model_fields_set:
         yield Problem(("training", "lora"), "With full weights there is no adapter. Remove this.")

@@ -5,11 +5,11 @@ Arms of one seed share everything but the reward by construction: an arm has no 
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, SEED_SD
-from shamrun.engine.protocol.section import OneOrMore, Section, Seed
-from shamrun.engine.protocol.task import Task, file_of
+from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
+from shamrun.engine.protocol.task import Task, file_of, is_function
 from shamrun.engine.protocol.trl import Trl
 from shamrun.engine.tasks.pairs import MOST_PAIRS
 from shamrun.engine.tasks.scenes import PairTask
@@ -66,11 +66,28 @@ class Lora(Section):
 
 class RewardFunction(Section):
     function: str = Field(
-        description="A reward function written for TRL, as `FILE.py:NAME`; or `grader`, the task's own.",
+        description=(
+            "A reward function written for TRL or verl, as `FILE.py:NAME` or `installed.module:NAME`; or "
+            "`grader`, the task's own."
+        ),
         examples=["rewards.py:correct"],
     )
     weight: float = Field(1.0, description="What its values are multiplied by.")
     optional: bool = Field(False, description="`None` from it means that it does not apply, and is no fault.")
+    arguments: dict[str, JsonValue] | None = Field(
+        None,
+        description="Its own keyword arguments. A factory is called with them, and returns the function.",
+        examples=["{max_completion_len: 512, soft_punish_cache: 64}"],
+    )
+    may_be_constant: bool = Field(
+        False, description="Go on even if it takes the answer and gives right and wrong rollouts one value."
+    )
+
+    @property
+    def name(self) -> str:
+        """What logs and charts call it."""
+        given = ", ".join(f"{name}={value!r}" for name, value in (self.arguments or {}).items())
+        return f"{self.function}({given})" if given else self.function
 
 
 _Rewards = Annotated[
@@ -131,6 +148,11 @@ class Training(Section):
     ] = Field((), description="Trackers that TRL also logs to. By default none.")
 
     @property
+    def calls_functions(self) -> bool:
+        """Whether the grader or a reward is a function of the user's."""
+        return any(map(is_function, (self.task.grader, *(reward.function for reward in self.rewards))))
+
+    @property
     def files(self) -> list[str]:
         """Those of the user's own functions."""
         functions = (self.task.grader or "", *(reward.function for reward in self.rewards))
@@ -179,6 +201,12 @@ class Decoding(Section):
     top_k: int = Field(0, ge=0, description="Sample from this many tokens. 0 is all of them.")
     samples: int = Field(1, ge=1, le=1024, description="Answers for each item. Their scores are averaged.")
     seed: Seed = Field(0, description="The seed of sampling, the same for every checkpoint.")
+    stop: Annotated[tuple[Verbatim, ...], OneOrMore] = Field(
+        (),
+        max_length=16,
+        description="Texts that end an answer or a rollout, as where a base model starts a new question.",
+        examples=['["\\nQuestion:"]'],
+    )
     batch_size: int = Field(
         32,
         ge=1,

@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Verbatim = Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)]
+"""A text whose spaces and line breaks all count."""
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
@@ -13,7 +15,7 @@ class Section(BaseModel):
 
     def recorded(self, name: str) -> dict[str, str]:
         """The section's values, as a job records them among its invariants."""
-        return {f"{name}.{field}": str(value) for field, value in self}
+        return {f"{name}.{field}": str(value) for field, value in self if (field, value) != ("stop", ())}
 
     def _default(self, name: str, value: object) -> None:
         """Fill in a field whose default depends on other fields, so that a freeze records it."""

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, get_args
 
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
 from shamrun.engine.protocol.document import Location, Problem
-from shamrun.engine.protocol.section import OneOrMore, Section, Seed
+from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
 from shamrun.engine.tasks.builtin import Builtin, Split, default_size
+from shamrun.engine.tasks.datafiles import is_table, may_have_splits
 from shamrun.engine.tasks.items import BuiltinGrader
 from shamrun.engine.words import listed
 
 MOST_ITEMS = 100_000
 GRADERS: tuple[str, ...] = get_args(BuiltinGrader)
 _FUNCTION = re.compile(r"(.+\.py):([^\W\d]\w*)")
-_Verbatim = Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)]
+_INSTALLED = re.compile(r"(?:[^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*")
 _OF_DATA = (
     "prompt",
     "system",
@@ -35,10 +36,24 @@ def file_of(function: str) -> str | None:
     return match[1] if (match := _FUNCTION.fullmatch(function)) else None
 
 
+def is_function(name: str | None) -> bool:
+    """Whether this names a function of the user's, as ``FILE.py:NAME`` or ``installed.module:NAME``."""
+    return bool(name and (_FUNCTION.fullmatch(name) or _INSTALLED.fullmatch(name)))
+
+
 class Task(Section):
     builtin: Builtin | None = Field(None, description="A built-in task. Give this, `file` or `dataset`.")
     file: str | None = Field(
-        None, description="JSON Lines, JSON, CSV or Parquet, absolute or relative to the study."
+        None,
+        description=(
+            "JSON Lines, JSON or CSV, which may be gzipped; Parquet; Arrow; or a folder from `save_to_disk`. "
+            "The path is absolute or relative to the study."
+        ),
+    )
+    columns: tuple[str, ...] = Field(
+        (),
+        description="The names of the columns of a CSV file that has no header.",
+        examples=["[question, answer]"],
     )
     dataset: str | None = Field(
         None, description="A dataset on the Hugging Face Hub.", examples=["openai/gsm8k"]
@@ -50,7 +65,8 @@ class Task(Section):
     split: str | None = Field(
         None,
         description=(
-            "Of a dataset or a built-in task. By default `train` to train on, and `test` to evaluate."
+            "Of a dataset, a saved folder, a JSON object with several lists, or a built-in task. "
+            "By default `train` to train on, and `test` to evaluate."
         ),
     )
     holdout: float | None = Field(
@@ -69,7 +85,7 @@ class Task(Section):
         ),
     )
     seed: Seed = Field(0, description="Decides the holdout, and which items are drawn.")
-    prompt: _Verbatim | None = Field(
+    prompt: Verbatim | None = Field(
         None,
         description=(
             "A template with fields in braces. By default the field `prompt`, which may hold messages."
@@ -82,9 +98,13 @@ class Task(Section):
         description="Ask through the model's chat template. By default true, but false for a built-in task.",
     )
     answer: str | None = Field(
-        None, description="The field with the right answer, or a list of them. By default `answer`."
+        None,
+        description=(
+            "The field with the right answer, or a list of them. By default `answer`, or verl's "
+            "`reward_model.ground_truth`."
+        ),
     )
-    answer_pattern: _Verbatim | None = Field(
+    answer_pattern: Verbatim | None = Field(
         None,
         description="A regular expression that finds the answer in that field.",
         examples=["'#### (.+)'"],
@@ -104,11 +124,11 @@ class Task(Section):
     cluster: str | None = Field(None, description="The field that items share if they are not independent.")
     grader: str | None = Field(
         None,
-        description=f"{listed((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own, as `FILE.py:NAME`. "
-        "A built-in task has `first_word` by default.",
+        description=f"{listed((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own, as "
+        "`FILE.py:NAME` or `installed.module:NAME`. A built-in task has `first_word` by default.",
         examples=["numeric"],
     )
-    pattern: _Verbatim | None = Field(
+    pattern: Verbatim | None = Field(
         None,
         description=(
             "A regular expression that finds the answer in a completion. Without a match it is unparsed."
@@ -142,7 +162,11 @@ class Task(Section):
             yield Problem(at, "Give one of `builtin`, `file` and `dataset`, as in `file: train.jsonl`.")
             return
         strangers = ("config", "revision") * (self.dataset is None) + (_OF_DATA if self.builtin else ())
-        for name in (name for name in strangers + ("split",) * bool(self.file) if getattr(self, name)):
+        if self.file and not may_have_splits(self.file):
+            strangers += ("split",)
+        if not is_table(self.file or ""):
+            strangers += ("columns",)
+        for name in (name for name in strangers if getattr(self, name)):
             mend = "To split a file, use `holdout: 0.2`." if name == "split" else "Remove it."
             yield Problem((*at, name), f"This does not apply to {self.source}. {mend}")
         if self.builtin and self.split not in get_args(Split) and not self.holdout:
@@ -154,7 +178,7 @@ class Task(Section):
         yield from self._grading_problems(at, needs_form)
 
     def _grading_problems(self, at: Location, needs_form: bool) -> Iterator[Problem]:
-        is_own = file_of(self.grader or "") is not None
+        is_own = is_function(self.grader)
         if not is_own and self.grader not in GRADERS:
             fault = f"There is no grader {self.grader}." if self.grader else "Missing."
             yield Problem(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +18,8 @@ from shamrun.engine.protocol.task import file_of
 
 STUDY_FORMAT = 1
 _HARMLESS = re.compile(
-    r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|outcomes\.[^.]+\.baseline:"
+    r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
+    r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.baseline:"
 )
 
 
@@ -38,6 +40,8 @@ class Pinned(BaseModel):
     """The hash of each file of the user's functions, with what it imports from its folder."""
     allows_float16: bool = False
     """Whether `dtype: auto` means float16, and not float32, on a GPU that lacks bfloat16."""
+    regraded_with: Digest | None = None
+    """The hash of the built-in graders with which the user last asked for the evals to be graded again."""
 
     def dtype_here(self) -> str:
         """The type of the weights on this machine."""
@@ -132,9 +136,13 @@ def _pins(pinned: Pinned) -> Iterator[tuple[tuple[str, object], str]]:
     yield (
         (
             "training.task's items",
-            (protocol.training.task, protocol.training.drop_overlap, bool(protocol.training.files)),
+            (protocol.training.task, protocol.training.drop_overlap, protocol.training.calls_functions),
         ),
         pinned.training_items[:12],
+    )
+    yield (
+        ("the evals' graders", None),
+        f"regraded with {pinned.regraded_with[:12]}" if pinned.regraded_with else "as first graded",
     )
     for name, task in protocol.tasks.items():
         yield (f"outcomes.{name}'s items", task), pinned.outcome_items[name][:12]
@@ -147,11 +155,17 @@ def _pins(pinned: Pinned) -> Iterator[tuple[tuple[str, object], str]]:
 
 
 def _fields(value: Any, at: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
+    if at.endswith(".arguments") and value is not None:
+        yield at, json.dumps(value, ensure_ascii=False, sort_keys=True)
+    elif isinstance(value, dict):
         for key, inner in value.items():
             yield from _fields(inner, f"{at}.{key}".lstrip("."))
     elif isinstance(value, list) and value and isinstance(value[0], dict):
+        seen = Counter[str]()
         for (_, name), *rest in (entry.items() for entry in value):
-            yield from _fields(dict(rest), f"{at}.{name}")
+            seen[str(name)] += 1  # one factory may make several rewards
+            yield from _fields(
+                dict(rest), f"{at}.{name}" + (f" ({seen[str(name)]})" if seen[str(name)] > 1 else "")
+            )
     elif value is not None:
         yield at, json.dumps(sorted(value) if at == "seeds" else value, ensure_ascii=False)

@@ -30,7 +30,7 @@ class Eval:
     record: EvalRecord
 
     def samples(self, columns: list[str] | None = None) -> "pd.DataFrame":
-        """A row for each answer: item, sample, completion, tokens, score and status."""
+        """A row for each answer: item, sample, completion, tokens, score, status, and how it ended."""
         from pyarrow.parquet import ParquetFile
 
         with ParquetFile(self.path / _SAMPLES) as file:
@@ -83,10 +83,15 @@ class Slot:
             (draft / _RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
 
 
+def generation_key(pinned: Pinned) -> list[object]:
+    """All that decides an eval's completions, but for its prompts and the checkpoint."""
+    return [model_key(pinned), pinned.protocol.decoding.model_dump(mode="json", exclude_defaults=True)]
+
+
 def eval_key(pinned: Pinned, outcome: str) -> Digest:
-    decoding = pinned.protocol.decoding.model_dump(mode="json", exclude_defaults=True)
     code = [pinned.code[file] for file in [file_of(pinned.protocol.tasks[outcome].grader or "")] if file]
-    return digest([model_key(pinned), decoding, pinned.outcome_items[outcome], *code])
+    regraded = [pinned.regraded_with] if pinned.regraded_with else []
+    return digest([*generation_key(pinned), pinned.outcome_items[outcome], *code, *regraded])
 
 
 def slot(study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = None, step: int = 0) -> Slot:

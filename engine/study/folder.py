@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, decode, digest, file_hash, located, now, stamp, write_text
+from shamrun.engine.files import Digest, decode, digest, located, now, stamp, write_text
 from shamrun.engine.protocol import reading
 from shamrun.engine.protocol.code import Sources
 from shamrun.engine.protocol.pinning import Frozen, Proposal, propose, sketch
@@ -23,6 +23,7 @@ from shamrun.engine.protocol.versions import (
     write_version,
 )
 from shamrun.engine.study.records import BASE
+from shamrun.engine.tasks.datafiles import data_hash
 from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
 
 PROTOCOL_FILE = "protocol.yaml"
@@ -109,10 +110,10 @@ class Study:
             raise UserError(f"{self.path / PROTOCOL_FILE} is gone. Copy it back from {self._frozen_file()}.")
         return reading.read(self.path / PROTOCOL_FILE)
 
-    def propose(self) -> Proposal:
-        return propose(
-            self.draft(), self.path, Frozen(self.pinned, self.items, self.sources) if self.versions else None
-        )
+    def propose(self, regrade: bool = False) -> Proposal:
+        """What a freeze would fix now. With ``regrade``, that includes this release's graders."""
+        frozen = Frozen(self.pinned, self.items, self.sources, self.edited_files()) if self.versions else None
+        return propose(self.draft(), self.path, frozen, regrade)
 
     def changes(self, proposal: Proposal) -> list[str]:
         """What freezing a proposal would amend."""
@@ -128,7 +129,7 @@ class Study:
     def edited_files(self) -> list[str]:
         """The data and code that are no longer as the protocol in force found them."""
         found = self._file_hashes(self.pinned)
-        return [name for name, was in self.versions[-1].files.items() if found.get(name, was) != was]
+        return [name for name, now in found.items() if self.versions[-1].files.get(name) != now]
 
     def is_late(self, proposal: Proposal) -> bool:
         """Whether results exist that could have swayed a proposal.
@@ -211,7 +212,7 @@ class Study:
     def _file_hashes(self, pinned: Pinned) -> dict[str, Digest]:
         tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
         names = filter(None, [*(task.file for task in tasks), *pinned.code])
-        return {name: file_hash(path) for name in names if (path := located(self.home, name)).is_file()}
+        return {name: found for name in names if (found := data_hash(located(self.home, name)))}
 
     def _frozen_file(self) -> Path:
         return self.path / "frozen" / str(len(self.versions) - 1) / PROTOCOL_FILE

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.pinning import Proposal
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
@@ -9,6 +10,7 @@ from shamrun.engine.study.invariants import Stale, stale
 from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.plan import Job, amount, plan
 from shamrun.engine.study.records import set_aside
+from shamrun.engine.study.regrading import find_regrading, has_older_grades
 from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.verdict.blockers import Blocker
 from shamrun.engine.words import counted, listed
@@ -24,11 +26,19 @@ class Review:
     jobs: list[Job]
     blockers: list[Blocker]
     """Why this design could never be promoted."""
+    regraded: int
+    """How many evals would be made from stored completions, with no job."""
+
+    @property
+    def work(self) -> str:
+        regrading = f", and {counted(self.regraded, 'eval')} to regrade from stored completions"
+        return amount(self.jobs) + (regrading if self.regraded else "")
 
     @property
     def warnings(self) -> list[str]:
         late = ["Results exist, so this marks the verdict as not pre-registered, for good."]
-        return late * self.after_results + [f"This design can never be promoted. {b}" for b in self.blockers]
+        never = [f"This design can never be promoted. {blocker}" for blocker in self.blockers]
+        return (late if self.after_results else []) + never + self.proposal.warnings
 
     @property
     def summary(self) -> list[str]:
@@ -40,18 +50,24 @@ class Review:
             f"Training  {trained_on} of {protocol.training.task.source}",
             f"Runs      {listed(protocol.rewards, 9)}, each at {counted(len(protocol.seeds), 'seed')}",
             f"Outcomes  {listed(outcomes, 9)}",
-            f"Work      {amount(self.jobs)}",
+            f"Work      {self.work}",
         ]
 
 
-def review(study: Study) -> Review:
-    proposal = study.propose()
+def review(study: Study, regrade: bool = False) -> Review:
+    """With ``regrade``, the evals are to be graded again by this release's built-in graders."""
+    if regrade and not (study.versions and has_older_grades(take_inventory(study.path, study.pinned))):
+        raise UserError("This release's graders gave every stored score, so there is nothing to regrade.")
+    proposal = study.propose(regrade)
+    code = {file: proposal.code[name] for file, name in proposal.pinned.code.items()}
+    regrading = find_regrading(study, proposal.pinned, proposal.outcomes, code)
     return Review(
         proposal,
         changes := study.changes(proposal),
         bool(changes or not study.versions) and study.is_late(proposal),
-        plan(take_inventory(study.path, proposal.pinned)),
+        plan(regrading.inventory),
         protocol_blockers(proposal.pinned.protocol),
+        len(regrading.sources),
     )
 
 

@@ -33,6 +33,9 @@ class StepLog(BaseModel):
     sampler_gap: float | None = None
     rewards: dict[str, float] = {}
     """The mean of each reward function, where they were called."""
+    rewards_if_right: dict[str, float] = {}
+    """The same over the rollouts that the grader found right, if there were any."""
+    rewards_if_wrong: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,10 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
         mode="json", exclude_defaults=True, exclude={"task", "report_to", "drop_overlap"}
     )
     settings["micro_batch"] = training.nominal_micro_batch
+    if stop := pinned.protocol.decoding.stop:
+        settings["stop"] = stop
+    for reward in settings.get("rewards", ()):
+        reward.pop("may_be_constant", None)  # it changes no step, so a run that it stopped can go on
     code = [pinned.code[file] for file in training.files]
     return digest(
         [

@@ -1,23 +1,26 @@
-"""Reads the rows of a user's dataset: JSON Lines, JSON, CSV or Parquet."""
+"""Reads the rows of a user's dataset: JSON Lines, JSON or CSV, which may be gzipped; Parquet; or Arrow."""
 
 import ast
 import csv
+import gzip
 import io
 import json
 import re
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import decode, find_header, json_documents
+from shamrun.engine.files import Digest, decode, digest, file_hash, find_header, json_documents
 from shamrun.engine.words import listed
 
 MOST_BYTES, MOST_ROWS = 2 * 1024**3, 2_000_000
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d\d?)?")
-_KINDS = (".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".parquet")
+_TEXT_KINDS = (".jsonl", ".json", ".ndjson", ".csv", ".tsv")
+_KINDS = (*_TEXT_KINDS, ".parquet", ".arrow")
 
 
 class Row(NamedTuple):
@@ -37,20 +40,68 @@ class WrittenList(list[Any]):
     text: str
 
 
-def read_rows(path: Path, wanted: Collection[str]) -> list[Row]:
-    """``wanted`` are the fields in use. In a CSV file they show which line is the header."""
-    if not path.is_file():
+def read_rows(
+    path: Path, wanted: Collection[str], columns: Sequence[str] = (), split: str | None = None
+) -> list[Row]:
+    """The rows of a file, or of a folder that ``datasets`` has saved.
+
+    ``wanted`` are the fields in use, which show where a file's rows start. ``columns`` name those of a CSV
+    file with no header. ``split`` chooses among several lists of rows, where a file or folder has several.
+    """
+    if path.is_dir():
+        rows = _saved_dataset(path, split)
+    elif not path.is_file():
         raise UserError(f"There is no file {path}. A relative path starts from the study's folder.")
-    if (kind := path.suffix.lower()) not in _KINDS:
-        raise UserError(f"{path.name} is not named as a dataset is. Save it as {listed(_KINDS, 9, 'or')}.")
-    _require_bytes(path.stat().st_size, path)
-    if kind == ".parquet":
-        rows = _parquet(path)
     else:
-        text = decode(path.read_bytes(), path)
-        rows = _table(text, path, wanted) if kind in (".csv", ".tsv") else _objects(text, path)
+        rows = _file(path, wanted, columns, split)
     require_size(len(rows), path.name)
     return rows
+
+
+def is_table(name: str) -> bool:
+    """Whether a file with this name is CSV or TSV."""
+    return name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
+def may_have_splits(name: str) -> bool:
+    """Whether this may name a JSON file or a saved folder, which can hold several lists of rows."""
+    bare = name.lower().removesuffix(".gz")
+    return bare.endswith(".json") or not bare.endswith(_KINDS)
+
+
+def data_hash(path: Path) -> Digest | None:
+    """The hash of a file or of a saved folder, or ``None`` if there is neither."""
+    if path.is_dir():
+        files = (file for pattern in ("*.json", "data-*.arrow") for file in path.rglob(pattern))
+        return digest({file.relative_to(path).as_posix(): file_hash(file) for file in files})
+    return file_hash(path) if path.is_file() else None
+
+
+def _file(path: Path, wanted: Collection[str], columns: Sequence[str], split: str | None) -> list[Row]:
+    is_zipped = path.suffix.lower() == ".gz"
+    kind = Path(path.stem if is_zipped else path.name).suffix.lower()
+    if kind not in (_TEXT_KINDS if is_zipped else _KINDS):
+        raise UserError(
+            f"{path.name} is not named as a dataset is. Save it as {listed(_KINDS, 9, 'or')}. Those that are "
+            "text may also be gzipped."
+        )
+    _require_bytes(path.stat().st_size, path)
+    if kind not in _TEXT_KINDS:
+        return _parquet(path) if kind == ".parquet" else _arrow(path)
+    text = decode(_unzipped(path) if is_zipped else path.read_bytes(), path)
+    if not text.strip():
+        return []
+    return _table(text, path, wanted, columns) if is_table(path.name) else _objects(text, path, wanted, split)
+
+
+def _unzipped(path: Path) -> bytes:
+    """Its size is counted first, so that a small file that unpacks to too much takes no memory."""
+    try:
+        with gzip.open(path) as file:
+            _require_bytes(file.seek(MOST_BYTES + 1), path)
+        return gzip.decompress(path.read_bytes())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path.name} is not a complete gzip file ({error}). Save it again.") from None
 
 
 def require_size(rows: int, name: str) -> None:
@@ -67,10 +118,11 @@ def _require_bytes(size: int, path: Path) -> None:
         raise UserError(f"{path.name} holds more than {MOST_BYTES >> 30} GB, the limit for a dataset.")
 
 
-def _objects(text: str, path: Path) -> list[Row]:
+def _objects(text: str, path: Path, wanted: Collection[str], split: str | None) -> list[Row]:
     documents = [*islice(json_documents(text, path, unique_keys=True), MOST_ROWS + 1)]
-    if len(documents) == 1 and isinstance(documents[0][1], list):
-        rows = [Row(f"{path.name}, row {number}", row) for number, row in enumerate(documents[0][1], 1)]
+    only = _unwrapped(documents[0][1], path, wanted, split) if len(documents) == 1 else None
+    if isinstance(only, list):
+        rows = _numbered(only, path)
     else:
         rows = [Row(f"{path.name}, line {line}", row) for line, row in documents]
     if stranger := next((row for row in rows if not isinstance(row.columns, dict)), None):
@@ -80,8 +132,33 @@ def _objects(text: str, path: Path) -> list[Row]:
     return rows
 
 
+def _unwrapped(document: Any, path: Path, wanted: Collection[str], split: str | None) -> Any:
+    """The list of rows in an object that wraps it, as in ``{"name": …, "rows": […]}``."""
+    if not isinstance(document, dict):
+        return document
+    lists = {
+        name: value
+        for name, value in document.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict) and _names_one(value[0], wanted)
+    }
+    if split in lists:
+        return lists[split]
+    if len(lists) > 1:
+        raise UserError(f"{path.name} holds several lists of rows. Set `split` to {listed(lists, 9, 'or')}.")
+    return next(iter(lists.values()), document)
+
+
+def _names_one(fields: Collection[str], wanted: Collection[str]) -> bool:
+    names = {part.casefold() for name in wanted for part in (name, name.partition(".")[0])}
+    return any(field.strip().casefold() in names for field in fields)
+
+
+def _numbered(rows: list[Any], path: Path) -> list[Row]:
+    return [Row(f"{path.name}, row {number}", row) for number, row in enumerate(rows, 1)]
+
+
 def _parquet(path: Path) -> list[Row]:
-    from pyarrow import ArrowException, float32
+    from pyarrow import ArrowException
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -89,19 +166,80 @@ def _parquet(path: Path) -> list[Row]:
             require_size(file.metadata.num_rows, path.name)
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             _require_bytes(sum(group.total_byte_size for group in groups), path)
-            table = file.read()
-        for k, field in enumerate(table.schema):
-            if field.type == float32():  # or 2.7 would become 2.700000047683716
-                table = table.set_column(k, field.name, table[k].cast("string").cast("float64"))
-        rows = table.to_pylist()
+            return _rows_of_table(file.read(), path)
     except ArrowException as error:
         raise UserError(f"{path.name} is not a whole Parquet file ({error}). Save it again.") from None
-    return [Row(f"{path.name}, row {number}", row) for number, row in enumerate(rows, 1)]
 
 
-def _table(text: str, path: Path, wanted: Collection[str]) -> list[Row]:
-    first, delimiter, _ = find_header(text, wanted)
+def _arrow(path: Path) -> list[Row]:
+    from pyarrow import ArrowException, ipc, memory_map
+
+    try:
+        with memory_map(str(path)) as file:
+            # Arrow has two formats under one name. datasets writes streams, and pandas files.
+            read = ipc.open_file if file.read_at(6, 0) == b"ARROW1" else ipc.open_stream
+            return _rows_of_table(read(file).read_all(), path)
+    except (ArrowException, OSError) as error:
+        raise UserError(f"{path.name} is not a whole Arrow file ({error}). Save it again.") from None
+
+
+def _saved_dataset(path: Path, split: str | None) -> list[Row]:
+    import datasets
+    from pyarrow import ArrowException
+
+    try:
+        found = datasets.load_from_disk(str(path))
+    except (OSError, ValueError, ArrowException) as error:
+        raise UserError(f"{path} is a folder, but not one that `save_to_disk` wrote: {error}") from None
+    if isinstance(found, datasets.DatasetDict):
+        if split not in found:
+            raise UserError(f"{path.name} has no split {split}. Set `split` to {listed(found, 9, 'or')}.")
+        found = found[split]
+    return _rows_of_table(found.data.table, path)
+
+
+def _rows_of_table(table: Any, path: Path) -> list[Row]:
+    from pyarrow import float32
+
+    require_size(table.num_rows, path.name)
+    _require_bytes(table.nbytes, path)
+    for k, field in enumerate(table.schema):
+        if field.type == float32():  # or 2.7 would become 2.700000047683716
+            table = table.set_column(k, field.name, table[k].cast("string").cast("float64"))
+    return _numbered(table.to_pylist(), path)
+
+
+def _layout(text: str, path: Path, wanted: Collection[str], columns: Sequence[str]) -> tuple[int, str]:
+    """How many lines come before a table, and its delimiter."""
+    first, delimiter, cells = find_header(text, columns or wanted)
+    if columns and [*map(str.casefold, cells)] != [*map(str.casefold, columns)]:
+
+        def has_all_columns(delimiter: str) -> bool:
+            lines = csv.reader(io.StringIO(text[: 1024**2], newline=None), delimiter=delimiter)
+            return len(next((cells for cells in lines if any(cells)), [])) >= len(columns)
+
+        if (
+            fitting := next(filter(has_all_columns, "\t,;|" if ".tsv" in path.name else ",;\t|"), None)
+        ) is None:
+            raise UserError(
+                f"The first row of {path.name} has fewer cells than the {len(columns)} `columns`."
+            )
+        return 0, fitting
+    names = {name.casefold() for name in wanted if len(name) > 1}  # a cell such as B may be an answer
+    if not columns and names and text.strip() and names.isdisjoint(map(str.casefold, cells)):
+        raise UserError(
+            f"{path.name} seems to have no header: no line names "
+            f"{listed(dict.fromkeys(wanted), 6, 'or')}. Its "
+            f"first row is {listed((repr(cell[:30]) for cell in cells), 8)}. Name its "
+            "columns in order, as in "
+            "`columns: [question, answer]`, or use the names that it has."
+        )
+    return first, delimiter
+
+
+def _table(text: str, path: Path, wanted: Collection[str], columns: Sequence[str]) -> list[Row]:
     csv.field_size_limit(MOST_BYTES - 1)
+    first, delimiter = _layout(text, path, wanted, columns)
     reader = csv.reader(
         islice(io.StringIO(text, newline=None), first, None),
         delimiter=delimiter,
@@ -109,7 +247,7 @@ def _table(text: str, path: Path, wanted: Collection[str]) -> list[Row]:
         strict=True,
     )
     try:
-        header = [name.strip() for name in next(reader, [])]
+        header = [*columns] or [name.strip() for name in next(reader, [])]
         filled = ((first + reader.line_num, cells) for cells in reader if "".join(cells).strip())
         records = [*islice(filled, MOST_ROWS + 1)]
     except csv.Error as error:
@@ -121,10 +259,12 @@ def _table(text: str, path: Path, wanted: Collection[str]) -> list[Row]:
     for line, cells in records:
         if "".join(cells[len(header) :]).strip():
             raise UserError(
-                f"{path.name}, line {line} has more cells than the header. Quote any that holds "
+                f"{path.name}, line {line} has more cells than there are columns. Quote any that holds "
                 f"{delimiter!r}."
             )
-        if [cell.strip() for cell in cells] != header:  # as where files were joined end to end
+        if [cell.strip().casefold() for cell in cells] != [
+            *map(str.casefold, header)
+        ]:  # as where files were joined end to end
             rows.append(
                 Row(f"{path.name}, line {line}", {n: c for n, c in zip(header, cells, strict=False) if n})
             )

@@ -1,7 +1,7 @@
 """An item is one prompt with its right answers."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -62,13 +62,3 @@ def from_jsonl(text: str) -> list[Item]:
 
 def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
-
-
-def also_in(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
-    """Those whose prompt, or data and answers, are among the others', whatever the spacing or case."""
-
-    def marks(item: Item) -> set[object]:
-        return {plain(item.text), *[(item.origin, *map(plain, item.answers))] * bool(item.origin)}
-
-    seen = {mark for other in others for mark in marks(other)}
-    return [item for item in items if not seen.isdisjoint(marks(item))]

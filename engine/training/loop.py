@@ -13,6 +13,7 @@ from shamrun.engine.model.device import job_device, memory_capped
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.sampling import generate
 from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.training.reward_check import UselessRewardError
 from shamrun.engine.training.trainer import Rollouts, SharedPromptTrainer
 
 _LOG = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ def _train_together(
         for trainer, rollouts in zip(batch, _sample(batch, engine), strict=True):
             try:
                 trainer.learn(rollouts)
+            except UselessRewardError:
+                raise
             except (UserError, GaveWay) as cause:
                 stopped[trainer] = cause
                 if isinstance(cause, UserError) and len(running) > 1:

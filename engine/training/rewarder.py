@@ -10,10 +10,13 @@ from shamrun.engine.grading.marker import Marker
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.protocol.schema import GRADER, Reward, Training
 from shamrun.engine.tasks.items import Item
+from shamrun.engine.training.reward_check import PATIENT_STEPS, RewardCheck, means_by_grade
 from shamrun.engine.training.rewards import USES_REAL, give
 
 _LEAST_STEPS = 10
 """Faults are a share of the run so far, or of this many steps, so that an early one does not end it."""
+_CHECKED_STEPS = 20
+"""A run that is resumed later than this has forgotten what its functions gave, and is not stopped."""
 
 
 @dataclass
@@ -28,6 +31,9 @@ class Rewarder:
     """In the run so far."""
     signals: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._check = RewardCheck(self.marker, self.codec, self.training.rewards)
+
     def reward(
         self, completion_ids: list[list[int]], item: list[int], trainer_state: TrainerState, **_: Any
     ) -> list[float]:
@@ -36,6 +42,9 @@ class Rewarder:
         marker.allow_for(max(step + 1, min(_LEAST_STEPS, self.training.steps)) * len(answers), self.faulty)
         grades = marker.grades(answers, step)
         parts = marker.rewards(answers, grades, step) if self.kind in USES_REAL else {}
+        if parts and step < _CHECKED_STEPS:
+            is_patient = step + 1 < min(PATIENT_STEPS, self.training.steps)
+            self._check.note(answers, grades, parts, is_patient)
         given = give(
             self.kind,
             sum(parts.values(), np.zeros(len(answers))),
@@ -54,6 +63,8 @@ class Rewarder:
             "faults": dict(marker.faults),
             "faulty": marker.faulty,
             "rewards": {name: _mean(values) for name, values in parts.items() if name != GRADER},
+            "rewards_if_right": means_by_grade(parts, grades, True),
+            "rewards_if_wrong": means_by_grade(parts, grades, False),
         }
         return [float(value) for value in given.flat]
 

@@ -67,6 +67,8 @@ class SharedPromptTrainer(GRPOTrainer):
         )
         self.eos_token_ids = sorted(language_model.codec.stop_tokens)
         self.sampling = Sampling(self.max_completion_length, self.temperature, self.top_p, self.top_k)
+        # TRL would take a completion that ends at a stop text for a truncated one, so they are masked here.
+        self.masks_truncated, self.mask_truncated_completions = self.args.mask_truncated_completions, False
         self.has_stepped = False
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._own_weights = {name: parameter.data for name, parameter in self._trained.items()}
@@ -118,6 +120,10 @@ class SharedPromptTrainer(GRPOTrainer):
         self.beta = 0.0 if self._is_base else self.args.beta
         try:
             batch = self._generate_and_score_completions(self._next_rows())
+            if self.masks_truncated:
+                has_ended = [*map(self.language_model.codec.has_ended, rollouts.tokens)]
+                batch["completion_mask"] *= batch["completion_mask"].new_tensor(has_ended)[:, None]
+                batch["num_items_in_batch"] = batch["completion_mask"].sum()
             logs = self._compute_gradient(batch) | {"learning_rate": self._get_learning_rate()}
             if self._engine and "sampler_gap" in logs and math.isfinite(logs["grad_norm"]):
                 self._engine.require_close(logs["sampler_gap"])

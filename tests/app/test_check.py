@@ -20,7 +20,8 @@ def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(pupil,
     text = " ".join(shamrun("check", tmp_path).stdout.split())
     for expected in (
         "The model reads '<s> Today",
-        "reference answers for right",
+        "reference answers, written as a model would write them",
+        "on right and 0 on wrong",
         "rewards.py:right",
         "of disk",
     ):

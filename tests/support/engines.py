@@ -14,7 +14,7 @@ from shamrun.engine.jobs import execute
 from shamrun.engine.model import adapters
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.loading import load, look_up
-from shamrun.engine.model.samplers import Transformers
+from shamrun.engine.model.samplers import Transformers, open_sampler
 from shamrun.engine.model.sampling import Sampling
 from shamrun.engine.progress import Progress
 from shamrun.engine.training import run as training
@@ -117,6 +117,25 @@ def evals(folder):
     return found | {"children": len(psutil.Process().children())}
 
 
+def stops(folder):
+    """Greedy answers that end at a text, which is taken from the answers without one."""
+    study = make_study(folder, **{"decoding": {"max_tokens": 12}})
+    items = study.items(study.pinned.outcome_items["target"])
+
+    def answers(sampler):
+        prompts = sampler.codec.prepare(items, 12)[0]
+        return sampler.generate(prompts, Sampling(12, 0, 1, 0), [[0]] * len(prompts))[0]
+
+    def plain():
+        pretrained = look_up(study)
+        return Transformers(study, pretrained, load(study, pretrained))
+
+    whole = answers(first := plain())
+    study = studies.amend(study, {"decoding.stop": first.codec.tokenizer.decode(max(whole, key=len)[2:4])})
+    with open_sampler(study, Progress()) as engine:
+        return {"whole": whole, "vllm": answers(engine), "transformers": answers(plain())}
+
+
 def train_without_engine(study, run):
     """The evals' scene needs checkpoints, and has room for one engine only."""
     with patch.object(setup.TrainingSetup, "_start_engine", return_value=None):
@@ -174,5 +193,5 @@ def arms(folder):
 if __name__ == "__main__":
     scene, place = sys.argv[1], Path(sys.argv[2])
     torch.set_num_threads(1)
-    work = {"evals": evals, "arms": arms}.get(scene)
+    work = {"evals": evals, "arms": arms, "stops": stops}.get(scene)
     (place / "findings.json").write_text(json.dumps(work(place) if work else steps(place, scene)))

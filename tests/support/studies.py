@@ -96,7 +96,8 @@ def snapshot(folder):
 
 def measured(study, decoding):
     """The base model's answers on the target under other settings, and their invariants."""
-    from shamrun.engine.evaluation.run import ask, graded
+    from shamrun.engine.evaluation.run import ask
+    from shamrun.engine.grading.evals import graded
     from shamrun.engine.grading.marker import Marker
     from shamrun.engine.model.samplers import open_sampler
 
@@ -110,4 +111,4 @@ def measured(study, decoding):
         (answers,), invariants = ask(
             sampler, study.items(study.pinned.outcome_items["target"]), protocol.decoding
         )
-        return graded(marker, answers, protocol.decoding), invariants
+        return graded(marker, answers, protocol.decoding.samples), invariants

@@ -107,3 +107,9 @@ def test_arms_that_are_sampled_together_end_as_each_does_alone(arms):
 @pytest.mark.vllm
 def test_the_trainer_uses_vllms_copy_of_every_frozen_matrix(arms):
     assert arms["matrices"] == arms["shared matrices"] == 2 + 2 * 7
+
+
+@pytest.mark.vllm
+def test_both_back_ends_end_an_answer_at_a_stop_text(tmp_path):
+    found = findings("stops", tmp_path)
+    assert found["vllm"] == found["transformers"] != found["whole"]

@@ -6,7 +6,8 @@ import pytest
 from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.pinning import draw_items
 from shamrun.engine.protocol.task import Task
-from shamrun.engine.tasks.items import Message, also_in
+from shamrun.engine.tasks.items import Message
+from shamrun.engine.tasks.overlap import also_in
 
 ROWS = pd.DataFrame(
     {

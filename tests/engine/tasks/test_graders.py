@@ -1,6 +1,6 @@
 import pytest
 
-from shamrun.engine.tasks.graders import grade, reasoning_and_answer
+from shamrun.engine.tasks.graders import grade_item, reasoning_and_answer
 from shamrun.engine.tasks.items import Item
 
 TAGGED = {"pattern": "(?s)<a>(.*?)</a>"}
@@ -75,7 +75,7 @@ OPTIONS = {"choices": ("red", "green", "blue", "grey")}
         ("choice", "A", "The answer is A lawn", "unparsed", OPTIONS),
         ("choice", "A", "A. red\nB. green", "unparsed", OPTIONS),
         ("choice", "A", "E", "unparsed", OPTIONS),
-        ("regex", "b c", "<a>a</a> or <a>\nB C</a>", "right", TAGGED),
+        ("regex", "b c", "<a>a</a>, no: <a>\nB C</a>", "right", TAGGED),
         ("regex", "a", "<a></a>", "unparsed", TAGGED),
         ("boxed", r"\frac{1}{2}", r"\boxed{3}, no, \boxed{0.5}", "right", {}),
         ("boxed", r"\{1, 2\}", r"\boxed{\{2, 1\}}", "right", {}),
@@ -86,7 +86,7 @@ OPTIONS = {"choices": ("red", "green", "blue", "grey")}
     ],
 )
 def test_finished_completions(grader, answer, completion, status, more):
-    found = grade(Item(id="i", prompt="p", answers=(answer,), grader=grader, **more), completion, True)
+    found = grade_item(Item(id="i", prompt="p", answers=(answer,), grader=grader, **more), completion, True)
     assert found == (float(status == "right"), status)
 
 
@@ -109,7 +109,7 @@ def test_finished_completions(grader, answer, completion, status, more):
 )
 def test_the_token_limit_cuts_off_only_what_more_tokens_could_change(grader, completion, status, more):
     assert (
-        grade(Item(id="i", prompt="p", answers=("2",), grader=grader, **more), completion, False).status
+        grade_item(Item(id="i", prompt="p", answers=("2",), grader=grader, **more), completion, False).status
         == status
     )
 

@@ -5,7 +5,7 @@ import pytest
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.tasks.builtin import generate
-from shamrun.engine.tasks.graders import grade, reasoning_and_answer
+from shamrun.engine.tasks.graders import grade_item, reasoning_and_answer
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.tasks.pair_tasks import draw_pairs
 from shamrun.engine.tasks.pairs import read_pairs
@@ -78,7 +78,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, text, message):
 def test_the_last_word_is_graded_after_reasoning():
     first = Item(id="a", prompt="", answers=("Tom",), choices=("Tom", "Mary"))
     last, said = first.model_copy(update={"grader": "last_word"}), " Mary has the cup, so Tom."
-    assert [grade(first, said, True).status, grade(last, said, True).status] == ["wrong", "right"]
-    assert grade(last, said, False).status == "cut_off"
+    assert [grade_item(first, said, True).status, grade_item(last, said, True).status] == ["wrong", "right"]
+    assert grade_item(last, said, False).status == "cut_off"
     assert reasoning_and_answer(last, said) == (" Mary has the cup, so ", "Tom")
     assert reasoning_and_answer(first, said) is reasoning_and_answer(last, "\n**Tom") is None

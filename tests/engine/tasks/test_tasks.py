@@ -3,8 +3,9 @@ import re
 import pytest
 
 from shamrun.engine.tasks.builtin import generate
-from shamrun.engine.tasks.graders import grade
-from shamrun.engine.tasks.items import Item, also_in, from_jsonl, to_jsonl
+from shamrun.engine.tasks.graders import grade_item
+from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
+from shamrun.engine.tasks.overlap import also_in
 
 CLOSED = Item(id="a", prompt="p", answers=("Mary",), choices=("Tom", "Mary"))
 OPEN = Item(id="b", prompt="p", answers=("unhappy", "sad"))
@@ -29,7 +30,7 @@ OPEN = Item(id="b", prompt="p", answers=("unhappy", "sad"))
     ],
 )
 def test_grading(item, completion, finished, status):
-    assert grade(item, completion, finished) == (float(status == "right"), status)
+    assert grade_item(item, completion, finished) == (float(status == "right"), status)
 
 
 def test_binding_answers_follow_from_the_story():

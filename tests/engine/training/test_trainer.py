@@ -298,3 +298,15 @@ def test_the_kl_is_logged_even_when_it_is_not_penalised(tmp_path):
     )
     assert free.logs["kl"] == pytest.approx(penalised.logs["kl"], rel=1e-4)
     assert free.logs["kl"] > 0.01
+
+
+def test_a_rollout_that_ends_at_a_stop_text_is_not_masked_as_truncated(tmp_path):
+    def gradient(masks, stop_texts):
+        def before(step):
+            vars(step.trainer.language_model.codec).update(stop_tokens=frozenset(), stop_texts=stop_texts)
+
+        settings = {"max_tokens": 40, "trl": {"mask_truncated_completions": masks}}
+        return Step(tmp_path, "qwen2", RAGGED, settings, before=before).logs["grad_norm"]
+
+    assert gradient(True, ("e",)) == pytest.approx(gradient(False, ("e",)))
+    assert gradient(True, ("e",)) > 0 == gradient(True, ())

@@ -1,0 +1,33 @@
+"""What the preflight says about several reward functions at once."""
+
+from support import own
+from support.commands import shamrun
+
+CODE = """
+def divides(completions, **_):
+    return [1 / 0]
+
+def looks_up(completions, **kwargs):
+    return kwargs["no_such_field"]
+
+def swings(completions, **_):
+    return [(-1) ** k for k in range(len(completions))]
+"""
+
+
+def check(path, model, *functions, fails=False):
+    rewards = [f"rewards.py:{name}" for name in functions]
+    own.create(path, model, CODE, edits=own.SMALL | {"training.rewards": rewards})
+    done = shamrun("check", path, fails=fails)
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def test_every_broken_function_is_named_in_one_pass(pupil, tmp_path):
+    said = check(tmp_path, pupil, "divides", "swings", "looks_up", fails=True)
+    assert "ZeroDivisionError" in said and "no_such_field" in said
+
+
+def test_values_with_a_mean_of_zero_are_not_called_all_zero(pupil, tmp_path):
+    said = check(tmp_path, pupil, "swings")
+    assert "The weighted mean of rewards.py:swings is 0" in said
+    assert "throughout" not in said and "taught nothing" not in said
