@@ -10,7 +10,6 @@ from shamrun.engine.circuits import plans, queueing
 from shamrun.engine.circuits.inquiries import Checkpoint, Mediation, Patching
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
-from shamrun.engine.grading.evals import regrade
 from shamrun.engine.model import sizing
 from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.versions import Pinned
@@ -47,6 +46,8 @@ def submit(queue: Queue, path: Path) -> list[int]:
     possible = {_key(name, pinned, kind, run) for kind in KINDS for run in pinned.protocol.run_ids}
     queue.withdraw(name, KINDS, {*possible, _key(name, pinned, "eval", None)}, "an amendment outdated it")
     if len(study.versions) > 1:
+        from shamrun.engine.grading.evals import regrade  # it needs pandas, which is slow to import
+
         regrade(study)
     inventory = take_inventory(study.path, pinned)
     ids = _submit_runs(queue, study, inventory, planned)

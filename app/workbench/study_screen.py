@@ -30,7 +30,7 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
         *frame_keys(PANES),
         key("r", "run", "Save, freeze and run the study, or what is left of it"),
         key(
-            "ctrl+g",
+            "U",
             "run(True)",
             "Regrade the stored completions with this release's graders, as an amendment",
         ),

@@ -139,8 +139,8 @@ def test_maths_that_would_hang_is_a_timeout_and_needs_no_main_thread(marking):
             r"line 2, given .*'content': 'hi'",
         ),
         (
-            "def moody(completions, answer, **_): pass",
-            "argument: 'answer'.* is given name, question, story, prompts",
+            "def moody(completions, level, **_): pass",
+            "argument: 'level'.* is given name, question, story, prompts",
         ),
         ("def moody(completions): pass", r"It needs \*\*kwargs"),
     ],
