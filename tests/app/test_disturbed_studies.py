@@ -101,7 +101,7 @@ def test_training_gives_way_to_an_interactive_job_and_loses_no_step(
     queue, path, pupil, tmp_path, undisturbed
 ):
     other = studies.frozen(tmp_path / "other", pupil, {"decoding.temperature": 1, "model.dtype": "bfloat16"})
-    arguments = Job("eval", None, 1).arguments(other.path)
+    arguments = Job("eval", (), 1, "eval baseline").arguments(other.path)
     ask = Request(
         "ask", "eval", "ask", "shamrun.engine.jobs:execute", arguments, priority=Priority.INTERACTIVE
     )
