@@ -74,16 +74,20 @@ def long_prompts_study(path):
 
 
 def long_answers_study(path):
-    """Short word problems, and a request to reason at length."""
-    task = {"file": "stock.jsonl", "holdout": 0.5, "items": 16, "answer": "total", "grader": "numeric"}
+    """Short word problems, and a request to reason at length.
+
+    The last number counts even in an answer that is cut off. Otherwise hardly a group would have a signal,
+    and shamrun would skip nearly all of the training.
+    """
+    task = {"file": "stock.jsonl", "holdout": 0.5, "items": 16, "grader": "regex", "pattern": r"\d+"}
     task |= {
         "system": "You are a careful tutor.",
-        "prompt": "{list} Explain step by step how many items there are.",
+        "prompt": "{list} Explain step by step how many {thing}s {name} has.",
     }
     control = {"file": "other.jsonl", "items": 16, "grader": "numeric", "system": task["system"]}
     control["prompt"] = "{list} Tell a story about what {name} has."
     outcomes = [{"id": "target", "task": task}, {"id": "control", "task": control}]
-    edits = {"training.task": task, "outcomes": outcomes, "decoding.max_tokens": 192}
+    edits = {"training.task": task, "outcomes": outcomes, "decoding.max_tokens": 128}
     return write_lists(Study.create(path, studies.edited(LONG, edits)), people=3)
 
 
@@ -120,7 +124,8 @@ def compare(name, folder):
     prompts = look_up(study).codec.prepare(study.items(study.pinned.training_items), 1)[0]
     print(
         f"  prompts have {fmean(map(len, prompts)):.0f} tokens on average, and rollouts "
-        f"{fmean(step.completion_length for step in logs):.0f}"
+        f"{fmean(step.completion_length for step in logs):.0f}; "
+        f"{fmean(step.no_signal for step in logs):.0%} of the groups have no signal"
     )
     for outcome, result in studies.inventory(study).baselines.items():
         samples, theirs = result.samples(), json.loads((folder / f"main-0-{outcome}.json").read_text())
