@@ -75,8 +75,8 @@ def _acceleration() -> Iterator[Finding]:
         )
     runs_vllm = gpu is not None and gpu.runs_vllm
     if (vllm := machine.vllm_version()) is None:
-        mend = "It generates faster. Install the extra gpu: ./uvw sync --extra gpu" if runs_vllm else None
-        yield Finding("vLLM", "Not installed, so transformers generates", mend)
+        advice = "vLLM generates faster. Install it with: ./uvw sync --extra gpu" if runs_vllm else None
+        yield Finding("vLLM", "Not installed, so transformers generates", advice)
     elif runs_vllm:
         yield Finding("vLLM", f"{vllm}, which new studies with long answers use by default")
     else:

@@ -147,8 +147,7 @@ def _written(codec: Codec, item: Item, reference: str) -> Answer:
     """A completion that gives this answer. A pattern is dropped, since its form cannot be made up."""
     text = as_a_model_writes(item, reference)
     text = f"</think>{text}" if thinking.is_opened_by(item.prompt) else text
-    tokens = codec.tokenizer(text, add_special_tokens=False)["input_ids"]
-    return Answer(item.model_copy(update={"pattern": None}), text, tokens, True)
+    return codec.answer_from_text(item.model_copy(update={"pattern": None}), text)
 
 
 def _try_functions(trial: Trial, study: Study, setup: TrainingSetup) -> None:

@@ -53,6 +53,10 @@ class Codec:
             item, text[: min(stops, default=None)], completion, has_stopped or bool(stops), starts_thinking
         )
 
+    def answer_from_text(self, item: Item, text: str) -> Answer:
+        """A finished answer with this text, for trying a grader or a reward without the model."""
+        return Answer(item, text, self.tokenizer(text, add_special_tokens=False)["input_ids"], True)
+
     def has_ended(self, completion: list[int]) -> bool:
         """Whether its last token is a stop token, or completes a stop text."""
         if completion[-1] in self.stop_tokens:

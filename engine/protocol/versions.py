@@ -141,8 +141,8 @@ def _pins(pinned: Pinned) -> Iterator[tuple[tuple[str, object], str]]:
         pinned.training_items[:12],
     )
     yield (
-        ("the evals' graders", None),
-        f"regraded with {pinned.regraded_with[:12]}" if pinned.regraded_with else "as first graded",
+        ("graders for the evals", None),
+        f"version {pinned.regraded_with[:12]}" if pinned.regraded_with else "the original version",
     )
     for name, task in protocol.tasks.items():
         yield (f"outcomes.{name}'s items", task), pinned.outcome_items[name][:12]

@@ -89,7 +89,7 @@ class RewardCheck:
         """Right completions for a few of the step's items."""
         items = [*{answer.item.id: answer.item for answer in answers if answer.item.answers}.values()][:4]
         return [
-            Answer(item, text, self._codec.tokenizer(text, add_special_tokens=False)["input_ids"], True)
+            self._codec.answer_from_text(item, text)
             for item in items
             if item.grader in GRADERS  # only a built-in grader shows that the reference is a right completion
             for text in in_common_forms(item, item.answers[0])
