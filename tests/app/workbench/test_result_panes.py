@@ -144,7 +144,9 @@ async def test_a_models_text_stays_text_however_long(workbench, tmp_path):
     words = " [/b][link=x]\x1b]0;t\x07\u202e\t汉字\r\n" + "on and on " * 20_000 + "\nthe end"
     few = {"outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 6}}], **studies.ONE_RUN}
     async with workbench(fabricated.finished(tmp_path / "story", few, words=words), (160, 48)) as user:
-        await user.press("5", "enter")
+        await user.press("5")
+        await user.sees("1 of 6")  # until the answers are read, Enter has no item to open
+        await user.press("enter")
         await user.sees(r"[/b][link=x]\x1b]0;t\x07\u202e", "汉字", "↓ more")
         await user.press("pagedown", "y")
         assert not any(c in user.text + user.app.clipboard for c in "\x1b\x07\u202e\r")
