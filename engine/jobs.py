@@ -1,6 +1,7 @@
 """The functions that the queue calls. Importing this imports torch, so only a job's process does."""
 
 import logging
+import os
 from pathlib import Path
 
 from transformers.utils.logging import disable_progress_bar
@@ -9,7 +10,8 @@ import shamrun.engine.circuits.jobs  # noqa: F401 (so that a warm process is war
 from shamrun.engine import machine
 from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_runs
-from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.progress import ENVIRONMENT_LOST, GaveWay, Progress
+from shamrun.engine.protocol.task import is_function
 from shamrun.engine.queue.client import Queue
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.plan import KINDS, runs_in_one_job
@@ -40,7 +42,19 @@ def _cancel_waiting_jobs(path: str) -> None:
         queue.cancel(waiting)
 
 
+def _require_environment(study: Study) -> None:
+    """Only the user's own functions and trackers may depend on variables that the queue does not store."""
+    training, tasks = study.protocol.training, study.protocol.tasks.values()
+    needs_it = training.calls_functions or training.report_to or any(is_function(t.grader) for t in tasks)
+    if needs_it and ENVIRONMENT_LOST in os.environ:
+        raise UserError(
+            "The environment variables that this job was queued with are gone, probably because the machine "
+            "restarted. Set those that your functions read, and then run the study again. No work is lost."
+        )
+
+
 def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:
+    _require_environment(study)
     if arm is None:
         evaluate_baseline(study, progress)
     elif (run := RunId(arm, seed)) in study.protocol.run_ids:

@@ -4,6 +4,8 @@ from shamrun.engine.errors import UserError
 
 LARGEST_WAIT = 0.9
 """The largest share of a GPU that a job waits for. A display and the driver always keep some."""
+ENVIRONMENT_LOST = "SHAMRUN_ENVIRONMENT_LOST"
+"""Set for a job whose submitter's environment variables are gone, as after a restart of the machine."""
 
 
 class GaveWay(Exception):
@@ -23,6 +25,9 @@ class Progress:
 
     def report(self, done: int, total: int) -> None:
         """Called when the work starts, and after each unit of it."""
+
+    def set_note(self, note: str | None) -> None:
+        """Called with the reason why the job stands still, and with ``None`` when it goes on."""
 
     def spend_process(self) -> None:
         """Called by a job that leaves its process unfit for another."""

@@ -3,4 +3,6 @@
 client --SQLite--> worker --socket pair--> child, which runs one job at a time
                      ^
                    keeper, which restarts a worker that was killed
+
+The worker reads each job's environment variables from a holder process, which the client has started.
 """

@@ -41,6 +41,9 @@ class _Channel(Progress):
     def report(self, done: int, total: int) -> None:
         self.send({"done": done, "total": total, "time": time.monotonic()})
 
+    def set_note(self, note: str | None) -> None:
+        self.send({"note": note})
+
     def spend_process(self) -> None:
         self.is_spent = True
 
@@ -86,7 +89,10 @@ def _serve(home: Home, order: Message, channel: _Channel) -> Message:
             os.dup2(log.fileno(), stream)
     environment = dict(os.environ)
     # The worker starts one job at a time. The lock also holds against a job that outlived its worker.
+    if home.is_locked("device"):
+        channel.set_note("waiting for the lock on the device, which a process of an earlier job holds")
     with home.lock("device"):
+        channel.set_note(None)
         ending = _attempt(order, channel)
     os.environ.clear()
     os.environ.update(environment)
@@ -117,8 +123,8 @@ def _attempt(order: Message, channel: _Channel) -> Message:
 
 def _cause(error: BaseException, gpu_full: bool) -> str:
     if gpu_full or isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-        mend = "Lower training.micro_batch, training.prompts_per_step or decoding.batch_size."
-        return f"The {'GPU' if gpu_full else 'machine'} ran out of memory. {mend}"
+        fix = "Free some memory and retry, lower max_tokens, or use a smaller model."
+        return f"The {'GPU' if gpu_full else 'machine'} ran out of memory. {fix}"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""
         return f"The disk is full{where}. Free some space, then retry."

@@ -2,14 +2,17 @@
 
 import json
 import math
+import os
+import signal
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.queue import daemon
+from shamrun.engine.queue import daemon, environments
 from shamrun.engine.queue.database import Database, set_setting
 from shamrun.engine.queue.dispatch import next_ready
 from shamrun.engine.queue.home import Home
@@ -34,9 +37,14 @@ class Queue:
         """
 
         def add_all(connection: sqlite3.Connection) -> list[int]:
-            text = launch.to_json()
-            connection.execute("INSERT OR IGNORE INTO launches (launch) VALUES (?)", [text])
-            (stored,) = connection.execute("SELECT id FROM launches WHERE launch = ?", [text]).fetchone()
+            keys = json.dumps([request.key for request in requests])
+            waiting = connection.execute(
+                "SELECT launches.launch FROM jobs JOIN launches ON launches.id = jobs.launch WHERE state IN "
+                "('queued', 'running') AND key IN (SELECT value FROM json_each(?)) ORDER BY jobs.id DESC",
+                [keys],
+            ).fetchone()
+            earlier = Launch.from_json(waiting[0]).variables if waiting else None
+            stored = self._store_launch(connection, launch, earlier)
             _lift_stop(connection)
             return [self._add(connection, request, stored, planned) for request in requests]
 
@@ -94,6 +102,7 @@ class Queue:
             ]
             for job in revived:
                 _revive(connection, job)
+            self._renew_variables(connection, chain - withdrawn)
             _lift_stop(connection)
             return revived
 
@@ -118,18 +127,20 @@ class Queue:
         """End the worker, once its job has saved. Jobs stay queued until a resume or a new submission."""
         self.set_mode("stopped")
         while daemon.worker_pid(self.home) and self._database.read(mode_of) == "stopped":
+            if pid := daemon.suspended_worker(self.home):
+                os.kill(pid, signal.SIGCONT)
             time.sleep(POLL_SECONDS)
 
     def listing(self, since: int | None = 0, recent: int = 0, study: str | None = None) -> Listing:
         """See ``read_listing``. Looking also starts a worker if there is work and none, as after a reboot."""
         self._wake()
-        return self._database.read(lambda connection: read_listing(connection, since, recent, study))
+        return self._read_listing(since, recent, study)
 
     def watch(self, since: int | None = None) -> Iterator[Listing]:
         starts, before = 0, None
         while True:
             started = self._wake()
-            listing = self._database.read(lambda connection: read_listing(connection, since, 0))
+            listing = self._read_listing(since)
             starts, before = (starts + started if listing == before else 0), listing
             if starts > _MOST_STARTS:
                 raise UserError(f"The worker ends as soon as it starts. {self.home.worker_log} says why.")
@@ -162,13 +173,30 @@ class Queue:
     @contextmanager
     def keep_ready(self, launch: Launch) -> Iterator[None]:
         """Have a warm process waiting, for as long as this lasts and the caller lives."""
+
+        def set_ready(connection: sqlite3.Connection) -> None:
+            variables = environments.keep(self.home, connection)
+            set_setting(connection, "ready", replace(launch, variables=variables).to_json())
+
         with self.home.lock("ready", shared=True):
-            self._database.write(lambda connection: set_setting(connection, "ready", launch.to_json()))
+            self._database.write(set_ready)
             daemon.start(self.home)
             yield
 
+    def _read_listing(self, since: int | None, recent: int = 0, study: str | None = None) -> Listing:
+        listing = self._database.read(lambda connection: read_listing(connection, since, recent, study))
+        first = next((job for job in listing.jobs if job.is_active), None)
+        if first and (pid := daemon.suspended_worker(self.home)):
+            first.note = f"the worker is suspended; `kill -CONT {pid}` lets it go on"
+        return listing
+
     def _change(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        result = self._database.write(work)
+        def change(connection: sqlite3.Connection) -> T:
+            result = work(connection)
+            environments.release_unused(self.home, connection)
+            return result
+
+        result = self._database.write(change)
         self._wake()
         return result
 
@@ -177,7 +205,26 @@ class Queue:
             running = connection.execute("SELECT 1 FROM jobs WHERE state = 'running'").fetchone()
             return bool(running or next_ready(connection))
 
-        return self._database.read(has_work) and daemon.start(self.home)
+        if not self._database.read(has_work):
+            return False
+        if daemon.worker_pid(self.home) is None:
+            self._database.write(lambda connection: environments.restore_if_same(self.home, connection))
+        return daemon.start(self.home)
+
+    def _store_launch(self, connection: sqlite3.Connection, launch: Launch, earlier: str | None) -> int:
+        """Give a launch this process's variables, over the ``earlier`` ones. Return its id."""
+        text = replace(launch, variables=environments.keep(self.home, connection, earlier)).to_json()
+        connection.execute("INSERT OR IGNORE INTO launches (launch) VALUES (?)", [text])
+        return int(connection.execute("SELECT id FROM launches WHERE launch = ?", [text]).fetchone()[0])
+
+    def _renew_variables(self, connection: sqlite3.Connection, jobs: Collection[int]) -> None:
+        """Whoever retries a job becomes its submitter. The job keeps its Python and its GPU."""
+        chosen, ids = "state = 'queued' AND id IN (SELECT value FROM json_each(?))", json.dumps([*jobs])
+        query = f"SELECT id, launch FROM launches WHERE id IN (SELECT launch FROM jobs WHERE {chosen})"
+        for old, text in connection.execute(query, [ids]).fetchall():
+            launch = Launch.from_json(text)
+            new = self._store_launch(connection, launch, launch.variables)
+            connection.execute(f"UPDATE jobs SET launch = ? WHERE launch = ? AND {chosen}", [new, old, ids])
 
     def _add(self, connection: sqlite3.Connection, request: Request, launch: int, planned: float) -> int:
         latest = "SELECT id, state, ended FROM jobs WHERE key = ? ORDER BY id DESC LIMIT 1"

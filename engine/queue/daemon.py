@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
+
+import psutil
 
 from shamrun.engine.queue import logout
 from shamrun.engine.queue.home import Home, open_private
@@ -36,3 +39,15 @@ def worker_pid(home: Home) -> int | None:
         free.close()
         return None
     return int((home.path / "worker.lock").read_text() or 0) or None
+
+
+def is_suspended(pid: int) -> bool:
+    """Whether a process has been stopped by a signal such as SIGSTOP."""
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    return False
+
+
+def suspended_worker(home: Home) -> int | None:
+    """The worker's process id, if it is suspended."""
+    return pid if (pid := worker_pid(home)) and is_suspended(pid) else None

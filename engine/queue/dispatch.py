@@ -77,6 +77,11 @@ def advance(
     )
 
 
+def set_note(connection: sqlite3.Connection, claim: str, note: str | None) -> None:
+    """Say why the running job stands still."""
+    connection.execute("UPDATE jobs SET note = ? WHERE claim = ? AND NOT cancelling", [note, claim])
+
+
 def wish(connection: sqlite3.Connection, claim: str) -> Literal["cancel", "leave", "give way"] | None:
     """What is wanted of the running job. One that must leave is killed if it does not give way soon."""
     query = "SELECT cancelling, priority FROM jobs WHERE state = 'running' AND claim = ?"

@@ -54,6 +54,11 @@ class Home:
             return None
         return file
 
+    def is_locked(self, name: str) -> bool:
+        if free := self.try_lock(name):
+            free.close()
+        return free is None
+
 
 def open_private(path: Path) -> BinaryIO:
     """Open a file to append to, creating it for this user's eyes only."""

@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-# Only settings that change how a job runs are stored. The rest of the environment, with any secret in
-# it, is never written down: a job inherits that from the command that started the worker.
-_CARRIED = re.compile(
+from shamrun.engine.progress import ENVIRONMENT_LOST
+from shamrun.engine.secrets import is_secret
+
+# Only these settings are stored. The rest of the environment, with any secret in it, is kept in memory.
+_STORED = re.compile(
     r"(PATH|TMPDIR|XDG_(CACHE|STATE)_HOME|SHAMRUN_HOME)$|PYTHON|(LD|CUDA|CUBLAS|HF|OMP|GOMP|MALLOC|MKL|OPENBLAS|(PY)?TORCH|TRANSFORMERS|TRITON|VLLM)_"
 )
-_SECRET = re.compile(r"^\w*(TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL)|://[^/]*@")
+_MAY_BE_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL")
+_BASIC = re.compile(r"HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|SSL_CERT_\w+|(?i:\w+_proxy)")
 _PATHS = re.compile(r"(PATH|_HOME|_CACHE|DIR)$")
 
 
@@ -29,6 +32,8 @@ class Launch:
     gpu: str | None
     preload: str
     """The module that a process imports while it waits for its first job."""
+    variables: str | None = None
+    """The name under which ``environments`` keeps the submitter's other variables. The queue sets it."""
 
     @classmethod
     def here(cls, preload: str) -> "Launch":
@@ -37,7 +42,7 @@ class Launch:
         os.umask(umask := os.umask(0o077))
         gpu = card.uuid if (card := machine.visible_gpu()) else None
         settings = {
-            name: _anchored(name, value) for name, value in os.environ.items() if _is_carried(name, value)
+            name: _anchored(name, value) for name, value in os.environ.items() if is_stored(name, value)
         }
         if "OMP_WAIT_POLICY" not in settings:
             # At OpenMP's default, idle threads spin so long that a job crawls whenever it shares its cores.
@@ -56,14 +61,19 @@ class Launch:
     def to_json(self) -> str:
         return json.dumps(asdict(self), sort_keys=True)
 
-    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        return {
-            name: value for name, value in inherited.items() if not _is_carried(name, value)
-        } | self.settings
+    def environment(self, submitted: Mapping[str, str] | None) -> dict[str, str]:
+        """A job's variables. If its submitter's are gone, it gets only those that any program needs."""
+        if submitted is None:
+            others = {name: value for name, value in os.environ.items() if _BASIC.fullmatch(name)}
+            others[ENVIRONMENT_LOST] = "1"
+        else:
+            others = {name: value for name, value in submitted.items() if not is_stored(name, value)}
+        return others | self.settings
 
 
-def _is_carried(name: str, value: str) -> bool:
-    return bool(_CARRIED.match(name)) and not _SECRET.search(f"{name}={value}")
+def is_stored(name: str, value: str) -> bool:
+    """Whether an environment variable is among a launch's settings, which are written to the disk."""
+    return bool(_STORED.match(name)) and not (_MAY_BE_SECRET.search(name) or is_secret(name, value))
 
 
 def _anchored(name: str, value: str) -> str:

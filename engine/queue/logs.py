@@ -47,6 +47,8 @@ def read_log(queue: Queue, job: int, follow: bool) -> Iterator[str]:
         file.seek(0)
         while True:
             listing = queue.listing(None)
+            position = file.tell()
+            file.seek(min(position, file.seek(0, 2)))  # a long log is shortened from time to time
             while piece := file.read(1 << 16):
                 yield decoder.decode(piece)
             if not follow or listing.is_over([other for other in listing.jobs if other.id == job]):

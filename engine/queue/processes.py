@@ -1,4 +1,4 @@
-"""The worker's hold on its child. This is the only module that sends signals.
+"""The worker's hold on its child. This is the only module that kills processes.
 
 No stored process id is ever signalled, since it could have been reused. A signal goes either to the
 group of a child that has not been reaped, or to a process whose environment names this queue.
@@ -15,8 +15,9 @@ from pathlib import Path
 
 import psutil
 
+from shamrun.engine.queue import environments
 from shamrun.engine.queue.child import Message
-from shamrun.engine.queue.daemon import OWNER
+from shamrun.engine.queue.daemon import OWNER, is_suspended
 from shamrun.engine.queue.home import Home, open_private
 from shamrun.engine.queue.launch import Launch
 
@@ -24,6 +25,8 @@ from shamrun.engine.queue.launch import Launch
 class Child:
     def __init__(self, home: Home, launch: Launch, log: Path) -> None:
         self.home, self.launch = home, launch
+        variables = environments.read(home, launch.variables)
+        self._has_variables = variables is not None
         self.gpu_bytes: int | None = None
         """What torch held after the last job. A process that has touched the GPU keeps some until it ends."""
         self._connection, theirs = Pipe()
@@ -35,7 +38,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=launch.environment(os.environ) | {OWNER: str(home.path)},
+                env=launch.environment(variables) | {OWNER: str(home.path)},
                 cwd="/",
                 umask=launch.umask,
                 start_new_session=True,
@@ -45,6 +48,18 @@ class Child:
     def is_alive(self) -> bool:
         """Does not reap it: until it is reaped, its id and its group's cannot pass to a stranger."""
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+
+    def can_run(self, launch: Launch) -> bool:
+        """Whether it is as a new process for this launch would be."""
+        has_variables = self._has_variables or environments.read(self.home, launch.variables) is None
+        return self.launch == launch and has_variables and self.is_alive()
+
+    def is_suspended(self) -> bool:
+        return is_suspended(self.pid)
+
+    def resume(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGCONT)
 
     def send(self, order: Message) -> None:
         with suppress(OSError):  # it has died, which the next look will show

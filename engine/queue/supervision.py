@@ -15,6 +15,7 @@ from shamrun.engine.queue.child import Message
 from shamrun.engine.queue.database import Database, UnwritableError
 from shamrun.engine.queue.dispatch import Ending, Ready
 from shamrun.engine.queue.home import open_private
+from shamrun.engine.queue.log_limit import shorten_log
 from shamrun.engine.queue.processes import Child
 from shamrun.engine.words import gigabytes
 
@@ -44,16 +45,35 @@ class _Meter:
             )
 
 
+@dataclass
+class _Notes:
+    """Shows in the queue why the job stands still."""
+
+    database: Database
+    claim: str
+    _own: str | None = None
+    _shown: str | None = None
+
+    def update(self, child: Child, messages: list[Message]) -> None:
+        self._own = next((each["note"] for each in reversed(messages) if "note" in each), self._own)
+        note = f"suspended; `kill -CONT {child.pid}` lets it go on" if child.is_suspended() else self._own
+        if note != self._shown:
+            with suppress(UnwritableError):
+                self.database.write(lambda db: dispatch.set_note(db, self.claim, note))
+                self._shown = note
+
+
 def supervise(
     database: Database, child: Child, job: Ready, claim: str, terminated: Callable[[], bool]
 ) -> tuple[Ending, bool]:
     """Return how the job ended, and whether the child is fit for another. If not, it has been killed."""
     memory = _memory(job)
     child.send({"id": job.id, "function": job.function, "arguments": job.arguments})
-    meter, deadline = _Meter(database, claim), math.inf
+    meter, notes, deadline = _Meter(database, claim), _Notes(database, claim), math.inf
     while True:
         alive = child.is_alive()  # asked first, so that a dead child's last words are still read
         messages = child.receive(TICK_SECONDS if alive else 0)
+        shorten_log(database.home.job_log(job.id))
         if reports := [message for message in messages if "done" in message]:
             meter.take(reports)
         if messages and "how" in messages[-1]:
@@ -61,6 +81,7 @@ def supervise(
         if not alive:
             return _died(child.kill(), database.home.job_log(job.id)), False
 
+        notes.update(child, messages)
         wish: str | None = None
         with suppress(UnwritableError):
             wish = "leave" if terminated() else database.read(lambda db: dispatch.wish(db, claim))
@@ -69,6 +90,8 @@ def supervise(
             return Ending("cancelled" if wish == "cancel" else "gave way"), False
         if wish:
             child.ask_to_give_way()
+        if wish == "leave":
+            child.resume()  # a suspended job could not save
         deadline = min(deadline, time.monotonic() + GRACE_SECONDS) if wish == "leave" else math.inf
 
 

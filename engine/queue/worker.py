@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import pynvml
 
-from shamrun.engine.queue import dispatch, gpu
+from shamrun.engine.queue import dispatch, environments, gpu
 from shamrun.engine.queue.database import Database, UnwritableError, setting
 from shamrun.engine.queue.dispatch import Ending, Ready
 from shamrun.engine.queue.home import Home, open_private
@@ -51,7 +51,7 @@ class Worker:
             stopped = self.database.read(mode_of) == "stopped"
             if self.child and (self.child.gpu_bytes is not None or not self.child.is_alive()):
                 self._retire()
-            if not stopped and self._is_wanted_ready():
+            if not stopped and self.home.is_locked("ready"):
                 self._keep_spare()
             elif stopped or time.monotonic() - busy > IDLE_SECONDS:
                 self._retire()
@@ -61,7 +61,7 @@ class Worker:
         self._retire()
 
     def _take(self, job: Ready) -> None:
-        if self.child and (self.child.launch != job.launch or not self.child.is_alive()):
+        if self.child and not self.child.can_run(job.launch):
             self._retire()
         if why := self._shortage(job):
             if self.child and self.child.gpu_bytes is not None:
@@ -92,7 +92,12 @@ class Worker:
             )
             self.child = child if fit else None
         self._log(job, f"{ending.how}: {ending.cause}" if ending.cause else ending.how)
-        self._write(lambda db: dispatch.end(db, claim, ending))
+
+        def end(connection: sqlite3.Connection) -> None:
+            dispatch.end(connection, claim, ending)
+            environments.release_unused(self.home, connection)
+
+        self._write(end)
 
     def _shortage(self, job: Ready) -> str | None:
         try:
@@ -100,11 +105,6 @@ class Worker:
             return memory.shortage(job.memory) if memory else None
         except pynvml.NVMLError as error:
             return f"waiting for the GPU, which does not answer ({error}); see `shamrun doctor`"
-
-    def _is_wanted_ready(self) -> bool:
-        if free := self.home.try_lock("ready"):
-            free.close()
-        return free is None
 
     def _keep_spare(self) -> None:
         wanted = self.database.read(lambda db: setting(db, "ready"))
@@ -120,8 +120,11 @@ class Worker:
 
     def _leave(self, connection: sqlite3.Connection) -> bool:
         """Within a transaction, so that a client's jobs are either seen here, or it finds the seat free."""
-        if dispatch.next_ready(connection) or (mode_of(connection) != "stopped" and self._is_wanted_ready()):
+        if dispatch.next_ready(connection) or (
+            mode_of(connection) != "stopped" and self.home.is_locked("ready")
+        ):
             return False
+        environments.release_unused(self.home, connection)
         fcntl.flock(self.seat, fcntl.LOCK_UN)
         return True
 

@@ -86,3 +86,18 @@ def look(progress, folder, name, litter=False, gpu_bytes=None):
             "memory_reserved": lambda: gpu_bytes,
         }
         sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(**answers))
+
+
+def count_with_lock(progress, folder, name):
+    from shamrun.engine.locks import locked
+
+    with locked(Path(folder) / "the.lock", progress):
+        count(progress, folder, name)
+
+
+def chatter(progress, folder, name, megabytes):
+    print("first words")
+    for _ in range(megabytes):
+        print("x" * 1024**2)
+    time.sleep(0.5)
+    print("last words")

@@ -22,7 +22,7 @@ def test_a_worker_starts_on_demand_listens_on_nothing_and_leaves_when_idle(bench
     assert processes(bench.queue.home) == []
     job = bench.hold()
     ours = processes(bench.queue.home)
-    assert len(ours) == 3
+    assert len(ours) == 4  # the keeper, the worker, the job and the holder of its variables
     assert bench.job(job).pid == processes(bench.queue.home, "child")[0].pid
     assert all(os.getsid(p.pid) != os.getsid(0) and not p.net_connections("inet") for p in ours)
     bench.release()
@@ -74,8 +74,8 @@ def test_time_left_comes_from_the_pace_of_like_jobs(bench):
     [
         ("user", "The [bold]thing\x1b[2J is wrong.\nMend it."),
         ("bug", "KeyError: 'x'"),
-        ("memory", "The machine ran out of memory. Lower training.micro_batch"),
-        ("gpu", "The GPU ran out of memory. Lower training.micro_batch"),
+        ("memory", "The machine ran out of memory. Free some memory"),
+        ("gpu", "The GPU ran out of memory. Free some memory"),
         ("exit", "Its process exited with status 3. Its log ends: last words"),
     ],
 )
@@ -146,7 +146,7 @@ def test_pause_lets_the_running_job_finish_and_only_interactive_ones_start(bench
 def test_stop_saves_the_job_and_looking_does_not_undo_it(bench):
     job = bench.hold()
     bench.queue.stop()
-    until(lambda: not processes(bench.queue.home))
+    until(lambda: len(processes(bench.queue.home)) == 1)  # the queued job still needs its variables
     assert (bench.job(job).state, bench.job(job).kills, bench.job(job).done) == ("queued", 0, 1)
     assert processes(bench.queue.home) == []
     with pytest.raises(UserError, match="was stopped"):
@@ -159,7 +159,7 @@ def test_stop_saves_the_job_and_looking_does_not_undo_it(bench):
 def test_sigterm_ends_the_worker_cleanly(bench):
     job = bench.hold()
     os.kill(worker_pid(bench.queue.home), signal.SIGTERM)
-    until(lambda: not processes(bench.queue.home))
+    until(lambda: len(processes(bench.queue.home)) == 1)  # the queued job still needs its variables
     assert bench.job(job).kills == 0
 
 
