@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import located, staged, write_text
+from shamrun.engine.files import located, mode_for_copy, staged, write_text
 from shamrun.engine.protocol.code import entry_in, read_sources
 from shamrun.engine.protocol.reading import bundled, bundled_names, starting_text
 from shamrun.engine.protocol.task import file_of
@@ -44,13 +44,22 @@ def _bring_files(study: Study, folder: Path, other: Study | None) -> None:
     ]:
         if name and (copy := _new_place(study, name)) and (folder / name).exists():
             with staged(copy) as draft:
-                (shutil.copytree if (folder / name).is_dir() else shutil.copyfile)(folder / name, draft)
+                mode = mode_for_copy(folder / name, copy)
+                if (folder / name).is_dir():
+                    shutil.copytree(folder / name, draft)
+                    draft.chmod(draft.stat().st_mode & (mode | mode >> 2))
+                else:
+                    draft.touch(mode)
+                    shutil.copyfile(folder / name, draft)
     for file in {*protocol.training.files, *filter(None, (file_of(task.grader or "") for task in tasks))}:
         sources = other.sources(file) if other and other.versions else read_sources(folder / file)
         root = Path(file, *[".."] * len(Path(entry_in(sources, file)).parts))
-        for name, text in sources.items():
-            if copy := _new_place(study, root / name):
-                write_text(copy, text)
+        texts = {root / name: text for name, text in sources.items()}
+        if other and other.versions:
+            texts |= {Path(module.path): module.text for module in other.modules(file).read()}
+        for place, text in texts.items():
+            if copy := _new_place(study, place):
+                write_text(copy, text, mode_for_copy((folder / place).resolve(), copy))
 
 
 def _new_place(study: Study, name: str | Path) -> Path | None:

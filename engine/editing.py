@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest, now, staged, state_folder, write_text
+from shamrun.engine.locks import locked
 from shamrun.engine.protocol import reading
 from shamrun.engine.protocol.document import Problem, ProtocolError
 from shamrun.engine.protocol.pinning import sketch
@@ -79,7 +79,7 @@ def save(path: Path, text: str, base: str | None) -> None:
         raise UserError(f"{path} was moved or deleted. Your text is kept, and y copies it.")
     if not os.access(file.parent, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
         raise UserError(f"{file} is read-only. Your text is kept. To change the study, copy its folder.")
-    with FileLock(path / ".lock"):
+    with locked(path / ".lock"):
         if (on_disk := read_saved(path)) not in (base, text):
             lines = (on_disk or "").splitlines(), text.splitlines()
             diff = "\n".join(difflib.unified_diff(*lines, "on disk", "yours", lineterm=""))

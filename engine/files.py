@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -151,9 +152,35 @@ def staged(destination: Path) -> Iterator[Path]:
         _remove(draft)
 
 
-def write_text(destination: Path, text: str) -> None:
+def write_text(destination: Path, text: str, mode: int = 0o666) -> None:
+    """Write a file in one step. It gets the permissions in ``mode`` that the umask allows."""
     with staged(destination) as draft:
+        draft.touch(mode)
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+def write_once(destination: Path, text: str, mode: int = 0o666) -> None:
+    """Write a file, unless it exists."""
+    if not destination.exists():
+        write_text(destination, text, mode)
+
+
+def mode_for_copy(source: Path, copy: Path) -> int:
+    """The permissions with which a copy can be read by no one who cannot read its source."""
+    if not source.exists():
+        return 0o600
+    source, copy = source.resolve(), copy.resolve()
+    guards = [folder.stat() for folder in source.parents if not copy.is_relative_to(folder)]
+    status, place = source.stat(), next(folder for folder in copy.parents if folder.exists()).stat()
+    group = place.st_gid if place.st_mode & stat.S_ISGID else os.getegid()
+
+    def lets_in(of: os.stat_result, others: int, members: int) -> bool:
+        return bool(of.st_mode & others or (of.st_gid == group and of.st_mode & members))
+
+    for mode, read, enter in ((0o666, 0, 0), (0o660, stat.S_IRGRP, stat.S_IXGRP)):
+        if lets_in(status, stat.S_IROTH, read) and all(lets_in(each, stat.S_IXOTH, enter) for each in guards):
+            return mode
+    return 0o600
 
 
 def write_new(destination: Path, text: str) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import digest, file_hash, located
+from shamrun.engine.files import digest, file_hash, located, stamp
 
 _FOLDER = "sha256:"
 _FILES = (
@@ -131,8 +131,16 @@ def fetch_dataset(name: str, config: str | None, split: str | None, commit: str)
 def _folder_hash(folder: Path) -> str:
     if not (folder / "config.json").is_file():
         raise UserError(f"There is no model in {folder}: it has no config.json. Mend the path.")
-    paths = {path for pattern in (*_FILES, "*.py") for path in folder.glob(pattern) if path.is_file()}
-    return _FOLDER + digest({path.name: file_hash(path) for path in paths})
+    return _FOLDER + digest({path.name: file_hash(path) for path in _model_files(folder)})
+
+
+def stamps(folder: Path) -> dict[str, tuple[int, ...]]:
+    """Values that change whenever one of a model's files is written or replaced."""
+    return {path.name: stamp(path) for path in _model_files(folder)}
+
+
+def _model_files(folder: Path) -> set[Path]:
+    return {path for pattern in (*_FILES, "*.py") for path in folder.glob(pattern) if path.is_file()}
 
 
 @contextmanager

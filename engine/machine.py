@@ -17,7 +17,7 @@ import pynvml
 from shamrun.engine.errors import UserError
 from shamrun.engine.words import counted
 
-_LIBRARIES = (
+LIBRARIES = (
     "shamrun",
     "torch",
     "transformers",
@@ -215,7 +215,7 @@ def describe(dtype: str, backend: str) -> dict[str, str]:
 @cache
 def libraries() -> dict[str, str]:
     """As of the first call: a process keeps the code that it imported, whatever is installed later."""
-    return {library: version(library) for library in _LIBRARIES}
+    return {library: version(library) for library in LIBRARIES}
 
 
 def _processor() -> str:

@@ -20,12 +20,12 @@ import torch
 from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.evaluation.run import ask
 from shamrun.engine.files import write_text
 from shamrun.engine.grading.evals import graded
 from shamrun.engine.grading.marker import Answer, Marker
 from shamrun.engine.grading.references import as_a_model_writes
 from shamrun.engine.model import adapters
+from shamrun.engine.model.answering import ask
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.device import card_bytes, job_device
 from shamrun.engine.model.samplers import Sampler, open_sampler
@@ -114,11 +114,7 @@ def _noting(trial: Trial, stage: str = "") -> Iterator[None]:
     except UserError as error:
         problem = f"{stage}: {error}" if stage else str(error)
     except torch.OutOfMemoryError:
-        fixes = {
-            "": "Use a smaller model.",
-            TRAINING: "Lower training.micro_batch, prompts_per_step or max_tokens.",
-        }
-        fix = fixes.get(stage, "Lower decoding.batch_size.")
+        fix = "Lower max_tokens, or use a smaller model." if stage else "Use a smaller model."
         problem = f"{stage or 'loading'}: The GPU ran out of memory. {fix}"
     if problem not in trial.problems:
         trial.problems.append(problem)
@@ -175,7 +171,7 @@ def _try_answers(found: TaskTrial, sampler: Sampler, marker: Marker, items: list
     # vLLM refills its batch as answers end, so its pace shows only over more than one batch.
     batches = 2 if study.pinned.backend == "vllm" else 1
     few, began = items[: max(_ANSWERS, batches * sampler.batch_size)], time.monotonic()
-    (answers,), _ = ask(sampler, few, decoding)
+    (answers,) = ask(sampler, few, decoding)
     samples = graded(marker, answers, 1, len(items))
     found.answers, found.score = (
         len(few),

@@ -7,10 +7,11 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.queue import logout
 from shamrun.engine.queue.client import Queue
+from shamrun.engine.redoing import find_stale, redo
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.invariants import Stale
 from shamrun.engine.study.plan import Job
-from shamrun.engine.study.review import Review, redo, review, stale_here
+from shamrun.engine.study.review import Review, review
+from shamrun.engine.study.staleness import Stale
 from shamrun.engine.submission import circuits_left, submit
 
 
@@ -21,6 +22,7 @@ class Preview:
     pinned: Pinned
     versions: int
     changes: list[str]
+    needs_reason: bool
     after_results: bool
     regrades: bool
     """Whether the user asked for this release's graders."""
@@ -42,12 +44,12 @@ def freeze(path: Path, agreed: Preview, reason: str | None) -> list[Stale]:
     found = review(study, agreed.regrades)
     if _preview(study, found, agreed.regrades) != agreed:
         raise UserError("The study changed while you were reading, so nothing was frozen. Try again.")
-    return stale_here(study.freeze(found.proposal, reason))
+    return find_stale(study.freeze(found.proposal, reason))
 
 
 def start(path: Path, outdated: list[Stale]) -> tuple[int, str | None]:
     """Set these results aside, and queue what is missing. Return the number of jobs, and any warning."""
-    redo(outdated)
+    redo(Study.open(path), outdated)
     queue = Queue()
     jobs = len(submit(queue, path)) + circuits_left(queue, path)
     return jobs, f"{logout.DANGER} {mend}" if jobs and (mend := logout.mend()) else None
@@ -58,6 +60,7 @@ def _preview(study: Study, found: Review, regrades: bool) -> Preview:
         found.proposal.pinned,
         len(study.versions),
         found.changes,
+        found.needs_reason,
         found.after_results,
         regrades,
         found.work,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,10 +46,12 @@ def submit(queue: Queue, path: Path) -> list[int]:
     pinned, name = study.pinned, str(study.path)
     possible = {_key(name, pinned, kind, run) for kind in KINDS for run in pinned.protocol.run_ids}
     queue.withdraw(name, KINDS, {*possible, _key(name, pinned, "eval", None)}, "an amendment outdated it")
+    with suppress(OSError):  # a copy that is read-only
+        study.migrate_copies()
     if len(study.versions) > 1:
-        from shamrun.engine.grading.evals import regrade  # it needs pandas, which is slow to import
+        from shamrun.engine.grading.evals import regrade_amended  # it needs pandas, which is slow to import
 
-        regrade(study)
+        regrade_amended(study)
     inventory = take_inventory(study.path, pinned)
     ids = _submit_runs(queue, study, inventory, planned)
     _submit_circuits(queue, study, inventory, planned)
@@ -81,7 +84,11 @@ def _submit_circuits(queue: Queue, study: Study, inventory: Inventory, planned: 
         [queueing.job_key(inquiry, _PLANNED) for inquiry in inquiries],
         "an amendment outdated it",
     )
-    missing = [inquiry for inquiry in inquiries if not queueing.is_answered(inquiry)]
+    missing = [
+        inquiry
+        for inquiry in inquiries
+        if not (queueing.is_answered(inquiry) or queueing.has_diverged(inquiry))
+    ]
     left = {(job.kind, run) for job in plan(inventory) for run in job.runs}
 
     def needs(inquiry: Patching | Mediation) -> tuple[str, ...]:
@@ -100,6 +107,10 @@ def _submit_runs(queue: Queue, study: Study, inventory: Inventory, planned: floa
     if not (jobs := plan(inventory)):
         return []
     memory = make_ready(study)
+    if study.protocol.sources:
+        from shamrun.engine.grading.marker import freeze_imports
+
+        freeze_imports(study)
 
     def needs(runs: tuple[RunId, ...]) -> tuple[str, ...]:
         untrained = (run for run in runs if not inventory.is_trained(run))

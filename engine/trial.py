@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -94,7 +93,7 @@ def try_out(study: Study, proposal: Proposal, watch: Callable[[Job], None] = lam
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True)
     try:
-        trial = replace(Study(folder, ()).freeze(proposal), original=study.path.resolve())
+        trial = Study(folder, (), study.path.resolve()).freeze(proposal)
         request = Request(
             key=key,
             kind="preflight",

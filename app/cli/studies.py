@@ -71,7 +71,10 @@ def run(
         str | None, typer.Option(metavar="REASON", help="Record edits to a frozen protocol, with the reason.")
     ] = None,
     redo_stale: Annotated[
-        bool, typer.Option("--redo-stale", help="Redo runs and evals whose invariants no longer match.")
+        bool,
+        typer.Option(
+            "--redo-stale", help="Redo or regrade the results that are not comparable with the others."
+        ),
     ] = False,
     regrade: Annotated[
         bool,
@@ -103,7 +106,7 @@ def _run(
     from shamrun.engine.submission import circuits_left, submit
 
     study = _freeze(study, reason, regrade)
-    redone = _offer_redo(study, redo_stale)
+    redo_stale = _offer_redo(study, redo_stale) or redo_stale
     queue = Queue()
     ids = submit(queue, study.path)
     if ids and (mend := logout.mend()):
@@ -123,8 +126,8 @@ def _run(
     if ids:
         say(f"{counted(len(ids), 'job')} in the queue. Ctrl+C detaches, and they go on.")
     follow_study(queue, study.path, ids)
-    # A changed tokenizer shows only once a job has loaded it, so a mismatch can be new.
-    if (redone or redo_stale) and _offer_redo(study, redo_stale):
+    # Only a job can probe the model, so a mismatch can be new.
+    if ids and _offer_redo(study, redo_stale):
         follow_study(queue, study.path, submit(queue, study.path))
     if has_older_grades(take_inventory(study.path, study.pinned)):
         say("These scores are from the graders of an earlier release. --regrade applies this release's.")
@@ -143,7 +146,7 @@ def _freeze(study: "Study", reason: str | None, regrade: bool) -> "Study":
     if found.changes:
         say(study.diff(found.proposal.draft.text).rstrip())
         say(f"This amendment leaves {found.work}. Nothing is deleted.")
-        if reason is None and can_ask():
+        if reason is None and found.needs_reason and can_ask():
             reason = typer.prompt("Reason for the amendment (Ctrl+C to leave it)", err=True)
         if reason is None and regrade:
             raise UserError('Regrading is an amendment. Give its reason with --amend "your reason".')
@@ -160,15 +163,16 @@ def _freeze(study: "Study", reason: str | None, regrade: bool) -> "Study":
 
 
 def _offer_redo(study: "Study", agreed: bool) -> bool:
-    from shamrun.engine.study.review import redo, stale_here, why_stale
+    from shamrun.engine.redoing import find_stale, redo
+    from shamrun.engine.study.staleness import why_stale
 
-    if not (outdated := stale_here(study)):
+    if not (outdated := find_stale(study)):
         return False
     say("These results are stale, and block promotion:", "yellow")
     for line in why_stale(outdated):
         say(f"  {line}")
     if agreed or (can_ask() and typer.confirm("Redo them? The old results are kept.", err=True)):
-        redo(outdated)
+        redo(study, outdated)
         return True
     say(f"To redo them: shamrun run {shlex.quote(str(study.path))} --redo-stale")
     return False

@@ -28,6 +28,7 @@ _STATUS = {
     "unparsed": ("?", "warn"),
     "cut_off": ("…", "warn"),
     "fault": ("!", "bad"),
+    "diverged": ("!", "bad"),
 }
 _PROMPT_END = 4000
 

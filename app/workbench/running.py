@@ -14,7 +14,7 @@ from shamrun.engine import starting
 from shamrun.engine.errors import UserError
 from shamrun.engine.starting import Preview
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.review import why_stale
+from shamrun.engine.study.staleness import why_stale
 from shamrun.engine.words import listed
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ async def run_study(editor: ProtocolPane, agreed: bool, regrade: bool = False) -
         return None
     preview = await doing("checking the protocol", quick.ask(starting.preview, path, regrade))
     reason = None
-    if preview.changes and (reason := await ask(_amendment(preview))) is None:
+    if preview.needs_reason and (reason := await ask(_amendment(preview))) is None:
         return None
     if (
         not preview.versions

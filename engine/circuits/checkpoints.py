@@ -43,7 +43,9 @@ def weights_of(subject: Subject, base: Subject, lens: Lens) -> Weights:
     if subject.adapter is None or subject.adapter_hash == BASE:
         return BASE_WEIGHTS
     if (tensors := adapters.read_checkpoint(subject.adapter, subject.adapter_hash)) is None:
-        raise UserError(f"The checkpoint in {subject.adapter} is missing or damaged. Restore it from a copy.")
+        raise UserError(
+            f"The checkpoint in {subject.adapter} was pruned, or is damaged. Choose another step."
+        )
     if not adapters.is_adapter(tensors):
         return Weights(subject.identity, {name: tensor.to for name, tensor in tensors.items()})
     config = json.loads((subject.adapter / "adapter_config.json").read_bytes())

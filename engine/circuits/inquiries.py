@@ -16,7 +16,7 @@ from shamrun.engine.protocol.schema import Method
 from shamrun.engine.study.chat import ChatVariables
 from shamrun.engine.study.evals import slot
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE
+from shamrun.engine.study.records import BASE, DIVERGED
 from shamrun.engine.study.runs import Attempt, current_attempt
 from shamrun.engine.tasks.graders import reasoning_and_answer
 from shamrun.engine.tasks.items import Item, Message
@@ -29,6 +29,10 @@ _METHODS_VERSION = 1
 
 class NotReadyError(UserError):
     """The study has yet to make what is asked about."""
+
+
+class DivergedError(NotReadyError):
+    """The run diverged before this checkpoint, so it will never exist."""
 
 
 class _Frozen(BaseModel):
@@ -91,6 +95,10 @@ class Checkpoint(_Frozen):
             return Subject(*base, chat_variables=ChatVariables.of(study))
         if attempt is None or self.step not in attempt.record.weights:
             raise NotReadyError(f"{self.run} has not been trained to step {self.step} yet.")
+        if attempt.record.weights[self.step] == DIVERGED:
+            raise DivergedError(
+                f"{self.run} diverged at step {attempt.record.diverged_at}. Choose an earlier step."
+            )
         return Subject(
             *base,
             attempt.checkpoint_path(self.step),

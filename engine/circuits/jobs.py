@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 from shamrun.engine.circuits import history, results
 from shamrun.engine.circuits.checkpoints import lens_for, weights_of
 from shamrun.engine.circuits.discovery import discover
-from shamrun.engine.circuits.inquiries import Inquiry, Mediation
+from shamrun.engine.circuits.inquiries import DivergedError, Inquiry, Mediation
 from shamrun.engine.circuits.mediation import mediate
 from shamrun.engine.circuits.patching import patch
 from shamrun.engine.circuits.results import Discovered, Mediated, Patched, Scrubbed
@@ -25,7 +25,10 @@ _LOG = logging.getLogger(__name__)
 
 def execute(progress: Progress, inquiry: str) -> None:
     began = time.monotonic()
-    answer(TypeAdapter(Annotated[Inquiry, Field(discriminator="kind")]).validate_json(inquiry), progress)
+    try:
+        answer(TypeAdapter(Annotated[Inquiry, Field(discriminator="kind")]).validate_json(inquiry), progress)
+    except DivergedError as error:  # it was queued before the run was trained
+        _LOG.warning(f"There is nothing to analyse. {error}")
     _LOG.info(f"It took {time.monotonic() - began:.1f} s.")
 
 

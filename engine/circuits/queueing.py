@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shamrun.engine import hub, machine
-from shamrun.engine.circuits.inquiries import Inquiry, Model, NotReadyError, Published
+from shamrun.engine.circuits.inquiries import DivergedError, Inquiry, Model, NotReadyError, Published
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
 from shamrun.engine.model import sizing
@@ -29,6 +29,15 @@ def published(name: str) -> Published:
 def is_answered(inquiry: Inquiry) -> bool:
     with suppress(NotReadyError):
         return inquiry.result() is not None
+    return False
+
+
+def has_diverged(inquiry: Inquiry) -> bool:
+    """Whether it is about a checkpoint that its run never reached."""
+    try:
+        inquiry.key()
+    except NotReadyError as error:
+        return isinstance(error, DivergedError)
     return False
 
 

@@ -2,28 +2,31 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from shamrun.engine.errors import UserError
-from shamrun.engine.grading.evals import graded, grading_invariants
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.evaluation.baselines import identify_environment
+from shamrun.engine.grading.evals import OutcomeGrader, store_diverged
+from shamrun.engine.grading.marker import Marker
+from shamrun.engine.locks import locked
 from shamrun.engine.model import adapters
+from shamrun.engine.model.answering import ask, eval_invariants, take_probe
+from shamrun.engine.model.device import NotFiniteError
 from shamrun.engine.model.samplers import Sampler, open_sampler
-from shamrun.engine.model.sampling import Sampling
-from shamrun.engine.progress import Progress
-from shamrun.engine.protocol.schema import Decoding
-from shamrun.engine.study.evals import Slot, slot
+from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.protocol.task import is_function
+from shamrun.engine.study.evals import Slot, is_planned, slot
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE, Invariants, set_aside
+from shamrun.engine.study.records import BASE, DIVERGED, restore, set_aside
 from shamrun.engine.study.runs import Attempt, current_attempt
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.study.setups import Setup
 from shamrun.engine.words import RunId
 
 _LOG = logging.getLogger(__name__)
+_ALONE = ".evaluate-alone"
+"""In a run's folder: a batch with one of its checkpoints gave output that was not finite."""
 
 
 class DamagedCheckpointError(UserError):
@@ -31,7 +34,7 @@ class DamagedCheckpointError(UserError):
 
 
 class _Checkpoint(NamedTuple):
-    """A checkpoint that lacks some of its evals."""
+    """A checkpoint that may lack some of its evals."""
 
     name: str
     attempt: Attempt | None
@@ -39,8 +42,11 @@ class _Checkpoint(NamedTuple):
     step: int
 
 
+_BASELINE = _Checkpoint("the baseline", None, 0)
+
+
 def evaluate_baseline(study: Study, progress: Progress) -> None:
-    _evaluate(study, [_Checkpoint("the baseline", None, 0)], progress)
+    _evaluate(study, [_BASELINE], progress)
 
 
 def evaluate_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> None:
@@ -52,78 +58,126 @@ def evaluate_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> No
         for step in study.protocol.checkpoints[1:]
         if step in attempt.record.weights
     ]
+    for each in checkpoints:
+        if each.attempt and each.attempt.record.weights[each.step] == DIVERGED:
+            for place in _empty_slots(study, each):
+                store_diverged(study, place, each.name)
     _evaluate(study, checkpoints, progress)
 
 
 def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) -> None:
-    if not (waiting := [each for each in checkpoints if _empty_slots(study, each)]):
+    empty = [place for each in checkpoints for place in _empty_slots(study, each)]
+    if not empty:
         return
     with open_sampler(study, progress) as sampler, Marker(study) as marker:
-        progress.report(0, len(waiting))
-        for start in range(0, len(waiting), sampler.slots):
-            batch = waiting[start : start + sampler.slots]
+        progress.report(0, total := sum(bool(_empty_slots(study, each)) for each in checkpoints))
+        names = dict.fromkeys(place.outcome for place in empty)
+        evaluators = [_OutcomeEvaluator(study, sampler, marker, name, progress) for name in names]
+        for evaluator in evaluators:
+            evaluator.prepare([place for place in empty if place.outcome == evaluator.outcome])
+        waiting = [each for each in checkpoints if _empty_slots(study, each)]
+        progress.report(done := total - len(waiting), total)
+        for batch in _batches(waiting, sampler.slots):
             weights = [_weights(each) for each in batch]
-            for outcome in study.pinned.outcome_items:
+            for evaluator in evaluators:
                 progress.give_way_if_asked()
-                _evaluate_outcome(study, sampler, marker, outcome, batch, weights)
-            progress.report(start + len(batch), len(waiting))
+                evaluator.evaluate(batch, weights)
+            progress.report(done := done + len(batch), total)
 
 
-def _evaluate_outcome(
-    study: Study,
-    sampler: Sampler,
-    marker: Marker,
-    outcome: str,
-    checkpoints: list[_Checkpoint],
-    weights: list[adapters.Weights | None],
-) -> None:
-    """Evaluate the checkpoints in one batch. Those with identical weights have one slot, and one eval."""
-    study.require_in_place()  # or locking would make its old folder anew
-    wanted: dict[Slot, int] = {}
-    for k, each in enumerate(checkpoints):
-        wanted.setdefault(slot(study.path, study.pinned, outcome, each.attempt, each.step), k)
-    with ExitStack() as locks:
-        for place in sorted(wanted, key=lambda place: place.path):
-            locks.enter_context(FileLock(place.path / ".lock"))
-        if not (wanted := {place: k for place, k in wanted.items() if place.result() is None}):
+class _OutcomeEvaluator:
+    """Evaluates checkpoints on one outcome. It is made while the sampler still holds the base model."""
+
+    def __init__(
+        self, study: Study, sampler: Sampler, marker: Marker, outcome: str, progress: Progress
+    ) -> None:
+        self._study, self._sampler, self.outcome, self._progress = study, sampler, outcome, progress
+        self._items, decoding = study.items(study.pinned.outcome_items[outcome]), study.protocol.decoding
+        invariants = eval_invariants(sampler, self._items, decoding)
+        self._setup = Setup(invariants, take_probe(sampler, self._items, decoding))
+        self._environment = identify_environment(study, sampler, outcome, self._setup)
+        self._grader = OutcomeGrader(study, marker, outcome)
+
+    def prepare(self, empty: list[Slot]) -> None:
+        """Take back the evals that were set aside and match, and see that this environment has a baseline."""
+        self._progress.give_way_if_asked()
+        self._study.require_in_place()
+        for place in (slot(self._study.path, self._study.pinned, self.outcome), *empty):
+            matching = [each for each in place.stale_results() if each.environment == self._environment]
+            if matching and self._is_empty(place):
+                restore(matching[0].path)
+        if change := self._grader.grading.change:
+            _LOG.warning(f"The grader has changed: {change.description}.")
+        # A change in shamrun's own graders is no choice of the user's, so it needs no consent.
+        is_builtin = not is_function(self._study.protocol.tasks[self.outcome].grader)
+        if is_builtin or (change and not change.is_users):
+            self._grader.regrade_others(self._progress)
+        self.evaluate([_BASELINE], [None])
+
+    def evaluate(self, checkpoints: list[_Checkpoint], weights: list[adapters.Weights | None]) -> None:
+        """Evaluate the checkpoints in one batch. Those with identical weights have one slot, and one eval."""
+        study = self._study
+        study.require_in_place()  # or locking would make its old folder anew
+        wanted: dict[Slot, int] = {}
+        for k, each in enumerate(checkpoints):
+            if is_planned(self.outcome, each.attempt, each.step):
+                wanted.setdefault(slot(study.path, study.pinned, self.outcome, each.attempt, each.step), k)
+        with ExitStack() as locks:
+            for place in sorted(wanted, key=lambda place: place.path):
+                locks.enter_context(locked(place.path / ".lock", self._progress))
+            if wanted := {place: k for place, k in wanted.items() if self._is_empty(place)}:
+                chosen = {place: checkpoints[k] for place, k in wanted.items()}
+                self._ask_and_store(chosen, [weights[k] for k in wanted.values()])
+
+    def _is_empty(self, place: Slot) -> bool:
+        if place.is_baseline:
+            return all(each.environment != self._environment for each in place.results())
+        return place.result() is None
+
+    def _ask_and_store(
+        self, checkpoints: dict[Slot, _Checkpoint], weights: list[adapters.Weights | None]
+    ) -> None:
+        began, sampler = time.monotonic(), self._sampler
+        try:
+            sampler.use(*weights)
+            answers = ask(sampler, self._items, self._study.protocol.decoding)
+        except NotFiniteError:
+            sampler.pretrained.require_unchanged()
+            if not any(weights):
+                raise
+            self._note_not_finite(checkpoints)
             return
-        began, items = time.monotonic(), study.items(study.pinned.outcome_items[outcome])
-        sampler.use(*(weights[k] for k in wanted.values()))
-        answers, invariants = ask(sampler, items, study.protocol.decoding)
-        invariants |= grading_invariants(study, items)
-        seconds_each = (time.monotonic() - began) / len(wanted)
-        for (place, k), own in zip(wanted.items(), answers, strict=True):
-            began, name = time.monotonic(), checkpoints[k].name
-            samples = graded(marker, own, study.protocol.decoding.samples)
-            study.require_in_place()
-            place.store(samples, name, seconds_each + time.monotonic() - began, invariants, marker.faults)
-            faults = f", {marker.faulty} not graded" if marker.faulty else ""
-            _LOG.info(f"{outcome} of {name}: {samples['score'].mean():.1%}{faults}")
+        sampler.pretrained.require_unchanged()
+        seconds = (time.monotonic() - began) / len(checkpoints)
+        for (place, checkpoint), own in zip(checkpoints.items(), answers, strict=True):
+            result = self._grader.store(place, own, checkpoint.name, seconds, self._setup, self._environment)
+            count = sum(result.record.faults.values())
+            faults = f", {count} not graded" if count else ""
+            _LOG.info(f"{result.name}: {result.samples(['score'])['score'].mean():.1%}{faults}")
+
+    def _note_not_finite(self, checkpoints: dict[Slot, _Checkpoint]) -> None:
+        """A checkpoint has diverged. If there were several, each is next tried alone."""
+        for place, each in checkpoints.items():
+            if len(checkpoints) == 1:
+                _LOG.warning(f"The output of {each.name} is not finite, so it counts as diverged.")
+                store_diverged(self._study, place, each.name)
+            elif each.attempt:
+                (each.attempt.path / _ALONE).touch()
+        if self._study.pinned.backend == "vllm":  # the engine does not survive that, so the job starts over
+            raise GaveWay
 
 
-def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> tuple[list[list[Answer]], Invariants]:
-    """The answers of each checkpoint in use, item by item, and the invariants under which they were given."""
-    prompts, invariants = sampler.codec.prepare(items, decoding.max_tokens)
-    sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, decoding.top_k)
-    # Sorted by their tokens, prompts with a common start fall in one batch, which forwards it once.
-    asked = [
-        (k, n) for k in sorted(range(len(items)), key=prompts.__getitem__) for n in range(decoding.samples)
-    ]
-    completions = sampler.generate(
-        [prompts[k] for k, _ in asked], sampling, [[decoding.seed, k, n, *b"eval"] for k, n in asked]
-    )
-    answers = [
-        [sampler.codec.read(items[k], tokens) for (k, _), tokens in sorted(zip(asked, own, strict=True))]
-        for own in completions
-    ]
-    return answers, sampler.invariants | invariants | decoding.recorded("decoding")
+def _batches(checkpoints: list[_Checkpoint], size: int) -> Iterator[list[_Checkpoint]]:
+    alone = [each for each in checkpoints if each.attempt and (each.attempt.path / _ALONE).exists()]
+    together = [each for each in checkpoints if each not in alone]
+    yield from (together[start : start + size] for start in range(0, len(together), size))
+    yield from ([each] for each in alone)
 
 
 def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[Slot]:
-    slots = (
-        slot(study.path, study.pinned, outcome, checkpoint.attempt, checkpoint.step)
-        for outcome in study.pinned.outcome_items
-    )
+    _, attempt, step = checkpoint
+    outcomes = (outcome for outcome in study.pinned.outcome_items if is_planned(outcome, attempt, step))
+    slots = (slot(study.path, study.pinned, outcome, attempt, step) for outcome in outcomes)
     return [place for place in slots if place.result() is None]
 
 
@@ -132,6 +186,12 @@ def _weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
     _, attempt, step = checkpoint
     if attempt is None or attempt.record.weights[step] == BASE:
         return None
+    if attempt.is_pruned(step):
+        raise UserError(
+            f"The target lacks an eval of {checkpoint.name}, whose weights were pruned. Undo "
+            "the amendment that "
+            "asks for it, or run with --redo-stale to train the run again."
+        )
     path = attempt.checkpoint_path(step)
     if (weights := adapters.read_checkpoint(path, attempt.record.weights[step])) is not None:
         return weights

@@ -1,6 +1,7 @@
 """Holds a runner, and replaces it when it hangs or dies. It bounds time, and is no sandbox."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -24,16 +25,22 @@ class Fault(NamedTuple):
 
 
 class Enclosure:
-    def __init__(self, name: str, folder: Path, setup: dict[str, Any]) -> None:
+    def __init__(self, name: str, folder: Path, setup: dict[str, Any], hides_gpu: bool = False) -> None:
         self._name, self._folder, self._setup = name, folder, setup
+        # With a fixed hash seed, a set has the same order in every process.
+        self._variables = {"PYTHONHASHSEED": "0"} | ({"CUDA_VISIBLE_DEVICES": ""} if hides_gpu else {})
         self._held: tuple[psutil.Popen, Connection, threading.Thread] | None = None
 
-    def call(self, order: dict[str, Any], seconds: float) -> Any | Fault:
+    def load(self) -> None:
+        """Start the process and import its module, unless that has been done."""
         if self._held is None:
             self._start()
             if isinstance(fault := self._exchange(self._setup, LOADING_SECONDS), Fault):
                 self.close()
                 raise UserError(f"{self._name} does not load: {fault.detail}")
+
+    def call(self, order: dict[str, Any], seconds: float) -> Any | Fault:
+        self.load()
         return self._exchange(order, seconds)
 
     def close(self) -> None:
@@ -58,6 +65,7 @@ class Enclosure:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=self._folder,
+                env=os.environ | self._variables,
             )
         relay = threading.Thread(target=_relay, args=[process.stdout], daemon=True)
         relay.start()

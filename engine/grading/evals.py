@@ -1,23 +1,27 @@
-"""Grades an eval's answers, whether they are new or were stored. Nothing here loads a model."""
+"""Grades and stores an eval's answers, whether they are new or were stored. Nothing here loads a model."""
 
 import time
 from collections.abc import Sequence
 
 import pandas as pd
-from filelock import FileLock
 
 from shamrun.engine import machine
+from shamrun.engine.grading.consistency import Grading, grader_change, identify_grader, stored_answers
 from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.locks import locked
+from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.pinning import items_hash
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import file_of, is_function
 from shamrun.engine.study.evals import Eval, Slot
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import Invariants
-from shamrun.engine.study.regrading import find_regrading
+from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study.records import set_aside
+from shamrun.engine.study.regrading import find_regrading, reads_token_ids
+from shamrun.engine.study.setups import Invariants, Setup
 from shamrun.engine.tasks.graders import GRADER_HASH
-from shamrun.engine.tasks.items import Item
 
 _COLUMNS = ["item", "sample", "completion", "tokens", "finished", "starts_thinking", "score", "status"]
+_CALLS_TO_CHECK_AGAIN = 2
 
 
 def graded(marker: Marker, answers: Sequence[Answer], samples: int, out_of: int = 0) -> pd.DataFrame:
@@ -41,47 +45,113 @@ def graded(marker: Marker, answers: Sequence[Answer], samples: int, out_of: int 
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def grading_invariants(study: Study, items: list[Item]) -> Invariants:
-    """The invariants of an eval that grading alone decides."""
-    found = {
-        "grader": GRADER_HASH,
-        "items": items_hash(items),
-        "math-verify": machine.libraries()["math-verify"],
-    }
-    if file := file_of(items[0].grader):
-        found[f"source of {file}"] = study.pinned.code[file]
-    return found
+def store_diverged(study: Study, place: Slot, checkpoint: str) -> None:
+    """Store the eval of weights that give no finite output: it answers nothing, and scores 0."""
+    items, samples = study.items(study.pinned.outcome_items[place.outcome]), study.protocol.decoding.samples
+    rows = [(item.id, k, "", 0, False, False, 0.0, "diverged") for item in items for k in range(samples)]
+    place.store(pd.DataFrame(rows, columns=_COLUMNS), checkpoint, 0, {}, diverged=True)
 
 
-def regrade(study: Study) -> int:
+class OutcomeGrader:
+    """Grades the evals of one outcome, and records with each which grader it was."""
+
+    def __init__(self, study: Study, marker: Marker, outcome: str) -> None:
+        self._study, self._marker, self._outcome = study, marker, outcome
+        self._grader = study.protocol.tasks[outcome].grader or ""
+        file = file_of(self._grader)
+        self._keeps_token_ids = reads_token_ids(self._grader, {file: study.sources(file)} if file else {})
+        self.grading: Grading = identify_grader(study, marker, outcome)
+        evals = take_inventory(study.path, study.pinned).evals(outcome)
+        self._latest = next((each for each in evals if each.grading == self.grading.name), None)
+
+    def store(
+        self,
+        place: Slot,
+        answers: Sequence[Answer],
+        checkpoint: str,
+        seconds: float,
+        setup: Setup,
+        environment: str,
+    ) -> Eval:
+        """Grade and store one eval. ``seconds`` is the time that its answers took."""
+        began, marker, samples_each = time.monotonic(), self._marker, self._study.protocol.decoding.samples
+        samples, faults, repeats = graded(marker, answers, samples_each), marker.faults, marker.repeated_calls
+        if self._has_changed():
+            self.grading = identify_grader(self._study, marker, self._outcome)
+            samples, faults, repeats = (
+                graded(marker, answers, samples_each),
+                marker.faults,
+                marker.repeated_calls,
+            )
+        if self._keeps_token_ids:
+            samples["token_ids"] = [each.tokens for each in answers]
+        self._study.require_in_place()
+        self._latest = place.store(
+            samples,
+            checkpoint,
+            seconds + time.monotonic() - began,
+            setup.invariants | self._invariants(),
+            setup.probe,
+            faults=dict(faults),
+            repeated_calls=repeats,
+            environment=environment,
+            grading=self.grading.name,
+            grader_change=self.grading.change,
+        )
+        return self._latest
+
+    def regrade(self, place: Slot, source: Eval) -> None:
+        """Store in ``place`` the completions of another eval, with today's grades."""
+        stored = source.samples()
+        if self._keeps_token_ids and "token_ids" not in stored:
+            set_aside(source.path, "its grader reads token ids, which were not stored")
+            return
+        invariants, probe = source.setup()
+        kept = {name: value for name, value in invariants.items() if not name.startswith("source of ")}
+        answers = stored_answers(self._study, source, stored)
+        self.store(place, answers, source.record.checkpoint, 0, Setup(kept, probe), source.environment)
+
+    def regrade_others(self, progress: Progress | None = None) -> None:
+        """Grade again each of the outcome's evals that another grader has scored."""
+        for each in take_inventory(self._study.path, self._study.pinned).evals(self._outcome):
+            if each.grading != self.grading.name and not each.record.diverged:
+                with locked((place := Slot.of(each)).path / ".lock", progress):
+                    self.regrade(place, each)
+
+    def _has_changed(self) -> bool:
+        """A function of the user's can change in the middle of a job, with a file that it reads."""
+        if not (is_function(self._grader) and self._latest):
+            return False
+        return bool(grader_change(self._study, self._marker, [self._latest], _CALLS_TO_CHECK_AGAIN))
+
+    def _invariants(self) -> Invariants:
+        found = {
+            "grader": GRADER_HASH,
+            "items": items_hash(self._study.items(self._study.pinned.outcome_items[self._outcome])),
+            "math-verify": machine.libraries()["math-verify"],
+        }
+        if file := file_of(self._grader):
+            found[f"source of {file}"] = self._study.pinned.code[file]
+        return found
+
+
+def regrade_amended(study: Study) -> int:
     """Make every missing eval whose completions are stored under an earlier version. Return how many."""
     outcomes = {name: study.items(pinned) for name, pinned in study.pinned.outcome_items.items()}
     code = {file: study.sources(file) for file in study.pinned.code}
-    sources = find_regrading(study, study.pinned, outcomes, code).sources
+    sources, graders = find_regrading(study, study.pinned, outcomes, code).sources, {}
     with Marker(study) as marker:
-        for place, source in sources.items():
-            with FileLock(place.path / ".lock"):
-                if place.result() is None:
-                    _regrade(study, marker, outcomes[place.outcome], place, source)
+        for place, evals in sources.items():
+            if place.outcome not in graders:
+                graders[place.outcome] = OutcomeGrader(study, marker, place.outcome)
+            with locked(place.path / ".lock"):
+                for source in reversed(evals) if place.result() is None else ():
+                    graders[place.outcome].regrade(place, source)
     return len(sources)
 
 
-def _regrade(study: Study, marker: Marker, items: list[Item], place: Slot, source: Eval) -> None:
-    began, stored, decoding = time.monotonic(), source.samples(), study.protocol.decoding
-    if "finished" not in stored:
-        # Older evals lack this column. An answer within the limit has ended by itself.
-        finished = (stored["tokens"] < decoding.max_tokens) | (stored["status"] == "unparsed")
-        stored = stored.assign(finished=finished, starts_thinking=False)
-    by_id = {item.id: item for item in items}
-    answers = [
-        Answer(by_id[row.item], row.completion, [], row.finished, row.starts_thinking)
-        for row in stored.itertuples()
-    ]
-    samples = graded(marker, answers, decoding.samples).assign(
-        sample=stored["sample"], tokens=stored["tokens"]
-    )
-    kept = {
-        name: value for name, value in source.record.invariants.items() if not name.startswith("source of ")
-    }
-    invariants = kept | grading_invariants(study, items)
-    place.store(samples, source.record.checkpoint, time.monotonic() - began, invariants, marker.faults)
+def regrade_stale(study: Study) -> None:
+    """Have today's graders give all of the study's scores."""
+    with Marker(study) as marker:
+        for outcome in study.pinned.outcome_items:
+            OutcomeGrader(study, marker, outcome).regrade_others()

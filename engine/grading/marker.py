@@ -1,10 +1,12 @@
 """Grades completions and adds up their rewards. A fault is counted, and never becomes a zero."""
 
+import itertools
 import json
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +14,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import located
+from shamrun.engine.files import digest, located
 from shamrun.engine.grading.enclosure import Enclosure, Fault
+from shamrun.engine.grading.failed_calls import call_again
 from shamrun.engine.protocol.code import entry_in
 from shamrun.engine.protocol.data import VERLS_ANSWER, answer_field
 from shamrun.engine.protocol.schema import GRADER, RewardFunction
-from shamrun.engine.protocol.task import file_of, is_function
+from shamrun.engine.protocol.task import is_function
 from shamrun.engine.protocol.template import has_field, path_to, value_of
 from shamrun.engine.study.folder import Study
 from shamrun.engine.tasks.datafiles import Row
@@ -27,6 +30,8 @@ from shamrun.engine.tasks.items import Item
 from shamrun.engine.words import counted, listed
 
 FAULT = Grade(math.nan, "fault")
+EVAL_CALL_SIZE = 32
+"""The number of an eval's answers that a grader gets in one call."""
 _BUILTIN_SECONDS = 4 * MATHS_SECONDS
 _LOG = logging.getLogger(__name__)
 
@@ -43,11 +48,14 @@ class Answer(NamedTuple):
 class Marker:
     """For one job. Leaving it ends the processes that it started."""
 
-    def __init__(self, study: Study) -> None:
-        self._study, self._limits = study, study.protocol.grading
+    def __init__(self, study: Study, seed: int = 0) -> None:
+        """``seed`` is that of the run, in training."""
+        self._study, self._limits, self._seed = study, study.protocol.grading, seed
         self._enclosures: dict[str, Enclosure] = {}
         self.faults: Counter[str] = Counter()
         """By kind, since ``allow_for`` was last called."""
+        self.repeated_calls = 0
+        """How many calls failed and were made again, in the same time."""
         self._faulty: set[int] = set()
         self._before = self._allowed = 0
 
@@ -64,7 +72,7 @@ class Marker:
 
     def allow_for(self, answers: int, faulty_so_far: int = 0) -> None:
         """Start counting faults, and stop at more than the protocol's share of this many answers."""
-        self.faults, self._faulty = Counter(), set()
+        self.faults, self._faulty, self.repeated_calls = Counter(), set(), 0
         self._before, self._allowed = faulty_so_far, math.floor(self._limits.max_faults * answers + 1e-9)
 
     def grades(self, answers: Sequence[Answer], step: int | None = None) -> list[Grade]:
@@ -97,7 +105,7 @@ class Marker:
     ) -> tuple[Float[np.ndarray, " answers"], Bool[np.ndarray, " answers"]]:
         """And where it said that it does not apply."""
         values, absent = np.full(len(answers), math.nan), np.zeros(len(answers), dtype=bool)
-        for k, value in enumerate(self._results(reward, answers, step)):
+        for k, value in self._results(reward, answers, step):
             if value is None and not reward.optional:
                 value = Fault("None", "it returned None, which only a reward with `optional: true` may")
             elif isinstance(value, float) and not math.isfinite(value):
@@ -110,16 +118,25 @@ class Marker:
 
     def _results(
         self, function: RewardFunction, answers: Sequence[Answer], step: int | None
-    ) -> Iterator[float | Fault | None]:
-        """A step is one call, as in TRL. After a call that fails, each of its answers is tried alone."""
-        size = self._study.protocol.decoding.batch_size if step is None else len(answers)
-        for batch in (answers[start : start + size] for start in range(0, len(answers), size)):
-            if not isinstance(found := self._call(function, batch, step or 0), Fault):
-                yield from found
-            elif len(batch) == 1:
-                yield found
+    ) -> Iterator[tuple[int, float | Fault | None]]:
+        """Each answer's number and value, in any order. A step is one call, as in TRL."""
+        size = EVAL_CALL_SIZE if step is None else len(answers)
+        for start in range(0, len(answers), size):
+            batch = answers[start : start + size]
+            attempts = itertools.count()
+
+            def call(
+                numbers: list[int], batch: Sequence[Answer] = batch, attempts: Iterator[int] = attempts
+            ) -> Any:
+                return self._call(function, [batch[k] for k in numbers], step, attempt=next(attempts))
+
+            if isinstance(found := self._call(function, batch, step), Fault):
+                _LOG.warning(f"A call of {function.name} failed, and is made again: {found.detail}.")
+                self.repeated_calls += 1
+                group_size = 1 if step is None else self._study.protocol.training.group_size
+                yield from ((start + k, value) for k, value in call_again(call, len(batch), group_size))
             else:
-                yield from (value for answer in batch for value in self._results(function, [answer], step))
+                yield from enumerate(found, start)
 
     def _builtin(self, number: int, answer: Answer) -> Grade:
         if not can_hang(answer.item):
@@ -145,7 +162,7 @@ class Marker:
         self, reward: RewardFunction, answers: Sequence[Answer]
     ) -> Float[np.ndarray, " answers"]:
         """Its weighted values on made-up answers. If it cannot be called on any of them, that is an error."""
-        results = [*self._results(reward, answers, 0)]
+        results = [value for _, value in sorted(self._results(reward, answers, 0))]
         if all(isinstance(each, Fault) for each in results) and isinstance(fault := results[0], Fault):
             raise UserError(f"{reward.name} failed on every answer: {fault.detail}.")
         return np.array([reward.weight * each if isinstance(each, float) else math.nan for each in results])
@@ -162,23 +179,22 @@ class Marker:
         self,
         reward: RewardFunction,
         answers: Sequence[Answer],
-        step: int,
+        step: int | None,
         question: dict[str, str] | None = None,
+        attempt: int = 0,
     ) -> Any:
-        """The function's values, or a ``Fault``."""
+        """The function's values, or a ``Fault``. Each ``attempt`` has another random seed."""
         source, _, name = reward.function.rpartition(":")
         if source not in self._enclosures:
-            setup = self._frozen_module(source) if file_of(reward.function) else {"module": source}
-            self._enclosures[source] = Enclosure(source, self._study.home, setup)
-        order = {"function": name, "own_arguments": reward.arguments, "batch": self._batch(answers, step)}
+            self._enclosures[source] = _enclosure_for(self._study, source)
+        place = [answers[0].item.id] if step is None else [self._seed, step]
+        order = {
+            "function": name,
+            "own_arguments": reward.arguments,
+            "batch": self._batch(answers, step or 0),
+            "seed": int(digest([*place, name, attempt])[:8], 16),
+        }
         return self._enclosures[source].call(order | (question or {}), self._limits.timeout)
-
-    def _frozen_module(self, file: str) -> dict[str, Any]:
-        sources, path = self._study.sources(file), located(self._study.home, file)
-        path = path.parent.resolve() / path.name
-        parts = Path(entry_in(sources, path)).with_suffix("").parts
-        module = ".".join(parts).removesuffix(".__init__")
-        return {"module": module, "folder": str(path.parents[len(parts) - 1]), "sources": sources}
 
     def _batch(self, answers: Sequence[Answer], step: int) -> dict[str, Any]:
         """What ``RewardCaller`` makes a function's arguments from."""
@@ -214,9 +230,29 @@ class Marker:
             kinds = listed(f"{count} {kind}" for kind, count in self.faults.items())
             raise UserError(
                 f"{cause} With {counted(total, 'faulty answer')} (lately {kinds}), that is past "
-                f"grading.max_faults, {self._limits.max_faults:.0%}. Mend the "
+                f"grading.max_faults, {self._limits.max_faults:.0%}. Fix the "
                 f"function{', or raise grading.timeout' * (fault.kind == 'timeout')}."
             )
+
+
+def freeze_imports(study: Study) -> None:
+    """Import the user's code once, which freezes what it loads. An error is left for a job to report."""
+    for source in study.protocol.sources:
+        if not (folder := study.modules(source).folder).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(UserError), closing(_enclosure_for(study, source, hides_gpu=True)) as enclosure:
+                enclosure.load()
+
+
+def _enclosure_for(study: Study, source: str, hides_gpu: bool = False) -> Enclosure:
+    """The process for the functions of a file, or of an installed module."""
+    setup: dict[str, Any] = {"module": source, "modules": str(study.modules(source).folder.resolve())}
+    if source in study.pinned.code:
+        sources, path = study.sources(source), located(study.home, source)
+        parts = Path(entry_in(sources, path.parent.resolve() / path.name)).with_suffix("").parts
+        module = ".".join(parts).removesuffix(".__init__")
+        setup |= {"module": module, "folder": str(study.code.root(source, sources)), "sources": sources}
+    return Enclosure(source, study.home, setup, hides_gpu)
 
 
 def _reference(item: Item) -> Any:

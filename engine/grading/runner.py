@@ -7,49 +7,20 @@ import asyncio
 import importlib
 import json
 import os
+import random
 import sys
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
-from importlib.abc import SourceLoader
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import spec_from_file_location
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from shamrun.engine.errors import UserError
 from shamrun.engine.grading.calling import CallError, RewardCaller
+from shamrun.engine.grading.frozen_imports import freeze_other_modules, serve_sources
+from shamrun.engine.protocol.modules import ModuleStore
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item
-
-
-class _Frozen(SourceLoader):
-    """Serves the frozen source under its original paths, so that files beside it are still found."""
-
-    def __init__(self, folder: Path, sources: dict[str, str]) -> None:
-        self._texts = {str(folder / name): text for name, text in sources.items()}
-        self._folder = folder
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if file := self.get_filename(name):
-            inner = [str(Path(file).parent)] if file.endswith("/__init__.py") else None
-            return spec_from_file_location(name, file, loader=self, submodule_search_locations=inner)
-        if path is None and PathFinder.find_spec(name):  # an installed package wins over a bare folder
-            return None
-        inside = f"{self._folder / name.replace('.', '/')}/"
-        return (
-            ModuleSpec(name, None, is_package=True)
-            if any(f.startswith(inside) for f in self._texts)
-            else None
-        )
-
-    def get_filename(self, fullname: str) -> str:
-        stems = (self._folder / fullname.replace(".", "/"), self._folder / fullname)
-        files = (f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py"))
-        return next((file for file in files if file in self._texts), "")
-
-    def get_data(self, path: str) -> bytes:
-        return self._texts[path].encode() if path in self._texts else Path(path).read_bytes()
 
 
 def main() -> None:
@@ -61,10 +32,10 @@ def main() -> None:
         try:
             result: Any = None
             if "module" in order:
-                if "sources" in order:
-                    folder = Path(order["folder"])
-                    sys.meta_path.insert(0, _Frozen(folder, order["sources"]))
-                    sys.modules.pop(order["module"].partition(".")[0], None)
+                folder = Path(order["folder"]) if "folder" in order else None
+                if "modules" in order:
+                    _seed_generators(0)
+                    _use_frozen_code(order, folder)
                 module = importlib.import_module(order["module"])
             elif "item" in order:
                 item = Item.model_validate(order["item"])
@@ -75,12 +46,31 @@ def main() -> None:
                 if "answer_field" in order:
                     result = _arguments_with_answer(callers[key], order["batch"], order["answer_field"])
                 else:
+                    _seed_generators(order["seed"])
                     result = callers[key].call(order["batch"], loop)
             reply = {"result": result}
         except BaseException as error:  # a function may even exit
             traceback.print_exc(limit=-3)
             reply = {"error": _explained(error, folder, order.get("batch"))}
         connection.send_bytes(json.dumps(reply).encode())
+
+
+def _use_frozen_code(order: dict[str, Any], folder: Path | None) -> None:
+    known = {folder / name: text for name, text in order["sources"].items()} if folder else {}
+    freeze_other_modules(ModuleStore(Path(order["modules"]), Path.cwd()), known)
+    if folder:
+        serve_sources(folder, order["sources"])
+        sys.modules.pop(order["module"].partition(".")[0], None)
+
+
+def _seed_generators(seed: int) -> None:
+    """So a function that draws random numbers repeats, also in a run that was resumed."""
+    import numpy as np  # a built-in grader does not need it
+
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
 
 
 def _arguments_with_answer(caller: RewardCaller, batch: dict[str, Any], answer_field: str) -> dict[str, str]:
@@ -93,7 +83,7 @@ def _arguments_with_answer(caller: RewardCaller, batch: dict[str, Any], answer_f
 
 
 def _explained(error: BaseException, folder: Path | None, batch: dict[str, Any] | None) -> str:
-    if isinstance(error, CallError):
+    if isinstance(error, CallError | UserError):
         return str(error)
     said = f"{type(error).__name__}: {error}"[:500]
     frames = traceback.extract_tb(error.__traceback__)

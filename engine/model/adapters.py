@@ -91,7 +91,7 @@ def is_inert(weights: Weights) -> bool:
 
 def put(model: Trainable, weights: Weights) -> None:
     if weights.keys() != weights_of(model).keys():  # strangers would be skipped without a word
-        raise UserError("Saved weights do not fit the model. Run with --redo-stale.")
+        raise UserError("Saved weights do not fit the model. Go back to the release of PEFT that saved them.")
     if isinstance(model, PeftModel):
         set_peft_model_state_dict(model, weights)
     else:

@@ -13,7 +13,7 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
 from shamrun.engine.grading.marker import Answer
 from shamrun.engine.protocol.pinning import items_hash
-from shamrun.engine.study.records import Invariants
+from shamrun.engine.study.setups import Invariants
 from shamrun.engine.tasks.graders import GRADER_HASH, thinking
 from shamrun.engine.tasks.items import Item, Message
 

@@ -54,11 +54,20 @@ def memory_capped() -> Iterator[None]:
         torch.cuda.set_per_process_memory_fraction(before)
 
 
-def not_finite_error(what: str, dtype: str) -> UserError:
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU, or on the CPU, where torch raises a plain ``RuntimeError``."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+class NotFiniteError(UserError):
+    """A model's output or gradient holds a NaN or an infinity."""
+
+
+def not_finite_error(what: str, dtype: str) -> NotFiniteError:
     """The error for a NaN or an infinity, with the fix that suits the weights' type."""
     if dtype == "float16":
-        return UserError(
+        return NotFiniteError(
             f"{what} is not finite, probably because the model overflows float16. Set `dtype: float32` under "
             "model, or use a GPU that has bfloat16. If earlier steps were fine, lower the learning rate."
         )
-    return UserError(f"{what} is not finite. Lower the learning rate, or set model.dtype: float32.")
+    return NotFiniteError(f"{what} is not finite. Lower the learning rate, or set model.dtype: float32.")

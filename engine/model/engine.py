@@ -51,7 +51,7 @@ class Engine:
         os.environ["VLLM_RAISE_ON_LOGIT_NANS"] = str(int(not arms))
         from vllm import LLM
 
-        self.codec, self._pretrained, self._training = pretrained.codec, pretrained, study.protocol.training
+        self.codec, self.pretrained, self._training = pretrained.codec, pretrained, study.protocol.training
         self._dtype, self._device = pretrained.invariants["dtype"], job_device()
         self.slots: int = settings.sizes.get("max_loras", 1)
         self.batch_size: int = settings.sizes["max_num_seqs"]
@@ -191,7 +191,7 @@ class Engine:
             self._runner.lora_manager.remove_all_adapters()
             self._requests = [self._add_adapter(weights) if weights else None for weights in checkpoints]
         elif checkpoints[0] or not self._holds_base:
-            tensors = checkpoints[0].items() if checkpoints[0] else _stored(self._pretrained.folder)
+            tensors = checkpoints[0].items() if checkpoints[0] else _stored(self.pretrained.folder)
             self._runner.reload_weights(
                 weights_iterator=((name, tensor.to(self._device)) for name, tensor in tensors),
                 is_checkpoint_format=True,
@@ -228,12 +228,17 @@ class Engine:
         return self._probe(slot) == self._base_probe
 
     def _probe(self, slot: int) -> dict[int, float]:
-        """The log-probabilities of the likeliest tokens after a fixed prompt."""
+        return self.next_token_log_probs(self.codec.encode(["The opposite of hot is"]), slot)[0]
+
+    def next_token_log_probs(self, prompts: Sequence[list[int]], slot: int = 0) -> list[dict[int, float]]:
+        """For each prompt, the log-probabilities of the five likeliest next tokens."""
         from vllm import SamplingParams
 
         settings = SamplingParams(max_tokens=1, temperature=0, logprobs=5, detokenize=False)
-        (result,) = self._run(self.codec.encode(["The opposite of hot is"]), settings, [self._requests[slot]])
-        return {token: found.logprob for token, found in result.outputs[0].logprobs[0].items()}
+        results = self._run(prompts, settings, [self._requests[slot]] * len(prompts))
+        return [
+            {token: found.logprob for token, found in each.outputs[0].logprobs[0].items()} for each in results
+        ]
 
 
 def _sampled_logprobs(output: Any) -> list[float]:

@@ -1,5 +1,7 @@
 """Loads the pinned model. It reads safetensors only, and runs no code of the model's unless asked to."""
 
+import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,14 +20,18 @@ from transformers import (
 
 from shamrun.engine import hub
 from shamrun.engine.errors import UserError
+from shamrun.engine.files import located
 from shamrun.engine.model import adapters, fused, prefix_tree, products
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.device import job_device
 from shamrun.engine.model.trunk import Trunk
+from shamrun.engine.progress import GaveWay
 from shamrun.engine.protocol.schema import Training
 from shamrun.engine.study.chat import ChatVariables
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import Invariants
+from shamrun.engine.study.setups import Invariants
+
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,24 @@ class Pretrained:
     config: PreTrainedConfig
     codec: Codec
     invariants: Invariants
+    stamps: dict[str, tuple[int, ...]]
+    """Of its files, from before their hash was checked."""
+
+    def require_unchanged(self) -> None:
+        """Call this before a result is saved. Weights are mapped from their files, and change with them.
+
+        The job starts over from its last save, and so checks the files' hash again.
+        """
+        if hub.stamps(self.folder) != self.stamps:
+            _LOG.warning(f"The model's files in {self.folder} were written to, so the job starts over.")
+            raise GaveWay
+
+
+@dataclass
+class BatchLimit:
+    """The most completions that are generated at once. It is lowered when memory runs out."""
+
+    sequences: int = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -44,6 +68,7 @@ class LanguageModel:
     codec: Codec
     shares_prefixes: bool
     trunk: Trunk = field(default_factory=Trunk)
+    batch_limit: BatchLimit = field(default_factory=BatchLimit)
 
     def trainable(self, training: Training, seed: int) -> adapters.Trainable:
         """The network is changed in place."""
@@ -64,7 +89,9 @@ class LanguageModel:
 def look_up(study: Study) -> Pretrained:
     spec, revision = study.protocol.model, study.pinned.model_revision
     hub.silence_telemetry()
+    stamps = hub.stamps(located(study.home, spec.name))
     folder = hub.fetch(spec.name, revision, study.home, spec.remote_code)
+    stamps = stamps if folder == located(study.home, spec.name) else hub.stamps(folder)
     with _loading(spec.name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.remote_code)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.remote_code)
@@ -84,7 +111,7 @@ def look_up(study: Study) -> Pretrained:
         study.protocol.decoding.stop,
     )
     here = study.pinned.invariants_here()
-    return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared)
+    return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared, stamps)
 
 
 def load(study: Study, pretrained: Pretrained) -> LanguageModel:

@@ -8,15 +8,16 @@ from shamrun.engine.model import adapters
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.loading import LanguageModel, Pretrained, load, look_up
-from shamrun.engine.model.sampling import Sampling, generate
+from shamrun.engine.model.sampling import Sampling, generate, next_token_log_probs
 from shamrun.engine.progress import Progress
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import Invariants
+from shamrun.engine.study.setups import Invariants
 
 
 class Sampler(Protocol):
     """Generates answers from checkpoints of one model."""
 
+    pretrained: Pretrained
     codec: Codec
     invariants: Invariants
     slots: int
@@ -32,6 +33,9 @@ class Sampler(Protocol):
     ) -> list[list[list[int]]]:
         """For each checkpoint in use, one completion of each prompt, with its stop token if it has one."""
 
+    def next_token_log_probs(self, prompts: Sequence[list[int]]) -> list[dict[int, float]]:
+        """For each prompt, the log-probabilities of the five likeliest next tokens."""
+
 
 class Transformers:
     """The sampler that runs the transformers model itself."""
@@ -40,7 +44,7 @@ class Transformers:
 
     def __init__(self, study: Study, pretrained: Pretrained, model: LanguageModel) -> None:
         self.codec, self.invariants = pretrained.codec, pretrained.invariants | model.invariants
-        self.batch_size = study.protocol.decoding.batch_size
+        self.pretrained, self.batch_size = pretrained, study.protocol.decoding.batch_size
         self._protocol, self._model = study.protocol, model
         self._swapped: tuple[adapters.Trainable, adapters.Weights] | None = None
         """Once there has been a checkpoint: what takes its weights, and the base model's."""
@@ -62,6 +66,9 @@ class Transformers:
             batch = slice(start, start + self.batch_size)
             completions += generate(self._model, prompts[batch], sampling, seeds[batch])
         return [completions]
+
+    def next_token_log_probs(self, prompts: Sequence[list[int]]) -> list[dict[int, float]]:
+        return [next_token_log_probs(self._model, prompt, 5) for prompt in prompts]
 
 
 @contextmanager

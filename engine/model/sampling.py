@@ -5,6 +5,7 @@ a global random state. Here the settings below are all that there are, and each 
 random stream of its own, so it depends on neither its batch nor what ran before it.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +18,13 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
 from shamrun.engine.model.cache import RoomyLayer
-from shamrun.engine.model.device import not_finite_error
+from shamrun.engine.model.device import is_out_of_memory, not_finite_error
 from shamrun.engine.model.fused import adapter_converted_once
 from shamrun.engine.model.loading import LanguageModel
 from shamrun.engine.model.prefix_tree import PrefixTree, spread
 from shamrun.engine.model.sizing import PREFILL_TOKENS
 
+_LOG = logging.getLogger(__name__)
 Prompt = tuple[int, ...]
 PADDED_PREFILL_TOKENS = 4 * PREFILL_TOKENS
 """For a model that takes no prefix trees. It decodes each part of a batch alone, so the parts are larger."""
@@ -43,9 +45,31 @@ def generate(
     model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
 ) -> list[list[int]]:
     """One completion for each prompt, with its stop token if it reached one."""
-    parts = [slice(0, len(prompts))] if model.shares_prefixes else _parts(prompts, PADDED_PREFILL_TOKENS)
+    completions: list[list[int]] = []
     with adapter_converted_once(model.network):
-        return [tokens for part in parts for tokens in _generate(model, prompts[part], sampling, seeds[part])]
+        while (start := len(completions)) < len(prompts):
+            size = min(model.batch_limit.sequences, len(prompts) - start)
+            if not model.shares_prefixes:
+                size = _parts(prompts[start : start + size], PADDED_PREFILL_TOKENS)[0].stop
+            try:
+                completions += _generate(
+                    model, prompts[start : start + size], sampling, seeds[start : start + size]
+                )
+            except (RuntimeError, MemoryError) as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+                model.batch_limit.sequences = size // 2
+                _LOG.info(f"Out of memory. Up to {size // 2} completions are now generated at once.")
+    return completions
+
+
+@torch.no_grad()
+def next_token_log_probs(model: LanguageModel, prompt: Sequence[int], count: int) -> dict[int, float]:
+    """The log-probabilities of the likeliest tokens after a prompt."""
+    mask = torch.ones(1, len(prompt), dtype=torch.long, device=model.network.device)
+    prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
+    best = prefill(model, [tuple(prompt)], mask, False)[0][0].float().log_softmax(dim=0).topk(count)
+    return dict(zip(best.indices.tolist(), best.values.tolist(), strict=True))
 
 
 def _parts(prompts: Sequence[Sequence[int]], most_tokens: int) -> list[slice]:

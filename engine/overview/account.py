@@ -143,7 +143,12 @@ def _protocol(facts: "StudyFacts") -> Iterator[Sentence]:
 
 def _settings(file: Source) -> Iterator[Sentence]:
     assert isinstance(file, ScoresFile)
-    yield Sentence(f"No protocol was frozen. The E-value threshold is {file.e_value_threshold:g}.")
+    from shamrun.engine.verdict.rule import threshold_for  # it needs pandas, which is slow to import
+
+    origin = "The scores are a study's export." if file.scores().from_study else "No protocol was frozen."
+    yield Sentence(
+        f"{origin} The E-value threshold is {threshold_for(file.scores(), file.e_value_threshold):g}."
+    )
     for role, name in ((MAIN, file.main), (TARGET, file.target)):
         if name != role:
             yield Sentence(f"What is called {role} here is {name} in the file.")
@@ -153,8 +158,9 @@ def _invariants(facts: "StudyFacts") -> Iterator[Sentence]:
     yield from (Sentence(f"{mismatch}.", True) for mismatch in facts.mismatches)
     if facts.checked and not facts.mismatches:
         yield Sentence(
-            f"The invariants agree between runs, and between each outcome's evals ({facts.checked} records)."
+            f"The invariants agree within each seed, and so do the graders ({facts.checked} records)."
         )
+    yield from map(Sentence, facts.environments)
     for reason, count in facts.set_aside.items():
         yield Sentence(f"Set aside, to be made again: {counted(count, 'result')}, since {reason}.")
     for run, steps in facts.resumes.items():
@@ -169,6 +175,10 @@ def _invariants(facts: "StudyFacts") -> Iterator[Sentence]:
                     f"Faults of grading in {where}: {listed(f'{n:,} {kind}' for kind, n in counts.items())}.",
                     True,
                 )
+        if repeats := facts.faults.repeated_calls:
+            yield Sentence(
+                f"{counted(repeats, 'call')} of your functions failed, and had to be made again.", True
+            )
     for noise in facts.eval_noise:
         yield Sentence(
             f"Eval noise on {noise.outcome}, from {counted(noise.repeats, 'repeat')} with identical weights: "

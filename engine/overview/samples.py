@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from shamrun.engine.study.evals import Eval, slot
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.inventory import baseline_in
 from shamrun.engine.study.runs import current_attempt
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.words import RunId
@@ -63,14 +64,16 @@ def read_page(query: Query, anchor: int, move: int, reach: int) -> Page | None:
     study = Study.open(query.study)
     if query.outcome not in study.pinned.outcome_items or query.run not in study.protocol.run_ids:
         return None
-    before = after = slot(study.path, study.pinned, query.outcome).result()
+    baselines = slot(study.path, study.pinned, query.outcome).newest_of_each_environment()
+    after = next(iter(baselines), None)
     if query.step:
         attempt = current_attempt(study.path, study.pinned, query.run)
         if attempt is None or query.step not in attempt.record.weights:
             return None
         after = slot(study.path, study.pinned, query.outcome, attempt, query.step).result()
-    if before is None or after is None:
+    if not baselines or after is None:
         return None
+    before = baseline_in(after.environment, baselines)
     name = study.pinned.outcome_items[query.outcome]
     kept = _matches(study, name, before, after, query.search)
     table, items = _paired(before, after), _items(study, name)

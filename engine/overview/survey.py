@@ -17,7 +17,7 @@ from shamrun.engine.study.folder import PROTOCOL_FILE, Study
 from shamrun.engine.study.invariants import agreed, mismatches
 from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.plan import Job, plan
-from shamrun.engine.study.records import Invariants
+from shamrun.engine.study.setups import Invariants
 from shamrun.engine.words import RunId
 
 HEAVY = (

@@ -56,10 +56,11 @@ def _ends(study: Study, inventory: Inventory, outcome: str) -> dict[str, Ends]:
     arms: dict[str, Ends] = {arm: {} for arm in protocol.rewards}
     if outcome in inventory.baselines:
         read = Scoring(study, outcome).by_unit
-        base = read(inventory.baselines[outcome])
+        newest = inventory.baselines[outcome]
         for step in protocol.checkpoints:
             for run in protocol.run_ids:
                 if (result := inventory.results.get(Cell(run, step, outcome))) or step == 0:
+                    base = read(inventory.results.get(Cell(run, 0, outcome), newest))
                     scores = read(result) if result else base
                     arms[run.arm].setdefault(step, {})[run.seed] = np.array([base, scores])
     return arms

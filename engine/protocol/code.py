@@ -49,7 +49,7 @@ def _read_from(file: Path, root: Path | None) -> tuple[Sources, Path | None]:
                 f"With what it imports from its folder, {file.name} has over {MOST_FILES} files, or one "
                 f"of over {MOST_BYTES >> 20} MB. Install that code as a package."
             )
-        sources[name] = decode(path.read_bytes(), path).replace("\r\n", "\n")
+        sources[name] = read_source(path)
         packages = [each for each in path.parents if each.is_relative_to(folder) and each != folder]
         waiting += [each / "__init__.py" for each in packages if (each / "__init__.py").is_file()]
         for level, module in _imports(_parse(sources[name], name)):
@@ -84,10 +84,40 @@ def _module_files(folder: Path, module: list[str]) -> Iterator[Path]:
         yield from (file for file in (place.with_suffix(".py"), place / "__init__.py") if file.is_file())
 
 
+def read_source(file: Path) -> str:
+    """The text of a module, which must hold no secret."""
+    text = decode(file.read_bytes(), file).replace("\r\n", "\n")
+    if line := line_with_secret(text):
+        raise UserError(
+            f"{file.name}, line {line} holds a key or token, which the freeze would copy into the study. "
+            "Read it from os.environ."
+        )
+    return text
+
+
 def acts_alike(one: Sources, other: Sources) -> bool:
-    """Whether they differ in comments and layout at most."""
-    trees = ({name: ast.dump(ast.parse(text)) for name, text in sources.items()} for sources in (one, other))
-    return next(trees) == next(trees)
+    """Whether they differ at most in comments, docstrings and layout, all of which a formatter may change."""
+    if one == other:
+        return True
+    uses_docstrings = any(word in text for text in one.values() for word in ("__doc__", "getdoc"))
+    try:
+        first, second = (
+            {name: _meaning(text, uses_docstrings) for name, text in s.items()} for s in (one, other)
+        )
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return first == second
+
+
+def _meaning(text: str, uses_docstrings: bool) -> str:
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant):
+            node.kind = None  # the u of u"text"
+        if isinstance(node, ast.Expr) and isinstance(inner := node.value, ast.Constant):  # noqa: SIM102
+            if isinstance(inner.value, str):
+                inner.value = " ".join(inner.value.split()) if uses_docstrings else ""
+    return ast.dump(tree)
 
 
 def require_defined(sources: Sources, file: str, name: str) -> None:
@@ -100,11 +130,6 @@ def require_defined(sources: Sources, file: str, name: str) -> None:
 
 
 def _parse(text: str, name: str) -> ast.Module:
-    if line := line_with_secret(text):
-        raise UserError(
-            f"{name}, line {line} holds a key or token, which the freeze would copy into the study. "
-            "Read it from os.environ."
-        )
     try:
         symtable.symtable(text, name, "exec")
         return ast.parse(text, name)

@@ -13,6 +13,7 @@ from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.code import Sources, acts_alike, read_sources, require_defined
 from shamrun.engine.protocol.data import fields_used, items_of
 from shamrun.engine.protocol.document import Location, Problem
+from shamrun.engine.protocol.modules import Edits, Module, ModuleStore, amended
 from shamrun.engine.protocol.reading import Draft
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of, is_function
@@ -36,6 +37,8 @@ class Proposal:
     items: dict[Digest, list[Item]]
     code: dict[Digest, Sources]
     warnings: list[str] = field(default_factory=list)
+    modules: dict[str, list[Module]] = field(default_factory=dict)
+    """For each file or installed module of functions, the modules that it is known to load."""
 
     @property
     def outcomes(self) -> dict[str, list[Item]]:
@@ -53,6 +56,7 @@ class Frozen:
     pinned: Pinned
     items: Callable[[Digest], list[Item]]
     sources: Callable[[str], Sources]
+    modules: Callable[[str, Digest | None, Edits], ModuleStore]
     edited_files: list[str]
     """The data and code that differ from what it was made of."""
 
@@ -86,7 +90,8 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
             return draw_items(use[0], folder, use[1], commits, use[2])
         return []
 
-    code = {}
+    code: dict[str, Sources] = {}
+    code_hashes: dict[str, Digest] = {}
     for location, function in _functions(protocol):
         with blamed_on(*location):
             if (file := file_of(function)) is None:
@@ -95,8 +100,17 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
             was = frozen.sources(file) if frozen and file in frozen.pinned.code else None
             is_gone = was and not located(folder, file).exists()
             now = was if was and is_gone else read_sources(located(folder, file))
-            code[file] = was if was and acts_alike(was, now) else now
+            if old and was and acts_alike(was, now):
+                code[file], code_hashes[file] = was, old.code[file]
+            else:
+                code[file], code_hashes[file] = now, digest(now)
             require_defined(code[file], file, function.rpartition(":")[2])
+
+    edits, modules = {}, {}
+    for source in protocol.sources:
+        with blamed_on("training", "rewards"):
+            if frozen:
+                edits[source], modules[source] = _loaded_modules(frozen, source, code_hashes.get(source))
 
     outcomes = {
         name: items(use, "outcomes", k, "task")[: use[0].items] for k, (name, use) in enumerate(uses.items())
@@ -135,16 +149,25 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
         allows_float16=allows_float16,
         regraded_with=GRADER_HASH if regrade else old and old.regraded_with,
         datasets={name: commit for name, commit in commits.items() if name in named},
-        code={file: digest(sources) for file, sources in code.items()},
+        code=code_hashes,
+        edited_modules={source: edited for source, edited in edits.items() if edited},
+        first_memory_settings=old.memory_settings_in_keys if old else None,
     )
     by_hash = dict(zip(pinned.outcome_items.values(), outcomes.values(), strict=True))
     return Proposal(
         draft,
         pinned,
         {pinned.training_items: training, **by_hash},
-        {digest(s): s for s in code.values()},
+        {code_hashes[file]: sources for file, sources in code.items()},
         [*_near_duplicates(protocol, training, outcomes)] if is_new else [],
+        modules,
     )
+
+
+def _loaded_modules(frozen: Frozen, source: str, code: Digest | None) -> tuple[Edits, list[Module]]:
+    old = frozen.pinned
+    edits = old.edited_modules.get(source, {}) if old.code.get(source) == code else {}
+    return amended(frozen.modules(source, code, {}), frozen.modules(source, code, edits), edits)
 
 
 def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
@@ -159,6 +182,10 @@ def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
         backend=backends.choose(frozen, protocol, frozen.allows_float16),
         regraded_with=frozen.regraded_with,
         code={file: frozen.code.get(file, "new") for file in files},
+        edited_modules={
+            name: edits for name, edits in frozen.edited_modules.items() if name in protocol.sources
+        },
+        first_memory_settings=frozen.memory_settings_in_keys,
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, SEED_SD
 from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
-from shamrun.engine.protocol.task import Task, file_of, is_function
+from shamrun.engine.protocol.task import Task, file_of, is_function, source_of
 from shamrun.engine.protocol.trl import Trl
 from shamrun.engine.tasks.pairs import MOST_PAIRS
 from shamrun.engine.tasks.scenes import PairTask
@@ -157,6 +157,19 @@ class Training(Section):
         """Those of the user's own functions."""
         functions = (self.task.grader or "", *(reward.function for reward in self.rewards))
         return sorted({*filter(None, map(file_of, functions))})
+
+    @property
+    def sources(self) -> list[str]:
+        """The files and the installed modules that hold its functions."""
+        functions = (self.task.grader, *(reward.function for reward in self.rewards))
+        return sorted({*filter(None, map(source_of, functions))})
+
+    @property
+    def is_loss_additive(self) -> bool:
+        """Whether a completion's part of the loss is the same whatever else is in its backward pass."""
+        return not (
+            self.trl.loss_type == "bnpo" or self.trl.top_entropy_quantile < 1 or self.trl.entropy_coef
+        )
 
     @property
     def completions_per_step(self) -> int:
@@ -357,6 +370,12 @@ class Protocol(Section):
     def tasks(self) -> dict[str, Task]:
         """By outcome."""
         return {outcome.id: outcome.task for outcome in self.outcomes}
+
+    @property
+    def sources(self) -> list[str]:
+        """The files and the installed modules that hold the study's graders and rewards."""
+        graders = filter(None, (source_of(task.grader) for task in self.tasks.values()))
+        return sorted({*self.training.sources, *graders})
 
     @property
     def rewards(self) -> dict[str, Reward]:

@@ -31,6 +31,11 @@ _OF_DATA = (
 )
 
 
+def source_of(function: str | None) -> str | None:
+    """The file or the installed module that holds a function. A built-in grader has none."""
+    return function.rpartition(":")[0] if function and is_function(function) else None
+
+
 def file_of(function: str) -> str | None:
     """The file in ``FILE.py:NAME``. ``None`` for anything else."""
     return match[1] if (match := _FUNCTION.fullmatch(function)) else None

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,26 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shamrun.engine import machine
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, digest, numbered, staged
+from shamrun.engine.files import Digest, digest, numbered, staged, write_text
+from shamrun.engine.protocol.modules import Edits
 from shamrun.engine.protocol.schema import Backend, Protocol
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import file_of, source_of
 
-STUDY_FORMAT = 1
+STUDY_FORMAT = 2
 _HARMLESS = re.compile(
     r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
     r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.baseline:"
 )
+
+
+class MemorySettings(BaseModel):
+    """The settings that only fit the work into memory. They are no part of the design."""
+
+    model_config = ConfigDict(frozen=True)
+
+    micro_batch: int
+    activation_checkpointing: bool
+    batch_size: int
 
 
 class Pinned(BaseModel):
@@ -42,6 +53,25 @@ class Pinned(BaseModel):
     """Whether `dtype: auto` means float16, and not float32, on a GPU that lacks bfloat16."""
     regraded_with: Digest | None = None
     """The hash of the built-in graders with which the user last asked for the evals to be graded again."""
+
+    edited_modules: dict[str, Edits] = {}
+    """For each file or installed module of functions, the frozen modules that amendments have changed."""
+    first_memory_settings: MemorySettings | None = None
+    """Those of version 0. That version itself has ``None`` here."""
+
+    @property
+    def memory_settings_in_keys(self) -> MemorySettings:
+        """The keys of runs and evals keep the values of version 0, so a later change outdates no result."""
+        training = self.protocol.training
+        return self.first_memory_settings or MemorySettings(
+            micro_batch=training.nominal_micro_batch,
+            activation_checkpointing=training.activation_checkpointing,
+            batch_size=self.protocol.decoding.batch_size,
+        )
+
+    def code_key(self, sources: Iterable[str]) -> list[object]:
+        """All that the freeze knows about the code of the functions in these files and modules."""
+        return [pins[name] for pins in (self.code, self.edited_modules) for name in sources if name in pins]
 
     def dtype_here(self) -> str:
         """The type of the weights on this machine."""
@@ -66,6 +96,13 @@ class Version(BaseModel):
     pinned: Pinned
     files: dict[str, Digest]
     """The hashes of the data and code as they lay on disk, by which a later edit is noticed."""
+    nonce: str = ""
+    """Random, so that no two freezes have one id."""
+
+    @property
+    def id(self) -> str:
+        """What a result records to say that this version existed before it."""
+        return digest([self.hash, self.time.isoformat(), self.nonce])[:16]
 
 
 def changes(old: Pinned, new: Pinned) -> list[str]:
@@ -78,6 +115,9 @@ def changes(old: Pinned, new: Pinned) -> list[str]:
     pins = [dict(_pins(pinned)) for pinned in (old, new)]
     for place in (place for place in pins[0] if place in pins[1]):
         before[place[0]], after[place[0]] = pins[0][place], pins[1][place]
+    for fields, pinned in ((before, old), (after, new)):
+        fields |= dict.fromkeys((*_edited_modules(old), *_edited_modules(new)), "as first frozen")
+        fields |= _edited_modules(pinned)
     return [
         f"{name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}"
         for name in {**before, **after}
@@ -85,20 +125,34 @@ def changes(old: Pinned, new: Pinned) -> list[str]:
     ]
 
 
-def cannot_sway_verdict(old: Pinned, new: Pinned) -> bool:
-    """Whether the only changes decide nothing, or give a new name or path to the very same model."""
-    same = old.model_revision == new.model_revision
-    return same and all(_HARMLESS.match(change) for change in changes(old, new))
+def only_fit_memory(changed: Sequence[str], new: Pinned) -> bool:
+    """Whether all of these changes only fit the work into memory, and so need no reason."""
+    names = ("training.activation_checkpointing:", "decoding.batch_size:")
+    if new.protocol.training.is_loss_additive:
+        return all(change.startswith((*names, "training.micro_batch:")) for change in changed)
+    return all(change.startswith(names) for change in changed)
 
 
-def write_version(folder: Path, version: Version, text: str, diff: str) -> None:
+def could_be_swayed(old: Pinned | None, new: Pinned, has_trained: bool) -> bool:
+    """Whether results could have swayed a version. Unless ``has_trained``, only the baseline is known.
+
+    Changes that decide nothing cannot be swayed, and the baseline says nothing about training.
+    """
+    if old is None or old.model_revision != new.model_revision:
+        return True
+    deciding = [c for c in changes(old, new) if not (_HARMLESS.match(c) or only_fit_memory([c], new))]
+    return any(has_trained or not change.startswith("training.") for change in deciding)
+
+
+def write_version(folder: Path, version: Version, text: str, diff: str, mode: int) -> None:
+    """``mode`` is the permissions of its files."""
     record = version.model_dump(mode="json")
     with staged(folder / str(version.number)) as draft:
         draft.mkdir()
-        (draft / "version.json").write_text(json.dumps({**record, "seal": digest(record)}, indent=1), "utf-8")
-        (draft / "protocol.yaml").write_text(text, "utf-8", newline="")
+        write_text(draft / "version.json", json.dumps({**record, "seal": digest(record)}, indent=1), mode)
+        write_text(draft / "protocol.yaml", text, mode)
         if diff:
-            (draft / "changes.diff").write_text(diff, "utf-8")
+            write_text(draft / "changes.diff", diff, mode)
 
 
 def read_versions(folder: Path) -> tuple[Version, ...]:
@@ -152,6 +206,17 @@ def _pins(pinned: Pinned) -> Iterator[tuple[tuple[str, object], str]]:
             (f"the source of {file}" if file in graders else f"training.rewards' source, {file}", None),
             source[:12],
         )
+
+
+def _edited_modules(pinned: Pinned) -> dict[str, str]:
+    graders = {source_of(task.grader) for task in pinned.protocol.tasks.values()}
+    return {
+        ("the" if source in graders else "training.rewards'") + f" module {path}, loaded by {source}": text[
+            :12
+        ]
+        for source, edits in pinned.edited_modules.items()
+        for path, text in edits.items()
+    }
 
 
 def _fields(value: Any, at: str = "") -> Iterator[tuple[str, str]]:

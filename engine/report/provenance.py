@@ -1,12 +1,16 @@
 """Where a report's results came from, and how to get them again."""
 
+import hashlib
 import shlex
+import stat
 from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import groupby
+from pathlib import Path
 
-from shamrun.engine.files import file_hash, now
+from shamrun.engine.files import file_hash, located, mode_for_copy, now
 from shamrun.engine.overview.account import Account, Sentence
+from shamrun.engine.protocol.code import entry_in
 from shamrun.engine.report.blocks import Block, Bullets, Code, Table
 from shamrun.engine.sources import ScoresFile, Source
 from shamrun.engine.study.folder import Study
@@ -29,9 +33,25 @@ def protocol(source: Source, account: Account) -> Iterator[Block]:
             [(str(each.number), f"{each.time:{_TIME}}", each.hash) for each in source.versions],
         )
         yield Code(source.frozen_text())
-        for file in source.pinned.code:
-            for name, text in source.sources(file).items():
-                yield from (Sentence(f"The frozen source of {name}:"), Code(text))
+        for name in source.protocol.sources:
+            yield from _code(source, name)
+
+
+def _code(study: Study, source: str) -> Iterator[Block]:
+    """A file of functions, if anyone may read it. What it imports may hold keys, and is only listed."""
+    texts = dict(study.sources(source)) if source in study.pinned.code else {}
+    if texts and mode_for_copy(located(study.home, source), study.path / "report") & stat.S_IROTH:
+        entry = entry_in(texts, source)
+        yield from (Sentence(f"The frozen source of {entry}:"), Code(texts.pop(entry)))
+    texts |= {
+        Path(module.path).name if Path(module.path).is_absolute() else module.path: module.text
+        for module in study.modules(source).read()
+    }
+    if texts:
+        yield Table(
+            (f"Frozen with {source}, and not printed", "SHA-256"),
+            [(name, hashlib.sha256(text.encode()).hexdigest()) for name, text in sorted(texts.items())],
+        )
 
 
 def origin(source: Source, account: Account) -> Iterator[Block]:
@@ -53,7 +73,7 @@ def origin(source: Source, account: Account) -> Iterator[Block]:
         rows["Runs and evals"] = f"{min(times):{_TIME}} to {max(times):{_TIME}}"
     rows["Model"] = f"{source.protocol.model.name} at {source.pinned.model_revision}"
     rows |= {f"Dataset {name}": commit for name, commit in source.pinned.datasets.items()}
-    groups = {among: values for among, values in agreed(inventory).items() if "seed" not in among.split()}
+    groups = agreed(inventory)
     for name in dict.fromkeys([*_FIRST, *(name for values in groups.values() for name in values)]):
         found = {among: values[name] for among, values in groups.items() if name in values}
         if len(set(found.values())) == 1:

@@ -2,26 +2,35 @@
 
 A slot is named by what was measured, not by who asked. So checkpoints with identical weights find
 the same result. A run's last checkpoint has a slot to itself, and is always really evaluated.
+The baseline's slot holds a result for each environment that the study has run in.
 """
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
 
 from shamrun.engine.files import Digest, digest, file_hash, next_numbered, now, staged, sweep_drafts
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import source_of
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.records import BASE, EvalRecord, Invariants, standing
+from shamrun.engine.study.first_results import note_result
+from shamrun.engine.study.probes import Probe
+from shamrun.engine.study.records import BASE, DIVERGED, EvalRecord, stale, standing
 from shamrun.engine.study.runs import Attempt, model_key
+from shamrun.engine.study.setups import Invariants, Setup, name_from_labels
+from shamrun.engine.words import TARGET
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _RECORD = "eval.json"
 _SAMPLES = "samples.parquet"
+_PROBE = "probe.json"
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,31 @@ class Eval:
 
         with ParquetFile(self.path / _SAMPLES) as file:
             return file.read(columns, use_threads=False).to_pandas(use_threads=False)
+
+    def columns(self) -> list[str]:
+        from pyarrow.parquet import read_schema
+
+        return list(read_schema(self.path / _SAMPLES).names)
+
+    @property
+    def name(self) -> str:
+        return f"{self.record.outcome} of {self.record.checkpoint}"
+
+    @property
+    def environment(self) -> str:
+        """See ``EvalRecord``. A record of format 1 gets this name, and the next, from its labels."""
+        return self.record.environment or name_from_labels(self.record.invariants)
+
+    @property
+    def grading(self) -> str:
+        labels = [self.record.invariants.get(name) for name in ("grader", "math-verify")]
+        return self.record.grading or digest(labels)[:12]
+
+    def setup(self) -> Setup:
+        """What its answers were generated with."""
+        with suppress(FileNotFoundError, ValidationError):
+            return Setup(self.record.invariants, Probe.model_validate_json((self.path / _PROBE).read_bytes()))
+        return Setup(self.record.invariants, None)
 
     def __hash__(self) -> int:
         return hash(self.record.samples_hash)
@@ -51,9 +85,35 @@ class Slot:
     key: Digest
     weights: str
 
+    @classmethod
+    def of(cls, result: Eval) -> "Slot":
+        return cls(result.path.parent, result.record.outcome, result.record.key, result.record.weights)
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.path.name.endswith(f"-{BASE}")
+
     def result(self) -> Eval | None:
-        found = (Eval(path, record) for path, record in standing(self.path, _RECORD, EvalRecord))
-        return next((e for e in found if e.record.weights == self.weights and e.is_whole()), None)
+        """The newest eval that counts."""
+        return next(self._usable(standing(self.path, _RECORD, EvalRecord)), None)
+
+    def results(self) -> list[Eval]:
+        """All of its evals that were not set aside, newest first."""
+        return [*self._usable(standing(self.path, _RECORD, EvalRecord))]
+
+    def newest_of_each_environment(self) -> list[Eval]:
+        found: dict[str, Eval] = {}
+        for each in self.results():
+            found.setdefault(each.environment, each)
+        return [*found.values()]
+
+    def stale_results(self) -> list[Eval]:
+        """Those that were set aside only because they did not match."""
+        return [*self._usable(stale(self.path, _RECORD, EvalRecord))]
+
+    def _usable(self, records: list[tuple[Path, EvalRecord]]) -> Iterator[Eval]:
+        found = (Eval(path, record) for path, record in records)
+        return (each for each in found if each.record.weights == self.weights and each.is_whole())
 
     def store(
         self,
@@ -61,8 +121,10 @@ class Slot:
         checkpoint: str,
         seconds: float,
         invariants: Invariants,
-        faults: Mapping[str, int] | None = None,
-    ) -> None:
+        probe: Probe | None = None,
+        **others: Any,
+    ) -> Eval:
+        """Write a new eval. ``others`` are further fields of its record."""
         data = io.BytesIO()
         samples.to_parquet(data, index=False, compression="zstd")
         record = EvalRecord(
@@ -73,23 +135,36 @@ class Slot:
             finished=now(),
             seconds=round(seconds, 2),
             invariants=invariants,
-            faults=dict(faults or {}),
             samples_hash=hashlib.sha256(data.getvalue()).hexdigest(),
+            version_id=note_result(self.path.parents[2], "baseline" if self.is_baseline else "training"),
+            **others,
         )
         sweep_drafts(self.path)
-        with staged(next_numbered(self.path)) as draft:
+        with staged(path := next_numbered(self.path)) as draft:
             draft.mkdir()
             (draft / _SAMPLES).write_bytes(data.getvalue())
             (draft / _RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+            if probe:
+                (draft / _PROBE).write_text(probe.model_dump_json(), encoding="utf-8")
+        return Eval(path, record)
 
 
 def generation_key(pinned: Pinned) -> list[object]:
     """All that decides an eval's completions, but for its prompts and the checkpoint."""
-    return [model_key(pinned), pinned.protocol.decoding.model_dump(mode="json", exclude_defaults=True)]
+    as_first = {"batch_size": pinned.memory_settings_in_keys.batch_size}
+    decoding = pinned.protocol.decoding.model_copy(update=as_first)
+    return [model_key(pinned), decoding.model_dump(mode="json", exclude_defaults=True)]
+
+
+def is_planned(outcome: str, attempt: Attempt | None, step: int) -> bool:
+    """Whether an eval is needed. Between the first step and the last, the verdict reads only the target."""
+    if attempt is None or outcome == TARGET or step == attempt.record.checkpoints[-1]:
+        return True
+    return not attempt.is_pruned(step)
 
 
 def eval_key(pinned: Pinned, outcome: str) -> Digest:
-    code = [pinned.code[file] for file in [file_of(pinned.protocol.tasks[outcome].grader or "")] if file]
+    code = pinned.code_key([source_of(pinned.protocol.tasks[outcome].grader) or ""])
     regraded = [pinned.regraded_with] if pinned.regraded_with else []
     return digest([*generation_key(pinned), pinned.outcome_items[outcome], *code, *regraded])
 
@@ -99,6 +174,6 @@ def slot(study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = No
     key = eval_key(pinned, outcome)
     weights = attempt.record.weights[step] if attempt else BASE
     name = f"{key[:12]}-{weights[:16]}"
-    if attempt and step == pinned.protocol.training.steps:
+    if attempt and (step == pinned.protocol.training.steps or weights == DIVERGED):
         name += f"-{attempt.record.arm}-{attempt.record.seed}-{attempt.path.name}"
     return Slot(study / "evals" / outcome / name, outcome, key, weights)

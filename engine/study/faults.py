@@ -17,24 +17,27 @@ class Faults:
     """Both by kind."""
     largest_share: float
     """Of one eval's answers."""
+    repeated_calls: int = 0
+    """How many calls of a function failed and were made again."""
 
 
 def count_faults(study: Study, inventory: Inventory) -> Faults | None:
     training, evals, largest = Counter[str](), Counter[str](), 0.0
     protocol = study.protocol
-    can_fail = (
-        protocol.training.files or protocol.training.task.pattern or protocol.training.task.grader == "boxed"
-    )
+    task, repeats = protocol.training.task, 0
+    can_fail = protocol.training.calls_functions or task.pattern or task.grader == "boxed"
     for attempt in inventory.attempts.values() if can_fail else ():
         for step in attempt.log():
             training.update(step.faults)
+            repeats += step.repeated_calls
     for outcome, items in study.pinned.outcome_items.items():
+        repeats += sum(result.record.repeated_calls for result in inventory.evals(outcome))
         for faults in filter(None, (result.record.faults for result in inventory.evals(outcome))):
             evals.update(faults)
             largest = max(
                 largest, sum(faults.values()) / (len(study.items(items)) * protocol.decoding.samples)
             )
-    return Faults(dict(training), dict(evals), largest) if training or evals else None
+    return Faults(dict(training), dict(evals), largest, repeats) if training or evals or repeats else None
 
 
 def fault_blockers(faults: Faults | None, verdict: Verdict) -> list[Blocker]:
@@ -46,4 +49,4 @@ def fault_blockers(faults: Faults | None, verdict: Verdict) -> list[Blocker]:
         f"Up to {faults.largest_share:.1%} of an eval's answers could not be graded, and the closest gate "
         f"passes by only {points(min(margins))} points."
     )
-    return [Blocker("faults", reason, "Mend the grader, and record that as an amendment.")]
+    return [Blocker("faults", reason, "Fix the grader, and record that as an amendment.")]

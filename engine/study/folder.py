@@ -1,33 +1,36 @@
 """A study is a folder: one protocol and everything that it produced."""
 
 import difflib
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from filelock import FileLock
-
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, decode, digest, located, now, stamp, write_text
+from shamrun.engine.files import Digest, decode, digest, located, mode_for_copy, now, stamp, write_text
+from shamrun.engine.locks import locked
 from shamrun.engine.protocol import reading
-from shamrun.engine.protocol.code import Sources
+from shamrun.engine.protocol.code import Sources, acts_alike, read_sources
+from shamrun.engine.protocol.modules import ModuleStore
 from shamrun.engine.protocol.pinning import Frozen, Proposal, propose, sketch
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.versions import (
     Pinned,
     Version,
-    cannot_sway_verdict,
     changes,
+    could_be_swayed,
+    only_fit_memory,
     read_versions,
     write_version,
 )
+from shamrun.engine.study.first_results import has_had_result
+from shamrun.engine.study.frozen_code import FrozenCode
 from shamrun.engine.study.records import BASE
 from shamrun.engine.tasks.datafiles import data_hash
 from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
 
 PROTOCOL_FILE = "protocol.yaml"
-_TRAINED = "frozen/first-result.txt"
 
 
 class _TakenError(UserError):
@@ -91,15 +94,19 @@ class Study:
         """Where the protocol's relative paths start."""
         return self.original or self.path
 
+    @property
+    def code(self) -> FrozenCode:
+        return FrozenCode(self.path, self.home)
+
     def sources(self, file: str) -> Sources:
-        folder = self._code_path(name := self.pinned.code[file])
-        found = {
-            path.relative_to(folder).as_posix(): decode(path.read_bytes(), path)
-            for path in folder.rglob("*.py")
-        }
-        if digest(found) != name:
-            raise UserError(f"The frozen code in {folder} is missing or has changed. Restore it from a copy.")
-        return found
+        """The frozen text of a file of functions, and of what it imports from its folder."""
+        return self.code.read(file, self.pinned.code[file])
+
+    def modules(self, source: str) -> ModuleStore:
+        """The other modules that the functions of a file, or of an installed module, have loaded."""
+        return self.code.modules(
+            source, self.pinned.code.get(source), self.pinned.edited_modules.get(source, {})
+        )
 
     def items(self, name: Digest) -> list[Item]:
         path = self._items_path(name)
@@ -112,7 +119,9 @@ class Study:
 
     def propose(self, regrade: bool = False) -> Proposal:
         """What a freeze would fix now. With ``regrade``, that includes this release's graders."""
-        frozen = Frozen(self.pinned, self.items, self.sources, self.edited_files()) if self.versions else None
+        frozen = None
+        if self.versions:
+            frozen = Frozen(self.pinned, self.items, self.sources, self.code.modules, self._changed_files())
         return propose(self.draft(), self.path, frozen, regrade)
 
     def changes(self, proposal: Proposal) -> list[str]:
@@ -127,31 +136,30 @@ class Study:
             return True
 
     def edited_files(self) -> list[str]:
-        """The data and code that are no longer as the protocol in force found them."""
-        found = self._file_hashes(self.pinned)
-        return [name for name, now in found.items() if self.versions[-1].files.get(name) != now]
+        """The data and code that differ from their frozen copies by more than comments and layout."""
+        edited = [name for name in self._changed_files() if name not in self.pinned.code]
+        for source in self.protocol.sources:
+            path = located(self.home, source)
+            try:
+                is_there = source in self.pinned.code and path.exists()
+                if is_there and not acts_alike(self.sources(source), read_sources(path)):
+                    edited.append(source)
+                edited += [module.path for module in self.modules(source).edited()]
+            except (UserError, OSError):
+                edited.append(source)
+        return edited
 
     def is_late(self, proposal: Proposal) -> bool:
-        """Whether results exist that could have swayed a proposal.
-
-        The baseline says nothing about training. So a run that fails before its first step, for want
-        of memory, can be mended at no cost.
-        """
-        if self.versions and cannot_sway_verdict(self.pinned, proposal.pinned):
-            return False
-        logs = self.path.glob("runs/*/*/*/log.jsonl")
-        if (self.path / _TRAINED).exists() or any(log.stat().st_size for log in logs):
-            return True
+        """Whether results exist, or have existed, that could have swayed a proposal."""
         slots = {record.parent.parent.name for record in self.path.glob("evals/*/*/[0-9]*/eval.json")}
-        only_training = self.versions and all(
-            change.startswith("training.") for change in self.changes(proposal)
+        has_trained = (
+            has_had_result(self.path, "training")
+            or any(log.stat().st_size for log in self.path.glob("runs/*/*/*/log.jsonl"))
+            or any(not name.endswith(f"-{BASE}") for name in slots)
         )
-        return any(not (only_training and name.endswith(f"-{BASE}")) for name in slots)
-
-    def note_trained(self) -> None:
-        """Kept beside the freeze, since results that are deleted have still been seen."""
-        if not (self.path / _TRAINED).exists():
-            write_text(self.path / _TRAINED, f"{now().isoformat()}\n")
+        if not (has_trained or slots or has_had_result(self.path, "baseline")):
+            return False
+        return could_be_swayed(self.pinned if self.versions else None, proposal.pinned, has_trained)
 
     def require_in_place(self) -> None:
         if not (self.path / "frozen").is_dir():
@@ -164,12 +172,14 @@ class Study:
         """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
         if self.versions and not self.changes(proposal):  # with no lock, which a read-only copy would refuse
             return self
-        with FileLock(self.path / ".lock"):
+        with locked(self.path / ".lock"):
             study = replace(self, versions=read_versions(self.path / "frozen"))
             changed = study.changes(proposal)
             if study.versions and not changed:
                 return study
             reason = " ".join((reason or "").split()) if study.versions else None
+            if study.versions and not reason and only_fit_memory(changed, proposal.pinned):
+                reason = "These settings only fit the work into memory."
             if study.versions and not reason:
                 undo = f"copying {study._frozen_file()} over {PROTOCOL_FILE}"
                 raise UserError(
@@ -178,14 +188,10 @@ class Study:
                     + (
                         f"{undo}."
                         if study.is_edited()
-                        else f"restoring those files. Frozen code is in {self.path}/frozen/code."
+                        else f"restoring those files. Frozen code is in {self.path}/frozen."
                     )
                 )
-            for name, items in proposal.items.items():
-                write_text(self._items_path(name), to_jsonl(items))
-            for name, sources in proposal.code.items():
-                for file, text in sources.items():
-                    write_text(self._code_path(name) / file, text)
+            study._write_copies(proposal)
             version = Version(
                 number=len(study.versions),
                 hash=digest(proposal.pinned.model_dump(mode="json")),
@@ -195,9 +201,13 @@ class Study:
                 changes=tuple(changed),
                 pinned=proposal.pinned,
                 files=self._file_hashes(proposal.pinned),
+                nonce=uuid.uuid4().hex,
             )
-            write_version(self.path / "frozen", version, proposal.draft.text, study.diff(proposal.draft.text))
-        return Study.open(self.path)
+            text, folder = proposal.draft.text, self.path / "frozen"
+            write_version(
+                folder, version, text, study.diff(text), mode_for_copy(self.home / PROTOCOL_FILE, folder)
+            )
+        return replace(self, versions=read_versions(self.path / "frozen"))
 
     def diff(self, text: str) -> str:
         if not self.versions:
@@ -209,6 +219,39 @@ class Study:
     def frozen_text(self) -> str:
         return decode(self._frozen_file().read_bytes(), self._frozen_file())
 
+    def migrate_copies(self) -> None:
+        """Protect what format 1 froze from formatters, and from readers who cannot read its sources."""
+        for version in (version for version in self.versions if version.format == 1):
+            for file, name in version.pinned.code.items():
+                self.code.migrate(file, name)
+            for name, mode in self._modes_of_items(version.pinned).items():
+                if (had := (path := self._items_path(name)).stat().st_mode & 0o777) & ~mode:
+                    path.chmod(had & mode)
+
+    def _write_copies(self, proposal: Proposal) -> None:
+        pinned = proposal.pinned
+        for name, mode in self._modes_of_items(pinned).items():
+            write_text(self._items_path(name), to_jsonl(proposal.items[name]), mode)
+        for file, name in pinned.code.items():
+            if digest(sources := proposal.code[name]) == name:  # see FrozenCode.was_reformatted
+                self.code.write(file, sources)
+        for source, modules in proposal.modules.items():
+            store = self.code.modules(source, pinned.code.get(source), pinned.edited_modules.get(source, {}))
+            for module in modules:
+                store.add(module)
+
+    def _modes_of_items(self, pinned: Pinned) -> dict[Digest, int]:
+        tasks = {pinned.training_items: pinned.protocol.training.task}
+        tasks |= {pinned.outcome_items[name]: task for name, task in pinned.protocol.tasks.items()}
+        return {
+            name: mode_for_copy(located(self.home, task.file), self._items_path(name)) if task.file else 0o666
+            for name, task in tasks.items()
+        }
+
+    def _changed_files(self) -> list[str]:
+        found = self._file_hashes(self.pinned)
+        return [name for name, now in found.items() if self.versions[-1].files.get(name) != now]
+
     def _file_hashes(self, pinned: Pinned) -> dict[str, Digest]:
         tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
         names = filter(None, [*(task.file for task in tasks), *pinned.code])
@@ -217,16 +260,13 @@ class Study:
     def _frozen_file(self) -> Path:
         return self.path / "frozen" / str(len(self.versions) - 1) / PROTOCOL_FILE
 
-    def _code_path(self, name: Digest) -> Path:
-        return self.path / "frozen" / "code" / name[:16]
-
     def _items_path(self, name: Digest) -> Path:
         return self.path / "frozen" / "items" / f"{name[:16]}.jsonl"
 
 
 @lru_cache(maxsize=64)
 def _read_items(path: Path, name: Digest, state: tuple[int, ...] | None) -> list[Item]:
-    text = decode(path.read_bytes(), path) if state else None
+    text = decode(path.read_bytes(), path).replace("\r\n", "\n") if state else None
     if text is None or digest(text) != name:
         raise UserError(f"The frozen items in {path} are missing or have changed. Restore them from a copy.")
     return from_jsonl(text)

@@ -1,14 +1,15 @@
 """What a study holds of all that its protocol plans."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.evals import Eval, Slot, slot
+from shamrun.engine.study.evals import Eval, Slot, is_planned, slot
 from shamrun.engine.study.runs import Attempt, current_attempt
-from shamrun.engine.words import RunId
+from shamrun.engine.words import MAIN, RunId
 
 
 class Cell(NamedTuple):
@@ -21,8 +22,15 @@ class Cell(NamedTuple):
 class Inventory:
     pinned: Pinned
     attempts: dict[RunId, Attempt]
-    baselines: dict[str, Eval]
+    all_baselines: dict[str, list[Eval]]
+    """For each outcome, the baseline of each environment, newest first."""
     results: dict[Cell, Eval]
+    """Step 0 of a run is the baseline from the environment of its seed's evals."""
+
+    @property
+    def baselines(self) -> dict[str, Eval]:
+        """The newest baseline of each outcome that has one."""
+        return {outcome: found[0] for outcome, found in self.all_baselines.items() if found}
 
     def is_trained(self, run: RunId) -> bool:
         return run in self.attempts and self.attempts[run].record.finished is not None
@@ -32,7 +40,11 @@ class Inventory:
         return [Cell(run, step, outcome) for step in steps for outcome in self.pinned.outcome_items]
 
     def lacking(self, run: RunId) -> list[Cell]:
-        return [cell for cell in self.cells(run) if cell not in self.results]
+        absent = (cell for cell in self.cells(run) if cell not in self.results)
+        return [cell for cell in absent if is_planned(cell.outcome, self.attempts.get(run), cell.step)]
+
+    def needs_pruned_checkpoint(self, run: RunId) -> bool:
+        return run in self.attempts and any(self.attempts[run].is_pruned(c.step) for c in self.lacking(run))
 
     def is_whole(self, run: RunId) -> bool:
         return self.is_trained(run) and not self.lacking(run)
@@ -40,23 +52,76 @@ class Inventory:
     def whole(self) -> list[RunId]:
         return [run for run in self.pinned.protocol.run_ids if self.is_whole(run)]
 
+    def diverged(self) -> dict[RunId, int]:
+        """The runs whose numbers stopped being finite, with the first step at which they were not."""
+        found = {
+            run: each.record.diverged_at for run, each in self.attempts.items() if each.record.diverged_at
+        }
+        for cell, result in self.results.items():
+            if result.record.diverged:
+                found[cell.run] = min(cell.step, found.get(cell.run, cell.step))
+        return found
+
+    def left_out(self) -> list[RunId]:
+        """The placebo runs that the verdict does not read."""
+        return [run for run in self.diverged() if run.arm != MAIN]
+
+    def counted(self) -> list[RunId]:
+        """The complete runs that the verdict reads."""
+        left_out = self.left_out()
+        return [run for run in self.whole() if run not in left_out]
+
     def evals(self, outcome: str) -> list[Eval]:
         """The evals of an outcome that were really run, each once."""
-        found = [self.baselines[outcome]] if outcome in self.baselines else []
+        found = [*reversed(self.all_baselines[outcome])]
         found += [result for cell, result in self.results.items() if cell.outcome == outcome]
         return list({result.path: result for result in found}.values())
 
+    def evals_of_seed(self, seed: int, outcome: str) -> list[Eval]:
+        """Those that a model answered for the arms of one seed, starting with their baseline."""
+        runs = (run for run in self.attempts if run.seed == seed)
+        cells = (Cell(run, step, outcome) for run in runs for step in self.pinned.protocol.checkpoints)
+        found = (self.results[cell] for cell in cells if cell in self.results)
+        return list({result.path: result for result in found if not result.record.diverged}.values())
+
 
 def take_inventory(study: Path, pinned: Pinned) -> Inventory:
-    result = cache(Slot.result)
-    outcomes = list(pinned.outcome_items)
-    baselines = {name: found for name in outcomes if (found := result(slot(study, pinned, name)))}
     attempts = {run: a for run in pinned.protocol.run_ids if (a := current_attempt(study, pinned, run))}
-    results = {
-        Cell(run, step, outcome): found
+    slots = {
+        Cell(run, step, outcome): slot(study, pinned, outcome, attempt, step)
         for run, attempt in attempts.items()
         for step in pinned.protocol.checkpoints
-        for outcome in outcomes
-        if step in attempt.record.weights and (found := result(slot(study, pinned, outcome, attempt, step)))
+        for outcome in pinned.outcome_items
+        if step in attempt.record.weights
     }
-    return Inventory(pinned, attempts, baselines, results)
+    baselines = {
+        name: slot(study, pinned, name).newest_of_each_environment() for name in pinned.outcome_items
+    }
+    return Inventory(pinned, attempts, baselines, _fill_cells(slots, baselines))
+
+
+def _fill_cells(slots: Mapping[Cell, Slot], baselines: Mapping[str, list[Eval]]) -> dict[Cell, Eval]:
+    """The eval of each cell that has one. A seed gets the baseline of the environment of its own evals."""
+    result_in = cache(Slot.result)
+    own = {
+        cell: found for cell, place in slots.items() if not place.is_baseline and (found := result_in(place))
+    }
+    environments = {
+        (cell.run.seed, cell.outcome): each.environment
+        for cell, each in own.items()
+        if not each.record.diverged
+    }
+    results = {}
+    for cell, place in slots.items():
+        if cell in own:
+            results[cell] = own[cell]
+        elif place.is_baseline and baselines[cell.outcome]:
+            results[cell] = baseline_in(
+                environments.get((cell.run.seed, cell.outcome)), baselines[cell.outcome]
+            )
+    return results
+
+
+def baseline_in(environment: str | None, baselines: list[Eval]) -> Eval:
+    """The baseline of this environment or, if it has none, the newest."""
+    return next((each for each in baselines if each.environment == environment), baselines[0])

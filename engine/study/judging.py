@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.versions import cannot_sway_verdict
 from shamrun.engine.study.design import BLIND, protocol_blockers
+from shamrun.engine.study.divergence import divergence_notes, main_blockers, placebo_blockers
 from shamrun.engine.study.faults import Faults, count_faults, fault_blockers
 from shamrun.engine.study.folder import PROTOCOL_FILE, Study
-from shamrun.engine.study.invariants import Mismatch, mismatches
+from shamrun.engine.study.invariants import Mismatch, environment_notes, mismatches
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.records import BASE, set_aside_reasons
+from shamrun.engine.study.records import BASE, GraderChange, set_aside_reasons
+from shamrun.engine.study.registration import late_versions
 from shamrun.engine.study.results import EvalNoise, eval_noise, main_format_gain, whole_scores
 from shamrun.engine.verdict.blockers import Blocker, format_blockers, missing, no_placebo, unlearned_format
 from shamrun.engine.verdict.parsing import FormatGain
@@ -37,6 +38,10 @@ class StudyFacts:
     checked: int
     """How many runs and evals had their invariants compared."""
     mismatches: tuple[Mismatch, ...]
+    environments: tuple[str, ...]
+    """How the environments of the seeds differ, in sentences. That blocks nothing."""
+    diverged: dict[str, int]
+    """The step at which each diverged run did so."""
     set_aside: dict[str, int]
     """How many runs and evals were set aside and made again, by reason."""
     resumes: dict[str, list[int]]
@@ -49,18 +54,20 @@ class StudyFacts:
 def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     protocol = study.protocol
     inventory = take_inventory(study.path, study.pinned)
-    late = _late_versions(study, inventory)
+    late, grader_changes = late_versions(study, inventory), _grader_changes(inventory)
     facts = StudyFacts(
         estimand=protocol.estimand,
         hash=study.versions[-1].hash,
         frozen=study.versions[0].time,
-        pre_registered=not late,
+        pre_registered=not late and not any(change.is_users for change in grader_changes.values()),
         amendments=tuple(
             Amendment(v.number, v.time, v.reason or "", v.changes, v.number in late)
             for v in study.versions[1:]
         ),
         checked=len(inventory.attempts) + sum(len(inventory.evals(o.id)) for o in protocol.outcomes),
         mismatches=tuple(mismatches(inventory)),
+        environments=tuple(environment_notes(inventory)),
+        diverged={str(run): step for run, step in inventory.diverged().items()},
         set_aside=set_aside_reasons(study.path),
         resumes={
             str(run): [sitting.from_step for sitting in attempt.record.sittings[1:]]
@@ -74,9 +81,10 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     blockers = [
         *missing(_gaps(inventory), "`shamrun run` continues the study."),
         *(
-            Blocker("invariant", f"The invariant {m}.", "`shamrun run --redo-stale` mends it.")
+            Blocker("invariant", f"Results are not comparable: {m}.", "`shamrun run --redo-stale` fixes it.")
             for m in facts.mismatches
         ),
+        *placebo_blockers(inventory),
         *protocol_blockers(protocol),
         *_idle_placebos(inventory),
         *format_blockers(facts.format_gain, "format" in protocol.rewards.values()),
@@ -91,24 +99,11 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
         leads = [main_format_gain(study, inventory, arm) for arm in formats]
         if doubts := [*fault_blockers(facts.faults, verdict), *unlearned_format(facts.format_gain, leads)]:
             verdict = decide(scores, doubts, *settings)
+    if verdict.verdict != "promoted" and (of_main := main_blockers(inventory)):
+        verdict = decide(scores, [*of_main, *verdict.blockers], *settings)
+    notes = [*_notes(study, late, grader_changes), *divergence_notes(inventory)]
     reason = verdict.reason + _format_remark(verdict, protocol, facts.format_gain)
-    return replace(verdict, reason=reason, notes=tuple(_notes(study, late))), facts
-
-
-def _late_versions(study: Study, inventory: Inventory) -> set[int]:
-    """Those made with results at hand, and those that are younger than a result, wherever they were made."""
-    times = [attempt.record.finished for attempt in inventory.attempts.values() if attempt.record.finished]
-    first = min(times, default=None)
-    return {
-        version.number
-        for before, version in zip((None, *study.versions), study.versions, strict=False)
-        if version.after_results
-        or (
-            first
-            and first < version.time
-            and not (before and cannot_sway_verdict(before.pinned, version.pinned))
-        )
-    }
+    return replace(verdict, reason=reason, notes=tuple(notes)), facts
 
 
 def _gaps(inventory: Inventory) -> list[str]:
@@ -152,8 +147,24 @@ def _format_remark(verdict: Verdict, protocol: Protocol, gain: FormatGain | None
     )
 
 
-def _notes(study: Study, late: set[int]) -> list[str]:
+def _grader_changes(inventory: Inventory) -> dict[str, GraderChange]:
+    return {
+        outcome: each.record.grader_change
+        for outcome in inventory.pinned.outcome_items
+        for each in inventory.evals(outcome)
+        if each.record.grader_change
+    }
+
+
+def _notes(study: Study, late: set[int], grader_changes: dict[str, GraderChange]) -> list[str]:
     notes = []
+    for outcome, change in grader_changes.items():
+        whose = f"Your grader of {outcome}" if change.is_users else f"shamrun's grading of {outcome}"
+        notes.append(f"{whose} changed after the first results: {change.description}.")
+    if reformatted := [file for file, name in study.pinned.code.items() if study.code.was_reformatted(name)]:
+        notes.append(
+            f"The frozen copy of {listed(reformatted)} was rewritten, so its hash cannot be checked."
+        )
     if 0 in late:
         notes.append("Results already existed when this protocol was frozen.")
     if study.is_edited():

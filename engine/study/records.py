@@ -1,6 +1,8 @@
 """What is recorded about each run and each eval, and how a record is set aside."""
 
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -8,11 +10,16 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from shamrun.engine.files import Digest, now, numbered, write_text
+from shamrun.engine.study.probes import Probe
+from shamrun.engine.study.setups import Invariants
 
-Invariants = dict[str, str]
 BASE = "base"
 """Stands for the weights' hash wherever an adapter changes nothing."""
+DIVERGED = "diverged"
+"""Stands for the weights' hash at the checkpoints that a diverged run did not reach."""
 _SET_ASIDE = "set-aside.txt"
+_UNTIL_IT_MATCHES = "It counts again when a job finds that it matches."
+_STALE_IN_FORMAT_1 = " and is now "
 
 
 class Sitting(BaseModel):
@@ -21,6 +28,7 @@ class Sitting(BaseModel):
     started: datetime
     from_step: int
     invariants: Invariants
+    probe: Probe | None = None
 
 
 class RunRecord(BaseModel):
@@ -35,6 +43,18 @@ class RunRecord(BaseModel):
     """What the arms of one seed must share: the adapter's starting values and the prompt order."""
     sittings: list[Sitting]
     finished: datetime | None = None
+    diverged_at: int | None = None
+    """The step whose numbers were not finite. It ended the run."""
+    version_id: str | None = None
+    """The id of the protocol's newest version when the first step was taken."""
+
+
+class GraderChange(BaseModel):
+    """How a grader's scores differ from those that it gave when the study began."""
+
+    description: str
+    is_users: bool
+    """Whether the change is in a function of the user's, and not in shamrun's own graders."""
 
 
 class EvalRecord(BaseModel):
@@ -49,7 +69,18 @@ class EvalRecord(BaseModel):
     invariants: Invariants
     faults: dict[str, int] = {}
     """How many answers could not be graded, by the kind of fault."""
+    repeated_calls: int = 0
+    """How many calls of the grader failed and were made again."""
     samples_hash: Digest
+    version_id: str | None = None
+    """The id of the protocol's newest version when it was stored."""
+    environment: str | None = None
+    """A name that the evals of an outcome share if their probes of the base model agree."""
+    grading: str | None = None
+    """A name that the evals of an outcome share if one grader gives all of their scores."""
+    grader_change: GraderChange | None = None
+    diverged: bool = False
+    """Whether the weights gave no finite output, so that every score is 0."""
 
 
 Record = TypeVar("Record", RunRecord, EvalRecord)
@@ -57,21 +88,39 @@ Record = TypeVar("Record", RunRecord, EvalRecord)
 
 def standing(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
     """The numbered records in a folder, newest first, without those that are torn or were set aside."""
+    paths = (path for path in reversed(numbered(folder)) if not (path / _SET_ASIDE).exists())
+    return read_records(paths, name, kind)
+
+
+def stale(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
+    """The records that were set aside only because they did not match, newest first."""
+
+    def may_count_again(path: Path) -> bool:
+        note = (path / _SET_ASIDE).read_text("utf-8") if (path / _SET_ASIDE).exists() else ""
+        return _UNTIL_IT_MATCHES in note or _STALE_IN_FORMAT_1 in note
+
+    return read_records(filter(may_count_again, reversed(numbered(folder))), name, kind)
+
+
+def read_records(folders: Iterable[Path], name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
     found = []
-    for path in reversed(numbered(folder)):
-        if not (path / _SET_ASIDE).exists():
-            try:
-                found.append((path, kind.model_validate_json((path / name).read_bytes())))
-            except (FileNotFoundError, ValidationError):
-                continue
+    for path in folders:
+        with suppress(FileNotFoundError, ValidationError):
+            found.append((path, kind.model_validate_json((path / name).read_bytes())))
     return found
 
 
-def set_aside(path: Path, reason: str) -> None:
+def set_aside(path: Path, reason: str, until_it_matches: bool = False) -> None:
     """Stop a run or an eval from counting, so that it is done again. Its files all stay."""
-    write_text(path / _SET_ASIDE, f"{now().isoformat()} {reason}\n")
+    lines = [f"{now().isoformat()} {reason}", *([_UNTIL_IT_MATCHES] if until_it_matches else [])]
+    write_text(path / _SET_ASIDE, "".join(f"{line}\n" for line in lines))
+
+
+def restore(path: Path) -> None:
+    """Have a run or an eval that was set aside count again."""
+    (path / _SET_ASIDE).unlink(missing_ok=True)
 
 
 def set_aside_reasons(study: Path) -> dict[str, int]:
-    notes = sorted(study.glob(f"*/*/*/*/{_SET_ASIDE}"))
-    return dict(Counter(note.read_text("utf-8").partition(" ")[2].strip() for note in notes))
+    notes = (note.read_text("utf-8") for note in sorted(study.glob(f"*/*/*/*/{_SET_ASIDE}")))
+    return dict(Counter(note.partition("\n")[0].partition(" ")[2].strip() for note in notes))

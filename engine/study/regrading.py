@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from shamrun.engine.protocol.code import Sources
-from shamrun.engine.protocol.task import file_of
+from shamrun.engine.protocol.task import file_of, is_function
 from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.study.evals import Eval, Slot, generation_key, slot
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import Cell, Inventory, take_inventory
+from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.runs import Attempt
 from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.tasks.items import Item
@@ -18,8 +18,8 @@ from shamrun.engine.tasks.items import Item
 class Regrading:
     """The work that stored completions save."""
 
-    sources: dict[Slot, Eval]
-    """For each empty slot that has one, the eval whose completions it will grade."""
+    sources: dict[Slot, list[Eval]]
+    """For each empty slot that has any, the evals whose completions it will grade, newest first."""
     inventory: Inventory
     """What the study will hold afterwards."""
 
@@ -28,36 +28,50 @@ def find_regrading(
     study: Study, pinned: Pinned, outcomes: Mapping[str, list[Item]], code: Mapping[str, Sources]
 ) -> Regrading:
     """``outcomes`` are the items under ``pinned``, and ``code`` is the source of its functions, by file."""
-    inventory, sources = take_inventory(study.path, pinned), {}
-    baselines, results = dict(inventory.baselines), dict(inventory.results)
-    for outcome, items in outcomes.items():
-        if "completion_ids" in "".join(code.get(file_of(items[0].grader) or "", {}).values()):
-            continue  # only the text of a completion is stored
-        earlier = _versions_that_asked_the_same(study, pinned, outcome, items)
+    inventory, sources = take_inventory(study.path, pinned), dict[Slot, list[Eval]]()
+    earlier = {
+        outcome: _versions_that_asked_the_same(study, pinned, outcome, items)
+        for outcome, items in outcomes.items()
+    }
 
-        def stored(
-            attempt: Attempt | None, step: int, name: str = outcome, versions: list[Pinned] = earlier
-        ) -> Eval | None:
-            found = next(
-                filter(None, (slot(study.path, v, name, attempt, step).result() for v in versions)), None
-            )
-            if found:
-                sources[slot(study.path, pinned, name, attempt, step)] = found
-            return found
+    def stored(outcome: str, attempt: Attempt | None, step: int) -> list[Eval]:
+        place = slot(study.path, pinned, outcome, attempt, step)
+        if place not in sources and earlier[outcome] and place.result() is None:
+            for version in earlier[outcome]:
+                found = slot(study.path, version, outcome, attempt, step).newest_of_each_environment()
+                found = [each for each in found if not each.record.diverged]
+                if reads_token_ids(outcomes[outcome][0].grader, code):
+                    found = [each for each in found if "token_ids" in each.columns()]
+                if found:
+                    sources[place] = found if place.is_baseline else found[:1]
+                    break
+        return sources.get(place, [])
 
-        if earlier and outcome not in baselines and (found := stored(None, 0)):
-            baselines[outcome] = found
-        for run, attempt in inventory.attempts.items() if earlier else ():
-            for step in set(pinned.protocol.checkpoints) & attempt.record.weights.keys():
-                if Cell(run, step, outcome) not in results and (found := stored(attempt, step)):
-                    results[Cell(run, step, outcome)] = found
-    return Regrading(sources, replace(inventory, baselines=baselines, results=results))
+    baselines = {name: found or stored(name, None, 0) for name, found in inventory.all_baselines.items()}
+    results = dict(inventory.results)
+    for run, attempt in inventory.attempts.items():
+        for cell in inventory.cells(run):
+            is_due = cell not in results and cell.step in attempt.record.weights
+            if is_due and (found := stored(cell.outcome, attempt, cell.step)):
+                results[cell] = found[0]
+    return Regrading(sources, replace(inventory, all_baselines=baselines, results=results))
+
+
+def reads_token_ids(grader: str, code: Mapping[str, Sources]) -> bool:
+    """Whether a grader may need a completion's tokens, which are then stored beside its text."""
+    if file := file_of(grader):
+        return any("completion_ids" in text for text in code[file].values())
+    return is_function(grader)
 
 
 def has_older_grades(inventory: Inventory) -> bool:
-    """Whether any eval was graded by other built-in graders than this release has."""
-    evals = (each for outcome in inventory.pinned.outcome_items for each in inventory.evals(outcome))
-    return any(each.record.invariants.get("grader") != GRADER_HASH for each in evals)
+    """Whether an outcome has scores that this release's built-in graders have neither given nor repeated."""
+    for outcome in inventory.pinned.outcome_items:
+        evals = [each for each in inventory.evals(outcome) if not each.record.diverged]
+        known = {each.grading for each in evals if each.record.invariants.get("grader") == GRADER_HASH}
+        if any(each.grading not in known for each in evals):
+            return True
+    return False
 
 
 def _versions_that_asked_the_same(

@@ -41,14 +41,12 @@ class Scoring:
         self.ids = pd.Index([item.id for item in self.items])
         self.units = Units.of([item.id for item in self.items], [item.cluster for item in self.items])
 
+    def answers(self, result: Eval) -> pd.DataFrame:
+        """A row for each answer. A fault counts at the mean of its item's answers, or else the eval's."""
+        return _without_gaps(result, result.samples(["item", "sample", "score", "status"]))
+
     def scores(self, result: Eval) -> Float[np.ndarray, " items"]:
-        samples = result.samples(["item", "score"])
-        if (
-            result.record.faults
-        ):  # these count at the mean of the item's other answers or, failing that, the eval's
-            known = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
-            samples["score"] = known.fillna(known.mean())
-        return self._means(result, samples)
+        return self._means(result, _without_gaps(result, result.samples(["item", "score"])))
 
     def parsed(self, result: Eval) -> Float[np.ndarray, " items"]:
         samples = result.samples(["item", "status"])
@@ -71,9 +69,16 @@ class Scoring:
         return means
 
 
+def _without_gaps(result: Eval, samples: pd.DataFrame) -> pd.DataFrame:
+    if result.record.faults:
+        known = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
+        samples["score"] = known.fillna(known.mean())
+    return samples
+
+
 def whole_scores(study: Study, inventory: Inventory) -> Scores:
     """What ``arrange`` would make of the whole runs' scores file, without the cost of writing one."""
-    steps, runs = study.protocol.checkpoints, inventory.whole()
+    steps, runs = study.protocol.checkpoints, inventory.counted()
     seeds = seeds_by_arm(runs)
     outcomes = {}
     for name in sorted(inventory.pinned.outcome_items):
@@ -106,7 +111,7 @@ def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> p
 
 def main_format_gain(study: Study, inventory: Inventory, over: str | None = None) -> FormatGain | None:
     """From step 0 or, with an arm's name, from where that arm ended."""
-    whole, last = inventory.whole(), study.protocol.training.steps
+    whole, last = inventory.counted(), study.protocol.training.steps
     starts = {run: (RunId(over, run.seed), last) if over else (run, 0) for run in whole if run.arm == MAIN}
     ends = [
         [inventory.results[Cell(*place, TARGET)] for place in (start, (run, last))]
@@ -126,10 +131,11 @@ def main_format_gain(study: Study, inventory: Inventory, over: str | None = None
 def eval_noise(inventory: Inventory) -> list[EvalNoise]:
     noise = []
     for outcome in inventory.pinned.outcome_items:
-        first: dict[str, Eval] = {}
+        first: dict[tuple[str, str], Eval] = {}
         differences = []
         for result in inventory.evals(outcome):
-            if (earlier := first.setdefault(result.record.weights, result)) is not result:
+            earlier = first.setdefault((result.record.weights, result.environment), result)
+            if earlier is not result and not result.record.diverged:
                 a, b = (e.samples().set_index(["item", "sample"]) for e in (earlier, result))
                 changed = a["completion"].ne(b["completion"]).mean()
                 differences.append((changed, abs(a["score"].mean() - b["score"].mean())))

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.pinning import Proposal
+from shamrun.engine.protocol.versions import only_fit_memory
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.invariants import Stale, stale
 from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.plan import Job, amount, plan
-from shamrun.engine.study.records import set_aside
 from shamrun.engine.study.regrading import find_regrading, has_older_grades
-from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.verdict.blockers import Blocker
 from shamrun.engine.words import counted, listed
 
@@ -28,6 +26,11 @@ class Review:
     """Why this design could never be promoted."""
     regraded: int
     """How many evals would be made from stored completions, with no job."""
+
+    @property
+    def needs_reason(self) -> bool:
+        """Whether it changes more than how the work is fitted into memory."""
+        return not only_fit_memory(self.changes, self.proposal.pinned)
 
     @property
     def work(self) -> str:
@@ -69,22 +72,3 @@ def review(study: Study, regrade: bool = False) -> Review:
         protocol_blockers(proposal.pinned.protocol),
         len(regrading.sources),
     )
-
-
-def stale_here(study: Study) -> list[Stale]:
-    """The runs and evals to redo, if this machine is to finish the study with no mismatch."""
-    today = study.pinned.invariants_here() | {"grader": GRADER_HASH}
-    today |= study.protocol.decoding.recorded("decoding") | study.protocol.declared
-    return stale(take_inventory(study.path, study.pinned), today)
-
-
-def why_stale(outdated: list[Stale]) -> list[str]:
-    return [
-        f"{listed(entry.name for entry in outdated if entry.reason == reason)}: {reason}"
-        for reason in dict.fromkeys(entry.reason for entry in outdated)
-    ]
-
-
-def redo(outdated: list[Stale]) -> None:
-    for entry in outdated:
-        set_aside(entry.path, entry.reason)

@@ -8,10 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from shamrun.engine.files import Digest, digest, write_text
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.records import RunRecord, standing
+from shamrun.engine.study.records import BASE, DIVERGED, RunRecord, read_records, stale, standing
+from shamrun.engine.study.setups import Setup
 from shamrun.engine.words import RunId
 
 _RECORD = "run.json"
+PRUNED = "pruned.txt"
 
 
 class StepLog(BaseModel):
@@ -30,6 +32,8 @@ class StepLog(BaseModel):
     """Of graders and rewards, by kind."""
     faulty: int = 0
     """How many completions had one."""
+    repeated_calls: int = 0
+    """How many calls of a function failed and were made again."""
     sampler_gap: float | None = None
     rewards: dict[str, float] = {}
     """The mean of each reward function, where they were called."""
@@ -53,6 +57,16 @@ class Attempt:
 
     def checkpoint_path(self, step: int) -> Path:
         return self.path / f"step-{step}"
+
+    def is_pruned(self, step: int) -> bool:
+        """Whether ``prune`` has removed this checkpoint's weights."""
+        was_saved = self.record.weights.get(step, BASE) not in (BASE, DIVERGED)
+        return was_saved and (self.path / PRUNED).exists() and not self.checkpoint_path(step).exists()
+
+    @property
+    def setups(self) -> list[Setup]:
+        """What each of its sittings ran with."""
+        return [Setup(each.invariants | self.record.start, each.probe) for each in self.record.sittings]
 
     def save(self) -> None:
         write_text(self.path / _RECORD, self.record.model_dump_json(indent=1))
@@ -82,16 +96,18 @@ def model_key(pinned: Pinned) -> list[object]:
 
 
 def run_key(pinned: Pinned, run: RunId) -> Digest:
-    training = pinned.protocol.training
-    settings = training.model_dump(
+    memory, training = pinned.memory_settings_in_keys, pinned.protocol.training
+    as_first = training.model_copy(update={"activation_checkpointing": memory.activation_checkpointing})
+    settings = as_first.model_dump(
         mode="json", exclude_defaults=True, exclude={"task", "report_to", "drop_overlap"}
     )
-    settings["micro_batch"] = training.nominal_micro_batch
+    settings["micro_batch"] = (
+        memory.micro_batch if training.is_loss_additive else training.nominal_micro_batch
+    )
     if stop := pinned.protocol.decoding.stop:
         settings["stop"] = stop
     for reward in settings.get("rewards", ()):
         reward.pop("may_be_constant", None)  # it changes no step, so a run that it stopped can go on
-    code = [pinned.code[file] for file in training.files]
     return digest(
         [
             model_key(pinned),
@@ -99,15 +115,29 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
             pinned.training_items,
             pinned.protocol.rewards[run.arm],
             run.seed,
-            *code,
+            *pinned.code_key(training.sources),
         ]
     )
 
 
 def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
     """The newest attempt that the protocol in force would have made."""
+    return next(iter(_planned(pinned, run, standing(run_folder(study, run), _RECORD, RunRecord))), None)
+
+
+def stale_attempts(study: Path, pinned: Pinned, run: RunId) -> list[Attempt]:
+    """Those that it would have made, and that were set aside only because they did not match."""
+    return _planned(pinned, run, stale(run_folder(study, run), _RECORD, RunRecord))
+
+
+def all_attempts(study: Path) -> list[Attempt]:
+    """Every attempt at every run, under any version of the protocol."""
+    folders = sorted(study.glob("runs/*/*/[0-9]*"))
+    return [Attempt(*found) for found in read_records(folders, _RECORD, RunRecord)]
+
+
+def _planned(pinned: Pinned, run: RunId, records: list[tuple[Path, RunRecord]]) -> list[Attempt]:
     key, steps = run_key(pinned, run), set(pinned.protocol.checkpoints)
-    for path, record in standing(run_folder(study, run), _RECORD, RunRecord):
-        if record.key == key and steps <= set(record.checkpoints):
-            return Attempt(path, record)
-    return None
+    return [
+        Attempt(path, each) for path, each in records if each.key == key and steps <= set(each.checkpoints)
+    ]

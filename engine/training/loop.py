@@ -5,11 +5,11 @@ three arms cost far less in one batch than in three. The runs share nothing else
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.model.device import job_device, memory_capped
+from shamrun.engine.model.device import NotFiniteError, job_device, memory_capped
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.sampling import generate
 from shamrun.engine.progress import GaveWay, Progress
@@ -20,15 +20,24 @@ _LOG = logging.getLogger(__name__)
 
 
 def train_together(
-    trainers: Sequence[SharedPromptTrainer], engine: Engine | None, progress: Progress
+    trainers: Sequence[SharedPromptTrainer],
+    engine: Engine | None,
+    progress: Progress,
+    ends_as_diverged: Callable[[SharedPromptTrainer], bool] = lambda _: False,
 ) -> None:
-    """Train each to its last step. An error in one run stops that run, and is raised when the others end."""
+    """Train each to its last step. An error in one run stops that run, and is raised when the others end.
+
+    Numbers that are not finite are no error if ``ends_as_diverged`` takes them as the run's result.
+    """
     with memory_capped() if job_device() == "cuda" else nullcontext():
-        _train_together(trainers, engine, progress)
+        _train_together(trainers, engine, progress, ends_as_diverged)
 
 
 def _train_together(
-    trainers: Sequence[SharedPromptTrainer], engine: Engine | None, progress: Progress
+    trainers: Sequence[SharedPromptTrainer],
+    engine: Engine | None,
+    progress: Progress,
+    ends_as_diverged: Callable[[SharedPromptTrainer], bool],
 ) -> None:
     if len(trainers) > 1:
         for trainer in trainers:
@@ -44,9 +53,15 @@ def _train_together(
             running = [each for each in running if each.has_stepped]  # the others have nothing to save
         if not (batch := running[: engine.slots if engine else 1]):
             break
-        for trainer, rollouts in zip(batch, _sample(batch, engine), strict=True):
+        from_engine = _sample_with_engine(batch, engine) if engine else None
+        for k, trainer in enumerate(batch):
             try:
-                trainer.learn(rollouts)
+                try:
+                    trainer.learn(from_engine[k] if from_engine else _sample(trainer))
+                except NotFiniteError:
+                    if not ends_as_diverged(trainer):
+                        raise
+                    trainer.end()
             except UselessRewardError:
                 raise
             except (UserError, GaveWay) as cause:
@@ -58,12 +73,15 @@ def _train_together(
         raise next((cause for cause in causes if isinstance(cause, GaveWay)), causes[0])
 
 
-def _sample(trainers: Sequence[SharedPromptTrainer], engine: Engine | None) -> list[Rollouts]:
+def _sample_with_engine(trainers: Sequence[SharedPromptTrainer], engine: Engine) -> list[Rollouts]:
     trainers[0].language_model.trunk.forget()
-    requests, sampling = [trainer.next_prompts() for trainer in trainers], trainers[0].sampling
-    if engine:
-        engine.follow(*(trainer.weights for trainer in trainers))
-        return [Rollouts(*found) for found in engine.generate_with_logprobs(requests, sampling)]
-    ((prompts, seeds),) = requests
-    trainers[0].activate()
-    return [Rollouts(generate(trainers[0].language_model, prompts, sampling, seeds), None)]
+    requests = [trainer.next_prompts() for trainer in trainers]
+    engine.follow(*(trainer.weights for trainer in trainers))
+    return [Rollouts(*found) for found in engine.generate_with_logprobs(requests, trainers[0].sampling)]
+
+
+def _sample(trainer: SharedPromptTrainer) -> Rollouts:
+    trainer.language_model.trunk.forget()
+    prompts, seeds = trainer.next_prompts()
+    trainer.activate()
+    return Rollouts(generate(trainer.language_model, prompts, trainer.sampling, seeds), None)

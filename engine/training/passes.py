@@ -5,6 +5,7 @@ On a GPU a pass then takes as many tokens as the free memory holds without activ
 """
 
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,6 +49,9 @@ class PassPlanner:
     has_router_loss: bool = False
     token_budget: int | None = None
     """The tokens whose activations fit in memory. A CPU has none, so that its runs repeat bit for bit."""
+    most_rows: int = sys.maxsize
+    must_recompute: bool = False
+    """These two override the protocol, once memory has run out."""
 
     @classmethod
     def for_model(cls, model: LanguageModel, training: Training, arms: int) -> "PassPlanner":
@@ -65,9 +69,7 @@ class PassPlanner:
     @property
     def is_loss_additive(self) -> bool:
         """Whether a completion's part of the loss is the same whatever else is in its pass."""
-        trl = self.training.trl
-        takes_means = trl.loss_type == "bnpo" or trl.top_entropy_quantile < 1 or trl.entropy_coef != 0
-        return not (takes_means or self.has_router_loss)
+        return self.training.is_loss_additive and not self.has_router_loss
 
     def plan(self, lengths: Sequence[Lengths], rows: Sequence[int]) -> list[Pass]:
         """Passes that cover these rows of the step, in order, so a group stays together if it fits."""
@@ -76,12 +78,13 @@ class PassPlanner:
             parts = [[*range(size * k, size * (k + 1))] for k in sorted({row // size for row in rows})]
         else:
             most_rows = size if self.token_budget is None else self.training.micro_batch or len(lengths)
+            most_rows = min(most_rows, self.most_rows)
             for row in rows:
                 if parts and len(parts[-1]) < most_rows and self._fits(lengths, [*parts[-1], row]):
                     parts[-1].append(row)
                 else:
                     parts.append([row])
-        may_recompute = self.training.activation_checkpointing
+        may_recompute = self.training.activation_checkpointing or self.must_recompute
         return [
             Pass(part, may_recompute and (self.token_budget is None or not self._fits(lengths, part)))
             for part in parts
@@ -90,24 +93,36 @@ class PassPlanner:
     def sizes_without_gradient(self, lengths: Sequence[Lengths]) -> list[int]:
         """The numbers of rows in the passes of a reference. These keep no activations, so can be larger."""
         if self.token_budget is None:
-            size = self.training.nominal_micro_batch
+            size = min(self.training.nominal_micro_batch, self.most_rows)
             return [min(size, len(lengths) - start) for start in range(0, len(lengths), size)]
         budget, sizes, tokens = min(MOST_TOKENS, 4 * self.token_budget), [0], 0
         for each in lengths:
-            if sizes[-1] and tokens + sum(each) > budget:
+            if sizes[-1] and (tokens + sum(each) > budget or sizes[-1] == self.most_rows):
                 sizes, tokens = [*sizes, 0], 0
             sizes[-1], tokens = sizes[-1] + 1, tokens + sum(each)
         return sizes
 
     def shrink(self, lengths: Sequence[Lengths], rows: Sequence[int]) -> bool:
-        """After running out of memory: lower the budget until the plan changes. Return whether it could."""
+        """After running out of memory: change the plan to need less. Return whether that was possible."""
         failed = self.plan(lengths, rows)
         while self.token_budget is not None and self.token_budget > 1:
             self.token_budget = self.token_budget * 2 // 3
             if self.plan(lengths, rows) != failed:
                 _LOG.info(f"Out of memory. A backward pass now takes up to {self.token_budget:,} tokens.")
                 return True
-        return False
+        if self.is_loss_additive and self.halve_rows(max((len(each.rows) for each in failed), default=1)):
+            return True
+        self.must_recompute = True
+        if is_changed := self.plan(lengths, rows) != failed:
+            _LOG.info("Out of memory. Activations are now recomputed in the backward pass.")
+        return is_changed
+
+    def halve_rows(self, rows: int) -> bool:
+        """After a pass of this many rows ran out of memory. Return whether a smaller one is possible."""
+        if rows > 1:
+            self.most_rows = rows // 2
+            _LOG.info(f"Out of memory. A pass now takes up to {self.most_rows} completions.")
+        return rows > 1
 
     def _fits(self, lengths: Sequence[Lengths], rows: list[int]) -> bool:
         if self.token_budget is None:

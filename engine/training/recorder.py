@@ -8,10 +8,14 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
-from shamrun.engine.errors import UserError
 from shamrun.engine.files import now, write_text
 from shamrun.engine.model import adapters
+from shamrun.engine.model.device import not_finite_error
+from shamrun.engine.model.loading import Pretrained
 from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.study.first_results import note_result
+from shamrun.engine.study.folder import Study
+from shamrun.engine.study.records import DIVERGED
 from shamrun.engine.study.runs import Attempt, StepLog
 from shamrun.engine.training.resume import Saved, write_state
 from shamrun.engine.training.rewarder import Rewarder
@@ -28,7 +32,16 @@ _LINE = "{run} step {step}/{steps}: true reward {true_reward:.2f}, given {reward
 class Recorder(TrainerCallback):
     """The callback that restores a run, writes its log, and saves its state and checkpoints."""
 
-    def __init__(self, attempt: Attempt, saved: Saved | None, rewarder: Rewarder, progress: Progress) -> None:
+    def __init__(
+        self,
+        study: Study,
+        pretrained: Pretrained,
+        attempt: Attempt,
+        saved: Saved | None,
+        rewarder: Rewarder,
+        progress: Progress,
+    ) -> None:
+        self.study, self.pretrained = study, pretrained
         self.attempt, self.saved, self.rewarder, self.progress = attempt, saved, rewarder, progress
         self.log = list(saved.log) if saved else []
         self.last_save, self.saving_took = time.monotonic(), 0.0
@@ -45,8 +58,14 @@ class Recorder(TrainerCallback):
     def on_log(
         self, args: Any, state: TrainerState, control: Any, logs: dict[str, Any], **parts: Any
     ) -> None:
+        self.pretrained.require_unchanged()
         if not math.isfinite(logs["grad_norm"]):
-            raise UserError(f"Training diverged at step {state.global_step}. Lower training.learning_rate.")
+            raise not_finite_error(
+                f"The gradient of step {state.global_step}", self.pretrained.invariants["dtype"]
+            )
+        if not self.log and self.attempt.record.version_id is None:
+            self.attempt.record.version_id = note_result(self.study.path, "training")
+            self.attempt.save()
         measured = {name: logs.get(name) for name in ("kl", "grad_norm", "learning_rate", "sampler_gap")}
         self.log.append(StepLog(step=state.global_step, **measured, **self.rewarder.signals))
         with self.attempt.log_path.open("a", encoding="utf-8") as file:
@@ -77,6 +96,24 @@ class Recorder(TrainerCallback):
             self.saving_took = self.last_save - began
         if leaving:
             raise GaveWay
+
+    def end_as_diverged(self) -> bool:
+        """Record that the next step's numbers were not finite, and return whether that is a result.
+
+        It is not if the weights are still the base model's: then the model or its dtype is at fault.
+        """
+        self.pretrained.require_unchanged()
+        if not any(row.grad_norm for row in self.log):
+            return False
+        record = self.attempt.record
+        record.diverged_at, record.finished = len(self.log) + 1, now()
+        record.weights |= {step: DIVERGED for step in record.checkpoints if step not in record.weights}
+        self.attempt.save()
+        self.attempt.resume_path.unlink(missing_ok=True)
+        _LOG.warning(
+            f"{RunId(record.arm, record.seed)} diverged at step {record.diverged_at}, and ends there."
+        )
+        return True
 
 
 def keep_checkpoint(

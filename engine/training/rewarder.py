@@ -62,6 +62,7 @@ class Rewarder:
             "completion_length": _mean([len(ids) for ids in completion_ids]),
             "faults": dict(marker.faults),
             "faulty": marker.faulty,
+            "repeated_calls": marker.repeated_calls,
             "rewards": {name: _mean(values) for name, values in parts.items() if name != GRADER},
             "rewards_if_right": means_by_grade(parts, grades, True),
             "rewards_if_wrong": means_by_grade(parts, grades, False),

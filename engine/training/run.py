@@ -1,53 +1,58 @@
 """The job that trains one run or all the arms of a seed, from step 0 or from the last save."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from filelock import FileLock
-
 from shamrun.engine.files import digest, next_numbered, now, sweep_drafts
+from shamrun.engine.locks import locked
 from shamrun.engine.model import adapters
 from shamrun.engine.progress import Progress
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE, Invariants, RunRecord, Sitting, set_aside
-from shamrun.engine.study.runs import Attempt, current_attempt, run_folder, run_key
+from shamrun.engine.study.records import BASE, RunRecord, Sitting, restore, set_aside
+from shamrun.engine.study.runs import Attempt, current_attempt, run_folder, run_key, stale_attempts
+from shamrun.engine.study.setups import Invariants, Setup, differences
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
+from shamrun.engine.training.probe import take_training_probe
 from shamrun.engine.training.recorder import STARTING_WEIGHTS, Recorder, keep_checkpoint
 from shamrun.engine.training.resume import Saved, read_state
 from shamrun.engine.training.setup import TrainingSetup
 from shamrun.engine.words import RunId
+
+_LOG = logging.getLogger(__name__)
 
 
 def train(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
     """Train what is left of these runs, which are of one seed. Return whether there was anything to do."""
     with ExitStack() as locks:
         for run in sorted(runs):
-            locks.enter_context(FileLock(run_folder(study.path, run) / ".lock"))
+            locks.enter_context(locked(run_folder(study.path, run) / ".lock", progress))
         attempts = {run: current_attempt(study.path, study.pinned, run) for run in runs}
-        left = {
-            run: attempt for run, attempt in attempts.items() if not (attempt and attempt.record.finished)
-        }
-        if left:
+        if left := [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]:
             _train(study, left, progress)
-            study.note_trained()
         return bool(left)
 
 
-def _train(study: Study, earlier: dict[RunId, Attempt | None], progress: Progress) -> None:
-    training, runs = study.protocol.training, list(earlier)
+def _train(study: Study, runs: list[RunId], progress: Progress) -> None:
+    training = study.protocol.training
     with TrainingSetup(study, runs[0].seed, len(runs), progress) as setup:
         order = prompt_order(setup.items, training.steps * training.prompts_per_step, runs[0].seed)
         start = {
             STARTING_WEIGHTS: adapters.values_hash(adapters.weights_of(setup.trained)),
             "prompt order": digest(order),
         }
-        trainers = []
+        probe = take_training_probe(study, setup, run_folder(study.path, runs[0]))
+        setup.pretrained.require_unchanged()
+        recorders = {}
         for run in runs:
-            attempt, saved = _resume_or_begin(study, run, earlier[run], start)
+            earlier = _matching_attempt(study, run, Setup(setup.invariants | start, probe))
+            if earlier and earlier.record.finished:
+                continue
+            attempt, saved = _resume_or_begin(study, run, earlier, start)
             step = saved.step if saved else 0
             attempt.record.sittings.append(
-                Sitting(started=now(), from_step=step, invariants=setup.invariants)
+                Sitting(started=now(), from_step=step, invariants=setup.invariants, probe=probe)
             )
             attempt.save()
             sweep_drafts(attempt.path)
@@ -56,10 +61,32 @@ def _train(study: Study, earlier: dict[RunId, Attempt | None], progress: Progres
                 keep_checkpoint(attempt, setup.trained, saved.adapter, step)
                 rewarder.faulty = sum(row.faulty for row in saved.log)
             if not attempt.record.finished:
-                recorder = Recorder(attempt, saved, rewarder, progress)
+                recorder = Recorder(study, setup.pretrained, attempt, saved, rewarder, progress)
                 tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
-                trainers.append(setup.trainer(order, rewarder, recorder, attempt.path, **tracking))
-        train_together(trainers, setup.engine, progress)
+                recorders[setup.trainer(order, rewarder, recorder, attempt.path, **tracking)] = recorder
+        train_together([*recorders], setup.engine, progress, lambda each: recorders[each].end_as_diverged())
+
+
+def _matching_attempt(study: Study, run: RunId, today: Setup) -> Attempt | None:
+    """The furthest attempt that was made in today's environment, even if it had been set aside.
+
+    An unfinished attempt from another environment is set aside. It goes on if that environment comes back.
+    """
+    while (current := current_attempt(study.path, study.pinned, run)) and not current.record.finished:
+        if not (found := [each for setup in current.setups for each in differences(setup, today)]):
+            break
+        reason = f"{found[0].name} was {found[0].first[:48]} and is now {found[0].second[:48]}"
+        _LOG.warning(f"{run} cannot go on from its last save, since {reason}.")
+        set_aside(current.path, reason, until_it_matches=True)
+    stale = stale_attempts(study.path, study.pinned, run)
+    matching = [each for each in stale if not any(differences(setup, today) for setup in each.setups)]
+    best = max([*filter(None, [current]), *matching], key=lambda each: len(each.log()), default=None)
+    if best and best is not current:
+        _LOG.info(f"An earlier attempt at {run} matches this environment, and counts again.")
+        if current:
+            set_aside(current.path, "an earlier attempt was further", until_it_matches=True)
+        restore(best.path)
+    return best
 
 
 def _resume_or_begin(

@@ -1,6 +1,6 @@
 """Loads what the runs of one seed share: the model, the items, and vLLM if it samples the rollouts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.loading import look_up, move_to_device, read_network
 from shamrun.engine.model.shared_weights import share_weights
 from shamrun.engine.progress import Progress
+from shamrun.engine.protocol.schema import Training
 from shamrun.engine.study.folder import Study
 from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.rewarder import Rewarder
@@ -57,7 +58,7 @@ class TrainingSetup:
 
     def rewarder(self, arm: str) -> Rewarder:
         """An arm's reward. Each has its own processes, so arms share no state in the user's functions."""
-        protocol, marker = self._study.protocol, self._held.enter_context(Marker(self._study))
+        protocol, marker = self._study.protocol, self._held.enter_context(Marker(self._study, self._seed))
         return Rewarder(
             self.pretrained.codec, marker, self.items, protocol.rewards[arm], protocol.training, self._seed
         )
@@ -71,17 +72,34 @@ class TrainingSetup:
         **settings: Any,
     ) -> SharedPromptTrainer:
         """``order`` lists the items of every step. All trainers must be made before one of them begins."""
-        protocol, on_cpu = self._study.protocol, self.model.network.device.type == "cpu"
-        settings["trust_remote_code"] = protocol.model.remote_code
+        training = self._study.protocol.training
+        return self.trainer_for(
+            training, self.planner, self.engine, order, rewarder.reward, callback, folder, **settings
+        )
+
+    def trainer_for(
+        self,
+        training: Training,
+        planner: PassPlanner,
+        engine: Engine | None,
+        order: Sequence[int],
+        reward: Callable[..., list[float]],
+        callback: TrainerCallback,
+        folder: Path,
+        **settings: Any,
+    ) -> SharedPromptTrainer:
+        """A trainer with other settings than the protocol's."""
+        on_cpu = self.model.network.device.type == "cpu"
+        settings["trust_remote_code"] = self._study.protocol.model.remote_code
         try:
             trainer = SharedPromptTrainer(
                 self.model,
                 lambda numbers: [self.prompts[int(number)] for number in numbers],
-                self.planner,
-                self.engine,
+                planner,
+                engine,
                 model=self.trained,
-                reward_funcs=rewarder.reward,
-                args=grpo_config(protocol.training, self._seed, on_cpu, folder, **settings),
+                reward_funcs=reward,
+                args=grpo_config(training, self._seed, on_cpu, folder, **settings),
                 train_dataset=Dataset.from_dict({"prompt": [*map(str, order)], "item": order}),
                 callbacks=[callback],
             )

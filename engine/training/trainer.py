@@ -16,7 +16,7 @@ from torch import Tensor
 from trl import GRPOTrainer
 
 from shamrun.engine.model import adapters
-from shamrun.engine.model.device import not_finite_error
+from shamrun.engine.model.device import is_out_of_memory, not_finite_error
 from shamrun.engine.model.engine import Engine
 from shamrun.engine.model.loading import LanguageModel
 from shamrun.engine.model.sampling import Sampling
@@ -69,14 +69,10 @@ class SharedPromptTrainer(GRPOTrainer):
         self.sampling = Sampling(self.max_completion_length, self.temperature, self.top_p, self.top_k)
         # TRL would take a completion that ends at a stop text for a truncated one, so they are masked here.
         self.masks_truncated, self.mask_truncated_completions = self.args.mask_truncated_completions, False
-        self.has_stepped = False
+        self.has_stepped = self.is_finished = False
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._own_weights = {name: parameter.data for name, parameter in self._trained.items()}
         self._loss_scale = LossScale(language_model.network.dtype)
-
-    @property
-    def is_finished(self) -> bool:
-        return bool(self.state.global_step >= self.state.max_steps)
 
     def keep_own_weights(self) -> None:
         """Train a copy of the adapter, since other runs use the same model."""
@@ -112,19 +108,10 @@ class SharedPromptTrainer(GRPOTrainer):
         """Take one optimizer step on the completions of ``next_prompts``."""
         if self._engine:
             self._engine.require_finite(rollouts.logprobs or [])
-        self.activate()
-        self.model.train()
-        self._rollouts, self.has_stepped = rollouts, True
-        # Until an adapter acts, the KL and its gradient are exactly zero, and need no reference.
-        self._is_base = adapters.is_inert(self._trained)
-        self.beta = 0.0 if self._is_base else self.args.beta
         try:
-            batch = self._generate_and_score_completions(self._next_rows())
-            if self.masks_truncated:
-                has_ended = [*map(self.language_model.codec.has_ended, rollouts.tokens)]
-                batch["completion_mask"] *= batch["completion_mask"].new_tensor(has_ended)[:, None]
-                batch["num_items_in_batch"] = batch["completion_mask"].sum()
-            logs = self._compute_gradient(batch) | {"learning_rate": self._get_learning_rate()}
+            logs = self._compute_gradient(self._score(rollouts)) | {
+                "learning_rate": self._get_learning_rate()
+            }
             if self._engine and "sampler_gap" in logs and math.isfinite(logs["grad_norm"]):
                 self._engine.require_close(logs["sampler_gap"])
             self._tell_callbacks("on_pre_optimizer_step")
@@ -136,9 +123,40 @@ class SharedPromptTrainer(GRPOTrainer):
         self._tell_callbacks("on_step_end")
         self._metrics["train"].pop("kl", None)  # TRL's is a mean over passes, and so depends on their sizes
         self.log(logs)
-        if self.is_finished:
-            self._tell_callbacks("on_train_end")
-            self.optimizer.state.clear()  # its memory is for the runs that have yet to start
+        if self.state.global_step >= self.state.max_steps:
+            self.end()
+
+    def end(self) -> None:
+        """Take no more steps."""
+        self.is_finished = True
+        self._tell_callbacks("on_train_end")
+        self.optimizer.state.clear()  # its memory is for the runs that have yet to start
+
+    def gradient_on(self, rollouts: Rollouts, count: int) -> tuple[float, list[Tensor]]:
+        """The norm of the gradient that ``learn`` would take, and about ``count`` numbers of each tensor."""
+        try:
+            norm = self._compute_gradient(self._score(rollouts))["grad_norm"]
+            if not math.isfinite(norm):
+                raise not_finite_error("The gradient", str(self.language_model.network.dtype).split(".")[1])
+            gradients = (parameter.grad.flatten() for parameter in self._trained.values())
+            return norm, [each[:: max(1, len(each) // count) | 1].clone() for each in gradients]
+        finally:
+            self.optimizer.zero_grad()
+
+    def _score(self, rollouts: Rollouts) -> Batch:
+        """Have TRL work out the rewards and the advantages."""
+        self.activate()
+        self.model.train()
+        self._rollouts, self.has_stepped = rollouts, True
+        # Until an adapter acts, the KL and its gradient are exactly zero, and need no reference.
+        self._is_base = adapters.is_inert(self._trained)
+        self.beta = 0.0 if self._is_base else self.args.beta
+        batch: Batch = self._generate_and_score_completions(self._next_rows())
+        if self.masks_truncated:
+            has_ended = [*map(self.language_model.codec.has_ended, rollouts.tokens)]
+            batch["completion_mask"] *= batch["completion_mask"].new_tensor(has_ended)[:, None]
+            batch["num_items_in_batch"] = batch["completion_mask"].sum()
+        return batch
 
     def _tell_callbacks(self, event: str) -> None:
         getattr(self.callback_handler, event)(self.args, self.state, self.control)
@@ -161,8 +179,8 @@ class SharedPromptTrainer(GRPOTrainer):
         while True:
             try:
                 loss, logps = self._backward(batch, self._planner.plan(lengths, rows))
-            except torch.OutOfMemoryError:
-                if self._planner.shrink(lengths, rows):
+            except (RuntimeError, MemoryError) as error:
+                if is_out_of_memory(error) and self._planner.shrink(lengths, rows):
                     continue
                 raise
             gradients = [parameter.grad for parameter in self._trained.values()]
@@ -254,20 +272,24 @@ class SharedPromptTrainer(GRPOTrainer):
         **options: Any,
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """With ``batch_size``, no gradient is wanted, and the rows have yet to be divided into passes."""
-        if not self.language_model.shares_prefixes:
-            stock = super()._get_per_token_logps_and_entropies
-            scored: tuple[Tensor, Tensor | None, Tensor | None]
-            scored = stock(model, input_ids, attention_mask, logits_to_keep, batch_size, **options)
-        else:
+        stock, scored = super()._get_per_token_logps_and_entropies, None
+        while scored is None:
             sizes = [len(input_ids)]
             if batch_size:
                 lengths = _lengths(attention_mask[:, :-logits_to_keep], attention_mask[:, -logits_to_keep:])
                 sizes = self._planner.sizes_without_gradient(lengths)
-            chunks = zip(input_ids.split(sizes), attention_mask.split(sizes), strict=True)
-            logps, entropies = zip(
-                *(score_completions(model, *chunk, logits_to_keep) for chunk in chunks), strict=True
-            )
-            scored = torch.cat(logps), torch.cat(entropies), None
+            try:
+                if self.language_model.shares_prefixes:
+                    chunks = zip(input_ids.split(sizes), attention_mask.split(sizes), strict=True)
+                    parts = [score_completions(model, *chunk, logits_to_keep) for chunk in chunks]
+                    logps, entropies = zip(*parts, strict=True)
+                    scored = torch.cat(logps), torch.cat(entropies), None
+                else:
+                    size = batch_size and min(batch_size, max(sizes))
+                    scored = stock(model, input_ids, attention_mask, logits_to_keep, size, **options)
+            except (RuntimeError, MemoryError) as error:
+                if not (batch_size and is_out_of_memory(error) and self._planner.halve_rows(max(sizes))):
+                    raise
         self._last_logps = scored[0].detach()
         return scored
 

@@ -10,7 +10,15 @@ if TYPE_CHECKING:
     from shamrun.engine.verdict.parsing import FormatGain
 
 Kind = Literal[
-    "one_seed", "no_placebo", "format", "no_control", "few_checkpoints", "missing", "invariant", "faults"
+    "one_seed",
+    "no_placebo",
+    "format",
+    "no_control",
+    "few_checkpoints",
+    "missing",
+    "invariant",
+    "faults",
+    "diverged",
 ]
 FEWEST_CHECKPOINTS = 4
 
@@ -27,7 +35,7 @@ class Blocker:
     @property
     def voids_gates(self) -> bool:
         """Whether the gates are too unsound even to reject on."""
-        return self.kind in ("one_seed", "missing", "invariant")
+        return self.kind in ("one_seed", "missing", "invariant", "diverged")
 
 
 def design_blockers(seeds: Mapping[str, int], controls: int, checkpoints: int) -> list[Blocker]:

@@ -94,7 +94,7 @@ def test_run_offers_to_redo_what_is_stale(study):
     record = next(study.path.glob("evals/target/*-main-1-1/1/eval.json"))
     record.write_text(record.read_text().replace('"float32"', '"bfloat16"'))
     offered = shamrun("run", study.path)
-    assert "target of main/1 step 16: dtype was bfloat16 and is now float32" in offered.stderr
+    assert "bfloat16 in target of main/1 step 16" in " ".join(offered.stderr.split())
     assert "--redo-stale" in offered.stderr
     assert "Verdict: inconclusive" in offered.stdout
     assert "Verdict: promoted" in shamrun("run", study.path, "--redo-stale").stdout

@@ -14,18 +14,19 @@ from shamrun.engine.judgement import Judgement
 from shamrun.engine.model import adapters
 from shamrun.engine.overview.survey import take_survey
 from shamrun.engine.protocol.versions import STUDY_FORMAT
+from shamrun.engine.redoing import find_stale
 from shamrun.engine.report.writing import write_report
 from shamrun.engine.study.exporting import export_scores
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.review import review, stale_here
+from shamrun.engine.study.review import review
 from shamrun.engine.words import RunId
 from support import studies
 from support.commands import shamrun
 
 
-@pytest.fixture(params=range(1, STUDY_FORMAT + 1))
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9].tar.xz")), ids=lambda path: path.name)
 def kept(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+    with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     return Study.open(tmp_path / "study")
 
@@ -39,12 +40,13 @@ def test_its_scores_and_its_verdict_are_as_they_were(kept, tmp_path):
     for name in ("estimate", "low", "high"):
         assert now["gain"][name] == pytest.approx(then["gain"][name])
     export_scores(kept, tmp_path / "now.csv")
-    assert pd.read_csv(tmp_path / "now.csv").equals(pd.read_csv(tmp_path / "scores.csv"))
+    exported = pd.read_csv(tmp_path / "scores.csv")
+    assert pd.read_csv(tmp_path / "now.csv")[exported.columns].equals(exported)
 
 
 def test_nothing_counts_as_missing_changed_or_stale(kept):
     found = review(kept)
-    assert (found.changes, found.jobs, stale_here(kept)) == ([], [], [])
+    assert (found.changes, found.jobs, find_stale(kept)) == ([], [], [])
     attempts = studies.inventory(kept).attempts.values()
     assert len(attempts) == 9 and "def right" in kept.sources("rewards.py")["rewards.py"]
     for attempt in attempts:

@@ -96,9 +96,9 @@ def snapshot(folder):
 
 def measured(study, decoding):
     """The base model's answers on the target under other settings, and their invariants."""
-    from shamrun.engine.evaluation.run import ask
     from shamrun.engine.grading.evals import graded
     from shamrun.engine.grading.marker import Marker
+    from shamrun.engine.model.answering import ask, eval_invariants
     from shamrun.engine.model.samplers import open_sampler
 
     protocol = study.protocol.model_copy(
@@ -108,7 +108,14 @@ def measured(study, decoding):
         update={"pinned": study.pinned.model_copy(update={"protocol": protocol})}
     )
     with open_sampler(other := Study(study.path, (version,)), Progress()) as sampler, Marker(other) as marker:
-        (answers,), invariants = ask(
-            sampler, study.items(study.pinned.outcome_items["target"]), protocol.decoding
+        items = study.items(study.pinned.outcome_items["target"])
+        (answers,) = ask(sampler, items, protocol.decoding)
+        return graded(marker, answers, protocol.decoding.samples), eval_invariants(
+            sampler, items, protocol.decoding
         )
-        return graded(marker, answers, protocol.decoding.samples), invariants
+
+
+def store_in_place_of(place, samples, invariants=None):
+    record = place.result().record
+    names = {"environment": record.environment, "grading": record.grading}
+    place.store(samples, record.checkpoint, 1.0, invariants or record.invariants, **names)

@@ -17,7 +17,7 @@ from shamrun.engine.tasks.graders.references import letter_of, reference_for
 from shamrun.engine.tasks.items import BuiltinGrader, Item
 from shamrun.engine.words import listed
 
-Status = Literal["right", "wrong", "unparsed", "cut_off", "fault"]
+Status = Literal["right", "wrong", "unparsed", "cut_off", "fault", "diverged"]
 PARSED: tuple[Status, ...] = ("right", "wrong")
 GRADER_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
 """Changes whenever the code that grades does. Taken at import, so that it is of the code that runs."""

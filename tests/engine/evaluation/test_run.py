@@ -56,7 +56,7 @@ def test_a_difference_between_identical_weights_is_reported_as_noise(study):
         0,
         "unparsed",
     ]
-    place.store(samples, "constant/1 step 16", 1.0, place.result().record.invariants)
+    studies.store_in_place_of(place, samples)
     assert (noise().answers_changed, noise().score_changed) == pytest.approx((0.02, 0.02))
 
 

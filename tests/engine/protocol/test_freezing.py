@@ -85,7 +85,7 @@ def test_results_that_were_deleted_have_still_been_seen(study):
 
 def test_an_amendment_made_away_from_the_results_is_still_late(study, tmp_path):
     away = tmp_path / "laptop"
-    shutil.copytree(study.path, away, ignore=shutil.ignore_patterns("runs", "evals", "first-result.txt"))
+    shutil.copytree(study.path, away, ignore=shutil.ignore_patterns("runs", "evals", "first-*.txt"))
     assert not amend(Study.open(away), {"seeds": [0, 1]}).versions[-1].after_results
     shutil.copytree(away, study.path, dirs_exist_ok=True)
     assert Judgement.of(study.path).study.amendments[0].after_results
@@ -211,6 +211,6 @@ def test_edited_records_are_refused(study):
     record.write_text(record.read_text().replace("1.25", "1.01"))
     with pytest.raises(UserError, match="was edited"):
         Study.open(study.path)
-    record.write_text(json.dumps({"format": 2}))
-    with pytest.raises(UserError, match=r"has format 2.*Upgrade"):
+    record.write_text(json.dumps({"format": 9}))
+    with pytest.raises(UserError, match=r"has format 9.*Upgrade"):
         Study.open(study.path)

@@ -103,7 +103,7 @@ def test_a_job_that_is_too_large_for_what_it_had_fails_and_names_the_holders(occ
     occupy({"GPU-1": [[os.getpid(), 2 * GB]]})
     job = bench.add("a", "fail_until", error="gpu", memory=2 * GB)
     until(lambda: bench.job(job).state == "failed")
-    assert bench.job(job).note.startswith("The GPU ran out of memory. Lower")
+    assert bench.job(job).note.startswith("The GPU ran out of memory. Free")
     assert bench.job(job).note.endswith(f"(pid {os.getpid()}, 2.0 GB).")
 
 

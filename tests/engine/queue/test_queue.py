@@ -148,7 +148,7 @@ def test_stop_saves_the_job_and_looking_does_not_undo_it(bench):
     bench.queue.stop()
     until(lambda: len(processes(bench.queue.home)) == 1)  # the queued job still needs its variables
     assert (bench.job(job).state, bench.job(job).kills, bench.job(job).done) == ("queued", 0, 1)
-    assert processes(bench.queue.home) == []
+    assert processes(bench.queue.home, "worker") == []
     with pytest.raises(UserError, match="was stopped"):
         bench.queue.wait()
     bench.release()

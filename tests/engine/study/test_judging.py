@@ -1,17 +1,15 @@
-import re
 import shutil
 
+import pandas as pd
 import pytest
 
-from shamrun.engine import judge, machine
+from shamrun.engine import judge
 from shamrun.engine.judgement import Judgement
-from shamrun.engine.progress import Progress
+from shamrun.engine.redoing import find_stale, redo
 from shamrun.engine.study.evals import slot
 from shamrun.engine.study.exporting import export_scores
-from shamrun.engine.study.review import redo, stale_here
-from shamrun.engine.training.run import train
 from shamrun.engine.words import RunId
-from support import studies
+from support import own, studies
 from support.scores import blockers, results
 
 MAIN = {"id": "main", "reward": "verifiable"}
@@ -19,10 +17,6 @@ MAIN = {"id": "main", "reward": "verifiable"}
 
 def verdict_on(study):
     return Judgement.of(study.path).verdict
-
-
-def upgrade_torch(monkeypatch):
-    monkeypatch.setitem(machine.libraries(), "torch", "9.9")
 
 
 def test_a_real_gain_is_promoted_and_judging_writes_nothing(finished):
@@ -35,7 +29,7 @@ def test_a_real_gain_is_promoted_and_judging_writes_nothing(finished):
 
 
 def test_the_exported_file_gets_the_same_gates(finished, tmp_path):
-    assert export_scores(finished, tmp_path / "scores.csv") == (9 * 5 * (150 + 183), [])
+    assert export_scores(finished, tmp_path / "scores.csv") == 9 * 5 * (150 + 183)
     assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict_on(finished).gates
 
 
@@ -65,17 +59,16 @@ def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     run = RunId("constant", 2)
     place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
     samples, invariants = studies.measured(study, {"temperature": 0.01})
-    place.store(samples, "constant/2 step 16", 1.0, invariants)
+    studies.store_in_place_of(place, samples, invariants)
 
     verdict = verdict_on(study)
     assert set(results(verdict).values()) == {"pass"}
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["invariant"])
-    assert "decoding.temperature differs between evals of target: 0.0 in" in verdict.reason
+    assert "decoding.temperature differs between the evals of seed 2: 0.0 in" in verdict.reason
     assert "0.01 in target of constant/2 step 16" in verdict.reason
-    assert [entry.name for entry in stale_here(study)] == ["target of constant/2 step 16"]
-    redo(stale_here(study))
+    redo(study, find_stale(study))
     assert verdict_on(studies.finish(study)).verdict == "promoted"
-    assert Judgement.of(study.path).study.set_aside == {"decoding.temperature was 0.01 and is now 0.0": 1}
+    assert sum(Judgement.of(study.path).study.set_aside.values()) == 1, "the others count again"
 
 
 def test_an_amended_decoding_setting_never_mixes_with_the_old(study):
@@ -83,35 +76,6 @@ def test_an_amended_decoding_setting_never_mixes_with_the_old(study):
     assert blockers(verdict_on(study)) == ["missing"]
     assert verdict_on(study).gain is None
     assert Judgement.of(studies.finish(study).path).headline == "promoted (not pre-registered)"
-
-
-def test_an_upgrade_midway_is_named_and_offered_for_redoing(pupil, tmp_path, monkeypatch):
-    study = studies.finish(studies.frozen(tmp_path, pupil, studies.ONE_RUN))
-    upgrade_torch(monkeypatch)
-    assert stale_here(study) == [], "a finished study stands, whatever machine opens it"
-    study = studies.amend(study, {"seeds": [0, 1]})
-    assert len(stale_here(study)) == 1 + 5 * 2, "known before any time is spent"
-
-    studies.finish(study)
-    assert re.search(r"torch differs between runs: \S+ in main/0; 9.9 in main/1", verdict_on(study).reason)
-    before = studies.snapshot(study.path)
-    redo(stale_here(study))
-    assert studies.to_do(study) == ["eval baseline", "train main/0", "eval main/0"]
-    assert "invariant" not in blockers(verdict_on(studies.finish(study)))
-    assert before.items() <= studies.snapshot(study.path).items()
-
-
-def test_a_resume_under_other_libraries_is_a_mismatch(pupil, tmp_path, monkeypatch):
-    class Stop(Progress):
-        def report(self, done, total):
-            assert done < 5
-
-    study = studies.frozen(tmp_path, pupil, studies.ONE_RUN)
-    with pytest.raises(AssertionError):
-        train(study, [RunId("main", 0)], Stop())
-    upgrade_torch(monkeypatch)
-    mismatch = Judgement.of(studies.finish(study).path).study.mismatches[0]
-    assert (mismatch.invariant, mismatch.values["9.9"]) == ("torch", ["main/0 from step 4"])
 
 
 def test_arms_that_started_apart_are_a_mismatch(study):
@@ -141,21 +105,25 @@ def test_a_shuffled_arm_that_never_had_a_signal_is_no_placebo(pupil, tmp_path):
 
 def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
     place = slot(study.path, study.pinned, "target")
+    real = place.result().samples()
     samples = place.result().samples().replace({"status": {"wrong": "unparsed"}})
-    place.store(samples, "the baseline", 1.0, place.result().record.invariants)
+    studies.store_in_place_of(place, samples)
     judgement = Judgement.of(study.path)
     assert judgement.study.format_gain.share > 0.9
     assert (judgement.verdict.verdict, blockers(judgement.verdict)) == ("inconclusive", ["format"])
     assert judge(studies.scores(study)).verdict == "promoted"
-    assert export_scores(study, tmp_path / "s.csv")[1] == [judgement.verdict.reason]
+    export_scores(study, tmp_path / "s.csv")
+    assert Judgement.of(tmp_path / "s.csv").verdict.reason == judgement.verdict.reason
 
     arms = [MAIN, {"id": "shuffled", "reward": "shuffled"}, {"id": "form", "reward": "format"}]
+    studies.store_in_place_of(place, real)  # or the jobs would notice the forgery, and regrade it
     study = studies.finish(studies.amend(study, {"runs": arms}))
+    studies.store_in_place_of(place, samples)
     assert blockers(verdict_on(study)) == []
 
     for seed in range(3):  # as where the base model never hits on the form, so that it is never rewarded
         end = slot(study.path, study.pinned, "target", studies.inventory(study).attempts["form", seed], 16)
-        end.store(samples, "form", 1.0, end.result().record.invariants)
+        studies.store_in_place_of(end, samples)
     assert (verdict_on(study).verdict, blockers(verdict_on(study))) == ("inconclusive", ["format"])
     assert "the format placebo did not learn the form" in verdict_on(study).reason
 
@@ -174,6 +142,23 @@ def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):
             slot(study.path, study.pinned, "target", inventory.attempts[arm, seed], 16)
             for arm in ("form", "main")
         )
-        place.store(best.result().samples(), "form", 1.0, best.result().record.invariants)
+        studies.store_in_place_of(place, best.result().samples())
     assert verdict_on(study).verdict != "promoted"
     assert "form rewards any admissible answer, right or wrong" in verdict_on(study).reason
+
+
+def test_an_export_keeps_samples_statuses_and_a_cluster_named_na(pupil, tmp_path):
+    edits = own.SMALL | {"runs": [MAIN], "decoding": {"max_tokens": 1, "temperature": 1, "samples": 2}}
+    study = own.create(tmp_path / "study", pupil, task={"holdout": 0.7}, edits=edits, rows=150)
+    rows = pd.read_json(study.path / "stories.jsonl", lines=True)
+    rows["story"] = rows["story"].replace(dict.fromkeys(rows["story"].unique()[:8], "NA"))
+    rows.to_json(study.path / "stories.jsonl", orient="records", lines=True)
+    study = studies.finish(study.freeze(study.propose()))
+    assert "NA" in {item.cluster for item in study.items(study.pinned.outcome_items["target"])}
+    for _ in range(2):  # its own export is replaced
+        export_scores(study, file := tmp_path / "scores.csv.gz")
+    table = pd.read_csv(file)
+    assert set(table["sample"]) == {0, 1} and {"right", "wrong"} <= set(table["status"])
+    for verdict in (Judgement.of(file).verdict, judge(table)):
+        assert verdict.gain.parts[0].count == verdict_on(study).gain.parts[0].count
+        assert verdict.gain.low == pytest.approx(verdict_on(study).gain.low)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shamrun.engine.grading.evals import regrade
+from shamrun.engine.grading.evals import regrade_amended as regrade
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.study.folder import Study
 from support import own, studies
@@ -49,6 +49,7 @@ def test_a_study_of_the_first_release_keeps_its_scores_until_it_is_regraded(tmp_
     with tarfile.open(Path(__file__).parents[2] / "formats/1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     old = Study.open(tmp_path / "study")
+    old.migrate_copies()
     before, files = studies.scores(old), studies.snapshot(old.path)
     assert "--regrade applies" in " ".join(shamrun("run", old.path).stderr.split())
     assert "is an amendment" in shamrun("run", old.path, "--regrade", fails=True).stderr

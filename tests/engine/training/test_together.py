@@ -15,10 +15,8 @@ def in_turn(monkeypatch):
     """Has the loop take a step of every run in turn, as it does beside an engine with three slots."""
     sample, together = loop._sample, loop._train_together
     engine = type("ThreeSlots", (), {"slots": 3})
-    monkeypatch.setattr(loop, "_sample", lambda batch, _: [sample([each], None)[0] for each in batch])
-    monkeypatch.setattr(
-        loop, "_train_together", lambda trainers, _, progress: together(trainers, engine, progress)
-    )
+    monkeypatch.setattr(loop, "_sample_with_engine", lambda batch, _: [*map(sample, batch)])
+    monkeypatch.setattr(loop, "_train_together", lambda trainers, _, *rest: together(trainers, engine, *rest))
 
 
 class GivesWayAfter(Progress):

@@ -1,0 +1,75 @@
+"""The frozen copies of a user's code, in ``frozen/code`` and ``frozen/modules``.
+
+A copy's name ends in ``.py.txt``, so that a formatter that is run on the project leaves it alone.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.files import Digest, digest, located, mode_for_copy, write_text
+from shamrun.engine.protocol.code import Sources, acts_alike, entry_in, read_sources
+from shamrun.engine.protocol.modules import Edits, ModuleStore
+
+
+@dataclass(frozen=True)
+class FrozenCode:
+    """Reads and writes the code of one study. ``file`` is a file's name in the protocol."""
+
+    study: Path
+    home: Path
+    """Where the protocol's relative paths start."""
+
+    def read(self, file: str, name: Digest) -> Sources:
+        if digest(found := self._copies(name)) == name:
+            return found
+        with suppress(UserError):
+            original = read_sources(located(self.home, file))
+            if digest(original) == name:
+                return original
+            if self.was_reformatted(name) and acts_alike(found, original):
+                return found
+        raise UserError(
+            f"The frozen code in {self._folder(name)} is missing or has changed. Restore it from a copy."
+        )
+
+    def was_reformatted(self, name: Digest) -> bool:
+        """Whether the copies have format 1's names, which end in ``.py``, and have lost their hash."""
+        return any(self._folder(name).rglob("*.py")) and digest(self._copies(name)) != name
+
+    def write(self, file: str, sources: Sources) -> None:
+        folder, root = self._folder(digest(sources)), self.root(file, sources)
+        for name, text in sources.items():
+            write_text(copy := folder / f"{name}.txt", text, mode_for_copy(root / name, copy))
+            (folder / name).unlink(missing_ok=True)
+
+    def migrate(self, file: str, name: Digest) -> None:
+        """Give copies from format 1 their present names and permissions."""
+        if any(self._folder(name).rglob("*.py")):
+            with suppress(UserError):
+                if digest(sources := self.read(file, name)) == name:
+                    self.write(file, sources)
+
+    def root(self, file: str, sources: Sources) -> Path:
+        """The folder from which the names in ``sources`` start."""
+        path = located(self.home, file)
+        path = path.parent.resolve() / path.name
+        return path.parents[len(Path(entry_in(sources, path)).parts) - 1]
+
+    def modules(self, source: str, code: Digest | None, edits: Edits) -> ModuleStore:
+        """What the functions of a file, or of an installed module, have loaded."""
+        return ModuleStore(self.study / "frozen" / "modules" / digest([source, code, edits])[:16], self.home)
+
+    def _copies(self, name: Digest) -> Sources:
+        folder = self._folder(name)
+        return {
+            path.relative_to(folder).as_posix().removesuffix(".txt"): path.read_bytes()
+            .decode(errors="replace")
+            .replace("\r\n", "\n")
+            for pattern in ("*.py", "*.py.txt")
+            for path in folder.rglob(pattern)
+        }
+
+    def _folder(self, name: Digest) -> Path:
+        return self.study / "frozen" / "code" / name[:16]

@@ -1,0 +1,176 @@
+"""The seed is the block: its arms share an environment, and different seeds may differ."""
+
+import shutil
+
+import pytest
+import torch
+
+from shamrun.engine import machine
+from shamrun.engine.errors import UserError
+from shamrun.engine.jobs import execute
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.model import sampling
+from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.redoing import find_stale, redo
+from shamrun.engine.study.exporting import export_scores
+from shamrun.engine.study.inventory import Cell
+from shamrun.engine.study.plan import plan
+from shamrun.engine.study.records import DIVERGED
+from shamrun.engine.training.run import train
+from shamrun.engine.training.trainer import SharedPromptTrainer
+from shamrun.engine.words import RunId
+from support import own, studies
+from support.mishaps import ARMS, SHORT, attempts
+from support.scores import blockers
+
+MAIN = RunId("main", 0)
+
+
+class StopsAfter(Progress):
+    def __init__(self, steps):
+        self.steps, self.done = steps, 0
+
+    def report(self, done, total):
+        self.done = done
+
+    def must_give_way(self):
+        return self.done + 1 >= self.steps
+
+
+def do_jobs(study, count):
+    for job in plan(studies.inventory(study))[:count]:
+        execute(Progress(), **job.arguments(study.path))
+
+
+def facts(study):
+    return Judgement.of(study.path).study
+
+
+def change_the_model(patch):
+    """As an upgrade might: the logits are no longer quite the same."""
+    prefill = sampling._prefill_shared
+    patch.setattr(sampling, "_prefill_shared", lambda *a: (1.2 * (found := prefill(*a))[0], found[1]))
+    patch.setitem(machine.libraries(), "torch", "9.9")
+
+
+def change_the_loss(patch, factor=-1):
+    loss = SharedPromptTrainer._compute_loss
+    patch.setattr(SharedPromptTrainer, "_compute_loss", lambda *a: factor * loss(*a))
+
+
+def ignore_the_temperature(patch):
+    choose = sampling._choose
+    patch.setattr(sampling, "_choose", lambda *a: choose(*a[:3], sampling.Sampling(1, 0, 1, 0)))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (change_the_model, "the base model's output"),
+        (change_the_loss, "the gradient's direction"),
+        (lambda patch: change_the_loss(patch, 0.5), "the gradient's norm"),
+        (ignore_the_temperature, "the share of sampled tokens"),
+    ],
+)
+def test_a_change_between_the_arms_of_a_seed_is_named(pupil, tmp_path, monkeypatch, change, named):
+    study = own.frozen(tmp_path, pupil, edits=SHORT)
+    train(study, [MAIN], Progress())
+    change(monkeypatch)
+    train(study, [RunId("coin", 0)], Progress())
+    (mismatch,) = facts(study).mismatches
+    assert mismatch.invariant.startswith(named) and [*mismatch.values.values()] == [["main/0"], ["coin/0"]]
+
+
+def test_an_upgrade_costs_the_unfinished_seed_and_that_seed_gets_its_own_baseline(
+    pupil, tmp_path, monkeypatch
+):
+    study = own.frozen(tmp_path, pupil, edits=SHORT | {"seeds": [0, 1]})
+    do_jobs(study, 7)
+    change_the_model(monkeypatch)
+    assert "torch 2." in str(facts(studies.finish(study)).mismatches[0])
+    redo(study, find_stale(study))
+    found = facts(studies.finish(study))
+    assert (found.mismatches, found.pre_registered) == ((), True)
+    assert attempts(study) == {"main/0": 1, "coin/0": 1, "main/1": 2, "coin/1": 1}
+    said = " ".join(found.environments)
+    assert "and 9.9 in seed 1" in said and "Seed 1 has its own baseline on target" in said
+    results = studies.inventory(study).results
+    starts = [
+        results[Cell(run, 0, "target")].record.invariants["torch"] == "9.9" for run in study.protocol.run_ids
+    ]
+    assert starts == [False, False, True, True]
+
+
+def test_a_change_that_touches_only_evals_retrains_nothing(pupil, tmp_path, monkeypatch):
+    study = own.frozen(tmp_path, pupil, edits=SHORT)
+    do_jobs(study, 4)
+    change_the_model(monkeypatch)
+    redo(study, find_stale(studies.finish(study)))
+    assert studies.to_do(study) == ["eval main/0", "eval coin/0"]
+    assert facts(studies.finish(study)).mismatches == ()
+
+
+def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(pupil, tmp_path, monkeypatch):
+    study = own.frozen(tmp_path, pupil, edits=SHORT | {"runs": ARMS[:1]})
+    with pytest.raises(GaveWay):
+        train(study, [MAIN], StopsAfter(2))
+    with monkeypatch.context() as patch, pytest.raises(GaveWay):
+        change_the_loss(patch)
+        train(study, [MAIN], StopsAfter(1))
+    assert studies.inventory(study).attempts[MAIN].path.name == "2"
+    train(study, [MAIN], Progress())
+    assert studies.inventory(study).attempts[MAIN].path.name == "1" and facts(study).resumes == {
+        "main/0": [2]
+    }
+
+
+def test_corrected_built_in_graders_regrade_an_unfinished_study_by_themselves(pupil, tmp_path, monkeypatch):
+    from shamrun.engine.grading import marker
+    from shamrun.engine.tasks.graders import Grade
+
+    study = own.frozen(tmp_path, pupil, edits=SHORT)
+    do_jobs(study, 3)
+    monkeypatch.setattr(marker, "grade_item", lambda *_: Grade(1.0, "right"))
+    judgement = Judgement.of(studies.finish(study).path)
+    assert studies.scores(study).score.all() and judgement.pre_registered and not judgement.study.mismatches
+    assert "shamrun's grading of target changed" in judgement.verdict.notes[0]
+
+
+def diverge(study, run):
+    attempt = studies.inventory(study).attempts[run]
+    attempt.record.weights |= {12: DIVERGED, 16: DIVERGED}
+    attempt.record.diverged_at = 9
+    attempt.save()
+    return Judgement.of(studies.finish(study).path).verdict
+
+
+def test_a_placebo_run_that_diverged_never_helps_main(study, tmp_path):
+    lead = Judgement.of(study.path).verdict.comparisons["shuffled"]
+    verdict = diverge(study, RunId("shuffled", 1))
+    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["diverged"])
+    assert abs(verdict.comparisons["shuffled"].estimate - lead.estimate) < 0.05
+
+    study = studies.finish(studies.amend(study, {"seeds": [0, 1, 2, 3]}))
+    verdict = Judgement.of(study.path).verdict
+    assert verdict.verdict == "promoted"
+    assert "shuffled/1 diverged at step 9, and is left out of the comparison." in verdict.notes
+    export_scores(study, tmp_path / "scores.csv")
+    assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict.gates
+
+
+def test_a_run_of_main_that_diverged_counts_as_zero(study):
+    gain = Judgement.of(study.path).verdict.gain.estimate
+    verdict = diverge(study, MAIN)
+    assert verdict.gain.estimate < gain - 0.25 and blockers(verdict) == ["diverged"]
+
+
+def test_a_base_model_that_gives_nan_is_an_error_and_no_result(pupil, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    file = shutil.copytree(pupil, tmp_path / "model") / "model.safetensors"
+    save_file({name: torch.nan * value for name, value in load_file(file).items()}, file, {"format": "pt"})
+    study = own.frozen(tmp_path / "study", file.parent, edits=SHORT)
+    for job in plan(studies.inventory(study))[:2]:
+        with pytest.raises(UserError, match="is not finite"):
+            execute(Progress(), **job.arguments(study.path))
+    assert facts(study).diverged == {}

@@ -1,0 +1,78 @@
+"""Small studies that run through the real command and the real queue, and things that can befall them."""
+
+import json
+import os
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from unittest import mock
+
+from shamrun.engine.study.folder import Study
+from support import own, studies
+from support.commands import shamrun
+
+ROOT = Path(__file__).parents[2]
+ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "coin", "reward": "random"}]
+SHORT = own.SMALL | {"runs": ARMS}
+OWN_GRADER = {"grader": "rewards.py:grade", "pattern": ".+"}
+
+
+def shell(**variables):
+    """Commands inside this block have these environment variables."""
+    return mock.patch.dict(os.environ, {name: str(value) for name, value in variables.items()})
+
+
+def run(study, *flags):
+    """Run a study to its end, and return its verdict as JSON."""
+    return json.loads(shamrun("run", study.path, "--json", *flags).stdout)
+
+
+def said(*arguments, fails=False):
+    """All that a command prints, with its lines joined."""
+    done = shamrun(*arguments, fails=fails)
+    return " ".join((done.stderr + done.stdout).split())
+
+
+def blockers(verdict):
+    return [blocker["kind"] for blocker in verdict["blockers"]]
+
+
+def run_jobs(queue, study, count):
+    """Run a study's first jobs only, as if the user had stopped it there."""
+    queue.set_mode("paused")
+    ids = json.loads(shamrun("run", study.path, "--detach", "--json").stdout)["jobs"]
+    queue.cancel(ids[count:])
+    queue.set_mode("open")
+    queue.wait(ids[:count])
+
+
+def results(study):
+    """The bytes of every run and eval."""
+    return studies.snapshot(study.path / "runs") | studies.snapshot(study.path / "evals")
+
+
+def attempts(study):
+    """How many times each run has been started from step 0."""
+    return {
+        str(run): len([*study.path.glob(f"runs/{run}/[0-9]*")])
+        for run in Study.open(study.path).protocol.run_ids
+    }
+
+
+def edited_shamrun(folder, file, old, new):
+    """A folder for PYTHONPATH, with a copy of shamrun in which one file is edited."""
+    for name in ("app", "engine", "protocols", "assets"):
+        shutil.copytree(ROOT / name, folder / "shamrun" / name)
+    (folder / "shamrun/__init__.py").touch()
+    text = (path := folder / "shamrun" / file).read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+    return folder
+
+
+def announce_upgrade(folder, library):
+    """With this folder on PYTHONPATH, the library has a higher version number."""
+    newer = f"{version(library)}.post1"
+    (info := folder / f"{library}-{newer}.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {library}\nVersion: {newer}\n")
+    return newer
