@@ -25,15 +25,23 @@ class Judgement:
         return cls(source, *judge_study(source))
 
     @property
+    def pre_registered(self) -> bool | None:
+        """``None`` where that cannot be verified. An export can only say that its study was not."""
+        if isinstance(self.source, ScoresFile):
+            exported = self.source.scores().from_study
+            return False if exported and not exported.pre_registered else None
+        return self.study.pre_registered if self.study else None
+
+    @property
     def headline(self) -> str:
         """The verdict's word. Show this, never the bare word: it carries the mark of a late amendment."""
-        late = self.study and not self.study.pre_registered
-        return f"{self.verdict.verdict} (not pre-registered)" if late else self.verdict.verdict
+        word = self.verdict.verdict
+        return f"{word} (not pre-registered)" if self.pre_registered is False else word
 
     def as_json(self) -> dict[str, Any]:
         return {
             "headline": self.headline,
-            "pre_registered": self.study.pre_registered if self.study else None,
+            "pre_registered": self.pre_registered,
             "invariants": ("differ" if self.study.mismatches else "agree") if self.study else "unverified",
             **to_jsonable_python(self.verdict),
             "gain": to_jsonable_python(self.verdict.gain) or dict.fromkeys(("estimate", "low", "high")),

@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -19,10 +20,13 @@ def read_scores(path: Path) -> pd.DataFrame:
     """The file's rows as text, indexed by line number. ``judge`` gives them their types."""
     try:
         with gzip.open(path) if _is_packed(path) else path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1) if path.stat().st_size <= MOST_BYTES else None
+            # Its size is counted first, so that a small file that unpacks to too much takes no memory.
+            size = file.seek(MOST_BYTES + 1) if _is_packed(path) else path.stat().st_size
+            file.seek(0)
+            data = file.read() if size <= MOST_BYTES else None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
-    if data is None or len(data) > MOST_BYTES:
+    if data is None:
         raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB, the limit for a scores file.")
     before, delimiter, cells = find_header(decode(data, path), COLUMNS)
     line, header = before + 1, [" ".join(cell.split()).lower() for cell in cells]
@@ -50,6 +54,16 @@ def read_scores(path: Path) -> pd.DataFrame:
     # Files that were joined end to end repeat their header.
     is_header = frame.iloc[:, header.index("step")].map(lambda cell: cell.lower() == "step").astype(bool)
     return frame[(frame != "").any(axis="columns") & ~is_header]
+
+
+def header_of(path: Path) -> list[str]:
+    """The cells of a file's first line, or none if it is no text."""
+    with (
+        suppress(OSError, EOFError, UnicodeDecodeError, zlib.error),
+        gzip.open(path) if _is_packed(path) else path.open("rb") as file,
+    ):
+        return file.readline(1000).decode().strip().split(",")
+    return []
 
 
 def require_scores_name(path: Path) -> None:

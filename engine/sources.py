@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import stamp
 from shamrun.engine.study.folder import PROTOCOL_FILE, Study
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, TARGET, listed
+from shamrun.engine.words import MAIN, TARGET, listed
 
 if TYPE_CHECKING:
     from shamrun.engine.verdict.scores import Scores
@@ -19,7 +19,7 @@ class ScoresFile:
     path: Path
     main: str = MAIN
     target: str = TARGET
-    e_value_threshold: float = DEFAULT_THRESHOLD
+    e_value_threshold: float | None = None
     onset: int | None = None
 
     def scores(self) -> "Scores":
@@ -58,11 +58,10 @@ def _flag(setting: str) -> str:
 @lru_cache(maxsize=1)
 def _arranged(path: Path, main: str, target: str, _: tuple[int, ...]) -> "Scores":
     from shamrun.engine.scores_file import read_scores
-    from shamrun.engine.verdict.arranging import arrange
-    from shamrun.engine.verdict.table import tidy
+    from shamrun.engine.verdict.arranging import read_table
 
     rows = read_scores(path)
     try:
-        return arrange(tidy(rows, main, target))
+        return read_table(rows, main, target)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

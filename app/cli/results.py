@@ -85,10 +85,7 @@ def export(
     from shamrun.engine.study.exporting import export_scores
     from shamrun.engine.study.folder import Study
 
-    rows, lost = export_scores(Study.open(path), output)
-    show(f"Wrote {counted(rows, 'row')} to {output}.")
-    for fact in lost:
-        say(f"A verdict on the file will not know this: {fact}", "yellow")
+    show(f"Wrote {counted(export_scores(Study.open(path), output), 'row')} to {output}.")
 
 
 def evalue(

@@ -26,6 +26,8 @@ _MARKERS, _DASHES = "o^sDvPX*", ("-", "--", "-.", ":")
 _RESULTS = {"pass": "#007A5A", "fail": "#B84A00"}
 _AXES = {"rate": "score", "points": "difference, in points", "number": ""}
 _LONGEST_LABEL = 44
+CREATOR = "A shamrun report"
+"""In every figure's metadata, by which a later report knows that it may replace the file."""
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -44,9 +46,8 @@ def rendered(figure: Figure, kind: Format) -> bytes:
         mpl.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph")
         figure.draw(canvas := Canvas((_WIDTH, 3.2), layout="constrained"))
-        canvas.savefig(
-            data := io.BytesIO(), format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
-        )
+        metadata = {"Creator": CREATOR, "Date" if kind == "svg" else "CreationDate": None}
+        canvas.savefig(data := io.BytesIO(), format=kind, metadata=metadata)
     return data.getvalue()
 
 

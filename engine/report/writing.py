@@ -11,6 +11,8 @@ from shamrun.engine.sources import Source
 if TYPE_CHECKING:  # the workbench names these functions, and must not wait for matplotlib
     from shamrun.engine.report.figures import Format
 
+_MARK_WITHIN = 1000
+
 
 def write_report(source: Source, path: Path, figure_formats: "Sequence[Format]" = ()) -> Path | None:
     """Return the folder of figures, if any were saved as files."""
@@ -19,20 +21,27 @@ def write_report(source: Source, path: Path, figure_formats: "Sequence[Format]" 
     is_markdown = path.suffix.lower() in (".md", ".markdown")
     if path.is_dir() or not (is_markdown or path.suffix.lower() in (".html", ".htm")):
         raise UserError(f"A report is HTML or Markdown. Name a file that ends in .html or .md, not {path}.")
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if formats.MARK.encode() not in file.read(200):
-                raise UserError(
-                    f"{path} exists and is not a report, so it was left alone. Choose another name."
-                )
+    _require_ours(path, formats.MARK, "a report")
     report, folder = content.compose(source), path.with_name(f"{path.stem}-figures")
     kinds: set[Format] = {*figure_formats, "svg"} if is_markdown else {*figure_formats}
-    for figure in report.figures:
-        for kind in kinds:
-            with staged(folder / f"{figure.name}.{kind}") as draft:
-                draft.write_bytes(figures.rendered(figure, kind))
+    files = {folder / f"{figure.name}.{kind}": (figure, kind) for figure in report.figures for kind in kinds}
+    for file in files:
+        _require_ours(file, figures.CREATOR, "a report's figure")
+    for file, (figure, kind) in files.items():
+        with staged(file) as draft:
+            draft.write_bytes(figures.rendered(figure, kind))
     write_text(path, formats.markdown(report, folder.name) if is_markdown else formats.html(report))
     return folder if kinds and report.figures else None
+
+
+def _require_ours(path: Path, mark: str, kind: str) -> None:
+    """A file is replaced only if it has shamrun's mark at its start or, in a PDF, anywhere."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if mark.encode() not in file.read(-1 if path.suffix == ".pdf" else _MARK_WITHIN):
+                raise UserError(
+                    f"{path} exists and is not {kind}, so it was left alone. Choose another name."
+                )
 
 
 def write_new_report(source: Source, path: Path) -> Path:

@@ -1,37 +1,62 @@
-"""Writes a study's scores as a scores file."""
+"""Writes a study's scores as a scores file, with all that its verdict needs."""
 
 from pathlib import Path
 
+import pandas as pd
+
 from shamrun.engine.errors import UserError
-from shamrun.engine.scores_file import require_scores_name, write_scores
+from shamrun.engine.scores_file import header_of, require_scores_name, write_scores
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.judging import judge_study
-from shamrun.engine.study.results import scores_table
-from shamrun.engine.verdict.timeseries import default_onset
-from shamrun.engine.words import DEFAULT_THRESHOLD
+from shamrun.engine.study.results import Scoring
+from shamrun.engine.verdict.exported import STUDY_COLUMN, FromStudy
+from shamrun.engine.verdict.table import COLUMNS, reads_as_no_value
 
 
-def export_scores(study: Study, path: Path) -> tuple[int, list[str]]:
-    """Return the number of rows, and what bears on the study's verdict but has no place in the file."""
+def export_scores(study: Study, path: Path) -> int:
+    """Write a row for each answer, and return how many there are."""
     require_scores_name(path)
-    scores = scores_table(study, take_inventory(study.path, study.pinned), study.protocol.run_ids)
-    if scores.empty:
+    if path.exists() and path.stat().st_size and not _is_export(path):
+        raise UserError(f"{path} exists and is not an export, so it was left alone. Choose another name.")
+    inventory = take_inventory(study.path, study.pinned)
+    if not inventory.results:
         raise UserError(f"The study in {study.path} has no scores yet. `shamrun run` makes them.")
-    write_scores(scores, path)
+    scorings = {outcome: Scoring(study, outcome) for outcome in study.pinned.outcome_items}
+    clusters = {name: {item.id: item.cluster or "" for item in each.items} for name, each in scorings.items()}
+    names = {(outcome, name) for outcome, of_items in clusters.items() for name in of_items.values() if name}
+    facts, blocks = _facts(study, inventory, names).model_dump_json(), []
+    for cell, result in inventory.results.items():
+        rows = scorings[cell.outcome].answers(result)
+        rows = rows.assign(**cell.run._asdict(), step=cell.step, outcome=cell.outcome)
+        rows["cluster"] = rows["item"].map(clusters[cell.outcome])
+        rows[STUDY_COLUMN] = [facts, *[""] * (len(rows) - 1)]
+        blocks.append(rows)
+    is_used = {"cluster": bool(names), "sample": study.protocol.decoding.samples > 1}
+    columns = [*COLUMNS, *filter(is_used.get, is_used), "status", STUDY_COLUMN]
+    write_scores(table := pd.concat(blocks, ignore_index=True)[columns], path)
+    return len(table)
+
+
+def _is_export(path: Path) -> bool:
+    """Whether it has an export's columns and no others, such as notes that the user has added."""
+    header = header_of(path)
+    return STUDY_COLUMN in header and set(header) <= {*COLUMNS, "cluster", "sample", "status", STUDY_COLUMN}
+
+
+def _facts(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -> FromStudy:
     verdict, facts = judge_study(study)
-    lost = [b.reason for b in verdict.blockers if b.kind in ("missing", "invariant", "format", "no_placebo")]
+    notes = [*verdict.notes, *facts.environments]
     if facts.faults and facts.faults.in_evals:
-        lost.append("Some answers could not be graded, and stand here at the mean of the others.")
-    if not facts.pre_registered:
-        lost.append("The study is not pre-registered.")
-    if (threshold := study.protocol.decision.e_value_threshold) != DEFAULT_THRESHOLD:
-        lost.append(
-            f"The study's E-value threshold is {threshold:g}. Give --e-value-threshold {threshold:g}."
+        notes.append(
+            "Answers with the status fault could not be graded, and stand at the mean of the others."
         )
-    if (onset := study.protocol.design.onset) != default_onset(study.protocol.checkpoints):
-        lost.append(
-            f"The study's time series, which decides nothing, has its onset at step {onset}. Give "
-            f"--onset {onset}."
-        )
-    return len(scores), lost
+    return FromStudy(
+        blockers=[*verdict.blockers],
+        left_out=inventory.left_out(),
+        pre_registered=facts.pre_registered,
+        e_value_threshold=study.protocol.decision.e_value_threshold,
+        onset=study.protocol.design.onset,
+        literal_clusters={outcome: name for outcome, name in sorted(clusters) if reads_as_no_value(name)},
+        notes=notes,
+    )

@@ -1,18 +1,29 @@
 """From a tidy table to arrays. Nothing is filled in: a run with a gap is named and left out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
 from shamrun.engine.errors import UserError
+from shamrun.engine.verdict.exported import read_from_study
 from shamrun.engine.verdict.scores import Outcome, Scores, Units, seeds_by_arm
-from shamrun.engine.verdict.table import NO_SEED, OTHER
-from shamrun.engine.words import TARGET, RunId, counted, listed
+from shamrun.engine.verdict.table import NO_SEED, OTHER, tidy
+from shamrun.engine.words import MAIN, TARGET, RunId, counted, listed
 
 MOST = {"run": 1000, "step": 1000, "outcome": 100}
 _GAPS_IN_DETAIL = 4
+
+
+def read_table(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> Scores:
+    """The scores in a table as a user gives it, with what its study knew if it is an export."""
+    study = read_from_study(frame)
+    table = tidy(frame, main, target, study.literal_clusters if study else None)
+    for run in study.left_out if study else ():
+        table = table[(table["arm"] != run.arm) | (table["seed"] != run.seed)]
+    return replace(arrange(table), from_study=study)
 
 
 def arrange(table: pd.DataFrame) -> Scores:

@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.verdict.arranging import arrange
+from shamrun.engine.verdict.arranging import read_table
 from shamrun.engine.verdict.baselines import baseline_blockers
 from shamrun.engine.verdict.blockers import Blocker, design_blockers, missing, no_placebo
 from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather
@@ -17,11 +17,20 @@ from shamrun.engine.verdict.intervals import Interval
 from shamrun.engine.verdict.scores import Scores
 from shamrun.engine.verdict.settle import what_would_settle
 from shamrun.engine.verdict.shown import Shown, shown
-from shamrun.engine.verdict.table import tidy
 from shamrun.engine.verdict.timeseries import default_onset
 from shamrun.engine.words import DEFAULT_THRESHOLD, GATE_TITLES, MAIN, TARGET, GateName, listed
 
 Word = Literal["promoted", "rejected", "inconclusive"]
+_SCORES_ALONE = (
+    "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
+    "unless one of the arms rewards format only.",
+    "Scores alone do not show that the runs were alike in all but the reward, or that the design was "
+    "fixed beforehand. Neither has been verified.",
+)
+_EXPORTED = (
+    "These scores were exported from a study, and whatever blocked it then blocks them too. That they are "
+    "unedited has not been verified."
+)
 
 
 @dataclass(frozen=True)
@@ -45,19 +54,30 @@ def judge(
     *,
     main: str = MAIN,
     target: str = TARGET,
-    e_value_threshold: float = DEFAULT_THRESHOLD,
+    e_value_threshold: float | None = None,
     onset: int | None = None,
 ) -> Verdict:
     """Judge a table with the columns ``arm, seed, step, outcome, item, score`` and perhaps ``cluster``.
 
-    ``main`` names the real arm, and ``target`` the trained task. Raises ``ValueError``, naming the row, if
-    the table cannot be read.
+    ``main`` names the real arm, and ``target`` the trained task. The threshold is by default 1.25, or that
+    of the study that the table was exported from. Raises ``ValueError``, naming the row, if the table cannot
+    be read.
     """
-    return judge_arranged(arrange(tidy(scores, main, target)), e_value_threshold, onset)
+    return judge_arranged(read_table(scores, main, target), e_value_threshold, onset)
 
 
-def judge_arranged(arranged: Scores, e_value_threshold: float, onset: int | None) -> Verdict:
-    """The verdict on scores that come with no study."""
+def threshold_for(scores: Scores, given: float | None) -> float:
+    """The E-value threshold that was given, or else that of the scores' study, or else the default."""
+    if given is not None:
+        return given
+    return scores.from_study.e_value_threshold if scores.from_study else DEFAULT_THRESHOLD
+
+
+def judge_arranged(arranged: Scores, e_value_threshold: float | None, onset: int | None) -> Verdict:
+    """The verdict on scores that come with no study folder."""
+    study, e_value_threshold = arranged.from_study, threshold_for(arranged, e_value_threshold)
+    if onset is None and study and (study.onset or 0) <= arranged.steps[-1]:
+        onset = study.onset
     if not 1 < e_value_threshold < math.inf:
         raise UserError(f"The E-value threshold must be above 1, but it is {e_value_threshold:g}.")
     if onset is not None and not 0 < onset <= arranged.steps[-1]:
@@ -72,13 +92,11 @@ def judge_arranged(arranged: Scores, e_value_threshold: float, onset: int | None
         blockers.append(no_placebo("main is the only arm"))
     elif not arranged.gaps and not _some_placebo_moved(arranged):
         blockers.append(no_placebo("no placebo's scores changed on any outcome"))
-    notes: tuple[str, ...] = (
-        "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
-        "unless one of the arms rewards format only.",
-        "Scores alone do not show that the runs were alike in all but the reward, or that the design was "
-        "fixed beforehand. Neither has been verified.",
-        *arranged.notes,
-    )
+    notes = (*_SCORES_ALONE, *arranged.notes)
+    if study:
+        kinds = {blocker.kind for blocker in study.blockers}
+        blockers = [*study.blockers, *(blocker for blocker in blockers if blocker.kind not in kinds)]
+        notes = (_EXPORTED, *study.notes, *arranged.notes)
     main = arranged.target.arms.get(MAIN)
     if main is not None and len(main) > 1 and (main == main[0]).all():
         notes += (

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from shamrun.engine.verdict.exported import FromStudy
 from shamrun.engine.words import MAIN, TARGET, RunId
 
 
@@ -59,6 +60,7 @@ class Scores:
     """What the other runs lack."""
     notes: tuple[str, ...] = ()
     """How rows were read that could have been meant otherwise."""
+    from_study: FromStudy | None = None
 
     @property
     def target(self) -> Outcome:

@@ -1,5 +1,7 @@
 """Checks a table of scores row by row, and gives its columns their types."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -16,10 +18,16 @@ _NO_VALUE = ("na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", ".")
 _TRUTH = {"true": "1", "false": "0"}
 
 
-def tidy(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> pd.DataFrame:
+def tidy(
+    frame: pd.DataFrame,
+    main: str = MAIN,
+    target: str = TARGET,
+    literal_clusters: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
     """The known columns of ``frame``, typed. Errors name a row by its label in the index.
 
     A row of step 0 may leave out its arm or its seed, which are then empty and ``NO_SEED``.
+    ``literal_clusters`` has, by outcome, a name such as NA that one of its clusters really has.
     """
     frame = frame.rename(columns=lambda name: str(name).strip().lower())
     if absent := [name for name in COLUMNS if name not in frame.columns]:
@@ -41,7 +49,8 @@ def tidy(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> pd.Data
             "outcome": _cast(_names(frame["outcome"], lower=True), "outcome", target, TARGET),
             "item": _names(frame["item"]),
             "score": _numbers(frame["score"]),
-            **{name: _names(frame[name], blank=True) for name in OPTIONAL if name in frame.columns},
+            **({"cluster": _clusters(frame, literal_clusters)} if "cluster" in frame else {}),
+            **({"sample": _names(frame["sample"], blank=True)} if "sample" in frame else {}),
             **{
                 f"{OTHER}{name}": frame.iloc[:, k].array
                 for k, name in enumerate(frame.columns)
@@ -56,6 +65,19 @@ def tidy(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> pd.Data
     if table["step"].min() > 0 or table["step"].max() == 0:
         raise UserError("The scores need step 0, the baseline, and at least one later step. Add those rows.")
     return table
+
+
+def reads_as_no_value(text: str) -> bool:
+    """Whether this is how R, pandas or a spreadsheet writes a missing value."""
+    return text.strip().lower() in _NO_VALUE
+
+
+def _clusters(frame: pd.DataFrame, literal: Mapping[str, str] | None) -> pd.Categorical:
+    if not literal:
+        return _names(frame["cluster"], blank=True)
+    # pandas reads such a name as missing. Joining all that are missing errs on the side of less evidence.
+    names = frame["cluster"].astype(object).fillna(frame["outcome"].astype(object).map(literal))
+    return pd.Categorical(names.fillna("").astype(str).str.strip())
 
 
 def _is_label(name: str) -> bool:

@@ -1,0 +1,49 @@
+"""What a scores file that was exported from a study says beyond its scores.
+
+It is JSON in a column of its own. It stands in the first row of every eval, so it survives when rows are
+sorted, or runs are removed.
+"""
+
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from shamrun.engine.errors import UserError
+from shamrun.engine.verdict.blockers import Blocker
+from shamrun.engine.words import RunId
+
+STUDY_COLUMN = "shamrun_study"
+
+
+class FromStudy(BaseModel):
+    """All that a study's verdict rests on, other than the scores."""
+
+    blockers: list[Blocker]
+    left_out: list[RunId]
+    """The placebo runs that diverged."""
+    pre_registered: bool
+    e_value_threshold: float
+    onset: int | None
+    literal_clusters: dict[str, str]
+    """For each outcome that has one, a cluster's name, such as NA, that would be read as no name."""
+    notes: list[str]
+
+
+def read_from_study(frame: pd.DataFrame) -> FromStudy | None:
+    """If the exports of several studies were joined, whatever holds against one of them holds."""
+    columns = [k for k, name in enumerate(frame.columns) if str(name).strip().lower() == STUDY_COLUMN]
+    texts = {str(cell).strip() for k in columns for cell in frame.iloc[:, k].dropna().unique()} - {""}
+    try:
+        found = [FromStudy.model_validate_json(text) for text in sorted(texts)]
+    except ValidationError:
+        raise UserError(f"The column {STUDY_COLUMN} is damaged. Export the study again.") from None
+    if not found:
+        return None
+    return FromStudy(
+        blockers=[*dict.fromkeys(blocker for each in found for blocker in each.blockers)],
+        left_out=[run for each in found for run in each.left_out],
+        pre_registered=all(each.pre_registered for each in found),
+        e_value_threshold=max(each.e_value_threshold for each in found),
+        onset=found[0].onset,
+        literal_clusters=dict(pair for each in found for pair in each.literal_clusters.items()),
+        notes=[*dict.fromkeys(note for each in found for note in each.notes)],
+    )
