@@ -7,7 +7,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from shamrun.engine.files import Digest, decode, digest, file_hash, find_header,
 from shamrun.engine.words import listed
 
 MOST_BYTES, MOST_ROWS = 2 * 1024**3, 2_000_000
+_BATCH_ROWS = 256
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d\d?)?")
 _TEXT_KINDS = (".jsonl", ".json", ".ndjson", ".csv", ".tsv")
 _KINDS = (*_TEXT_KINDS, ".parquet", ".arrow")
@@ -161,12 +162,14 @@ def _parquet(path: Path) -> list[Row]:
     from pyarrow import ArrowException
     from pyarrow.parquet import ParquetFile
 
+    from shamrun.engine.tasks import unpacked_sizes
+
     try:
         with ParquetFile(path) as file:
             require_size(file.metadata.num_rows, path.name)
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            _require_bytes(sum(group.total_byte_size for group in groups), path)
-            return _rows_of_table(file.read(), path)
+            _require_bytes(unpacked_sizes.parquet_bytes_by_header(file), path)
+            _require_bytes(unpacked_sizes.parquet_bytes_of_repeated_texts(path, file), path)
+            return _rows_of_batches(file.iter_batches(_BATCH_ROWS, use_threads=False), path)
     except ArrowException as error:
         raise UserError(f"{path.name} is not a whole Parquet file ({error}). Save it again.") from None
 
@@ -177,8 +180,10 @@ def _arrow(path: Path) -> list[Row]:
     try:
         with memory_map(str(path)) as file:
             # Arrow has two formats under one name. datasets writes streams, and pandas files.
-            read = ipc.open_file if file.read_at(6, 0) == b"ARROW1" else ipc.open_stream
-            return _rows_of_table(read(file).read_all(), path)
+            if file.read_at(6, 0) != b"ARROW1":
+                return _rows_of_batches(ipc.open_stream(file), path)
+            reader = ipc.open_file(file)
+            return _rows_of_batches(map(reader.get_batch, range(reader.num_record_batches)), path)
     except (ArrowException, OSError) as error:
         raise UserError(f"{path.name} is not a whole Arrow file ({error}). Save it again.") from None
 
@@ -195,14 +200,21 @@ def _saved_dataset(path: Path, split: str | None) -> list[Row]:
         if split not in found:
             raise UserError(f"{path.name} has no split {split}. Set `split` to {listed(found, 9, 'or')}.")
         found = found[split]
-    return _rows_of_table(found.data.table, path)
+    return _rows_of_batches(found.data.table.to_batches(), path)
 
 
-def _rows_of_table(table: Any, path: Path) -> list[Row]:
-    from pyarrow import float32
+def _rows_of_batches(batches: Iterable[Any], path: Path) -> list[Row]:
+    """Reading stops as soon as the limit on size is passed."""
+    from pyarrow import Table, float32
 
-    require_size(table.num_rows, path.name)
-    _require_bytes(table.nbytes, path)
+    from shamrun.engine.tasks.unpacked_sizes import table_bytes
+
+    kept, size = [], 0
+    for batch in batches:
+        _require_bytes(size := size + table_bytes(batch), path)
+        kept.append(batch)
+    require_size(sum(map(len, kept)), path.name)
+    table = Table.from_batches(kept)
     for k, field in enumerate(table.schema):
         if field.type == float32():  # or 2.7 would become 2.700000047683716
             table = table.set_column(k, field.name, table[k].cast("string").cast("float64"))

@@ -1,9 +1,13 @@
 """Every input is refused past the limits that docs/limits.md states. Large files here are sparse."""
 
 import json
+import subprocess
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import feather, parquet
 
 from shamrun.engine.circuits.hypothesis import find_hypothesis
 from shamrun.engine.errors import UserError
@@ -14,6 +18,8 @@ from shamrun.engine.protocol.document import read_document
 from shamrun.engine.scores_file import read_scores
 from shamrun.engine.tasks import datafiles
 from shamrun.engine.tasks.pairs import read_pairs
+from support import scores
+from support.commands import SHAMRUN
 
 READERS = {
     "protocol.yaml": reading.read,
@@ -91,3 +97,35 @@ def test_rows_are_counted_and_parquet_by_its_unpacked_size(tmp_path, monkeypatch
     monkeypatch.setattr(datafiles, "MOST_BYTES", 50_000)
     with pytest.raises(UserError, match="GB, the limit"):
         datafiles.read_rows(path, ["a"])
+
+
+def long_text(rows):
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype="int32"), ["x" * 1024**2])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        long_text(8192),
+        pa.ListArray.from_arrays([0, 8192], long_text(8192)),
+        pa.table({"a": long_text(8192)}).to_struct_array(),
+    ],
+    ids=["texts", "a list", "objects"],
+)
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
+def test_a_small_table_that_unpacks_to_8_gb_is_refused(tmp_path, column, kind):
+    table, path = pa.table({"a": column}), tmp_path / f"d.{kind}"
+    if kind == "parquet":
+        parquet.write_table(table, path, store_schema=False, dictionary_pagesize_limit=2**22)
+    else:
+        feather.write_feather(table, path)
+    assert path.stat().st_size < 1024**2
+    with pytest.raises(UserError, match="more than 2 GB, the limit"):
+        datafiles.read_rows(path, ["a"])
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz"])
+def test_a_small_scores_file_is_judged_in_2_gb_of_address_space(tmp_path, name):
+    scores.table().to_csv(path := tmp_path / name, index=False)
+    command = ["bash", "-c", 'ulimit -v 2000000 && exec "$@"', "bash", SHAMRUN, "verdict", path]
+    assert "Verdict: promoted" in subprocess.run(command, capture_output=True, text=True).stdout
