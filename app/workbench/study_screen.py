@@ -19,6 +19,7 @@ from shamrun.app.workbench.running import run_study
 from shamrun.app.workbench.session import Session
 from shamrun.engine.errors import UserError
 from shamrun.engine.protocol.document import ProtocolError
+from shamrun.engine.study import pruning
 from shamrun.engine.words import counted
 
 
@@ -34,6 +35,7 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
             "run(True)",
             "Regrade the stored completions with this release's graders, as an amendment",
         ),
+        key("Z", "prune", "Free the disk by removing the intermediate checkpoints of finished seeds"),
     ]
     BINDINGS: ClassVar[list[BindingType]] = [*KEYS, *CURSOR, *EVERYWHERE]
     session: Session
@@ -63,6 +65,20 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
         if not self._starting:
             self._starting = True
             self._run(agreed=False, regrade=regrade)
+
+    @work(group="prune", exclusive=True)
+    async def action_prune(self) -> None:
+        engine, path = self.session.engine.quick, self.session.path
+        try:
+            found = await engine.ask(pruning.plan_pruning, path)
+            if not found.paths:
+                self.pane.say(" ".join(["There is nothing to remove.", *found.remarks]))
+            elif await self.app.push_screen_wait(
+                Dialog(f"Remove {found.amount}?", found.remarks, {"y": "remove"})
+            ):
+                self.pane.say(f"Removed {(await engine.do(pruning.prune, path)).amount}.")
+        except UserError as error:
+            complain(self, str(error))
 
     def _queue_changed(self) -> None:
         for sheet in (self._header, self._tabs, self._keys):
