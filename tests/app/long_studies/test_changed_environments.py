@@ -1,0 +1,117 @@
+"""A change of code or library costs nothing if it changes nothing, and otherwise only the unfinished seed."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+from safetensors.torch import load_file, save
+
+from shamrun.engine.study.folder import Study
+from support import own, studies
+from support.commands import shamrun
+from support.mishaps import (
+    ARMS,
+    SHORT,
+    announce_upgrade,
+    attempts,
+    blockers,
+    edited_shamrun,
+    results,
+    run,
+    run_jobs,
+    said,
+    shell,
+)
+from support.queues import until
+
+TWO_SEEDS = SHORT | {"seeds": [0, 1]}
+WAITS_AT_STEP_2 = """
+import pathlib, time
+
+def reward(completions, trainer_state, **_):
+    while trainer_state.global_step == 1 and not pathlib.Path("go").exists():
+        pathlib.Path("waiting").touch()
+        time.sleep(0.02)
+    return [k % 3 for k in range(len(completions))]
+"""
+
+
+def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(pupil, tmp_path, queue):
+    study = own.create(tmp_path / "study", pupil, edits=TWO_SEEDS)
+    run_jobs(queue, study, 7)  # seed 0, and main/1
+    before = results(study)
+    edit = "engine/model/codec.py", "completion[:-1] if has_stopped else completion", "completion[:-1]"
+    with shell(PYTHONPATH=edited_shamrun(tmp_path / "edited", *edit)):
+        verdict = run(study)
+        scores = studies.scores(Study.open(study.path))
+        assert not scores.query("arm == 'coin' and seed == 1 and step == 3").score.any()
+        assert verdict["invariants"] == "differ" and "invariant" in blockers(verdict)
+        assert (
+            "the text that fixed tokens are read as differs between the arms of seed 1" in verdict["reason"]
+        )
+
+        queue.set_mode("paused")
+        shamrun("run", study.path, "--redo-stale", "--detach")
+        assert all(job.endswith("/1") for job in studies.to_do(Study.open(study.path)))
+    shamrun("queue", "cancel", "--study", study.path)
+    queue.set_mode("open")
+
+    verdict = run(study)
+    assert (verdict["invariants"], verdict["pre_registered"]) == ("agree", True)
+    assert attempts(study) == {"main/0": 1, "coin/0": 1, "main/1": 1, "coin/1": 2}
+    counted = {each.path for each in studies.inventory(Study.open(study.path)).results.values()}
+    assert {path.parent for path in before if path.name == "eval.json"} <= counted
+
+
+def test_a_new_version_and_a_comment_in_the_graders_cost_nothing(pupil, tmp_path, queue):
+    study = own.create(tmp_path / "study", pupil, edits=SHORT)
+    run_jobs(queue, study, 3)
+    before = results(study)
+    edit = "engine/tasks/graders/__init__.py", "\nStatus = ", "\n# A comment.\nStatus = "
+    newer = announce_upgrade(folder := edited_shamrun(tmp_path / "newer", *edit), "accelerate")
+    with shell(PYTHONPATH=folder):
+        done = shamrun("run", study.path, "--json")
+    verdict = json.loads(done.stdout)
+    assert "stale" not in done.stderr and "regrade" not in done.stderr
+    assert (verdict["invariants"], verdict["pre_registered"]) == ("agree", True)
+    assert newer in verdict["study"]["environments"][0]
+    assert before.items() <= results(study).items() and len([*study.path.glob("evals/*/*-base/[0-9]")]) == 2
+
+
+def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(pupil, tmp_path, queue):
+    edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
+    weights = shutil.copytree(pupil, tmp_path / "model") / "model.safetensors"
+    study = own.create(tmp_path / "study", weights.parent, WAITS_AT_STEP_2, edits=edits)
+    shamrun("run", study.path, "--detach")
+    until((study.path / "waiting").exists)
+    original, halved = weights.read_bytes(), {name: value / 2 for name, value in load_file(weights).items()}
+    with weights.open("r+b") as file:
+        file.write(save(halved, {"format": "pt"}))
+    (study.path / "go").touch()
+    assert "has changed since the freeze" in said("queue", "wait", fails=True)
+    study = Study.open(study.path)
+    assert [*studies.weights(study)["main/0"]] == [0, 1]
+
+    weights.write_bytes(original)
+    undisturbed = own.frozen(tmp_path / "undisturbed", pupil, WAITS_AT_STEP_2, edits=edits)
+    (undisturbed.path / "go").touch()
+    assert studies.weights(studies.finish(study)) == studies.weights(studies.finish(undisturbed))
+
+
+def test_a_study_that_the_first_release_left_unfinished_goes_on(tmp_path):
+    """It has finished seed 0 and main/1, and shuffled/1 stopped at step 6."""
+    with tarfile.open(Path(__file__).parents[2] / "formats/1-unfinished.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    study = Study.open(tmp_path / "study")
+    finished = [each.path for run, each in studies.inventory(study).attempts.items() if run.seed == 0]
+    scores = studies.scores(study).query("seed == 0")
+    verdict = run(study, "--redo-stale")  # under another torch or processor, seed 1 has to be trained again
+    assert (verdict["headline"], verdict["invariants"], verdict["study"]["amendments"]) == (
+        "promoted",
+        "agree",
+        [],
+    )
+    assert set(finished) <= {each.path for each in studies.inventory(study).attempts.values()}
+    assert studies.scores(study).query("seed == 0").equals(scores)
+    assert not [*study.path.glob("frozen/code/**/*.py")]

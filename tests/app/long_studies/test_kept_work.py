@@ -1,0 +1,130 @@
+"""Harmless events discard no work, and no secret leaks."""
+
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.redoing import find_stale
+from shamrun.engine.study.folder import Study
+from support import own, studies
+from support.commands import shamrun
+from support.mishaps import ARMS, OWN_GRADER, SHORT, attempts, blockers, results, run, run_jobs, said, shell
+from support.queues import power_off
+
+UNTIDY = """
+import config
+def grade(completions,name,**_):
+    '''  Right if it is the name.   '''
+    return [ c[0][u'content'].strip()==n for c,n in zip(completions,name) ]
+"""
+NOTES_ITS_KEY = """
+import hashlib, os
+
+def grade(completions, **_):
+    print("calling with", key := os.environ["JUDGE_API_KEY"])
+    open(f"key-{hashlib.md5(key.encode()).hexdigest()}", "w").close()
+    return [1.0] * len(completions)
+"""
+
+
+def test_memory_settings_and_a_formatter_change_nothing_and_private_files_stay_private(
+    pupil, tmp_path, queue
+):
+    study = own.create(tmp_path / "study", pupil, UNTIDY, OWN_GRADER, SHORT)
+    (study.path / "config.py").write_text("PASSWORD = 'open sesame'\n")
+    for name in ("config.py", "stories.jsonl"):
+        (study.path / name).chmod(0o600)
+    run_jobs(queue, study, 3)
+    before = results(study)
+
+    studies.edit(
+        study,
+        {"training.micro_batch": 2, "decoding.batch_size": 7, "training.activation_checkpointing": True},
+    )
+    ruff = Path(sys.executable).with_name("ruff")
+    subprocess.run([ruff, "format", "--no-cache", "."], cwd=study.path, check=True, capture_output=True)
+    assert "for c, n in zip" in (study.path / "rewards.py").read_text()
+    verdict = run(study)
+    assert (verdict["invariants"], verdict["pre_registered"], verdict["notes"]) == ("agree", True, [])
+    assert before.items() <= results(study).items() and set(attempts(study).values()) == {1}
+    assert Study.open(study.path).protocol.training.micro_batch == 2
+
+    shamrun("report", study.path, "-o", report := tmp_path / "report.md")
+    assert "def grade" in report.read_text() and "config.py" in report.read_text()
+    assert "sesame" not in report.read_text()
+    shamrun("init", tmp_path / "copy", "--from", study.path)
+    files = (path for path in tmp_path.rglob("*") if path.is_file() and path != report)
+    private = [path for path in files if b"sesame" in path.read_bytes() or b"belongs to" in path.read_bytes()]
+    assert len(private) == 7 and {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
+
+
+def test_export_and_report_replace_only_their_own_files(finished, tmp_path):
+    (theirs := tmp_path / "train.csv").write_text(text := "arm,seed,step,outcome,item,score\n")
+    assert "is not an export, so it was left alone" in said("export", finished.path, "-o", theirs, fails=True)
+    (figure := tmp_path / "report-figures/target.svg").parent.mkdir()
+    figure.write_text(text)
+    assert "is not a report's figure" in said(
+        "report", finished.path, "-o", tmp_path / "report.md", fails=True
+    )
+    assert theirs.read_text() == figure.read_text() == text
+
+
+def test_runs_that_diverge_are_results_and_the_study_ends(pupil, tmp_path):
+    # Weight decay of this size multiplies the weights by a huge factor at each step.
+    edits = SHORT | {
+        "training.steps": 6,
+        "design.checkpoints": [0, 1, 2, 6],
+        "training.trl.weight_decay": 1e20,
+    }
+    study = own.create(tmp_path, pupil, edits=edits)
+    verdict = run(study)
+    assert verdict["study"]["diverged"].keys() == {"main/0", "coin/0"}
+    assert verdict["verdict"] == "inconclusive" and "diverged" in blockers(verdict)
+    study = Study.open(study.path)
+    assert "missing" not in blockers(verdict) and studies.to_do(study) == []
+    assert not studies.scores(study).query("step == 6").score.any()
+
+
+def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(pupil, tmp_path, queue):
+    edits = SHORT | {"runs": ARMS[:1]}
+    first, second = (own.create(tmp_path / name, pupil, NOTES_ITS_KEY, OWN_GRADER, edits) for name in "ab")
+    queue.set_mode("paused")
+    with shell(JUDGE_API_KEY="first-sesame"):
+        shamrun("run", first.path, "--detach")
+    power_off(queue.home)
+    with shell(JUDGE_API_KEY="second-sesame"):
+        shamrun("run", second.path, "--detach")
+    queue.cancel([2])
+    with shell(JUDGE_API_KEY="third-sesame"):
+        shamrun("queue", "resume")
+        assert "variables that this job was queued with are gone" in said("queue", "wait", fails=True)
+    assert not [*first.path.glob("key-*")] and studies.to_do(Study.open(second.path)) == []
+    assert [path.name for path in second.path.glob("key-*")] == ["key-ad6967bf3715027b9f98272dbd7efd5e"]
+    files = [*tmp_path.rglob("*"), *Path(os.environ["SHAMRUN_HOME"]).rglob("*")]
+    assert not any(b"sesame" in path.read_bytes() for path in files if path.is_file())
+
+
+def test_pruning_frees_the_disk_and_causes_no_training(study, tmp_path):
+    shutil.rmtree(next(study.path.glob("evals/target/*-main-2-1")))
+    before, files = Judgement.of(study.path).verdict, studies.snapshot(study.path)
+    assert "would remove 18 saved checkpoints" in said("prune", study.path, "--dry-run")
+    assert studies.snapshot(study.path) == files
+    assert "left alone: 2. Removed 18 saved checkpoints" in said("prune", study.path)
+    assert [path.name for path in study.path.glob("runs/main/0/1/step-*")] == ["step-16"]
+    assert Judgement.of(study.path).verdict == before and studies.to_do(study) == ["eval main/2"]
+
+    outcomes = [
+        *study.protocol.model_dump()["outcomes"],
+        {"id": "other", "task": {"builtin": "mirage", "items": 8}},
+    ]
+    study = studies.finish(studies.amend(study, {"outcomes": outcomes}))
+    assert "missing" not in blockers(Judgement.of(study.path).as_json())
+    assert set(attempts(study).values()) == {1}
+
+    study = studies.amend(study, {"decoding.temperature": 0.5})
+    assert not any(job.startswith("train") for job in studies.to_do(study))
+    assert {entry.remedy for entry in find_stale(study)} == {"retrain"}

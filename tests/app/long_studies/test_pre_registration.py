@@ -1,0 +1,95 @@
+"""Pre-registration follows from what was seen when, whatever is deleted or any clock says."""
+
+import shutil
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+
+from shamrun.engine import files, judge
+from shamrun.engine.judgement import Judgement
+from shamrun.engine.study import folder
+from shamrun.engine.study.folder import Study
+from support import own, studies
+from support.commands import shamrun
+from support.mishaps import ARMS, SHORT, said
+from support.queues import until
+
+WAITS_AT_THE_LAST_STEP = """
+import pathlib, time
+
+def reward(completions, trainer_state, **_):
+    if trainer_state.global_step == trainer_state.max_steps - 1:
+        pathlib.Path("waiting").touch()
+        time.sleep(600)
+    return [k % 3 for k in range(len(completions))]
+"""
+
+
+def test_steps_that_were_watched_and_deleted_have_still_been_seen(pupil, tmp_path, queue):
+    edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
+    study = own.create(tmp_path, pupil, WAITS_AT_THE_LAST_STEP, edits=edits)
+    shamrun("run", study.path, "--detach")
+    until((study.path / "waiting").exists)
+    shamrun("queue", "cancel", "--study", study.path)
+    for name in ("runs", "evals"):
+        shutil.rmtree(study.path / name)
+    queue.set_mode("paused")
+    studies.edit(study, {"training.learning_rate": 0.01})
+    shamrun("run", study.path, "--detach", "--amend", "it looked slow")
+    assert "(not pre-registered)" in said("verdict", study.path)
+
+
+def test_a_baseline_that_was_deleted_has_still_been_seen(study):
+    for name in ("runs", "evals"):
+        shutil.rmtree(study.path / name)
+    (study.path / "frozen/first-result.txt").unlink()
+    assert not studies.amend(study, {"training.learning_rate": 0.01}).versions[-1].after_results
+    assert (
+        studies.amend(Study.open(study.path), {"decision.e_value_threshold": 1.01}).versions[-1].after_results
+    )
+
+
+@pytest.mark.parametrize("copied", [["evals"], ["evals", "runs"]])
+def test_results_that_are_copied_under_a_later_freeze_mark_it(finished, pupil, tmp_path, monkeypatch, copied):
+    monkeypatch.setattr(folder, "now", lambda: files.now() - timedelta(days=9))
+    later = studies.frozen(tmp_path, pupil, {"decision.e_value_threshold": 1.01})
+    assert Judgement.of(later.path).pre_registered
+    for name in copied:
+        shutil.copytree(finished.path / name, later.path / name)
+    assert "(not pre-registered)" in said("verdict", later.path)
+
+
+def test_a_clock_that_ran_fast_at_the_freeze_marks_nothing(pupil, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "now", lambda: files.now() + timedelta(days=9))
+    study = studies.amend(own.frozen(tmp_path, pupil, edits=SHORT), {"runs": ARMS[:1]})
+    assert Judgement.of(studies.finish(study).path).pre_registered is True
+
+
+def lose_a_seed(study):
+    for arm in study.protocol.rewards:
+        shutil.rmtree(study.path / f"runs/{arm}/2")
+
+
+def spoil_an_invariant(study):
+    record = next(study.path.glob("evals/target/*-main-1-1/1/eval.json"))
+    record.write_text(record.read_text().replace('"float32"', '"bfloat16"'))
+
+
+@pytest.mark.parametrize(
+    ("mishap", "word"),
+    [
+        (lose_a_seed, "inconclusive"),
+        (spoil_an_invariant, "inconclusive"),
+        (
+            lambda study: studies.amend(study, {"decision.e_value_threshold": 500}),
+            "rejected (not pre-registered)",
+        ),
+    ],
+)
+def test_an_export_gets_the_verdict_of_its_study(study, tmp_path, mishap, word):
+    mishap(study)
+    shamrun("export", study.path, "-o", file := tmp_path / "scores.csv")
+    ours, theirs = Judgement.of(study.path), Judgement.of(file)
+    assert (theirs.headline, theirs.verdict.reason) == (word, ours.verdict.reason)
+    assert judge(pd.read_csv(file).sample(frac=1, random_state=0)).verdict == ours.verdict.verdict
