@@ -1,13 +1,19 @@
 """Finds out which stored baseline, if any, was made in an environment that behaves as this job's does."""
 
+import numpy as np
+
 from shamrun.engine.files import digest
-from shamrun.engine.model.answering import short_answers
+from shamrun.engine.model.answering import ask
 from shamrun.engine.model.samplers import Sampler
 from shamrun.engine.study.evals import Eval, slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.probes import rounding_in
-from shamrun.engine.study.setups import Setup, differences, setting_differences
+from shamrun.engine.study.setups import Setup, differences, label_differences, setting_differences
+
+_ANSWERS_AT_FULL_LENGTH = 32
+_LENGTH_SHARE, _STANDARD_ERRORS = 0.05, 4
+_FIRST_CHARACTERS = 16
 
 
 def identify_environment(study: Study, sampler: Sampler, outcome: str, today: Setup) -> str:
@@ -19,24 +25,32 @@ def identify_environment(study: Study, sampler: Sampler, outcome: str, today: Se
         if not each.record.diverged:
             known.setdefault(each.environment, each)
     for name, each in known.items():
-        if (setup := each.setup()).probe:
-            if not differences(setup, today):
-                return name
-        elif each in baselines and _repeats_answers(study, sampler, each, today):
+        setup = each.setup()
+        if setup.probe is None:  # as in format 1
+            matches = each in baselines and not setting_differences(setup.invariants, today.invariants)
+        else:
+            matches = not differences(setup, today)
+        has_changed = setup.probe is None or label_differences(setup.invariants, today.invariants)
+        if matches and not (has_changed and each in baselines and _answers_otherwise(study, sampler, each)):
             return name
     return digest([today.invariants, today.probe and today.probe.model_dump()])[:12]
 
 
-def _repeats_answers(study: Study, sampler: Sampler, baseline: Eval, today: Setup) -> bool:
-    """A baseline of format 1 has no probe. Its own first answers are asked for again."""
-    if setting_differences(baseline.record.invariants, today.invariants):
-        return False
+def _answers_otherwise(study: Study, sampler: Sampler, baseline: Eval) -> bool:
+    """Ask a baseline's first items again at full length, since a probe sees only the start of an answer.
+
+    In 16 bits, rounding alone changes most long answers. It does not change how long they are on average.
+    """
+    decoding, dtype = study.protocol.decoding, sampler.invariants["dtype"]
     items = study.items(study.pinned.outcome_items[baseline.record.outcome])
-    answers, stored = short_answers(sampler, items, study.protocol.decoding), baseline.samples()
-    changed = 0
-    for answer, row in zip(answers, stored.itertuples(), strict=False):
-        is_start = (
-            bool(answer.text) and row.tokens > len(answer.tokens) and row.completion.startswith(answer.text)
-        )
-        changed += answer.text != row.completion and not is_start
-    return changed <= rounding_in(today.invariants["dtype"]).changed_answers * len(answers)
+    (answers,) = ask(sampler, items[: max(2, _ANSWERS_AT_FULL_LENGTH // decoding.samples)], decoding)
+    pairs = [*zip(answers, baseline.samples().itertuples(), strict=False)]
+    longer_by = np.array([len(answer.text) - len(row.completion) for answer, row in pairs])
+    least = _LENGTH_SHARE * np.mean([len(row.completion) for _, row in pairs])
+    if abs(longer_by.mean()) > max(least, _STANDARD_ERRORS * longer_by.std(ddof=1) / len(pairs) ** 0.5):
+        return True
+    if dtype != "float32" and decoding.temperature > 0:
+        return False
+    end = None if dtype == "float32" else _FIRST_CHARACTERS
+    changed = sum(answer.text[:end] != row.completion[:end] for answer, row in pairs)
+    return bool(changed > rounding_in(dtype).changed_answers * len(pairs))

@@ -41,7 +41,9 @@ def eval_invariants(sampler: Sampler, items: list[Item], decoding: Decoding) -> 
     return sampler.invariants | of_items | decoding.recorded("decoding")
 
 
-def short_answers(sampler: Sampler, items: list[Item], decoding: Decoding, **settings: float) -> list[Answer]:
+def _short_answers(
+    sampler: Sampler, items: list[Item], decoding: Decoding, **settings: float
+) -> list[Answer]:
     """The first tokens of the answers to the first items. The sampler must hold the base model."""
     shorter = decoding.model_copy(update={"max_tokens": min(PROBE_TOKENS, decoding.max_tokens), **settings})
     return ask(sampler, items[:PROBE_ITEMS], shorter)[0]
@@ -50,14 +52,14 @@ def short_answers(sampler: Sampler, items: list[Item], decoding: Decoding, **set
 def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe:
     """Measure the base model, which the sampler must hold."""
     prompts, _ = sampler.codec.prepare(items[:PROBE_ITEMS], decoding.max_tokens)
-    greedy = short_answers(sampler, items, decoding, temperature=0.0, samples=1)
+    greedy = _short_answers(sampler, items, decoding, temperature=0.0, samples=1)
     probe = Probe(
         read_back=_read_back(sampler.codec, items[0], prompts),
         log_probs=sampler.next_token_log_probs(prompts),
         answers=[answer.text for answer in greedy],
     )
     if decoding.temperature > 0:
-        sampled = short_answers(sampler, items, decoding, samples=_SAMPLES)
+        sampled = _short_answers(sampler, items, decoding, samples=_SAMPLES)
         probe.greediness = fmean(
             _shared_start(answer.tokens, greedy[k // _SAMPLES].tokens) for k, answer in enumerate(sampled)
         )

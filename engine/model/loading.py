@@ -20,7 +20,7 @@ from transformers import (
 
 from shamrun.engine import hub
 from shamrun.engine.errors import UserError
-from shamrun.engine.files import located
+from shamrun.engine.files import digest, located
 from shamrun.engine.model import adapters, fused, prefix_tree, products
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.device import job_device
@@ -32,6 +32,8 @@ from shamrun.engine.study.folder import Study
 from shamrun.engine.study.setups import Invariants
 
 _LOG = logging.getLogger(__name__)
+_SOURCE_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])[:12]
+"""Of the code that runs the model. It is taken at import, so that it is of the code that really runs."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def look_up(study: Study) -> Pretrained:
         ChatVariables.of(study).for_tokenizer(tokenizer),
         study.protocol.decoding.stop,
     )
-    here = study.pinned.invariants_here()
+    here = study.pinned.invariants_here() | {"shamrun's source": _SOURCE_HASH}
     return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared, stamps)
 
 

@@ -141,7 +141,7 @@ def agreed(inventory: Inventory) -> dict[str, Invariants]:
 def _eval_differences(one: Eval, other: Eval) -> list[Difference]:
     if one.environment == other.environment:
         return setting_differences(one.record.invariants, other.record.invariants)
-    unnamed = Difference("the environment", one.environment, other.environment)
+    unnamed = Difference("the base model's answers at full length", one.environment, other.environment)
     return differences(one.setup(), other.setup()) or [unnamed]
 
 

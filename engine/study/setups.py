@@ -19,7 +19,16 @@ _OF_MEMORY = (
     "trainer.activation_checkpointing",
     "decoding.batch_size",
 )
-_LABELS = (*LIBRARIES, "device", "driver", "grader", "backend", "backend.attention", "backend.float32_matmul")
+_LABELS = (
+    *LIBRARIES,
+    "device",
+    "driver",
+    "shamrun's source",
+    "grader",
+    "backend",
+    "backend.attention",
+    "backend.float32_matmul",
+)
 _IN_PLACE_OF_A_PROBE = ("device", "backend", "torch", "transformers", "tokenizers", "trl", "peft")
 """A record of format 1 has no probe, so these labels must be equal."""
 

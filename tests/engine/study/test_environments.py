@@ -110,6 +110,15 @@ def test_a_change_that_touches_only_evals_retrains_nothing(pupil, tmp_path, monk
     assert facts(studies.finish(study)).mismatches == ()
 
 
+def test_a_change_that_shows_only_late_in_an_answer_is_found(pupil, tmp_path, monkeypatch):
+    study = own.frozen(tmp_path, pupil, edits=SHORT | {"decoding.max_tokens": 24, "training.max_tokens": 1})
+    do_jobs(study, 4)
+    generate = sampling._generate
+    monkeypatch.setattr(sampling, "_generate", lambda *a: [tokens[:12] for tokens in generate(*a)])
+    monkeypatch.setitem(machine.libraries(), "shamrun", "9.9")
+    assert facts(studies.finish(study)).mismatches[0].invariant == "the base model's answers at full length"
+
+
 def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(pupil, tmp_path, monkeypatch):
     study = own.frozen(tmp_path, pupil, edits=SHORT | {"runs": ARMS[:1]})
     with pytest.raises(GaveWay):
