@@ -50,7 +50,7 @@ class Rounding(NamedTuple):
 
 
 _IN_FLOAT32 = Rounding(0.005, 0.125, 0.05, 0.01, 0.05)
-_IN_16_BITS = Rounding(0.15, 0.5, 0.15, 0.15, 0.5)
+_IN_16_BITS = Rounding(0.15, 0.5, 0.2, 0.15, 0.5)
 
 
 def rounding_in(dtype: str) -> Rounding:

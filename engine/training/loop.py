@@ -61,7 +61,7 @@ def _train_together(
                 except NotFiniteError:
                     if not ends_as_diverged(trainer):
                         raise
-                    trainer.end()
+                    trainer.finish_run()
             except UselessRewardError:
                 raise
             except (UserError, GaveWay) as cause:

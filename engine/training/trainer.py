@@ -124,9 +124,9 @@ class SharedPromptTrainer(GRPOTrainer):
         self._metrics["train"].pop("kl", None)  # TRL's is a mean over passes, and so depends on their sizes
         self.log(logs)
         if self.state.global_step >= self.state.max_steps:
-            self.end()
+            self.finish_run()
 
-    def end(self) -> None:
+    def finish_run(self) -> None:
         """Take no more steps."""
         self.is_finished = True
         self._tell_callbacks("on_train_end")
