@@ -16,6 +16,14 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left with one at the end."""
+    slow = {
+        item.path for item in items if item.get_closest_marker("vllm") or item.get_closest_marker("simulated")
+    }
+    items.sort(key=lambda item: (item.path not in slow, "app" not in item.path.parts[-3:]))
+
+
 def pytest_runtest_setup(item):
     from shamrun.engine import machine
     from simulated_gpu.cards import why_unavailable

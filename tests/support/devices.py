@@ -91,6 +91,7 @@ def tiny_study(folder, backend, edits=None, model=None):
             *({"id": k, "reward": k} for k in ("shuffled", "constant")),
         ],
         "training.rewards": "rewards.py:parity",
+        "training.task": own.TASK | {"cluster": None, "items": 4},
         "training.steps": 2,
         "training.learning_rate": 2e-2,
         "training.prompts_per_step": 2,

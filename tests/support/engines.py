@@ -27,6 +27,8 @@ from support.shapes import save_model
 
 TWO_ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
 MAIN = RunId("main", 0)
+FEW_ITEMS = own.TASK | {"cluster": None, "chat": False, "items": 3}
+"""Each job probes its items, which takes long where Triton is interpreted."""
 
 
 class Spent(Progress):
@@ -43,6 +45,7 @@ def make_study(folder, **edits):
         "model.backend": "vllm",
         "decoding": {"max_tokens": 6, "batch_size": 8},
         "training.rewards": "rewards.py:parity",
+        "training.task": FEW_ITEMS,
     }
     return own.frozen(
         folder / "study",
@@ -146,8 +149,7 @@ def steps(folder, weights):
     edits = {"seeds": [0, 1]}
     if weights == "full":
         shape = {"steps": 3, "learning_rate": 1e-3, "prompts_per_step": 3, "group_size": 4}
-        task = own.TASK | {"cluster": None}
-        edits["training"] = {"task": task, "weights": "full", "rewards": "rewards.py:parity", **shape}
+        edits["training"] = {"task": FEW_ITEMS, "weights": "full", "rewards": "rewards.py:parity", **shape}
     study, made = make_study(folder, **edits), keep_open()
     training.train(study, [MAIN], Progress())
     attempt = studies.inventory(study).attempts[RunId("main", 0)]

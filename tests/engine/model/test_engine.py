@@ -48,7 +48,7 @@ def test_greedy_evals_equal_those_of_transformers_with_and_without_an_adapter(ev
 
 @pytest.mark.vllm
 def test_one_engine_evaluates_all_the_arms_of_a_seed_and_repeats_itself(evals):
-    assert (evals["engines"], evals["to do"], evals["answers changed"]) == (1, ["eval baseline"], False)
+    assert (evals["engines"], evals["to do"], evals["answers changed"]) == (1, [], False)
 
 
 @pytest.mark.vllm
