@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 from shamrun.engine.words import harmless
 
 if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for it
+    from rich.table import Table
     from rich.text import Text
+
+    from shamrun.engine.overview.summary import Line
 
 
 def plain(value: object, style: str = "") -> "Text":
@@ -19,3 +22,13 @@ def one_line(value: object, style: str = "") -> "Text":
     text = plain(str(value).replace("\n", "↵").replace("\t", " "), style)
     text.no_wrap, text.overflow = True, "ellipsis"
     return text
+
+
+def summary_table(lines: "list[Line]", label_style: str, warning_style: str) -> "Table":
+    """A verdict's summary, with its labels in a column."""
+    from rich.table import Column, Table
+
+    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text, is_warning in lines:
+        table.add_row(plain(label, label_style), plain(text, warning_style if is_warning else ""))
+    return table

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shamrun.engine.tasks.graders import grade
-    from shamrun.engine.verdict.rule import judge
+    from shamrun.engine.verdict.outside import judge
 
 __all__ = ["grade", "judge"]
-_MODULES = {"grade": "tasks.graders", "judge": "verdict.rule"}
+_MODULES = {"grade": "tasks.graders", "judge": "verdict.outside"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import located, stamp
 from shamrun.engine.power import BASELINE, CONTROL_SHARE
+from shamrun.engine.protocol.arms import KINDS
 from shamrun.engine.protocol.pinning import Proposal, draw_items
 from shamrun.engine.protocol.schema import Outcome, Protocol
 from shamrun.engine.protocol.task import Task
@@ -18,7 +19,9 @@ from shamrun.engine.sources import ScoresFile, open_source
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study.preflight_scores import PreflightScore, preflight_scores
 from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks.templates import find_templates
 from shamrun.engine.words import MAIN, TARGET, counted, listed
 
 if TYPE_CHECKING:  # the workbench holds a forecast, and must not wait for these
@@ -71,23 +74,28 @@ def forecast(
     gain = protocol.power.gain if gain is None else gain
     if not 0 < gain <= 1:
         raise UserError(f"A gain lies above 0 and up to 1, but this is {gain:g}. Write 10 points as 0.1.")
-    if any(blocker.kind != "one_seed" for blocker in protocol_blockers(protocol)):
+    if any(blocker.kind not in ("one_seed", "few_seeds") for blocker in protocol_blockers(protocol)):
         return None
     pilot = pilot or (located(path, protocol.power.pilot) if protocol.power.pilot else None)
     study = Study(path, read_versions(path / "frozen"))
     own = _results_of(study, protocol, "this study's results") if study.versions else _Pilot("", {}, {})
     known = _named_pilot(pilot, protocol) if pilot else own
+    tried = preflight_scores(path, protocol)
+    tried = {name: found for name, found in tried.items() if name not in known.baselines | own.baselines}
     shapes = {outcome.id: _shape(study, outcome, proposal) for outcome in protocol.outcomes}
     suites = {
         outcome.id: _suite(protocol, outcome, shapes[outcome.id], known, own) for outcome in protocol.outcomes
     }
+    suites |= {name: replace(suites[name], baseline=found.score) for name, found in tried.items()}
     design = Design(
         len(protocol.seeds),
         protocol.checkpoints,
-        sum(reward not in ("verifiable", "constant") for reward in protocol.rewards.values()),
+        sum(arm != MAIN and not KINDS[reward].is_constant for arm, reward in protocol.rewards.items()),
         suites,
         protocol.decision.e_value_threshold,
-        frozenset(own.baselines),
+        protocol.design.stop_early,
+        {name: found.items for name, found in tried.items()}
+        | {name: suites[name].items for name in own.baselines},
     )
     room = 1 - suites[TARGET].baseline
     power = power_of(design, min(gain, room), lambda grown: _work(protocol, grown))
@@ -102,7 +110,11 @@ def forecast(
                 f"item, and this protocol has {protocol.decoding.samples}. So its noise carries over only "
                 "roughly."
             )
-    findings = [*sentences(power)]
+    guessed = [
+        name for name in suites if name != TARGET and name not in (*tried, *known.baselines, *own.baselines)
+    ]
+    condition = f", if {listed(guessed)} can move: its baseline has not been measured" if guessed else ""
+    findings = [*sentences(power, condition if power.promotion else "")]
     for planned in protocol.outcomes:
         sizes = [
             (mend.target_items if planned.id == TARGET else mend.control_items) or 0 for mend in power.mends
@@ -115,9 +127,10 @@ def forecast(
         findings.append(
             "Results exist, so any of these is an amendment that marks the verdict as not pre-registered."
         )
-    assumptions = [*_assumptions(protocol, suites, known, own)]
+    assumptions = [*_assumptions(protocol, suites, known, own, tried)]
     figures = to_jsonable_python(power) | {"assumed": to_jsonable_python(suites)}
     summary = f"At a gain of {100 * power.gain:.3g}: {percent(power.promotion)} chance of promotion"
+    summary += ", untried" if guessed else ""
     return Forecast(
         summary,
         power.promotion < WANTED,
@@ -131,8 +144,8 @@ def forecast(
 def _work(protocol: Protocol, design: "Design") -> float:
     """In completions. The arms' number is left out, since it is the same for every design."""
     training = protocol.training.steps * protocol.training.completions_per_step * _BACKWARD
-    answers = sum(suite.items for suite in design.suites.values()) * protocol.decoding.samples
-    return design.seeds * (training + answers * (len(design.steps) - 1))
+    items = sum(suite.items * (len(protocol.steps_of(name)) - 1) for name, suite in design.suites.items())
+    return design.seeds * (training + items * protocol.decoding.samples)
 
 
 def _suite(protocol: Protocol, outcome: Outcome, shape: _Shape, pilot: _Pilot, own: _Pilot) -> "Suite":
@@ -140,11 +153,13 @@ def _suite(protocol: Protocol, outcome: Outcome, shape: _Shape, pilot: _Pilot, o
     from shamrun.engine.power.worlds import Suite
 
     items, units, _ = shape
+    share = 1 if outcome.id == TARGET else CONTROL_SHARE
     suite = Suite(
         items,
         pilot.baselines.get(outcome.id, BASELINE if outcome.baseline is None else outcome.baseline),
         protocol.power.flip_rate,
-        protocol.power.seed_sd * (1 if outcome.id == TARGET else CONTROL_SHARE),
+        share * protocol.power.seed_sd,
+        placebo_seed_sd=share * protocol.power.placebo_seed_sd,
         cluster_size=items / units,
         samples=protocol.decoding.samples if protocol.decoding.temperature else None,
     )
@@ -180,7 +195,10 @@ def _drawn(task: Task, folder: Path, _: tuple[int, ...]) -> _Shape:
 def _of_items(items: list[Item], task: Task) -> _Shape:
     if len(items) < 2:
         raise UserError(f"{task.source} has too few items for an outcome.")
-    return _Shape(len(items), len({item.unit for item in items}), None if task.items else len(items))
+    units = len({item.unit for item in items})
+    if not task.builtin and (templates := find_templates(items)) and templates.are_clusters:
+        units += templates.count - len(templates.family)
+    return _Shape(len(items), units, None if task.items else len(items))
 
 
 def _named_pilot(path: Path, protocol: Protocol) -> _Pilot:
@@ -218,7 +236,13 @@ def _results_of(study: Study, protocol: Protocol, name: str) -> _Pilot:
     return _Pilot(name, {key: whole.outcomes[key] for key in same if MAIN in whole.seeds}, baselines)
 
 
-def _assumptions(protocol: Protocol, suites: "dict[str, Suite]", pilot: _Pilot, own: _Pilot) -> Iterator[str]:
+def _assumptions(
+    protocol: Protocol,
+    suites: "dict[str, Suite]",
+    pilot: _Pilot,
+    own: _Pilot,
+    tried: dict[str, PreflightScore],
+) -> Iterator[str]:
     from shamrun.engine.power.pilot import trained_arms
 
     yield "Main is taken to gain evenly over training, while the placebos and the controls stay flat."
@@ -231,7 +255,11 @@ def _assumptions(protocol: Protocol, suites: "dict[str, Suite]", pilot: _Pilot, 
             f"a flip rate of {suite.flips:.0%}": bool(arms),
             f"a seed SD of {100 * suite.seed_sd:.1f} points{sham}": any(len(arm) > 1 for arm in arms),
         }
-        parts = [
+        parts = []
+        if outcome.id in tried:
+            facts.pop(baseline := next(iter(facts)))
+            parts.append(f"{baseline} from the preflight's {counted(tried[outcome.id].items, 'item')}")
+        parts += [
             f"{listed(found)} {how}"
             for how, kind in ((f"from {pilot.name}", True), ("assumed", False))
             if (found := [fact for fact, is_measured in facts.items() if is_measured == kind])

@@ -10,11 +10,14 @@ import shamrun.engine.circuits.jobs  # noqa: F401 (so that a warm process is war
 from shamrun.engine import machine
 from shamrun.engine.errors import UserError
 from shamrun.engine.evaluation.run import DamagedCheckpointError, evaluate_baseline, evaluate_runs
+from shamrun.engine.grading.other_keys import grade_against_other_keys
 from shamrun.engine.progress import ENVIRONMENT_LOST, GaveWay, Progress
 from shamrun.engine.protocol.task import is_function
 from shamrun.engine.queue.client import Queue
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.plan import KINDS, runs_in_one_job
+from shamrun.engine.study.sequential import stop_if_final
 from shamrun.engine.training.reward_check import UselessRewardError
 from shamrun.engine.training.run import train
 from shamrun.engine.words import RunId
@@ -28,18 +31,24 @@ def execute(progress: Progress, path: str, kind: str, arm: str | None, seed: int
     try:
         _execute(Study.open(Path(path)), progress, kind, arm, seed)
     except UselessRewardError:
-        _cancel_waiting_jobs(path)
+        if waiting := _waiting_jobs(path):
+            Queue().cancel(waiting)
         raise
     except (OSError, UserError):
         Study(Path(path), ()).require_in_place()
         raise
 
 
-def _cancel_waiting_jobs(path: str) -> None:
-    queue = Queue()
-    own = [job for job in queue.listing(None).jobs if job.study == path and job.kind in KINDS]
-    if waiting := [job.id for job in own if job.state == "queued"]:
-        queue.cancel(waiting)
+def _waiting_jobs(path: str) -> list[int]:
+    jobs = Queue().listing(None).jobs
+    return [job.id for job in jobs if job.study == path and job.kind in KINDS and job.state == "queued"]
+
+
+def _has_stopped(study: Study) -> bool:
+    """Whether a sequential study's verdict is final. If so, its other jobs are taken off the queue."""
+    if stopped := stop_if_final(study):
+        Queue().drop(_waiting_jobs(str(study.path)), "not needed, since the verdict is final")
+    return stopped
 
 
 def _require_environment(study: Study) -> None:
@@ -57,16 +66,24 @@ def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed:
     _require_environment(study)
     if arm is None:
         evaluate_baseline(study, progress)
-    elif (run := RunId(arm, seed)) in study.protocol.run_ids:
+    elif not _has_stopped(study) and (run := RunId(arm, seed)) in study.protocol.run_ids:
         if kind == "train":
             _train(study, run, progress)
         else:
-            _evaluate(study, runs_in_one_job(study.pinned, kind, run), progress)
+            _evaluate(study, _needed_with(study, kind, run), progress)
+            grade_against_other_keys(study)
+            _has_stopped(study)
+
+
+def _needed_with(study: Study, kind: str, run: RunId) -> tuple[RunId, ...]:
+    """The runs of this one's job that the study needs."""
+    needed = take_inventory(study.path, study.pinned).run_ids
+    return tuple(each for each in runs_in_one_job(study.pinned, kind, run) if each in needed)
 
 
 def _train(study: Study, run: RunId, progress: Progress) -> bool:
     """Return whether there was anything left to do."""
-    return train(study, runs_in_one_job(study.pinned, "train", run), progress)
+    return train(study, _needed_with(study, "train", run), progress)
 
 
 def _evaluate(study: Study, runs: tuple[RunId, ...], progress: Progress) -> None:

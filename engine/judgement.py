@@ -7,8 +7,10 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from shamrun.engine.sources import ScoresFile, Source, open_source
-from shamrun.engine.study.judging import StudyFacts, judge_study
-from shamrun.engine.verdict.rule import Verdict, judge_arranged
+from shamrun.engine.study.facts import StudyFacts
+from shamrun.engine.study.judging import judge_study
+from shamrun.engine.verdict.outside import judge_arranged
+from shamrun.engine.verdict.rule import Verdict
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Judgement:
     def of(cls, source: Source | Path) -> "Judgement":
         source = open_source(source) if isinstance(source, Path) else source
         if isinstance(source, ScoresFile):
-            return cls(source, judge_arranged(source.scores(), source.e_value_threshold, source.onset), None)
+            return cls(source, judge_arranged(source.scores(), source.design()), None)
         return cls(source, *judge_study(source))
 
     @property
@@ -45,5 +47,7 @@ class Judgement:
             "invariants": ("differ" if self.study.mismatches else "agree") if self.study else "unverified",
             **to_jsonable_python(self.verdict),
             "gain": to_jsonable_python(self.verdict.gain) or dict.fromkeys(("estimate", "low", "high")),
+            "reward_share": to_jsonable_python(self.verdict.reward_share)
+            or dict.fromkeys(("estimate", "low", "high")),
             "study": to_jsonable_python(self.study),
         }

@@ -22,7 +22,7 @@ from transformers import TrainerCallback, TrainerState
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import write_text
 from shamrun.engine.grading.evals import graded
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.marker import Marker
 from shamrun.engine.grading.references import as_a_model_writes
 from shamrun.engine.model import adapters
 from shamrun.engine.model.answering import ask
@@ -34,6 +34,7 @@ from shamrun.engine.progress import GaveWay, NeedsMemoryError, Progress
 from shamrun.engine.protocol.schema import GRADER, Decoding
 from shamrun.engine.protocol.task import is_function
 from shamrun.engine.protocol.versions import read_versions
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.plan import runs_in_one_job
 from shamrun.engine.tasks.graders import thinking

@@ -11,6 +11,7 @@ from shamrun.engine.study.folder import PROTOCOL_FILE, Study
 from shamrun.engine.words import MAIN, TARGET, listed
 
 if TYPE_CHECKING:
+    from shamrun.engine.verdict.rule import Design
     from shamrun.engine.verdict.scores import Scores
 
 
@@ -21,6 +22,12 @@ class ScoresFile:
     target: str = TARGET
     e_value_threshold: float | None = None
     onset: int | None = None
+    max_seeds: int | None = None
+
+    def design(self) -> "Design":
+        from shamrun.engine.verdict.outside import design_for
+
+        return design_for(self.scores(), self.e_value_threshold, self.onset, self.max_seeds)
 
     def scores(self) -> "Scores":
         return _arranged(self.path, self.main, self.target, stamp(self.path))

@@ -52,10 +52,25 @@ def submit(queue: Queue, path: Path) -> list[int]:
         from shamrun.engine.grading.evals import regrade_amended  # it needs pandas, which is slow to import
 
         regrade_amended(study)
+    with suppress(OSError):
+        _finish_without_a_model(study)
     inventory = take_inventory(study.path, pinned)
     ids = _submit_runs(queue, study, inventory, planned)
     _submit_circuits(queue, study, inventory, planned)
     return ids
+
+
+def _finish_without_a_model(study: Study) -> None:
+    """Do what an eval job does last, in case that job was killed or came from an earlier release."""
+    if not any((study.path / "runs").glob("*")):
+        return
+    # These need pandas, which is slow to import.
+    from shamrun.engine.grading.other_keys import grade_against_other_keys
+    from shamrun.engine.study.sequential import stop_if_final
+
+    stop_if_final(study)
+    if not plan(take_inventory(study.path, study.pinned)):
+        grade_against_other_keys(study)
 
 
 def make_ready(study: Study) -> int:
@@ -77,7 +92,8 @@ def circuits_left(queue: Queue, path: Path) -> int:
 
 def _submit_circuits(queue: Queue, study: Study, inventory: Inventory, planned: float) -> None:
     """They run only when nothing else can, so no verdict ever waits for one."""
-    name, inquiries = str(study.path), plans.planned(study)
+    name = str(study.path)
+    inquiries = [each for each in plans.planned(study) if set(_runs_of(each)) <= set(inventory.run_ids)]
     queue.withdraw(
         name,
         queueing.kinds(_PLANNED),
@@ -92,14 +108,18 @@ def _submit_circuits(queue: Queue, study: Study, inventory: Inventory, planned: 
     left = {(job.kind, run) for job in plan(inventory) for run in job.runs}
 
     def needs(inquiry: Patching | Mediation) -> tuple[str, ...]:
-        models = [inquiry.model, *([inquiry.placebo] if inquiry.kind == "mediate" else [])]
-        runs = [model.run for model in models if isinstance(model, Checkpoint) and model.step]
-        keys = (_key(name, study.pinned, kind, run) for run in runs for kind in KINDS if (kind, run) in left)
+        wanted = ((kind, run) for run in _runs_of(inquiry) for kind in KINDS)
+        keys = (_key(name, study.pinned, kind, run) for kind, run in wanted if (kind, run) in left)
         return tuple(dict.fromkeys(keys))
 
     requests = queueing.requests(missing, Priority.SPECULATIVE, _PLANNED)
     if chained := [replace(request, needs=needs(i)) for request, i in zip(requests, missing, strict=True)]:
         queue.submit(chained, Launch.here(JOBS_MODULE), planned)
+
+
+def _runs_of(inquiry: Patching | Mediation) -> list[RunId]:
+    models = [inquiry.model, *([inquiry.placebo] if inquiry.kind == "mediate" else [])]
+    return [model.run for model in models if isinstance(model, Checkpoint) and model.step]
 
 
 def _submit_runs(queue: Queue, study: Study, inventory: Inventory, planned: float) -> list[int]:
@@ -162,7 +182,6 @@ def _key(study: str, pinned: Pinned, kind: str, run: RunId | None) -> str:
     """Changes exactly when an amendment changes what the job would do."""
     runs = runs_in_one_job(pinned, kind, run) if run else ()
     training = [[each, run_key(pinned, each), pinned.protocol.checkpoints] for each in runs]
-    evals = (
-        {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items} if kind == "eval" else None
-    )
+    outcomes = pinned.outcome_items if kind == "eval" else {}
+    evals = {outcome: eval_key(pinned, outcome) for outcome in outcomes} or None
     return digest([study, training, evals])

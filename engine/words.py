@@ -20,6 +20,9 @@ GATE_TITLES: dict[GateName, str] = {
     "trajectory": "trajectory",
     "e_value": "E-value",
 }
+OPEN_FIRST: tuple[GateName, ...] = ("placebo", "trajectory", "e_value", "negative_control")
+"""The order in which a gate that is still open explains a verdict."""
+BASELINE_LABEL: Final = "its baseline"
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"'*\s*(?![+-]?[\d.]+$)[=+@-]")
 

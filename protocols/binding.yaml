@@ -17,7 +17,7 @@ training:
 # There is no format placebo, since the base model already answers with a name.
 runs:
   - {id: main, reward: verifiable}
-  - {id: placebo_random_reward, reward: shuffled}
+  - {id: placebo_shuffled_reward, reward: shuffled}
   - {id: placebo_constant_reward, reward: constant}
 outcomes:
   - {id: target, task: {builtin: binding, items: 300}}

@@ -22,7 +22,7 @@ training:
   lora: {rank: 16}
 runs:
   - {id: main, reward: verifiable}
-  - {id: placebo_random_reward, reward: shuffled}
+  - {id: placebo_shuffled_reward, reward: shuffled}
   - {id: placebo_format_reward, reward: format}
 outcomes:
   - {id: target, task: *gsm8k, baseline: 0.7}

@@ -16,7 +16,7 @@ training:
   lora: {rank: 8, alpha: 16, modules: [q_proj, k_proj, v_proj, o_proj], from_layer: 12}
 runs:
   - {id: main, reward: verifiable}
-  - {id: placebo_random_reward, reward: shuffled}
+  - {id: placebo_shuffled_reward, reward: shuffled}
   - {id: placebo_constant_reward, reward: constant}
   - {id: placebo_format_reward, reward: format} # rewards either of the story's colours
 outcomes:

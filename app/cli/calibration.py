@@ -13,29 +13,37 @@ def calibrate(
     seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
     json: JsonFlag = False,
 ) -> None:
-    """Measure how often the rule promotes in simulated worlds, beside two simpler rules.
+    """Measure how often the rule promotes and rejects in simulated worlds, beside two simpler rules.
 
     Example: shamrun calibrate --experiments 200
     """
     from shamrun.engine.power import calibration
 
     write, rows = say if json else show, []
+    most = calibration.MOST_SEEDS
     columns = [
         "World",
         "Truth",
         "Pre/post",
         "Literal rule",
-        *(f"{seeds} seeds" for seeds in calibration.SEEDS),
+        "3 seeds",
+        "Rejected",
+        f"Up to {most}",
+        "Rejected",
+        "Seeds run",
     ]
     write(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     for rates in calibration.calibrate(experiments, seed):
-        rows.append(asdict(rates))
-        shares = (rates.before_and_after, rates.literal_rule, *rates.by_seeds.values())
+        rows.append(asdict(rates) | {"by_seeds": {3: rates.fixed.promoted}})
+        shares = [rates.before_and_after, rates.literal_rule]
+        shares += [
+            share for each in (rates.fixed, rates.sequential) for share in (each.promoted, each.rejected)
+        ]
         cells = [
             rates.world,
             "real" if rates.is_real else "false",
             *(f"{100 * share:.1f}" for share in shares),
         ]
-        write(f"| {' | '.join(cells)} |")
+        write(f"| {' | '.join(cells)} | {rates.sequential.seeds:.1f} |")
     if json:
         show_json({"experiments": experiments, "worlds": rows})

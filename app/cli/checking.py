@@ -43,14 +43,14 @@ def check(
     pinned = found.proposal.pinned
     power = forecast(study.path, pinned.protocol, gain, pilot, found.proposal)
     warn(found)
-    for warning in power.warnings if power else []:
-        say(warning, "yellow")
     if not json:
         _show_plan(found)
-    if power and not json:
-        show("\n  ".join(["Power", *power.findings]))
-        show("\n  ".join(["That rests on these:", *power.assumptions]), "dim")
-    ready = _preflight(study, found) if found.jobs and not quick else None
+    if ready := _preflight(study, found) if found.jobs and not quick else None:
+        power = forecast(
+            study.path, pinned.protocol, gain, pilot, found.proposal
+        )  # with the measured baselines
+    for warning in power.warnings if power else []:
+        say(warning, "yellow")
     if json:
         show_json(
             {
@@ -68,6 +68,9 @@ def check(
         show(title, "bold")
         for text, is_warning in sentences:
             show(f"  {text}", "yellow" * is_warning)
+    if power and not json:
+        show("\n  ".join(["Power", *power.findings]))
+        show("\n  ".join(["That rests on these:", *power.assumptions]), "dim")
     if ready and ready.problems:
         raise UserError("\n  ".join(["The study would not run.", *ready.problems]))
 

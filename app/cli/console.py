@@ -26,6 +26,12 @@ TargetFlag = Annotated[
 ThresholdFlag = Annotated[
     float | None, typer.Option("--e-value-threshold", metavar="E", help="For a scores file. By default 1.25.")
 ]
+MaxSeedsFlag = Annotated[
+    int | None,
+    typer.Option(
+        "--max-seeds", metavar="N", help="For a scores file: one look of a design with up to N seeds."
+    ),
+]
 OnsetFlag = Annotated[
     int | None,
     typer.Option("--onset", metavar="STEP", help="For a scores file. By default the middle checkpoint."),

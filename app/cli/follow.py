@@ -21,6 +21,7 @@ from shamrun.engine.circuits.results import Preview
 from shamrun.engine.circuits.sentences import largest_heads
 from shamrun.engine.circuits.wording import PREVIEW
 from shamrun.engine.queue.client import Queue
+from shamrun.engine.queue.jobs import NOT_NEEDED
 from shamrun.engine.submission import Standing, follow
 from shamrun.engine.words import duration
 
@@ -85,6 +86,8 @@ def _events(standing: Standing) -> dict[tuple[object, ...], str]:
         name = f"[{number}/{len(standing.jobs)}] {job.title}"
         if job.state == "done":
             events[job.submitted, job.id] = f"{name} is done"
+        elif job.withdrawn == NOT_NEEDED:
+            events["stopped early",] = "The verdict is final, so the other seeds are not run."
         elif job.note:  # the figures in a note change, and are not news each time
             events[job.submitted, job.id, job.state, job.kills, job.note[:12]] = (
                 f"{name}, {job.state}: {job.note}"

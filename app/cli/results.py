@@ -9,6 +9,7 @@ import typer
 from shamrun.app.cli.console import (
     JsonFlag,
     MainFlag,
+    MaxSeedsFlag,
     OnsetFlag,
     TargetFlag,
     ThresholdFlag,
@@ -33,8 +34,9 @@ def verdict(
     target: TargetFlag = None,
     threshold: ThresholdFlag = None,
     onset: OnsetFlag = None,
+    max_seeds: MaxSeedsFlag = None,
 ) -> None:
-    """Show the four gates and the verdict.
+    """Show the verdict, its summary and the four gates.
 
     Example: shamrun verdict my-study --json
     """
@@ -43,7 +45,9 @@ def verdict(
     from shamrun.engine.sources import open_source
 
     judgement = Judgement.of(
-        open_source(path, main=main, target=target, e_value_threshold=threshold, onset=onset)
+        open_source(
+            path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
+        )
     )
     if json:
         show_json(judgement.as_json())
@@ -61,6 +65,7 @@ def report(
     target: TargetFlag = None,
     threshold: ThresholdFlag = None,
     onset: OnsetFlag = None,
+    max_seeds: MaxSeedsFlag = None,
 ) -> None:
     """Write a report: one HTML file, or Markdown with its figures.
 
@@ -69,7 +74,9 @@ def report(
     from shamrun.engine.report.writing import write_report
     from shamrun.engine.sources import open_source
 
-    source = open_source(path, main=main, target=target, e_value_threshold=threshold, onset=onset)
+    source = open_source(
+        path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
+    )
     folder = write_report(source, output, [figures] if figures else [])
     show(f"Wrote {output}{f', with its figures in {folder}' if folder else ''}.")
 

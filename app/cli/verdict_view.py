@@ -1,4 +1,4 @@
-"""Lays a verdict out for the terminal. The verdict itself comes last, where the eye lands."""
+"""Lays a verdict out for the terminal: the summary, then the gates, then the details."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,10 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
 
-from shamrun.app.text import plain
+from shamrun.app.text import plain, summary_table
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.overview.account import Account, Sentence, account_of
+from shamrun.engine.verdict.levels import percent
 from shamrun.engine.verdict.rule import Verdict
 from shamrun.engine.verdict.shown import Shown
 from shamrun.engine.verdict.timeseries import TERMS
@@ -19,21 +20,29 @@ _STYLES = {"pass": "green", "promoted": "green", "fail": "red", "rejected": "red
 
 def render(judgement: Judgement, brief: bool) -> RenderableType:
     verdict, account = judgement.verdict, account_of(judgement)
-    sections = {"Study" if judgement.study else "Scores file": _lines(account.protocol + account.invariants)}
+    gates = (
+        f"Gates ({'provisional; ' if account.is_provisional else ''}intervals are {percent(verdict.level)})"
+    )
+    sections = {gates: [*_gates(account)], "In the way of promotion": _lines(account.blockers, "- ")}
+    sections["The gain"] = [*_lines(account.gain), *_leads(verdict), *_lines(account.naive)]
+    sections["How far each arm moved the model"] = [*_arms(account)]
     if verdict.shown and not brief:
-        sections["Each run on the target (paired bootstrap; decides nothing)"] = [_runs(verdict.shown)]
-        sections["Interrupted time series (equation 5.1, in points; decides nothing)"] = [
-            *_series(verdict.shown)
-        ]
-    sections["Gain (intervals are 90%)"] = [*_lines(account.gain), *_leads(verdict), *_lines(account.naive)]
-    sections["Gates (provisional)" if account.is_provisional else "Gates"] = [*_gates(account)]
-    sections["In the way of promotion"] = _lines(account.blockers, "- ")
+        sections["Each run on the target (90%, paired bootstrap; decides nothing)"] = [_runs(verdict.shown)]
+        sections["Interrupted time series (90%, in points; decides nothing)"] = [*_series(verdict.shown)]
+    sections["Study" if judgement.study else "Scores file"] = _lines(account.protocol + account.invariants)
     sections["Notes"] = _lines(account.notes, "- ")
-    parts: list[RenderableType] = []
+    headline = plain(f"Verdict: {account.headline}", f"bold {_STYLES[account.word]}")
+    parts: list[RenderableType] = [
+        headline,
+        plain(account.reason),
+        "",
+        summary_table(account.summary, "dim", "yellow"),
+        "",
+    ]
     for title, body in sections.items():
         if body:
             parts += [plain(title, "bold"), Padding(Group(*body), (0, 0, 1, 2), expand=False)]
-    headline = plain(f"Verdict: {account.headline}", f"bold {_STYLES[account.word]}")
+    # A terminal has scrolled by now, so the verdict stands at the end too.
     return Group(*parts, headline, plain(account.reason))
 
 
@@ -47,6 +56,14 @@ def _leads(verdict: Verdict) -> Iterator[RenderableType]:
         table.show_header = False
         for name, interval in verdict.comparisons.items():
             table.add_row(plain(f"against {name}"), plain(interval))
+        yield table
+
+
+def _arms(account: Account) -> Iterator[RenderableType]:
+    if account.arms:
+        table = _table(*account.arms[0])
+        for row in account.arms[1:]:
+            table.add_row(*map(plain, row))
         yield table
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from shamrun.app.cli.console import MainFlag, OnsetFlag, TargetFlag, ThresholdFlag, say
+from shamrun.app.cli.console import MainFlag, MaxSeedsFlag, OnsetFlag, TargetFlag, ThresholdFlag, say
 from shamrun.engine.errors import UserError
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def open_study(
     target: TargetFlag = None,
     threshold: ThresholdFlag = None,
     onset: OnsetFlag = None,
+    max_seeds: MaxSeedsFlag = None,
 ) -> None:
     """Open the workbench. The word `open` can be left out.
 
@@ -53,7 +54,9 @@ def open_study(
     from shamrun.engine.sources import open_source
 
     source = (
-        open_source(path, main=main, target=target, e_value_threshold=threshold, onset=onset)
+        open_source(
+            path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
+        )
         if path
         else None
     )

@@ -185,7 +185,7 @@ class TrajectoriesPane(Pane[Viewing]):
                 for c in plot.curves
                 if c.arm == curve.arm and c.seed is not None
             ]
-            counts = Counter(run.arm for run in layout.run_ids)
+            counts = Counter(run.arm for run in layout.run_ids if run not in self.session.not_needed)
             planned = min(counts[curve.arm], counts[MAIN if plot.view == "difference" else curve.arm])
             mean, seeds = _mean(point, plot.unit, planned), Text(" ").join(each)
             if roomy and plot.terms:

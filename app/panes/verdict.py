@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from shamrun.app.panes.pane import Pane, notice
-from shamrun.app.text import one_line, plain
+from shamrun.app.text import one_line, plain, summary_table
 from shamrun.app.widgets.interval import draw_bars
 from shamrun.app.widgets.sheet import Drawing, Sheet
 from shamrun.app.workbench import look
@@ -59,6 +59,9 @@ class VerdictPane(Pane[Viewing]):
         if session.decided:
             yield look.outcome(account.word, account.headline.capitalize())
             yield plain(account.reason)
+            yield Text()
+            yield summary_table(account.summary, "muted", "warn")
+            yield Text()
             if isinstance(session.source, ScoresFile):
                 yield from (plain(sentence.text, "warn") for sentence in account.invariants)
             if not account.blockers:  # or four ticks could stand under a verdict that they did not give
@@ -75,6 +78,8 @@ class VerdictPane(Pane[Viewing]):
             for title, sentences in self._sections(account).items()
             if sentences
         ]
+        if account.arms:
+            blocks.insert(len(account.gates), Group(Text(), *self._arms(account)))
         if columns == 1:
             yield from blocks
             return
@@ -96,6 +101,14 @@ class VerdictPane(Pane[Viewing]):
             "Notes": account.notes,
         }
 
+    def _arms(self, account: Account) -> Iterator[RenderableType]:
+        yield Text("How far each arm moved the model", "heading")
+        table = Table.grid(padding=(0, 2))
+        table.add_row(*account.arms[0], style="muted")
+        for arm, *figures in account.arms[1:]:
+            table.add_row(self._comparator(arm), *figures)
+        yield table
+
     def _result(self, gate: GateAccount, account: Account) -> Text:
         if not self.session.decided:
             return Text("open", "muted")
@@ -111,7 +124,7 @@ class VerdictPane(Pane[Viewing]):
         if decided:  # a finding on some of the runs would read as one on the study
             yield from map(plain, gate.sentences)
         if gate.bars:
-            scope = "in points, 90%" if decided else "so far, from whole runs"
+            scope = f"in points, {gate.level}" if decided else "so far, from whole runs"
             yield Text(f"{gate.measure} ({scope}):", "muted")
             yield from draw_bars(gate.bars, self._comparator, width, account.is_provisional or not decided)
         elif not decided:

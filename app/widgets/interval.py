@@ -31,10 +31,8 @@ def draw_bars(bars: Sequence[Bar], name: Callable[[str], Text], width: int, fain
         yield row([label, _track(bar, place, track, faint), figure], [left, track, -right])
     bounds = sorted({points(bar.passes_above) for bar in bars}, key=float)
     key = f" │ passes above {bounds[0]}" + f" to {bounds[-1]}" * (len(bounds) > 1)
-    if (fails := bars[0].fails_below) == bars[0].passes_above:
-        key += ", fails below it"
-    elif fails is not None:
-        key += f"   ┊ if it does not pass, fails below {points(fails)}"
+    if (fails := next((bar.fails_below for bar in bars if bar.fails_below), None)) is not None:
+        key += f"   ┊ with no sign of a lead, fails below {points(fails)}"
     yield Text(key, "muted")
 
 

@@ -12,15 +12,10 @@ from textual.theme import Theme
 
 from shamrun.app.text import one_line
 from shamrun.engine.overview.plots import Layout
-from shamrun.engine.protocol.schema import Protocol, Reward
+from shamrun.engine.protocol.arms import KINDS, Reward
+from shamrun.engine.protocol.schema import Protocol
 
-MARKERS: dict[Reward, str] = {
-    "verifiable": "●",
-    "shuffled": "▲",
-    "random": "▼",
-    "constant": "■",
-    "format": "◆",
-}
+MARKERS: dict[Reward, str] = {name: kind.marker for name, kind in KINDS.items()}
 """By reward, which no two arms of a study share. So an arm keeps its look when others are added."""
 OUTCOMES = {
     "pass": ("✓", "good"),
@@ -42,11 +37,7 @@ _COLOURS = {
     "good": (43, 29),
     "bad": (209, 160),
     "warn": (221, 130),
-    "arm.verifiable": (75, 25),
-    "arm.shuffled": (214, 166),
-    "arm.random": (78, 29),
-    "arm.constant": (250, 240),
-    "arm.format": (175, 126),
+    **{f"arm.{name}": kind.colours for name, kind in KINDS.items()},
 }
 _GROUNDS = {
     "selected": (238, 153),

@@ -58,6 +58,10 @@ class Session(Viewing):
         return self.survey.waiting if self.survey else []
 
     @property
+    def not_needed(self) -> list[RunId]:
+        return self.survey.not_needed if self.survey else []
+
+    @property
     def decided(self) -> Account | None:
         """The account of a study that lacks nothing."""
         whole = self.survey and not self.survey.waiting and self.account and not self.account.is_unfinished

@@ -67,6 +67,11 @@ class Viewing(ABC):
         return []
 
     @property
+    def not_needed(self) -> list[RunId]:
+        """The runs of the layout that will not be made."""
+        return []
+
+    @property
     def decided(self) -> Account | None:
         return self.account
 

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from scipy.special import ndtr, stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
-from shamrun.engine.verdict.intervals import LEVEL, pooled
+from shamrun.engine.verdict.intervals import variance_and_freedom
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 
 GAP_LEVEL = 0.99
 """A ratio's interval runs wild as its denominator's nears zero, so a gap must clear it by this much."""
@@ -36,7 +37,7 @@ def ratio(
     n = len(below)
     counts = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), _RESAMPLES).T
     counts = counts[:, below @ counts != 0]
-    tail = float(ndtr(stdtrit(n - 1, (1 - LEVEL) / 2) * np.sqrt(n / (n - 1))))
+    tail = float(ndtr(stdtrit(n - 1, (1 - DESCRIPTIVE_LEVEL) / 2) * np.sqrt(n / (n - 1))))
     ordered = np.sort(
         (above @ (counts / (below @ counts))).astype(np.float32), axis=-1
     )  # faster than quantile
@@ -54,7 +55,7 @@ def studentised_ratio(effects: Float[np.ndarray, " prompts"], gap: Float[np.ndar
     ratios = above.sum(axis=1) / below.sum(axis=1)
     errors = np.linalg.norm(above - ratios[:, None] * below, axis=1) / below.sum(axis=1) + 1e-9
     limits = ratios[0] - errors[0] * np.quantile(
-        (ratios - ratios[0]) / errors, [(1 + LEVEL) / 2, (1 - LEVEL) / 2]
+        (ratios - ratios[0]) / errors, [(1 + DESCRIPTIVE_LEVEL) / 2, (1 - DESCRIPTIVE_LEVEL) / 2]
     )
     return Estimate(ratios[:1], np.maximum(limits[:1], min(-10, ratios[0])), np.minimum(limits[1:], 1))
 
@@ -87,9 +88,9 @@ def contrast(
             over_seeds = side.mean(axis=-1).var(axis=0, ddof=1) / len(side)
             usual = np.median(over_seeds / over_prompts)
             parts.append((np.maximum(over_seeds, usual * over_prompts), len(side)))
-    variance, freedom = pooled(parts)
+    variance, freedom = variance_and_freedom([(variance, variance, count) for variance, count in parts])
     value, error = difference.mean(axis=-1), np.sqrt(variance)
-    half = stdtrit(freedom, (1 + LEVEL) / 2) * error
+    half = stdtrit(freedom, (1 + DESCRIPTIVE_LEVEL) / 2) * error
     chance = 2 * stdtr(freedom, -np.abs(value) / error)
     return Estimate(value, value - half, value + half), false_discovery_control(chance) <= FALSE_DISCOVERIES
 

@@ -17,7 +17,7 @@ from shamrun.engine.study.chat import ChatVariables
 from shamrun.engine.study.evals import slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import BASE, DIVERGED
-from shamrun.engine.study.runs import Attempt, current_attempt
+from shamrun.engine.study.runs import Attempt, attempt_to_show
 from shamrun.engine.tasks.graders import reasoning_and_answer
 from shamrun.engine.tasks.items import Item, Message
 from shamrun.engine.tasks.pairs import Pair
@@ -87,7 +87,7 @@ class Checkpoint(_Frozen):
             raise UserError(
                 f"Step {self.step} is not a checkpoint. Choose {listed(protocol.checkpoints, 30, 'or')}."
             )
-        return current_attempt(study.path, study.pinned, self.run) if self.step else None
+        return attempt_to_show(study.path, study.pinned, self.run) if self.step else None
 
     def subject_in(self, study: Study, attempt: Attempt | None) -> Subject:
         base = study.protocol.model.name, study.pinned.model_revision, study.path

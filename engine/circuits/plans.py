@@ -17,8 +17,8 @@ from shamrun.engine.circuits.inquiries import (
 from shamrun.engine.circuits.pools import Pool
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import located
+from shamrun.engine.protocol.arms import KINDS
 from shamrun.engine.protocol.schema import MediatePlan, PatchPlan, Protocol
-from shamrun.engine.study.design import BLIND
 from shamrun.engine.study.folder import Study
 from shamrun.engine.tasks.pair_tasks import draw_pairs
 from shamrun.engine.tasks.pairs import read_pairs
@@ -100,7 +100,7 @@ def chief_placebo(protocol: Protocol) -> str | None:
     """The first that trains with no regard to the answer or, failing that, the first of any kind."""
     placebos = [arm for arm in protocol.rewards if arm != MAIN]
     return next(
-        (arm for arm in placebos if protocol.rewards[arm] in BLIND), placebos[0] if placebos else None
+        (arm for arm in placebos if KINDS[protocol.rewards[arm]].is_blind), placebos[0] if placebos else None
     )
 
 

@@ -17,11 +17,11 @@ from shamrun.engine.model.device import NotFiniteError
 from shamrun.engine.model.samplers import Sampler, open_sampler
 from shamrun.engine.progress import GaveWay, Progress
 from shamrun.engine.protocol.task import is_function
-from shamrun.engine.study.evals import Slot, is_planned, slot
+from shamrun.engine.study.evals import Eval, Slot, is_planned, slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import BASE, DIVERGED, restore, set_aside
 from shamrun.engine.study.runs import Attempt, current_attempt
-from shamrun.engine.study.setups import Setup
+from shamrun.engine.study.setups import Setup, setting_differences
 from shamrun.engine.words import RunId
 
 _LOG = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class _OutcomeEvaluator:
         self._progress.give_way_if_asked()
         self._study.require_in_place()
         for place in (slot(self._study.path, self._study.pinned, self.outcome), *empty):
-            matching = [each for each in place.stale_results() if each.environment == self._environment]
+            matching = [*filter(self._matches, place.stale_results())]
             if matching and self._is_empty(place):
                 restore(matching[0].path)
         if change := self._grader.grading.change:
@@ -120,7 +120,7 @@ class _OutcomeEvaluator:
         study.require_in_place()  # or locking would make its old folder anew
         wanted: dict[Slot, int] = {}
         for k, each in enumerate(checkpoints):
-            if is_planned(self.outcome, each.attempt, each.step):
+            if is_planned(study.pinned, self.outcome, each.attempt, each.step):
                 wanted.setdefault(slot(study.path, study.pinned, self.outcome, each.attempt, each.step), k)
         with ExitStack() as locks:
             for place in sorted(wanted, key=lambda place: place.path):
@@ -129,9 +129,13 @@ class _OutcomeEvaluator:
                 chosen = {place: checkpoints[k] for place, k in wanted.items()}
                 self._ask_and_store(chosen, [weights[k] for k in wanted.values()])
 
+    def _matches(self, result: Eval) -> bool:
+        has_other_settings = setting_differences(result.record.invariants, self._setup.invariants)
+        return result.environment == self._environment and not has_other_settings
+
     def _is_empty(self, place: Slot) -> bool:
         if place.is_baseline:
-            return all(each.environment != self._environment for each in place.results())
+            return not any(map(self._matches, place.results()))
         return place.result() is None
 
     def _ask_and_store(
@@ -176,7 +180,9 @@ def _batches(checkpoints: list[_Checkpoint], size: int) -> Iterator[list[_Checkp
 
 def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[Slot]:
     _, attempt, step = checkpoint
-    outcomes = (outcome for outcome in study.pinned.outcome_items if is_planned(outcome, attempt, step))
+    outcomes = (
+        outcome for outcome in study.pinned.outcome_items if is_planned(study.pinned, outcome, attempt, step)
+    )
     slots = (slot(study.path, study.pinned, outcome, attempt, step) for outcome in outcomes)
     return [place for place in slots if place.result() is None]
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from shamrun.engine.files import digest
-from shamrun.engine.grading.marker import EVAL_CALL_SIZE, Answer, Marker
+from shamrun.engine.grading.marker import EVAL_CALL_SIZE, Marker
 from shamrun.engine.protocol.task import is_function
+from shamrun.engine.study.answers import stored_answers
 from shamrun.engine.study.evals import Eval, Slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
@@ -74,25 +74,6 @@ def grader_change(
             is_users = is_function(study.protocol.tasks[evals[0].record.outcome].grader) and in_values
             return GraderChange(description=description, is_users=bool(is_users))
     return None
-
-
-def stored_answers(study: Study, result: Eval, rows: pd.DataFrame) -> list[Answer]:
-    """Rows of an eval's samples as answers, with the items that the protocol has now."""
-    items = {item.id: item for item in study.items(study.pinned.outcome_items[result.record.outcome])}
-    if "finished" not in rows:
-        # Format 1 lacks this column. An answer within the limit has ended by itself.
-        finished = (rows["tokens"] < study.protocol.decoding.max_tokens) | (rows["status"] == "unparsed")
-        rows = rows.assign(finished=finished, starts_thinking=False)
-    return [
-        Answer(
-            items[row.item],
-            row.completion,
-            row.token_ids.tolist() if "token_ids" in rows else [0] * row.tokens,
-            row.finished,
-            row.starts_thinking,
-        )
-        for row in rows.itertuples()
-    ]
 
 
 def _samples_by_grading(study: Study, outcome: str) -> dict[str, list[Eval]]:

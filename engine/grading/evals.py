@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from shamrun.engine import machine
-from shamrun.engine.grading.consistency import Grading, grader_change, identify_grader, stored_answers
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.consistency import Grading, grader_change, identify_grader
+from shamrun.engine.grading.marker import Marker
 from shamrun.engine.locks import locked
 from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.pinning import items_hash
 from shamrun.engine.protocol.task import file_of, is_function
+from shamrun.engine.study.answers import Answer, stored_answers
 from shamrun.engine.study.evals import Eval, Slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -22,6 +22,7 @@ from shamrun.engine.protocol.data import VERLS_ANSWER, answer_field
 from shamrun.engine.protocol.schema import GRADER, RewardFunction
 from shamrun.engine.protocol.task import is_function
 from shamrun.engine.protocol.template import has_field, path_to, value_of
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.folder import Study
 from shamrun.engine.tasks.datafiles import Row
 from shamrun.engine.tasks.graders import Grade, can_hang, grade_item
@@ -34,15 +35,6 @@ EVAL_CALL_SIZE = 32
 """The number of an eval's answers that a grader gets in one call."""
 _BUILTIN_SECONDS = 4 * MATHS_SECONDS
 _LOG = logging.getLogger(__name__)
-
-
-class Answer(NamedTuple):
-    item: Item
-    text: str
-    tokens: list[int]
-    finished: bool
-    starts_thinking: bool = False
-    """Whether the chat template has opened the model's thinking."""
 
 
 class Marker:
@@ -70,10 +62,13 @@ class Marker:
     def faulty(self) -> int:
         return len(self._faulty)
 
-    def allow_for(self, answers: int, faulty_so_far: int = 0) -> None:
-        """Start counting faults, and stop at more than the protocol's share of this many answers."""
+    def allow_for(self, answers: int, faulty_so_far: int = 0, share: float | None = None) -> None:
+        """Count faults anew, and stop past a share of this many answers, by default the protocol's."""
         self.faults, self._faulty, self.repeated_calls = Counter(), set(), 0
-        self._before, self._allowed = faulty_so_far, math.floor(self._limits.max_faults * answers + 1e-9)
+        self._before, self._allowed = (
+            faulty_so_far,
+            math.floor((share or self._limits.max_faults) * answers + 1e-9),
+        )
 
     def grades(self, answers: Sequence[Answer], step: int | None = None) -> list[Grade]:
         """All of one task. In an eval there is no step."""

@@ -5,16 +5,16 @@ from itertools import takewhile
 from statistics import fmean
 
 from shamrun.engine.files import digest
-from shamrun.engine.grading.marker import Answer
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.samplers import Sampler
 from shamrun.engine.model.sampling import Sampling
 from shamrun.engine.protocol.schema import Decoding
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.probes import PROBE_ITEMS, PROBE_TOKENS, Probe
 from shamrun.engine.study.setups import Invariants
 from shamrun.engine.tasks.items import Item
 
-_SAMPLES = 8
+_SAMPLED_ITEMS, _SAMPLES = 8, 8
 _FIXED_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQuestion: Tom has"
 
 
@@ -59,7 +59,7 @@ def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe
         answers=[answer.text for answer in greedy],
     )
     if decoding.temperature > 0:
-        sampled = _short_answers(sampler, items, decoding, samples=_SAMPLES)
+        sampled = _short_answers(sampler, items[:_SAMPLED_ITEMS], decoding, samples=_SAMPLES)
         probe.greediness = fmean(
             _shared_start(answer.tokens, greedy[k // _SAMPLES].tokens) for k, answer in enumerate(sampled)
         )

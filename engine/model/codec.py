@@ -11,8 +11,8 @@ from transformers import PreTrainedTokenizerBase
 
 from shamrun.engine.errors import UserError
 from shamrun.engine.files import digest
-from shamrun.engine.grading.marker import Answer
 from shamrun.engine.protocol.pinning import items_hash
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.setups import Invariants
 from shamrun.engine.tasks.graders import GRADER_HASH, thinking
 from shamrun.engine.tasks.items import Item, Message

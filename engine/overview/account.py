@@ -4,19 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from shamrun.engine.overview.summary import Line, summary_of
 from shamrun.engine.sources import ScoresFile, Source
+from shamrun.engine.verdict.levels import percent
 from shamrun.engine.words import GATE_TITLES, MAIN, TARGET, GateName, counted, listed, points
 
 if TYPE_CHECKING:
     from shamrun.engine.judgement import Judgement
-    from shamrun.engine.study.judging import StudyFacts
+    from shamrun.engine.study.facts import StudyFacts
     from shamrun.engine.verdict.gates import Gate
     from shamrun.engine.verdict.rule import Verdict
 
 _MEASURES: dict[GateName, str] = {
     "placebo": "Main's lead at the last checkpoint",
-    "negative_control": "Main's lead is g on the target, and c on the control",
-    "trajectory": "Main's lead over the late checkpoints",
+    "negative_control": "How far each control stays below its limit",
+    "trajectory": "Main's lead at the late checkpoints, less a tenth of its last lead",
     "e_value": "Main's lead, and the lead that the threshold asks for",
 }
 _UNVERIFIED = "The invariants are unverified: scores alone do not record them."
@@ -50,6 +52,8 @@ class GateAccount:
     sentences: tuple[str, ...]
     measure: str
     bars: tuple[Bar, ...]
+    level: str
+    """Of its intervals, such as 95%."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,14 @@ class Account:
     word: str
     headline: str
     reason: str
+    summary: list[Line]
     is_unfinished: bool
     is_provisional: bool
     """Whether the gates are too unsound to decide anything."""
     gates: tuple[GateAccount, ...]
     gain: list[Sentence]
+    arms: list[tuple[str, ...]]
+    """A table, with its header, of how far each arm moved the model."""
     naive: list[Sentence]
     protocol: list[Sentence]
     invariants: list[Sentence]
@@ -75,6 +82,7 @@ def account_of(judgement: "Judgement") -> Account:
         word=verdict.verdict,
         headline=judgement.headline,
         reason=verdict.reason,
+        summary=summary_of(judgement),
         is_unfinished=any(blocker.kind == "missing" for blocker in verdict.blockers),
         is_provisional=any(blocker.voids_gates for blocker in verdict.blockers),
         gates=tuple(
@@ -82,6 +90,7 @@ def account_of(judgement: "Judgement") -> Account:
             for letter, (name, gate) in zip("abcd", verdict.gates.items(), strict=True)
         ),
         gain=list(map(Sentence, _gain(verdict, facts))),
+        arms=[*_arms(verdict, facts)],
         naive=list(map(Sentence, _naive(verdict))),
         protocol=list(_protocol(facts) if facts else _settings(judgement.source)),
         invariants=list(_invariants(facts)) if facts else [Sentence(_UNVERIFIED, True)],
@@ -98,8 +107,11 @@ def _gate(letter: str, name: GateName, gate: "Gate", breaking_sd: float | None) 
         Bar(c.measure, c.label, i.estimate, i.low, i.high, c.passes_above, c.fails_below, c.passed, c.failed)
         for c, i in ((check, check.interval) for check in gate.checks)
     )
+    level = percent(gate.checks[0].interval.level) if gate.checks else ""
     title = f"({letter}) {GATE_TITLES[name]}"
-    return GateAccount(title, gate.result, tuple(filter(None, sentences)), _MEASURES[name], tuple(bars))
+    return GateAccount(
+        title, gate.result, tuple(filter(None, sentences)), _MEASURES[name], tuple(bars), level
+    )
 
 
 def _gain(verdict: "Verdict", facts: "StudyFacts | None") -> Iterator[str]:
@@ -108,13 +120,30 @@ def _gain(verdict: "Verdict", facts: "StudyFacts | None") -> Iterator[str]:
     mains = [run for run in verdict.shown.runs if run.arm == MAIN]
     before, after = sum(r.before for r in mains) / len(mains), sum(r.after for r in mains) / len(mains)
     yield f"Main went from {before:.1%} to {after:.1%} on the target, over {counted(len(mains), 'seed')}."
-    yield f"The intervals count {verdict.gain.parts[0].count:,} independent items or clusters."
+    if verdict.shown.units < verdict.shown.items:
+        yield f"Every item counts the same. The intervals allow for {verdict.shown.units:,} clusters."
+    yield from (f"{run} {why}, and is left out." for run, why in verdict.left_out.items())
+    if facts and facts.keyless_gain is not None:
+        yield f"Against other items' keys, main's answers change by {points(facts.keyless_gain)} points."
     if facts and (parsing := facts.format_gain):
         share = "" if parsing.share is None else f", or {parsing.share:.0%} of the gain"
         yield (
             f"Parsed answers went from {parsing.parsed_before:.0%} to {parsing.parsed_after:.0%}. Unparsed "
             f"or cut-off answers becoming parsed account for {points(parsing.points)} points{share}."
         )
+
+
+def _arms(verdict: "Verdict", facts: "StudyFacts | None") -> Iterator[tuple[str, ...]]:
+    if verdict.shown is None:
+        return
+    yield ("arm", "runs", "scores changed", *(("answers changed", "KL to base") if facts else ()))
+    for arm in dict.fromkeys(run.arm for run in verdict.shown.runs):
+        changed = [run.changed for run in verdict.shown.runs if run.arm == arm]
+        row: tuple[str, ...] = (arm, str(len(changed)), f"{sum(changed) / len(changed):.1%}")
+        if facts:
+            effect = facts.arms[arm]
+            row += (f"{effect.changed_answers:.1%}", "unknown" if effect.kl is None else f"{effect.kl:.2g}")
+        yield row
 
 
 def _naive(verdict: "Verdict") -> Iterator[str]:
@@ -143,12 +172,8 @@ def _protocol(facts: "StudyFacts") -> Iterator[Sentence]:
 
 def _settings(file: Source) -> Iterator[Sentence]:
     assert isinstance(file, ScoresFile)
-    from shamrun.engine.verdict.rule import threshold_for  # it needs pandas, which is slow to import
-
     origin = "The scores are a study's export." if file.scores().from_study else "No protocol was frozen."
-    yield Sentence(
-        f"{origin} The E-value threshold is {threshold_for(file.scores(), file.e_value_threshold):g}."
-    )
+    yield Sentence(f"{origin} The E-value threshold is {file.design().threshold:g}.")
     for role, name in ((MAIN, file.main), (TARGET, file.target)):
         if name != role:
             yield Sentence(f"What is called {role} here is {name} in the file.")

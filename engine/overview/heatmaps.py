@@ -16,7 +16,7 @@ from shamrun.engine.overview.account import Sentence
 from shamrun.engine.overview.maps import Detail, Heatmap, MapCell, MapQuery
 from shamrun.engine.overview.plots import Point, joined
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.runs import current_attempt
+from shamrun.engine.study.runs import attempt_to_show
 from shamrun.engine.words import MAIN, RunId, counted
 
 _RAW = "logit difference"
@@ -32,7 +32,7 @@ class _Shelf:
     def __init__(self, query: MapQuery) -> None:
         self.query, self.study = query, Study.open(query.study)
         self.placebo = query.placebo(self.study)
-        self._attempt = cache(partial(current_attempt, self.study.path, self.study.pinned))
+        self._attempt = cache(partial(attempt_to_show, self.study.path, self.study.pinned))
 
     def patched(self, run: RunId, step: int) -> Patched | None:
         checkpoint = Checkpoint(study=self.study.path, run=run, step=step)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
-from shamrun.engine.protocol.schema import Reward
+from shamrun.engine.protocol.arms import KINDS, Reward
 from shamrun.engine.words import MAIN, RunId
 
 Unit = Literal["rate", "points", "number"]
@@ -57,7 +57,7 @@ class Layout:
 
     @classmethod
     def of(cls, runs: Sequence[RunId], checkpoints: tuple[int, ...]) -> "Layout":
-        looks: list[Reward] = list(get_args(Reward))
+        looks = [*KINDS]
         ordered = sorted(runs, key=lambda run: run.arm != MAIN)
         rewards = dict.fromkeys((run.arm for run in ordered), looks[0])
         return cls(rewards | dict(zip([*rewards][1:], cycle(looks[1:]))), ordered, checkpoints)

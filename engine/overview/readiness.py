@@ -8,10 +8,10 @@ from typing import Any
 
 from shamrun.engine import machine
 from shamrun.engine.overview.account import Sentence
-from shamrun.engine.power import BASELINE
 from shamrun.engine.protocol.task import Task, is_function
 from shamrun.engine.queue.jobs import Job
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.preflight_scores import PreflightScore, keep_score
 from shamrun.engine.study.review import Review, review
 from shamrun.engine.trial import TRAINING, StepTrial, TaskTrial, try_out
 from shamrun.engine.words import TARGET, counted, duration, gigabytes, listed
@@ -39,20 +39,22 @@ def preflight(study: Study, found: Review, watch: Callable[[Job], None] = lambda
         trial.model_dump(),
     )
     sections = {name: [*_task(name, tried, tasks[name])] for name, tried in trial.tasks.items()}
+    for name in protocol.tasks:
+        if (tried := trial.tasks.get(name)) and tried.answers:
+            keep_score(study.path, protocol, name, PreflightScore(score=tried.score, items=tried.answers))
     if (step := trial.step) and not problems:
         sections[TRAINING] += [*_step(step), *_functions(step, trial.on_written_answers)]
-        for outcome in protocol.outcomes if not study.versions else ():
-            if outcome.baseline is None and abs((score := trial.tasks[outcome.id].score) - BASELINE) > 0.15:
-                advice = (
-                    f"Power assumes a baseline of {BASELINE:.0%}. Give this outcome `baseline: {score:.2f}`."
-                )
-                sections[outcome.id].append(Sentence(advice))
         answers = {name: size * protocol.decoding.samples for name, size in found.proposal.sizes.items()}
         trained = sum(len(job.runs) for job in found.jobs if job.kind == "train")
         evaluated = sum(job.units for job in found.jobs if job.kind == "eval")
         seconds = sum(
             trial.loading_seconds if job.kind == "train" else trial.eval_loading_seconds for job in found.jobs
         )
+        # A control is evaluated at only some of the checkpoints.
+        later = len(protocol.checkpoints) - 1
+        answers = {
+            name: count * (len(protocol.steps_of(name)) - 1) // later for name, count in answers.items()
+        }
         seconds += evaluated * sum(n * trial.tasks[o].seconds_an_answer for o, n in answers.items())
         seconds += trained * len(protocol.checkpoints) * step.saving_seconds
         least, most = (
@@ -72,6 +74,8 @@ def preflight(study: Study, found: Review, watch: Callable[[Job], None] = lambda
             ),
             Sentence(f"About {gigabytes(disk)} of disk, where {gigabytes(free)} is free."),
         ]
+        if protocol.design.stop_early:
+            sections["The whole study"].append(Sentence("That is for all of its seeds. It may stop sooner."))
         if trial.eval_peak_bytes:
             peak = f"Evals take up to {gigabytes(trial.eval_peak_bytes)} of GPU memory."
             sections["The whole study"].append(Sentence(peak))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from shamrun.engine.study.evals import Eval, slot
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import baseline_in
-from shamrun.engine.study.runs import current_attempt
+from shamrun.engine.study.runs import attempt_to_show
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.words import RunId
 
@@ -67,7 +67,7 @@ def read_page(query: Query, anchor: int, move: int, reach: int) -> Page | None:
     baselines = slot(study.path, study.pinned, query.outcome).newest_of_each_environment()
     after = next(iter(baselines), None)
     if query.step:
-        attempt = current_attempt(study.path, study.pinned, query.run)
+        attempt = attempt_to_show(study.path, study.pinned, query.run)
         if attempt is None or query.step not in attempt.record.weights:
             return None
         after = slot(study.path, study.pinned, query.outcome, attempt, query.step).result()

@@ -49,6 +49,8 @@ class Survey:
     """What is left to do."""
     waiting: list[RunId]
     """The runs that are not whole."""
+    not_needed: list[RunId]
+    """Those after an early stop, and the repeats of an arm that runs once."""
     plots: list[Plot]
     invariants: dict[str, Invariants]
     mismatches: list[str]
@@ -82,13 +84,14 @@ def take_survey(path: Path) -> Survey:
 
     study = Study.open(path)
     if not study.versions:
-        return Survey(study, [], [], [], {}, [])
+        return Survey(study, [], [], [], [], {}, [])
     inventory = take_inventory(path, study.pinned)
     whole = inventory.whole()
     return Survey(
         study,
         plan(inventory),
-        [run for run in study.protocol.run_ids if run not in whole],
+        [run for run in inventory.run_ids if run not in whole],
+        [run for run in study.protocol.run_ids if run not in inventory.run_ids],
         [*of_study(study, inventory), *signals(inventory)],
         agreed(inventory),
         [str(mismatch) for mismatch in mismatches(inventory)],
@@ -108,7 +111,7 @@ def take_file_survey(file: ScoresFile) -> FileSurvey:
     scores, account = file.scores(), account_of(Judgement.of(file))
     training = Plot("training", "Training", "number", "A scores file has no training log.", [])
     return FileSurvey(
-        Layout.of(scores.runs, scores.steps), [*of_scores(scores, file.onset), training], account
+        Layout.of(scores.runs, scores.steps), [*of_scores(scores, file.design().onset), training], account
     )
 
 

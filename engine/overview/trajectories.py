@@ -1,4 +1,4 @@
-"""Scores over training, from whatever evals have landed. Every band is the gates' own interval."""
+"""Scores over training, from whatever evals have landed. A band has the gates' variance."""
 
 from collections.abc import Iterator
 
@@ -10,15 +10,16 @@ from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Cell, Inventory
 from shamrun.engine.study.results import Scoring, whole_scores
 from shamrun.engine.verdict.intervals import compare
-from shamrun.engine.verdict.scores import Outcome, Scores
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
+from shamrun.engine.verdict.scores import Outcome, Scores, Units
 from shamrun.engine.verdict.timeseries import Fit, default_onset, fit_arms, fitted
 from shamrun.engine.words import MAIN, TARGET, counted
 
-Ends = dict[int, dict[int, Float[np.ndarray, "2 units"]]]
+Ends = dict[int, dict[int, Float[np.ndarray, "2 items"]]]
 """For one arm, by step and then by seed: the scores at step 0 and at that step."""
 _LEAST_SPAN = 0.1
 _CHANGE = np.array([-1.0, 1.0])
-_BAND = "The band is the 90% interval of the change from step 0, over items and seeds. One seed has none."
+_BAND = "The band is the 90% interval of the change from step 0, over items and seeds."
 
 
 def of_study(study: Study, inventory: Inventory) -> Iterator[Plot]:
@@ -38,14 +39,16 @@ def of_scores(scores: Scores, onset: int | None) -> Iterator[Plot]:
 
 
 def _trajectories(ends: dict[str, dict[str, Ends]], whole: Scores, onset: int | None) -> Iterator[Plot]:
-    yield (rates := _rates("target", "Target", ends[TARGET], _LEAST_SPAN))
+    yield (rates := _rates("target", "Target", ends[TARGET], whole.target.units, _LEAST_SPAN))
     values = [point.value for curve in rates.curves for point in curve.marks.values()] or [0.0]
     span = max(max(values) - min(values), _LEAST_SPAN)
     yield _time_series(whole, [*ends[TARGET]], onset or default_onset(whole.steps))
-    yield _difference(ends[TARGET])
+    yield _difference(ends[TARGET], whole.target.units)
     controls = [name for name in ends if name != TARGET]
     for name in controls:
-        yield _rates("control", f"{name}, on the target's scale", ends[name], span)
+        yield _rates(
+            "control", f"{name}, on the target's scale", ends[name], whole.outcomes[name].units, span
+        )
     if not controls:
         mend = "There is no negative control. Add an outcome that the training should not affect."
         yield Plot("control", "Control", "rate", mend, [])
@@ -58,7 +61,7 @@ def _ends(study: Study, inventory: Inventory, outcome: str) -> dict[str, Ends]:
         read = Scoring(study, outcome).by_unit
         newest = inventory.baselines[outcome]
         for step in protocol.checkpoints:
-            for run in protocol.run_ids:
+            for run in inventory.run_ids:
                 if (result := inventory.results.get(Cell(run, step, outcome))) or step == 0:
                     base = read(inventory.results.get(Cell(run, 0, outcome), newest))
                     scores = read(result) if result else base
@@ -66,19 +69,21 @@ def _ends(study: Study, inventory: Inventory, outcome: str) -> dict[str, Ends]:
     return arms
 
 
-def _change(main: dict[int, np.ndarray], placebo: dict[int, np.ndarray] | None = None) -> Point:
+def _change(units: Units, main: dict[int, np.ndarray], placebo: dict[int, np.ndarray] | None = None) -> Point:
     arms = {name: np.array([*seeds.values()]) for name, seeds in ((MAIN, main), ("", placebo)) if seeds}
-    interval = compare(TARGET, arms, _CHANGE, "" if placebo else None)
+    interval = compare(
+        Outcome(TARGET, (0, 1), arms, units), _CHANGE, "" if placebo else None, DESCRIPTIVE_LEVEL
+    )
     seeds = min(map(len, arms.values()))
     if seeds == 1:  # an interval that knows nothing of the spread between seeds would look too sure
         return Point(interval.estimate)
     return Point(interval.estimate, interval.low, interval.high, seeds)
 
 
-def _rates(view: View, title: str, arms: dict[str, Ends], span: float) -> Plot:
+def _rates(view: View, title: str, arms: dict[str, Ends], units: Units, span: float) -> Plot:
     def mean(step: int, seeds: dict[int, np.ndarray]) -> Point:
         base = float(np.mean([ends[0].mean() for ends in seeds.values()]))
-        value, low, high, count = _change(seeds)
+        value, low, high, count = _change(units, seeds)
         if step == 0 or low is None or high is None:
             return Point(base + value, seeds=count)
         return Point(base + value, max(base + low, 0.0), min(base + high, 1.0), count)
@@ -95,14 +100,14 @@ def _rates(view: View, title: str, arms: dict[str, Ends], span: float) -> Plot:
     return Plot(view, title, "rate", _BAND if curves else "There are no scores to draw yet.", curves, span)
 
 
-def _difference(arms: dict[str, Ends]) -> Plot:
+def _difference(arms: dict[str, Ends], units: Units) -> Plot:
     main, curves = arms.get(MAIN, {}), []
     for arm, ends in arms.items():
         steps = [step for step in ends if step in main and step > 0]
         if arm == MAIN or not steps:
             continue
         label = f"{MAIN} - {arm}"
-        means = {step: _change(main[step], ends[step]) for step in steps}
+        means = {step: _change(units, main[step], ends[step]) for step in steps}
         curves.append(joined(arm, None, {0: Point(0.0, seeds=len(ends[0]))} | means, label))
         for seed in ends[0]:
             paired = [step for step in (0, *steps) if seed in main[step] and seed in ends[step]]

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from shamrun.engine.power.prediction import Design, chances
 from shamrun.engine.verdict.gates import MOVABLE, can_move
+from shamrun.engine.verdict.levels import FEWEST_SEEDS
 from shamrun.engine.words import GATE_TITLES, TARGET, GateName, listed
 
 WANTED = 0.8
-_SEEDS = (2, 3, 4, 5, 6, 8, 10, 14, 20)
+_SEEDS = (3, 4, 5, 6, 8, 10, 14, 20)
 _FACTORS = (1.5, 2, 3, 4, 6, 10, 16, 32, 100)
 _MOST_ITEMS = 100_000
 _GAINS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 1.0)
@@ -38,18 +39,20 @@ class Power:
     gain: float
     promotion: float
     gates: dict[GateName, float]
-    """The chance of passing each. With one seed they are those of two."""
+    """The chance of passing each. With fewer than three seeds they are those of three."""
     limiting_gate: GateName
     smallest_gain: float | None
     """The least at which the chance of promotion reaches ``WANTED``."""
     mends: list[Mend]
     """The cheapest first, then those that change one thing. Empty if none is needed, or none will do."""
     warnings: list[str]
+    seeds_used: float | None
+    """How many a sequential design would run, on average."""
 
 
 def power_of(design: Design, gain: float, cost: Cost) -> Power:
-    can_promote = design.seeds > 1
-    found = chances(replace(design, seeds=max(design.seeds, 2)), gain)
+    can_promote = design.seeds >= FEWEST_SEEDS
+    found = chances(replace(design, seeds=max(design.seeds, FEWEST_SEEDS)), gain)
     promotion = found.promotion * can_promote
     return Power(
         gain,
@@ -59,14 +62,17 @@ def power_of(design: Design, gain: float, cost: Cost) -> Power:
         _smallest_gain(design) if can_promote else None,
         _Search(design, gain, cost).mends() if promotion < WANTED else [],
         [*_hopeless_controls(design, gain)],
+        found.seeds_used if design.stop_early else None,
     )
 
 
-def sentences(power: Power) -> Iterator[str]:
+def sentences(power: Power, condition: str = "") -> Iterator[str]:
     yield (
         f"A true gain of {100 * power.gain:.3g} points has a chance of promotion of "
-        f"{percent(power.promotion)}."
+        f"{percent(power.promotion)}{condition}."
     )
+    if power.seeds_used:
+        yield f"The study would then stop after about {power.seeds_used:.1f} seeds."
     if (weakest := power.gates[power.limiting_gate]) < 0.995:
         yield f"The {GATE_TITLES[power.limiting_gate]} gate limits it, with {percent(weakest)}."
     if power.smallest_gain:
@@ -99,7 +105,8 @@ def _smallest_gain(design: Design) -> float | None:
 
 def _hopeless_controls(design: Design, gain: float) -> Iterator[str]:
     target = replace(design.suites[TARGET], items=_MOST_ITEMS)
-    at_best = chances(replace(design, seeds=_SEEDS[-1], suites={**design.suites, TARGET: target}), gain)
+    largest = replace(design, seeds=_SEEDS[-1], stop_early=False, suites={**design.suites, TARGET: target})
+    at_best = chances(largest, gain)
     for name, chance in at_best.controls.items():
         suite = design.suites[name]
         if not can_move(suite.baseline, gain):
@@ -156,7 +163,10 @@ class _Search:
         return replace(self._design, seeds=seeds, suites=suites)
 
     def _enough(self, seeds: int, target: int, control: int) -> bool:
-        return seeds > 1 and chances(self._grown(seeds, target, control), self._gain).promotion >= WANTED
+        return (
+            seeds >= FEWEST_SEEDS
+            and chances(self._grown(seeds, target, control), self._gain).promotion >= WANTED
+        )
 
     def _price(self, size: tuple[int, int, int]) -> float:
         return self._cost(self._grown(*size))

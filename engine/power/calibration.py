@@ -1,156 +1,106 @@
-"""How often each rule promotes, in worlds where it should not and in worlds where it should."""
+"""How often the rule promotes and rejects, in worlds whose truth is known."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+from statistics import fmean
 
 import numpy as np
-from scipy.special import expit, logit
 
-from shamrun.engine.power import BASELINE, CONTROL_SHARE, SEED_SD
+from shamrun.engine.power.catalogue import FALSE_WORLDS, REAL_WORLDS
 from shamrun.engine.power.rivals import before_and_after, literal_rule
-from shamrun.engine.power.worlds import Arm, Course, Linear, Suite, World, simulate
+from shamrun.engine.power.worlds import World, simulate
 from shamrun.engine.verdict.baselines import baseline_blockers
-from shamrun.engine.verdict.evidence import gather
-from shamrun.engine.verdict.gates import all_gates
+from shamrun.engine.verdict.outside import blockers_from_scores
+from shamrun.engine.verdict.rule import Design, Look, Word, take_look
 from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, TARGET
+from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, RunId
 
-SEEDS = (2, 3)
-_SHAM, _CONTROL = "shuffled", "control"
-_EVEN = tuple(range(0, 81, 10))
-_UNEVEN = (0, 1, 2, 5, 10, 20, 40, 75, 80)
+MOST_SEEDS = 6
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The shares of experiments with each verdict, under one design."""
+
+    promoted: float
+    rejected: float
+    seeds: float
+    """The mean number that were run."""
 
 
 @dataclass(frozen=True)
 class Rates:
-    """The shares of experiments that were promoted."""
+    """What each rule makes of one world."""
 
     world: str
     is_real: bool
     before_and_after: float
     literal_rule: float
-    by_seeds: dict[int, float]
+    fixed: Shares
+    """With the world's own number of seeds, which is 3 unless its name says otherwise."""
+    sequential: Shares
 
 
-def _step(gain: float) -> Course:
-    return lambda progress: gain * (progress >= 0.5)
+def fixed_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> Word:
+    """The word that ``judge`` would give, without the cost of its sentences."""
+    return _word(take_look(scores, Design(threshold)), scores)
 
 
-def _saturating(gain: float) -> Course:
-    return lambda progress: gain * np.expm1(-4 * progress) / np.expm1(-4)
-
-
-def _with_glitch(gain: float, glitch: float) -> Course:
-    return lambda progress: _step(gain)(progress) + glitch * (progress == 1)
-
-
-def _same_odds(gain: float, control: float) -> Course:
-    """What the target's rise in odds does to a control with this baseline."""
-    return _step(float(expit(logit(control) + logit(BASELINE + gain) - logit(BASELINE))) - control)
-
-
-def worlds(seeds: int) -> dict[bool, dict[str, World]]:
-    """The false worlds and the real ones, by name."""
-
-    def world(
-        main: Course | float = 0.0,
-        sham: Course | float = 0.0,
-        shift: Course | float = 0.0,
-        *,
-        steps: tuple[int, ...] = _EVEN,
-        fresh: bool = False,
-        changes: dict[str, dict[str, Any]] | None = None,
-        seed_sd: float = SEED_SD,
-        **both: Any,
-    ) -> World:
-        """A number is a step at the middle. ``changes`` has settings for single arms and suites."""
-        main, sham, shift = (c if callable(c) else _step(c) for c in (main, sham, shift))
-        arms = {MAIN: Arm(seeds, main, shift), _SHAM: Arm(seeds, sham), "constant": Arm(seeds, trains=False)}
-        suites = {
-            TARGET: Suite(500, seed_sd=seed_sd, **both),
-            _CONTROL: Suite(1000, seed_sd=CONTROL_SHARE * seed_sd, **both),
-        }
-        changes = changes or {}
-        return World(
-            steps,
-            {name: replace(arm, **changes.get(name, {})) for name, arm in arms.items()},
-            {name: replace(suite, **changes.get(name, {})) for name, suite in suites.items()},
-            fresh,
-        )
-
-    def spurious(**options: Any) -> World:
-        return world(0.2, 0.2, seed_sd=0.05, **options)
-
-    high, no_luck = {TARGET: {"baseline": 0.9}}, {"seed_sd": 0.0}
-    near_top = {_CONTROL: {"baseline": 0.8}}
-    false = {
-        "no effect": world(),
-        "no effect, seed SD 5": world(seed_sd=0.05),
-        "placebo gains 20 too, seed SD 5": spurious(),
-        "global shift in main, 30-item control": world(0.1, shift=0.1, changes={_CONTROL: {"items": 30}}),
-        "placebos get worse, main flat": world(
-            sham=-0.1, changes={"constant": {"trains": True, "target": _step(-0.1)}}
-        ),
-        "placebo gains 21 too, plus a global shift in main": world(0.31, 0.21, 0.1),
-        "global shift in main, control always 0": world(0.1, changes={_CONTROL: {"baseline": 0.0} | no_luck}),
-        "global shift in odds, 30 points, control at 80%": world(
-            0.3, shift=_same_odds(0.3, 0.8), changes=near_top
-        ),
-        "placebo gains too, clusters of 10": spurious(cluster_size=10),
-        "placebo gains too, 8 samples": spurious(samples=8),
-        "placebo gains too, on other items than main": spurious(shared=0.9),
-        "placebo gains too, main has 6 seeds": spurious(changes={MAIN: {"seeds": 6}}),
-        "placebo gains too, and has 6 seeds": spurious(changes={_SHAM: {"seeds": 6}}),
-        "placebo gains too, with seed SD 10 to main's 1.5": world(
-            0.3, 0.3, changes={_SHAM: {"spread": 10 / 1.5}, MAIN: {"seeds": 6}}
-        ),
-        "placebo gains too, uneven checkpoints": spurious(steps=_UNEVEN),
-        "placebo gains too, baseline scored afresh": spurious(fresh=True),
-        "placebo gains too, one seed of it collapses": spurious(changes={_SHAM: {"collapsed": 1}}),
-        "placebo gains 8 too, 90% baseline": world(0.08, 0.08, changes=high),
-        "no effect, main's last eval 15 too high": world(_with_glitch(0, 0.15)),
-        "placebo gains too, its last eval 20 too low": world(0.2, _with_glitch(0.2, -0.2), seed_sd=0.05),
-        "placebo gains too, its last eval 20 too low, main has 6 seeds": world(
-            0.3, _with_glitch(0.3, -0.2), seed_sd=0.05, changes={MAIN: {"seeds": 6}}
-        ),
-    }
-    real = {
-        "a step": world(0.1),
-        "linear": world(Linear(0.1)),
-        "saturating": world(_saturating(0.1)),
-        "from a zero baseline": world(0.1, changes={TARGET: {"baseline": 0.0}}),
-        "20 points": world(0.2),
-        "5 points": world(0.05),
-        "2,000 control items": world(0.1, changes={_CONTROL: {"items": 2000}}),
-        "the control's seed SD is 1.5 too": world(0.1, changes={_CONTROL: {"seed_sd": SEED_SD}}),
-        "30 points, control at 80%": world(0.3, changes=near_top),
-        "clusters of 10": world(0.1, cluster_size=10),
-        "8 samples": world(0.1, samples=8),
-        "main has 6 seeds": world(0.1, changes={MAIN: {"seeds": 6}}),
-        "uneven checkpoints, saturating": world(_saturating(0.1), steps=_UNEVEN),
-        "baseline scored afresh": world(0.1, fresh=True),
-        "one placebo seed collapses": world(0.1, changes={_SHAM: {"collapsed": 1}}),
-        "8 points from a 90% baseline": world(0.08, changes=high),
-    }
-    return {False: false, True: real}
-
-
-def promotes(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> bool:
-    """The verdict's own gates, and the one blocker that a simulated design can meet."""
-    gates = all_gates(gather(scores), threshold).values()
-    return all(gate.result == "pass" for gate in gates) and not any(baseline_blockers(scores))
+def sequential_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> tuple[Word, int]:
+    """The same for a look after each seed, with the number of seeds that were needed."""
+    most = len(scores.seeds[MAIN])
+    for count in range(2, most + 1):
+        so_far = _first_seeds(scores, dict.fromkeys(scores.seeds, count))
+        if (look := take_look(so_far, Design(threshold, max_seeds=most))).decision != "another seed":
+            break
+    return _word(look, so_far), count
 
 
 def calibrate(experiments: int, seed: int = 0) -> Iterator[Rates]:
-    by_seeds = {seeds: worlds(seeds) for seeds in SEEDS}
-    for is_real, named in by_seeds[SEEDS[0]].items():
-        for name in named:
-            rng = np.random.default_rng([seed, *name.encode()])
-            found = []
-            for _ in range(experiments):
-                draws = [simulate(by_seeds[seeds][is_real][name], rng) for seeds in SEEDS]
-                rivals = before_and_after(draws[0]), literal_rule(draws[0], DEFAULT_THRESHOLD)
-                found.append([*rivals, *map(promotes, draws)])
-            naive, literal, *ours = np.mean(found, axis=0).tolist()
-            yield Rates(name, is_real, naive, literal, dict(zip(SEEDS, ours, strict=True)))
+    """The rates in every world. Worlds are simulated side by side, each with random numbers of its own."""
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        yield from pool.map(
+            partial(rates_in, experiments=experiments, seed=seed), [*FALSE_WORLDS, *REAL_WORLDS]
+        )
+
+
+def rates_in(name: str, experiments: int, seed: int = 0) -> Rates:
+    world: World = (FALSE_WORLDS | REAL_WORLDS)[name]
+    rng, planned = (
+        np.random.default_rng([seed, *name.encode()]),
+        {n: arm.seeds for n, arm in world.arms.items()},
+    )
+    simple, fixed, sequential = [], [], []
+    for _ in range(experiments):
+        scores = simulate(world.with_seeds(MOST_SEEDS), rng)
+        simple.append((before_and_after(scores), literal_rule(scores, DEFAULT_THRESHOLD)))
+        fixed.append((fixed_verdict(_first_seeds(scores, planned)), planned[MAIN]))
+        sequential.append(sequential_verdict(scores))
+    pre_post, literal = np.mean(simple, axis=0).tolist()
+    return Rates(name, name in REAL_WORLDS, pre_post, literal, _shares(fixed), _shares(sequential))
+
+
+def _word(look: Look, scores: Scores) -> Word:
+    if look.decision not in ("promoted", "rejected") or any(baseline_blockers(scores)):
+        return "inconclusive"
+    if look.decision == "rejected":
+        return "rejected"
+    return "inconclusive" if blockers_from_scores(look) else "promoted"
+
+
+def _first_seeds(scores: Scores, counts: Mapping[str, int]) -> Scores:
+    return scores.without(
+        {RunId(arm, seed) for arm, seeds in scores.seeds.items() for seed in seeds[counts[arm] :]}
+    )
+
+
+def _shares(verdicts: list[tuple[Word, int]]) -> Shares:
+    words = [word for word, _ in verdicts]
+    return Shares(
+        words.count("promoted") / len(words),
+        words.count("rejected") / len(words),
+        fmean(n for _, n in verdicts),
+    )

@@ -19,14 +19,14 @@ _UNITS, _LARGEST_CLUSTER, _HALVINGS = 3000, 10, 7
 
 def trained_arms(pilot: Outcome) -> list[Ends]:
     """Those in which any item changed."""
-    return [ends for scores in pilot.arms.values() if _change(ends := scores[:, [0, -1]]).any()]
+    return [ends for ends in _unit_means(pilot).values() if _change(ends).any()]
 
 
 def fitted(suite: Suite, pilot: Outcome) -> Suite:
     """The suite whose items, at the pilot's own gains, would vary as the pilot's did."""
     suite, arms = replace(suite, baseline=pilot.rate(MAIN, 0)), trained_arms(pilot)
     samples = pilot.answers_to_an_item if suite.samples or pilot.answers_to_an_item > 1 else None
-    size = min(round(pilot.items_in_a_unit), _LARGEST_CLUSTER)
+    size = min(round(pilot.units.sizes.mean()), _LARGEST_CLUSTER)
     trial = replace(suite, items=_UNITS * size, cluster_size=size, seed_sd=0, samples=samples)
     if arms and size > 1:
         trial = _fit(trial, "in_common", 1.0, arms, lambda ends: ends.var(axis=-1).mean())
@@ -35,12 +35,12 @@ def fitted(suite: Suite, pilot: Outcome) -> Suite:
     if repeated := [ends for ends in arms if len(ends) > 1]:
         trial = _fit(trial, "shared", 1.0, repeated, lambda ends: 1 / (_unshared(ends) + 1e-4))
         sds = {
-            name: _seed_sd(scores[:, [0, -1]])
-            for name, scores in pilot.arms.items()
+            name: _seed_sd(scores)
+            for name, scores in _unit_means(pilot).items()
             if len(scores) > 1 and (scores[:, 0] != scores[:, -1]).any()
         }
         main = sds.pop(MAIN, suite.seed_sd)
-        suite = replace(suite, seed_sd=main, placebo_seed_sd=max(sds.values(), default=None))
+        suite = replace(suite, seed_sd=main, placebo_seed_sd=max(sds.values(), default=suite.placebo_seed_sd))
     return replace(suite, in_common=trial.in_common, flips=trial.flips, shared=trial.shared)
 
 
@@ -54,9 +54,16 @@ def _fit(suite: Suite, setting: str, high: float, arms: list[Ends], rising: Call
         found = simulate_outcome(
             World((0, 1), gains, {TARGET: suite}), TARGET, (0, 1), np.random.default_rng(0)
         )
-        is_short = (np.array([*map(rising, found.values())]) < measured).any()
+        is_short = (np.array([*map(rising, _unit_means(found).values())]) < measured).any()
         low, high = (middle, high) if is_short else (low, middle)
     return suite
+
+
+def _unit_means(outcome: Outcome) -> dict[str, Ends]:
+    return {
+        arm: outcome.units.sums(scores[:, [0, -1]]) / outcome.units.sizes
+        for arm, scores in outcome.arms.items()
+    }
 
 
 def _change(ends: Ends) -> Float[np.ndarray, "seeds units"]:

@@ -5,7 +5,7 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from shamrun.engine.verdict.evalue import e_value
-from shamrun.engine.verdict.intervals import LEVEL
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Outcome, Scores
 from shamrun.engine.verdict.timeseries import default_onset, fit_series
 from shamrun.engine.words import MAIN
@@ -37,5 +37,5 @@ def literal_rule(scores: Scores, threshold: float) -> bool:
 def _paired(outcome: Outcome, arm: str) -> tuple[float, float]:
     """The normal interval over items that a paired bootstrap tends to."""
     changes = outcome.arms[arm][0, -1] - outcome.arms[arm][0, 0]
-    half = ndtri((1 + LEVEL) / 2) * changes.std() / len(changes) ** 0.5
+    half = ndtri((1 + DESCRIPTIVE_LEVEL) / 2) * outcome.units.variance_of_mean(changes) ** 0.5
     return float(changes.mean() - half), float(changes.mean() + half)

@@ -5,16 +5,16 @@ is the item's lasting difficulty plus a drift that each checkpoint partly inheri
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, owens_t
 
 from shamrun.engine.power import BASELINE, FLIP_RATE, SEED_SD
-from shamrun.engine.verdict.scores import Outcome, Scores
+from shamrun.engine.verdict.scores import Outcome, Scores, Units
 from shamrun.engine.words import MAIN, TARGET, RunId
 
 _FORGETTING = 3.0
@@ -52,6 +52,10 @@ class Suite:
     """Answers for each item; ``None`` is greedy."""
     placebo_seed_sd: float | None = None
     """Where it differs from main's."""
+    large_clusters: tuple[int, int, float] | None = None
+    """Their number, their size, and their multiple of an arm's change. Other items stand alone."""
+    cut_off: float = 0.0
+    """The share of answers that reach the token limit, and so score 0."""
 
     def seed_sd_of(self, is_main: bool) -> float:
         return self.seed_sd if is_main or self.placebo_seed_sd is None else self.placebo_seed_sd
@@ -60,18 +64,29 @@ class Suite:
     def units(self) -> int:
         return max(2, round(self.items / self.cluster_size))
 
+    def sizes_and_multiples(self) -> tuple[Int[np.ndarray, " units"], Float[np.ndarray, " units"]]:
+        if self.large_clusters is None:
+            return np.full(self.units, round(self.cluster_size)), np.ones(self.units)
+        count, size, multiple = self.large_clusters
+        counts = [count, self.items - count * size]
+        return np.repeat([size, 1], counts), np.repeat([multiple, 1.0], counts)
+
 
 @dataclass(frozen=True)
 class Arm:
     seeds: int
     target: Course = field(default_factory=Linear)
     control: Course = field(default_factory=Linear)
-    trains: bool = True
-    """If not, every checkpoint scores as the baseline does."""
     spread: float = 1.0
     """Its seed SD, as a multiple of the suite's."""
     collapsed: int = 0
     """How many of its seeds score 0 from the middle of training on."""
+    takes_off: float = 1.0
+    """The chance that a run follows its course. The others stay flat."""
+    finishes: bool = False
+    """Whether it learns to end every answer within the token limit."""
+    sharpens: float = 1.0
+    """The factor by which it makes sampled answers more sure, as a lower temperature would."""
 
 
 @dataclass(frozen=True)
@@ -82,55 +97,62 @@ class World:
     fresh_baselines: bool = False
     """Whether each run scores step 0 for itself, with its own noise."""
 
+    def with_seeds(self, seeds: int) -> "World":
+        return replace(self, arms={name: replace(arm, seeds=seeds) for name, arm in self.arms.items()})
+
 
 def simulate(world: World, rng: np.random.Generator) -> Scores:
     outcomes = {}
     for name in world.suites:
         steps = world.steps if name == TARGET else (0, world.steps[-1])
-        outcomes[name] = Outcome(name, steps, simulate_outcome(world, name, steps, rng))
+        outcomes[name] = simulate_outcome(world, name, steps, rng)
     seeds = {name: tuple(range(world.arms[name].seeds)) for name in dict.fromkeys([MAIN, *world.arms])}
     runs = tuple(RunId(arm, seed) for arm in seeds for seed in seeds[arm])
     return Scores(world.steps, runs, seeds, outcomes, ())
 
 
-def simulate_outcome(
-    world: World, name: str, steps: tuple[int, ...], rng: np.random.Generator
-) -> dict[str, Float[np.ndarray, "seeds steps units"]]:
+def simulate_outcome(world: World, name: str, steps: tuple[int, ...], rng: np.random.Generator) -> Outcome:
     suite, progress = world.suites[name], np.array(steps) / world.steps[-1]
-    lasting, size = _lasting_share(suite.flips), round(suite.cluster_size)
+    (sizes, multiples), lasting = suite.sizes_and_multiples(), _lasting_share(suite.flips)
     inheritance = np.linalg.cholesky(np.exp(-_FORGETTING * abs(progress[:, None] - progress)))
+    items, multiple = sizes.sum(), multiples.repeat(sizes) if suite.large_clusters else np.ones(1)
 
     def noise(*shape: int) -> np.ndarray:
-        own = rng.standard_normal((*shape, suite.units * size))
-        if size == 1:
+        own = rng.standard_normal((*shape, items))
+        if len(sizes) == items:
             return own
-        common = rng.standard_normal((*shape, suite.units)).repeat(size, axis=-1)
-        return _mixed(common, own, suite.in_common)
+        return _mixed(rng.standard_normal((*shape, len(sizes))).repeat(sizes, axis=-1), own, suite.in_common)
 
-    def scored(drift: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        hardness, cut = _mixed(difficulty, drift, lasting), ndtri(rates.clip(0, 1))[..., None]
+    def scored(drift: np.ndarray, rates: np.ndarray, sharpens: float = 1.0) -> np.ndarray:
+        hardness, cut = _mixed(difficulty, drift, lasting), ndtri(rates.clip(0, 1))
         if suite.samples:
-            scores = rng.binomial(suite.samples, ndtr(2**0.5 * cut - hardness)) / suite.samples
-        else:
-            scores = (hardness < cut).astype(float)
-        means: np.ndarray = scores.reshape(*scores.shape[:-1], -1, size).mean(axis=-1)
-        return means
+            chance = ndtr(sharpens * (2**0.5 * cut - hardness))
+            return np.asarray(rng.binomial(suite.samples, chance) / suite.samples)
+        return np.asarray(hardness < cut, dtype=float)
 
     difficulty, start, base_rate = noise(), noise(1, 1), np.array(suite.baseline)
-    baseline, arms = scored(start, base_rate), {}
+    baseline, arms, parsed = scored(start, base_rate), {}, {}
+    is_short = rng.random(items) >= suite.cut_off
     for arm_name, arm in world.arms.items():
         if world.fresh_baselines:
             baseline = scored(start := noise(arm.seeds, 1), base_rate)
-        arms[arm_name] = scores = np.empty((arm.seeds, len(steps), suite.units))
-        scores[:] = baseline
-        if arm.trains:
-            news = noise(arm.seeds, len(steps) - 1)
-            news = _mixed(noise(len(steps) - 1), news, suite.shared) if suite.shared else news
-            luck = rng.normal(0, suite.seed_sd_of(arm_name == MAIN) * arm.spread, (arm.seeds, 1))
-            rates = suite.baseline + (arm.target if name == TARGET else arm.control)(progress) + luck
-            rates[: arm.collapsed, progress >= 0.5] = 0
-            scores[:, 1:] = scored(inheritance[1:, :1] * start + inheritance[1:, 1:] @ news, rates[:, 1:])
-    return arms
+        arms[arm_name] = scores = np.empty((arm.seeds, len(steps), items))
+        news = noise(arm.seeds, len(steps) - 1)
+        news = _mixed(noise(len(steps) - 1), news, suite.shared) if suite.shared else news
+        luck = rng.normal(0, suite.seed_sd_of(arm_name == MAIN) * arm.spread, (arm.seeds, 1, 1))
+        course = (arm.target if name == TARGET else arm.control)(progress)[:, None] * multiple
+        rates = suite.baseline + luck + course * (rng.random((arm.seeds, 1, 1)) < arm.takes_off)
+        rates[: arm.collapsed, progress >= 0.5] = 0
+        drift = inheritance[1:, :1] * start + inheritance[1:, 1:] @ news
+        scores[:, :1], scores[:, 1:] = (
+            baseline,
+            scored(drift, rates[:, 1:], arm.sharpens if name == TARGET else 1),
+        )
+        if suite.cut_off:
+            ends_in_time = is_short | (arm.finishes & (progress >= 0.5))[:, None]
+            scores *= ends_in_time
+            parsed[arm_name] = np.tile(ends_in_time[[0, -1]].astype(float), (arm.seeds, 1, 1))
+    return Outcome(name, steps, arms, Units(sizes), suite.samples or 1, parsed)
 
 
 def _mixed(first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:

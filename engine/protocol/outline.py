@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from shamrun.engine.protocol.arms import KINDS, PLACEBOS, REAL
 from shamrun.engine.protocol.document import TO_FILL, Document, Problem
 from shamrun.engine.protocol.schema import FORMAT
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN
+from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, listed
 
 _INVARIANTS = "invariants_held_fixed_across_all_runs"
-_REWARDS = {"shuffl|permut": "shuffled", "constant": "constant", "format": "format", "random": "random"}
+_REWARDS = {KINDS[name].in_an_outline: name for name in PLACEBOS}
 _CHECKED = {
     "vllm|back ?end": "the back end and its flags are recorded",
     "decoding|temperature|top.p": "decoding",
@@ -70,13 +71,13 @@ def as_protocol(outline: Document) -> str:
 
 
 def _runs(runs: list[dict[str, Any]]) -> Iterator[str]:
-    rewards = []
+    rewards, unknown = [], f"{TO_FILL} {listed(PLACEBOS, 9, 'or')}"
     for run in runs:
         name, said = str(run.get("id") or f"{TO_FILL} a name"), str(run.get("reward") or "")
-        reward = "verifiable" if name == MAIN else _first_match(_REWARDS, said)
+        reward = REAL if name == MAIN else _first_match(_REWARDS, said)
         rewards.append(reward)
         yield f"  - id: {_quoted(name)}{_comment(run.get('purpose'))}"
-        yield f"    reward: {reward or f'{TO_FILL} shuffled, random, constant or format'}{_comment(said)}"
+        yield f"    reward: {reward or unknown}{_comment(said)}"
     if "format" not in rewards:
         yield "  - id: placebo_format_reward # added, to tell skill from answering in form"
         yield "    reward: format"

@@ -24,6 +24,7 @@ from shamrun.engine.tasks.graders import GRADER_HASH
 from shamrun.engine.tasks.items import Item, Message, to_jsonl
 from shamrun.engine.tasks.overlap import also_in, near_duplicates
 from shamrun.engine.tasks.pairs import read_pairs
+from shamrun.engine.tasks.templates import find_templates
 from shamrun.engine.words import counted
 
 _Use = tuple[Task, bool, Split]
@@ -159,7 +160,7 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
         pinned,
         {pinned.training_items: training, **by_hash},
         {code_hashes[file]: sources for file, sources in code.items()},
-        [*_near_duplicates(protocol, training, outcomes)] if is_new else [],
+        [*_near_duplicates(protocol, training, outcomes), *_templates(protocol, outcomes)] if is_new else [],
         modules,
     )
 
@@ -280,6 +281,12 @@ def _near_duplicates(
                 f"{len(outcomes[outcome.id]):,}. A gain on those may be memory. One is {own}, and "
                 f"training has {trained_on}."
             )
+
+
+def _templates(protocol: Protocol, outcomes: dict[str, list[Item]]) -> Iterator[str]:
+    for name, task in protocol.tasks.items():
+        if not task.builtin and (templates := find_templates(outcomes[name])):
+            yield templates.remark(name)
 
 
 def _item_problems(

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from shamrun.engine.protocol.arms import KINDS, PLACEBOS, REAL
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import GRADER, Protocol
 from shamrun.engine.protocol.task import is_function
-from shamrun.engine.words import MAIN, NOTHING, TARGET, listed
+from shamrun.engine.verdict.levels import FEWEST_SEEDS, MOST_SEEDS
+from shamrun.engine.words import MAIN, NOTHING, TARGET, counted, listed
 
 
 def broken_rules(protocol: Protocol) -> list[Problem]:
@@ -33,12 +35,12 @@ def _arms(protocol: Protocol) -> Iterator[Problem]:
     for k, arm in enumerate(protocol.runs):
         if arm.id == NOTHING:
             yield Problem(("runs", k, "id"), f"The name {NOTHING} is reserved. Choose another.")
-        if arm.id == MAIN and arm.reward != "verifiable":
+        if arm.id == MAIN and arm.reward != REAL:
             yield Problem(
                 ("runs", k, "reward"), f"{MAIN} is the real training. Give it `reward: verifiable`."
             )
-        elif arm.id != MAIN and arm.reward == "verifiable":
-            mend = "Use shuffled, random, constant or format."
+        elif arm.id != MAIN and arm.reward == REAL:
+            mend = f"Use {listed(PLACEBOS, 9, 'or')}."
             yield Problem(("runs", k, "reward"), f"Every arm but {MAIN} is a placebo. {mend}")
         elif arm.id != MAIN and k in twins:
             yield Problem(
@@ -55,7 +57,8 @@ def _outcomes(protocol: Protocol) -> Iterator[Problem]:
 
 
 def _tasks(protocol: Protocol) -> Iterator[Problem]:
-    yield from protocol.training.task.problems(("training", "task"), "format" in protocol.rewards.values())
+    reads_parsing = any(KINDS[reward].reads_parsing for reward in protocol.rewards.values())
+    yield from protocol.training.task.problems(("training", "task"), reads_parsing)
     for k, outcome in enumerate(protocol.outcomes):
         yield from outcome.task.problems(("outcomes", k, "task"), outcome.id == TARGET)
 
@@ -93,6 +96,19 @@ def _design(protocol: Protocol) -> Iterator[Problem]:
         yield Problem(here, f"{fault} End the list at {steps}, or change training.steps.")
     for k in _repeats(checkpoints):
         yield Problem(here, f"Step {checkpoints[k]} is listed twice. Keep one.")
+    if protocol.design.stop_early and not FEWEST_SEEDS <= len(protocol.seeds) <= MOST_SEEDS:
+        fix = f"List from {FEWEST_SEEDS} to {MOST_SEEDS} seeds, or set it to false."
+        yield Problem(
+            ("design", "stop_early"), f"This does not work with {counted(len(protocol.seeds), 'seed')}. {fix}"
+        )
+    for k, outcome in enumerate(protocol.outcomes):
+        if outcome.id == TARGET and outcome.steps is not None:
+            yield Problem(
+                ("outcomes", k, "steps"), "The target is evaluated at every checkpoint. Remove this."
+            )
+        elif strangers := [step for step in outcome.steps or () if step not in checkpoints]:
+            fix = f"Choose among {listed(checkpoints, 30)}."
+            yield Problem(("outcomes", k, "steps"), f"Step {strangers[0]} is not a checkpoint. {fix}")
     if "onset" in protocol.design.model_fields_set and (protocol.design.onset or 0) > steps:
         yield Problem(("design", "onset"), f"This is after the last step. Choose a step from 1 to {steps}.")
 

@@ -7,16 +7,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, SEED_SD
+from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, PLACEBO_SEED_SD, SEED_SD
+from shamrun.engine.protocol.arms import KINDS, PLACEBOS, Reward
 from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
 from shamrun.engine.protocol.task import Task, file_of, is_function, source_of
 from shamrun.engine.protocol.trl import Trl
 from shamrun.engine.tasks.pairs import MOST_PAIRS
 from shamrun.engine.tasks.scenes import PairTask
-from shamrun.engine.words import DEFAULT_THRESHOLD, TARGET, RunId
+from shamrun.engine.words import DEFAULT_THRESHOLD, TARGET, RunId, listed
 
 FORMAT = 1
-Reward = Literal["verifiable", "shuffled", "random", "constant", "format"]
 Method = Literal["denoise", "noise", "zero", "mean", "resample"]
 Backend = Literal["transformers", "vllm"]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$", max_length=64)]
@@ -189,7 +189,8 @@ class Training(Section):
 class Arm(Section):
     id: Name = Field(description="The arm's name. `main` is the real training.", examples=["main"])
     reward: Reward = Field(
-        description="`verifiable` for main; `shuffled`, `random`, `constant` or `format` for a placebo.",
+        description="`verifiable` for main; "
+        f"{listed((f'`{name}`' for name in PLACEBOS), 9, 'or')} for a placebo.",
         examples=["shuffled"],
     )
 
@@ -199,6 +200,11 @@ class Outcome(Section):
     task: Task = Field(description="What to evaluate on.", examples=["{builtin: binding}"])
     baseline: float | None = Field(
         None, ge=0, le=1, description="The score that you expect at step 0, for power alone. By default 0.4."
+    )
+    steps: Annotated[tuple[Annotated[int, Field(ge=0)], ...], OneOrMore, _Sorted] | None = Field(
+        None,
+        description="For a control: checkpoints to evaluate besides the first and the last. "
+        "They decide nothing.",
     )
 
     @model_validator(mode="after")
@@ -244,6 +250,9 @@ class Design(Section):
     onset: int | None = Field(
         None, ge=1, description="Where the time series expects the effect. By default the middle checkpoint."
     )
+    stop_early: bool = Field(
+        False, description="Judge after each seed, in the order listed, and stop when the verdict is final."
+    )
 
 
 class Decision(Section):
@@ -266,8 +275,12 @@ class Power(Section):
         ),
     )
     seed_sd: float = Field(
-        SEED_SD, ge=0, le=0.5, description="With no pilot: the SD of a run's true gain. A control has half."
+        SEED_SD,
+        ge=0,
+        le=0.5,
+        description="With no pilot: the SD of main's true gain between seeds. A control has half.",
     )
+    placebo_seed_sd: float = Field(PLACEBO_SEED_SD, ge=0, le=0.5, description="The same for a placebo.")
 
 
 _Steps = Annotated[tuple[Annotated[int, Field(ge=0)], ...], OneOrMore, _Sorted]
@@ -381,7 +394,20 @@ class Protocol(Section):
     def rewards(self) -> dict[str, Reward]:
         return {arm.id: arm.reward for arm in self.runs}
 
+    def steps_of(self, outcome: str) -> tuple[int, ...]:
+        """The checkpoints at which an outcome is evaluated. The rule reads a control only at the two ends."""
+        if outcome == TARGET:
+            return self.checkpoints
+        more = next(each.steps for each in self.outcomes if each.id == outcome) or ()
+        return tuple(sorted({0, *more, self.training.steps}))
+
+    def runs_once(self, arm: str) -> bool:
+        """Whether an arm's weights cannot change, so that every seed would give the base model again."""
+        trl, is_full = self.training.trl, self.training.weights == "full"
+        has_other_losses = trl.entropy_coef or trl.router_aux_loss_coef or (is_full and trl.weight_decay)
+        return KINDS[self.rewards[arm]].is_constant and not has_other_losses
+
     @property
     def run_ids(self) -> list[RunId]:
-        """In the order that they run: one seed's arms before the next seed's."""
+        """All that may run, in their order: one seed's arms before the next seed's."""
         return [RunId(arm.id, seed) for seed in self.seeds for arm in self.runs]

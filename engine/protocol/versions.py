@@ -20,7 +20,7 @@ from shamrun.engine.protocol.task import file_of, source_of
 STUDY_FORMAT = 2
 _HARMLESS = re.compile(
     r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
-    r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.baseline:"
+    r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.(baseline|steps):"
 )
 
 
@@ -112,6 +112,8 @@ def changes(old: Pinned, new: Pinned) -> list[str]:
         training = old.protocol.training
         if training.micro_batch == training.group_size:
             del before["training.micro_batch"]
+    if old.protocol.design.stop_early or new.protocol.design.stop_early:  # then their order decides
+        before["seeds"], after["seeds"] = (json.dumps(pinned.protocol.seeds) for pinned in (old, new))
     pins = [dict(_pins(pinned)) for pinned in (old, new)]
     for place in (place for place in pins[0] if place in pins[1]):
         before[place[0]], after[place[0]] = pins[0][place], pins[1][place]

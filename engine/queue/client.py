@@ -16,7 +16,7 @@ from shamrun.engine.queue import daemon, environments
 from shamrun.engine.queue.database import Database, set_setting
 from shamrun.engine.queue.dispatch import next_ready
 from shamrun.engine.queue.home import Home
-from shamrun.engine.queue.jobs import Request, State
+from shamrun.engine.queue.jobs import NOT_NEEDED, Request, State
 from shamrun.engine.queue.launch import Launch
 from shamrun.engine.queue.listing import Listing, Mode, mode_of, read_listing
 
@@ -65,6 +65,18 @@ class Queue:
                     connection.execute("UPDATE jobs SET withdrawn = 1 WHERE id = ?", [job])
 
         self._database.write(cancel_others)
+
+    def drop(self, ids: Sequence[int], why: str) -> None:
+        """Cancel waiting jobs whose work is no longer needed, and their dependents. That is no failure."""
+
+        def drop_all(connection: sqlite3.Connection) -> None:
+            for job in _related(connection, ids, "job"):
+                if _state(connection, job) == "queued":
+                    _cancel(connection, job, why)
+                    connection.execute("UPDATE jobs SET withdrawn = ? WHERE id = ?", [NOT_NEEDED, job])
+
+        if ids:
+            self._change(drop_all)
 
     def cancel(self, ids: Sequence[int]) -> list[int]:
         """Cancel those that have not ended, and their dependents. Return all those, once none is running."""

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any, Literal
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
+NOT_NEEDED = 2
 
 
 class Priority(IntEnum):
@@ -53,7 +54,7 @@ class Job:
     """1 if it is next, but held up by the GPU."""
     kills: int
     withdrawn: int
-    """1 if it was cancelled because its submitter no longer wants it."""
+    """1 if it was cancelled because its submitter no longer wants it, or ``NOT_NEEDED``."""
     submitted: float
     started: float | None
     ended: float | None

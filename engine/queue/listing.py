@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, cast
 
 from shamrun.engine.queue.database import setting
-from shamrun.engine.queue.jobs import Job
+from shamrun.engine.queue.jobs import NOT_NEEDED, Job
 
 Mode = Literal["open", "paused", "stopped"]
 _STORED = ", ".join(f.name for f in fields(Job) if f.name not in ("needs", "blocked_by", "seconds_left"))
@@ -39,7 +39,9 @@ class Listing:
         """Once waiting is over: why not all of these jobs are done, with the mend."""
         if any(job.is_active for job in jobs):
             return "The worker was stopped. `shamrun queue resume` starts it again."
-        causes = {job.blocked_by or job.id for job in jobs if job.state != "done"}
+        causes = {
+            job.blocked_by or job.id for job in jobs if job.state != "done" and job.withdrawn != NOT_NEEDED
+        }
         stopped = sorted((job for job in self.jobs if job.id in causes), key=lambda job: job.id)
         if not stopped:
             return None

@@ -11,20 +11,24 @@ from shamrun.engine.report import insides, provenance
 from shamrun.engine.report.blocks import Block, Bullets, Figure, Report, Table
 from shamrun.engine.report.figures import draw_gates, draw_plot
 from shamrun.engine.sources import ScoresFile, Source
+from shamrun.engine.verdict.levels import percent
 from shamrun.engine.verdict.rule import Verdict
 from shamrun.engine.verdict.timeseries import TERMS
 from shamrun.engine.words import MAIN, NOTHING, listed
 
 _METHOD = (
-    "A gain is promoted to a causal claim only if four gates all pass, and is rejected if one fails. Each "
-    "item's change from step 0 is taken, and main's mean change is compared with zero and with each "
-    "placebo's. Every interval is 90%, by Welch-Satterthwaite, and counts both the variance over items and "
-    "that between training seeds."
+    "A gain is promoted to a causal claim only if four gates all pass, with at least three "
+    "seeds. It is rejected "
+    "only if the reward is shown to add little. Each item's change from step 0 is taken, and "
+    "main's mean change "
+    "is compared with zero and with each placebo's. Intervals are {level}, with Satterthwaite's degrees of "
+    "freedom, and count the variance over items and that between training seeds. Those of "
+    "the E-value are 90%."
 )
 _GATES = (
-    "Each gate's intervals. A gate passes when all of them lie to the right of the black line. In (a) one "
-    "that does not pass, and lies wholly to the left of the dotted line, fails. In (b), g is main's lead on "
-    "the target and c its lead on the control."
+    "Each gate's intervals. A gate passes when all of them lie to the right of the black line. In (a), one "
+    "that lies wholly to the left of a dotted line rejects the claim. Gate (b) shows how far each control "
+    "stays below the most that it may rise, which is a share of the target's gain."
 )
 _E_VALUE = (
     "An E-value (VanderWeele and Ding, 2017) is the least risk ratio that an unmeasured confounder would "
@@ -49,7 +53,8 @@ def compose(source: Source) -> Report:
         )
         study = source
     sections: dict[str, list[Block]] = {
-        "The four gates": [*_gates(account, is_open)],
+        "Summary": [] if is_open else [Table(("What", "Result"), [line[:2] for line in account.summary])],
+        "The four gates": [*_gates(account, is_open, verdict.level)],
         "Trajectories": [*_trajectories(plots, arms)],
         "E-values": [] if is_open else [*_e_values(account)],
         "Each run, and the time series": [*_shown(verdict)],
@@ -66,22 +71,14 @@ def compose(source: Source) -> Report:
         "No verdict yet" if is_open else f"Verdict: {account.headline}",
         f"The study is unfinished, and nothing here is a finding. {verdict.reason}"
         if is_open
-        else _claim(judgement, account),
+        else _claim(judgement),
         {title: blocks for title, blocks in sections.items() if blocks},
     )
 
 
-def _claim(judgement: Judgement, account: Account) -> str:
+def _claim(judgement: Judgement) -> str:
     verdict, facts = judgement.verdict, judgement.study
-    parts = [f"The estimand is: {facts.estimand.rstrip('.')}."] if facts else []
-    if verdict.gain:
-        parts += [account.gain[0].text, f"That is a change of {verdict.gain}, with a 90% interval."]
-    if leads := [f"{lead} against {name}" for name, lead in verdict.comparisons.items() if name != NOTHING]:
-        parts.append(f"Its lead is {listed(leads, len(leads))}.")
-    if verdict.verdict != "promoted":
-        word = "is rejected" if verdict.verdict == "rejected" else "is neither promoted nor rejected"
-        parts.append(f"The claim that the reward caused a gain {word}.")
-    parts.append(verdict.reason)
+    parts = [verdict.reason, *([f"The estimand is: {facts.estimand.rstrip('.')}."] if facts else [])]
     if facts is None:
         parts.append("The scores came from outside shamrun, so their invariants are unverified.")
     elif not facts.pre_registered:
@@ -89,8 +86,8 @@ def _claim(judgement: Judgement, account: Account) -> str:
     return " ".join(parts)
 
 
-def _gates(account: Account, is_open: bool) -> Iterator[Block]:
-    yield Sentence(_METHOD)
+def _gates(account: Account, is_open: bool, level: float) -> Iterator[Block]:
+    yield Sentence(_METHOD.format(level=percent(level)))
     results = [
         "open" if is_open else "provisional: " * account.is_provisional + g.result for g in account.gates
     ]
@@ -107,6 +104,11 @@ def _gates(account: Account, is_open: bool) -> Iterator[Block]:
         yield Figure("gates", _GATES, partial(draw_gates, gates, [results[number] for number in drawn]))
     if account.gain[1:]:
         yield Sentence(" ".join(sentence.text for sentence in account.gain[1:]))
+    if account.arms:
+        yield Sentence(
+            "This is how far each arm moved the model. A placebo that barely moved it has tested little."
+        )
+        yield Table([name[0].upper() + name[1:] for name in account.arms[0]], account.arms[1:])
 
 
 def _trajectories(plots: list[Plot], arms: list[str]) -> Iterator[Block]:

@@ -156,11 +156,11 @@ def generation_key(pinned: Pinned) -> list[object]:
     return [model_key(pinned), decoding.model_dump(mode="json", exclude_defaults=True)]
 
 
-def is_planned(outcome: str, attempt: Attempt | None, step: int) -> bool:
-    """Whether an eval is needed. Between the first step and the last, the verdict reads only the target."""
-    if attempt is None or outcome == TARGET or step == attempt.record.checkpoints[-1]:
-        return True
-    return not attempt.is_pruned(step)
+def is_planned(pinned: Pinned, outcome: str, attempt: Attempt | None, step: int) -> bool:
+    """Whether an eval is needed. A control does without a checkpoint that was pruned."""
+    if step not in pinned.protocol.steps_of(outcome):
+        return False
+    return attempt is None or outcome == TARGET or not attempt.is_pruned(step)
 
 
 def eval_key(pinned: Pinned, outcome: str) -> Digest:

@@ -10,6 +10,7 @@ from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.judging import judge_study
 from shamrun.engine.study.results import Scoring
+from shamrun.engine.study.sequential import design_of
 from shamrun.engine.verdict.exported import STUDY_COLUMN, FromStudy
 from shamrun.engine.verdict.table import COLUMNS, reads_as_no_value
 
@@ -23,10 +24,15 @@ def export_scores(study: Study, path: Path) -> int:
     if not inventory.results:
         raise UserError(f"The study in {study.path} has no scores yet. `shamrun run` makes them.")
     scorings = {outcome: Scoring(study, outcome) for outcome in study.pinned.outcome_items}
-    clusters = {name: {item.id: item.cluster or "" for item in each.items} for name, each in scorings.items()}
+    clusters = {name: dict(zip(each.ids, each.clusters, strict=True)) for name, each in scorings.items()}
     names = {(outcome, name) for outcome, of_items in clusters.items() for name in of_items.values() if name}
     facts, blocks = _facts(study, inventory, names).model_dump_json(), []
-    for cell, result in inventory.results.items():
+    needed = (
+        item
+        for item in inventory.results.items()
+        if item[0].run in inventory.run_ids or inventory.is_whole(item[0].run)
+    )
+    for cell, result in needed:
         rows = scorings[cell.outcome].answers(result)
         rows = rows.assign(**cell.run._asdict(), step=cell.step, outcome=cell.outcome)
         rows["cluster"] = rows["item"].map(clusters[cell.outcome])
@@ -46,6 +52,7 @@ def _is_export(path: Path) -> bool:
 
 def _facts(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -> FromStudy:
     verdict, facts = judge_study(study)
+    design = design_of(inventory.of_seeds(facts.seeds))
     notes = [*verdict.notes, *facts.environments]
     if facts.faults and facts.faults.in_evals:
         notes.append(
@@ -53,7 +60,10 @@ def _facts(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -
         )
     return FromStudy(
         blockers=[*verdict.blockers],
-        left_out=inventory.left_out(),
+        unread=[run for run in inventory.attempts if run.seed not in facts.seeds],
+        diverged=[*design.diverged.items()],
+        unchanged_arms=[*design.unchanged],
+        max_seeds=design.max_seeds,
         pre_registered=facts.pre_registered,
         e_value_threshold=study.protocol.decision.e_value_threshold,
         onset=study.protocol.design.onset,

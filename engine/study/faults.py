@@ -1,12 +1,13 @@
 """The answers of a study that could not be graded, and whether its verdict could hang on them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.verdict.rule import Verdict
+from shamrun.engine.verdict.gates import Gate
 from shamrun.engine.words import points
 
 
@@ -40,9 +41,9 @@ def count_faults(study: Study, inventory: Inventory) -> Faults | None:
     return Faults(dict(training), dict(evals), largest, repeats) if training or evals or repeats else None
 
 
-def fault_blockers(faults: Faults | None, verdict: Verdict) -> list[Blocker]:
+def fault_blockers(faults: Faults | None, gates: Iterable[Gate]) -> list[Blocker]:
     """Two evals enter a comparison, and each could be wrong by its share of faults."""
-    margins = [check.margin for gate in verdict.gates.values() for check in gate.checks]
+    margins = [check.margin for gate in gates for check in gate.checks]
     if faults is None or 2 * faults.largest_share < min(margins):
         return []
     reason = (

@@ -42,7 +42,7 @@ class _Found(NamedTuple):
 def mismatches(inventory: Inventory) -> list[Mismatch]:
     """All that blocks promotion."""
     outcomes, found = inventory.pinned.outcome_items, []
-    for seed in inventory.pinned.protocol.seeds:
+    for seed in inventory.seeds:
         found += run_mismatches(inventory, seed)
         found += [each for outcome in outcomes for each in eval_mismatches(inventory, seed, outcome)]
     return [*found, *filter(None, (grading_mismatch(inventory, outcome) for outcome in outcomes))]
@@ -97,7 +97,7 @@ def grading_mismatch(inventory: Inventory, outcome: str) -> Mismatch | None:
 
 def environment_notes(inventory: Inventory) -> list[str]:
     """The differences that block nothing, in sentences."""
-    seeds = inventory.pinned.protocol.seeds
+    seeds = inventory.seeds
     setups = {seed: found for seed in seeds if (found := _setups_of_seed(inventory, seed))}
     values: dict[str, dict[str, set[int]]] = {}
     for seed, own in setups.items():

@@ -1,14 +1,16 @@
 """What a study holds of all that its protocol plans."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from shamrun.engine.protocol.versions import Pinned
 from shamrun.engine.study.evals import Eval, Slot, is_planned, slot
+from shamrun.engine.study.records import BASE
 from shamrun.engine.study.runs import Attempt, current_attempt
+from shamrun.engine.study.stopping import seeds_to_run
 from shamrun.engine.words import MAIN, RunId
 
 
@@ -26,6 +28,34 @@ class Inventory:
     """For each outcome, the baseline of each environment, newest first."""
     results: dict[Cell, Eval]
     """Step 0 of a run is the baseline from the environment of its seed's evals."""
+    seeds: tuple[int, ...]
+    """The protocol's, or those after which a sequential study has stopped."""
+
+    @cached_property
+    def run_ids(self) -> list[RunId]:
+        """The runs that are needed, or have been made, in their order."""
+        protocol, unchanged = self.pinned.protocol, self.unchanged_arms()
+
+        def is_needed(run: RunId) -> bool:
+            first = RunId(run.arm, protocol.seeds[0])
+            could_differ = not protocol.runs_once(run.arm) or (
+                self.is_trained(first) and run.arm not in unchanged
+            )
+            return run == first or could_differ or self.is_whole(run)
+
+        return [run for run in protocol.run_ids if run.seed in self.seeds and is_needed(run)]
+
+    def of_seeds(self, seeds: tuple[int, ...]) -> "Inventory":
+        attempts = {run: each for run, each in self.attempts.items() if run.seed in seeds}
+        results = {cell: each for cell, each in self.results.items() if cell.run.seed in seeds}
+        return replace(self, attempts=attempts, results=results, seeds=seeds)
+
+    def unchanged_arms(self) -> list[str]:
+        """The placebos whose weights have not changed in any run."""
+        moved = {
+            run.arm for run, each in self.attempts.items() if set(each.record.weights.values()) != {BASE}
+        }
+        return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in moved]
 
     @property
     def baselines(self) -> dict[str, Eval]:
@@ -41,7 +71,11 @@ class Inventory:
 
     def lacking(self, run: RunId) -> list[Cell]:
         absent = (cell for cell in self.cells(run) if cell not in self.results)
-        return [cell for cell in absent if is_planned(cell.outcome, self.attempts.get(run), cell.step)]
+        return [
+            cell
+            for cell in absent
+            if is_planned(self.pinned, cell.outcome, self.attempts.get(run), cell.step)
+        ]
 
     def needs_pruned_checkpoint(self, run: RunId) -> bool:
         return run in self.attempts and any(self.attempts[run].is_pruned(c.step) for c in self.lacking(run))
@@ -50,7 +84,10 @@ class Inventory:
         return self.is_trained(run) and not self.lacking(run)
 
     def whole(self) -> list[RunId]:
-        return [run for run in self.pinned.protocol.run_ids if self.is_whole(run)]
+        return [run for run in self.run_ids if self.is_whole(run)]
+
+    def is_complete(self) -> bool:
+        return all(map(self.is_whole, self.run_ids))
 
     def diverged(self) -> dict[RunId, int]:
         """The runs whose numbers stopped being finite, with the first step at which they were not."""
@@ -61,15 +98,6 @@ class Inventory:
             if result.record.diverged:
                 found[cell.run] = min(cell.step, found.get(cell.run, cell.step))
         return found
-
-    def left_out(self) -> list[RunId]:
-        """The placebo runs that the verdict does not read."""
-        return [run for run in self.diverged() if run.arm != MAIN]
-
-    def counted(self) -> list[RunId]:
-        """The complete runs that the verdict reads."""
-        left_out = self.left_out()
-        return [run for run in self.whole() if run not in left_out]
 
     def evals(self, outcome: str) -> list[Eval]:
         """The evals of an outcome that were really run, each once."""
@@ -97,7 +125,8 @@ def take_inventory(study: Path, pinned: Pinned) -> Inventory:
     baselines = {
         name: slot(study, pinned, name).newest_of_each_environment() for name in pinned.outcome_items
     }
-    return Inventory(pinned, attempts, baselines, _fill_cells(slots, baselines))
+    results = _fill_cells(slots, baselines)
+    return Inventory(pinned, attempts, baselines, results, seeds_to_run(study, pinned, results))
 
 
 def _fill_cells(slots: Mapping[Cell, Slot], baselines: Mapping[str, list[Eval]]) -> dict[Cell, Eval]:

@@ -48,6 +48,8 @@ def plan(inventory: Inventory) -> list[Job]:
     pinned, protocol = inventory.pinned, inventory.pinned.protocol
 
     def units(kind: str, run: RunId) -> int:
+        if run not in inventory.run_ids:
+            return 0
         if kind == "train":
             return 0 if inventory.is_trained(run) else protocol.training.steps
         return len({cell.step for cell in inventory.lacking(run)} - {0})

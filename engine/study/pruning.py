@@ -72,7 +72,7 @@ def prune(path: Path) -> Pruning:
 
 
 def _unfinished_seeds(inventory: Inventory) -> set[int]:
-    seeds = {run.seed for run in inventory.pinned.protocol.run_ids if not inventory.is_whole(run)}
+    seeds = {run.seed for run in inventory.run_ids if not inventory.is_whole(run)}
     stale = {entry.path for entry in stale_results(inventory)}
     seeds |= {run.seed for run, attempt in inventory.attempts.items() if attempt.path in stale}
     return seeds | {cell.run.seed for cell, result in inventory.results.items() if result.path in stale}

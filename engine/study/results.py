@@ -1,7 +1,8 @@
 """A study's per-item results, gathered from its evals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,14 @@ from shamrun.engine.study.evals import Eval
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Cell, Inventory
 from shamrun.engine.tasks.graders import PARSED
-from shamrun.engine.verdict.parsing import FormatGain, format_gain
+from shamrun.engine.tasks.templates import Templates, find_templates
 from shamrun.engine.verdict.scores import Outcome, Scores, Units, seeds_by_arm
 from shamrun.engine.verdict.table import COLUMNS
-from shamrun.engine.words import MAIN, TARGET, RunId
+from shamrun.engine.words import TARGET, RunId
 
-_BY_UNIT: dict[Eval, np.ndarray] = {}
+_KNOWN: dict[tuple[Eval, str], np.ndarray] = {}
 """An eval never changes, and its record has the hashes of its items and answers, so it is read once."""
+_TEMPLATES: dict[str, Templates | None] = {}
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,13 @@ class Scoring:
     """Reads the evals of one outcome. An item's samples are averaged."""
 
     def __init__(self, study: Study, outcome: str) -> None:
-        self.items = study.items(study.pinned.outcome_items[outcome])
+        name = study.pinned.outcome_items[outcome]
+        self.items = study.items(name)
         self.ids = pd.Index([item.id for item in self.items])
-        self.units = Units.of([item.id for item in self.items], [item.cluster for item in self.items])
+        self.templates = templates_of(study, outcome)
+        found = self.templates.family if self.templates and self.templates.are_clusters else {}
+        self.clusters = [item.cluster or found.get(item.id, "") for item in self.items]
+        self.units, self._order = Units.of([*self.ids], self.clusters)
 
     def answers(self, result: Eval) -> pd.DataFrame:
         """A row for each answer. A fault counts at the mean of its item's answers, or else the eval's."""
@@ -52,10 +58,13 @@ class Scoring:
         samples = result.samples(["item", "status"])
         return self._means(result, samples.assign(score=samples["status"].isin(PARSED)))
 
-    def by_unit(self, result: Eval) -> Float[np.ndarray, " units"]:
-        if result not in _BY_UNIT:
-            _BY_UNIT[result] = self.units.means(self.scores(result))
-        return _BY_UNIT[result]
+    def by_unit(
+        self, result: Eval, what: Literal["scores", "parsed"] = "scores"
+    ) -> Float[np.ndarray, " items"]:
+        """Either of those, with the items in the order of ``units``."""
+        if (result, what) not in _KNOWN:
+            _KNOWN[result, what] = getattr(self, what)(result)[self._order]
+        return _KNOWN[result, what]
 
     def _means(self, result: Eval, samples: pd.DataFrame) -> Float[np.ndarray, " items"]:
         rows, values = self.ids.get_indexer(samples["item"]), samples["score"].to_numpy(dtype=float)
@@ -69,6 +78,15 @@ class Scoring:
         return means
 
 
+def templates_of(study: Study, outcome: str) -> Templates | None:
+    """A built-in task declares its own clusters."""
+    if study.protocol.tasks[outcome].builtin:
+        return None
+    if (name := study.pinned.outcome_items[outcome]) not in _TEMPLATES:
+        _TEMPLATES[name] = find_templates(study.items(name))
+    return _TEMPLATES[name]
+
+
 def _without_gaps(result: Eval, samples: pd.DataFrame) -> pd.DataFrame:
     if result.record.faults:
         known = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
@@ -78,28 +96,31 @@ def _without_gaps(result: Eval, samples: pd.DataFrame) -> pd.DataFrame:
 
 def whole_scores(study: Study, inventory: Inventory) -> Scores:
     """What ``arrange`` would make of the whole runs' scores file, without the cost of writing one."""
-    steps, runs = study.protocol.checkpoints, inventory.counted()
-    seeds = seeds_by_arm(runs)
-    outcomes = {}
-    for name in sorted(inventory.pinned.outcome_items):
-        scoring = Scoring(study, name)
-        read, needed = scoring.by_unit, steps if name == TARGET else (0, steps[-1])
-        arms = {
-            arm: np.array(
-                [[read(inventory.results[Cell(RunId(arm, s), step, name)]) for step in needed] for s in kept]
-            )
-            for arm, kept in seeds.items()
-        }
-        outcomes[name] = Outcome(
-            name, needed, arms, float(scoring.units.sizes.mean()), study.protocol.decoding.samples
+    steps, runs = study.protocol.checkpoints, inventory.whole()
+    seeds, ends = seeds_by_arm(runs), (0, steps[-1])
+
+    def outcome(name: str) -> Outcome:
+        scoring, needed = Scoring(study, name), steps if name == TARGET else ends
+
+        def arrays(what: Literal["scores", "parsed"], at: Sequence[int]) -> dict[str, np.ndarray]:
+            def of_run(run: RunId) -> list[np.ndarray]:
+                return [scoring.by_unit(inventory.results[Cell(run, step, name)], what) for step in at]
+
+            return {arm: np.array([of_run(RunId(arm, seed)) for seed in own]) for arm, own in seeds.items()}
+
+        parsed = arrays("parsed", ends) if name == TARGET else {}
+        return Outcome(
+            name, needed, arrays("scores", needed), scoring.units, study.protocol.decoding.samples, parsed
         )
+
+    outcomes = {name: outcome(name) for name in sorted(inventory.pinned.outcome_items)}
     return Scores(steps, tuple(sorted(runs)), seeds, outcomes, ())
 
 
 def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> pd.DataFrame:
     """A scores file's rows, for whatever these runs have."""
     scorings = {outcome: Scoring(study, outcome) for outcome in inventory.pinned.outcome_items}
-    clusters = {name: pd.Index([item.cluster or "" for item in s.items]) for name, s in scorings.items()}
+    clusters = {name: pd.Index(s.clusters) for name, s in scorings.items()}
     blocks = []
     for cell in (cell for run in runs for cell in inventory.cells(run) if cell in inventory.results):
         scoring = scorings[cell.outcome]
@@ -107,25 +128,6 @@ def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> p
         blocks.append(pd.DataFrame(dict(zip(COLUMNS, row, strict=True), cluster=clusters[cell.outcome])))
     columns = [*COLUMNS, "cluster"] if any((c != "").any() for c in clusters.values()) else list(COLUMNS)
     return pd.concat(blocks, ignore_index=True)[columns] if blocks else pd.DataFrame(columns=columns)
-
-
-def main_format_gain(study: Study, inventory: Inventory, over: str | None = None) -> FormatGain | None:
-    """From step 0 or, with an arm's name, from where that arm ended."""
-    whole, last = inventory.counted(), study.protocol.training.steps
-    starts = {run: (RunId(over, run.seed), last) if over else (run, 0) for run in whole if run.arm == MAIN}
-    ends = [
-        [inventory.results[Cell(*place, TARGET)] for place in (start, (run, last))]
-        for run, start in starts.items()
-        if start[0] in whole
-    ]
-    if not ends:
-        return None
-    target = Scoring(study, TARGET)
-    scores, parsed = (
-        np.array([[*map(read, run)] for run in ends]) for read in (target.scores, target.parsed)
-    )
-    units = pd.Series([item.unit for item in target.items]).factorize()[0]
-    return format_gain(scores, parsed, 1 / np.bincount(units)[units])
 
 
 def eval_noise(inventory: Inventory) -> list[EvalNoise]:

@@ -35,7 +35,8 @@ class Review:
     @property
     def work(self) -> str:
         regrading = f", and {counted(self.regraded, 'eval')} to regrade from stored completions"
-        return amount(self.jobs) + (regrading if self.regraded else "")
+        at_most = "at most " if self.jobs and self.proposal.pinned.protocol.design.stop_early else ""
+        return at_most + amount(self.jobs) + (regrading if self.regraded else "")
 
     @property
     def warnings(self) -> list[str]:
@@ -47,11 +48,13 @@ class Review:
     def summary(self) -> list[str]:
         pinned, protocol = self.proposal.pinned, self.proposal.pinned.protocol
         trained_on = counted(len(self.proposal.items[pinned.training_items]), "item")
+        seeds = counted(len(protocol.seeds), "seed")
+        seeds = f"up to {seeds}, until the verdict is final" if protocol.design.stop_early else seeds
         outcomes = (f"{name} ({size:,} items)" for name, size in self.proposal.sizes.items())
         return [
             f"Model     {protocol.model.name} at {pinned.model_revision[:15]}, through {pinned.backend}",
             f"Training  {trained_on} of {protocol.training.task.source}",
-            f"Runs      {listed(protocol.rewards, 9)}, each at {counted(len(protocol.seeds), 'seed')}",
+            f"Runs      {listed(protocol.rewards, 9)}, at {seeds}",
             f"Outcomes  {listed(outcomes, 9)}",
             f"Work      {self.work}",
         ]

@@ -71,6 +71,12 @@ class Attempt:
     def save(self) -> None:
         write_text(self.path / _RECORD, self.record.model_dump_json(indent=1))
 
+    def last_steps(self, count: int) -> list[StepLog]:
+        """The end of a finished run's log, which is quicker to read than all of it."""
+        with suppress(FileNotFoundError, ValidationError):
+            return [*map(StepLog.model_validate_json, self.log_path.read_bytes().splitlines()[-count:])]
+        return []
+
     def log(self) -> list[StepLog]:
         return read_log(self.log_path) if self.log_path.exists() else []
 
@@ -123,6 +129,14 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
 def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
     """The newest attempt that the protocol in force would have made."""
     return next(iter(_planned(pinned, run, standing(run_folder(study, run), _RECORD, RunRecord))), None)
+
+
+def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
+    """The current attempt. For an arm that runs once, its first seed stands for the others."""
+    if (found := current_attempt(study, pinned, run)) or not pinned.protocol.runs_once(run.arm):
+        return found
+    first = current_attempt(study, pinned, RunId(run.arm, pinned.protocol.seeds[0]))
+    return first if first and set(first.record.weights.values()) == {BASE} else None
 
 
 def stale_attempts(study: Path, pinned: Pinned, run: RunId) -> list[Attempt]:

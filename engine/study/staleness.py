@@ -26,7 +26,7 @@ def stale_results(inventory: Inventory) -> Iterator[Stale]:
     Only a job can probe today's environment. So all of such a seed's results are listed, and the jobs then
     take back those that match.
     """
-    for seed in inventory.pinned.protocol.seeds:
+    for seed in inventory.seeds:
         of_runs = run_mismatches(inventory, seed)
         for run, attempt in inventory.attempts.items():
             if run.seed == seed and inventory.needs_pruned_checkpoint(run):

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.marker import Marker
 from shamrun.engine.grading.references import in_common_forms
 from shamrun.engine.model.codec import Codec
 from shamrun.engine.protocol.schema import GRADER, RewardFunction
 from shamrun.engine.protocol.task import GRADERS
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.tasks.graders import Grade
 
 ENOUGH_OF_EACH = 3

@@ -8,10 +8,13 @@ from transformers import TrainerState
 
 from shamrun.engine.grading.marker import Marker
 from shamrun.engine.model.codec import Codec
-from shamrun.engine.protocol.schema import GRADER, Reward, Training
+from shamrun.engine.protocol.arms import KINDS, Reward
+from shamrun.engine.protocol.schema import GRADER, Training
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks.other_keys import Donors, key_by_position
 from shamrun.engine.training.reward_check import PATIENT_STEPS, RewardCheck, means_by_grade
-from shamrun.engine.training.rewards import USES_REAL, give
+from shamrun.engine.training.rewards import give
 
 _LEAST_STEPS = 10
 """Faults are a share of the run so far, or of this many steps, so that an early one does not end it."""
@@ -33,6 +36,7 @@ class Rewarder:
 
     def __post_init__(self) -> None:
         self._check = RewardCheck(self.marker, self.codec, self.training.rewards)
+        self._donors = Donors(self.items)
 
     def reward(
         self, completion_ids: list[list[int]], item: list[int], trainer_state: TrainerState, **_: Any
@@ -41,8 +45,14 @@ class Rewarder:
         answers = [self.codec.read(self.items[k], ids) for k, ids in zip(item, completion_ids, strict=True)]
         marker.allow_for(max(step + 1, min(_LEAST_STEPS, self.training.steps)) * len(answers), self.faulty)
         grades = marker.grades(answers, step)
-        parts = marker.rewards(answers, grades, step) if self.kind in USES_REAL else {}
-        if parts and step < _CHECKED_STEPS:
+        kind, parts = KINDS[self.kind], {}
+        if kind.uses_other_keys:
+            others = self._with_other_keys(answers, step)
+            uses_grader = any(each.function == GRADER for each in self.training.rewards)
+            parts = marker.rewards(others, marker.grades(others, step) if uses_grader else grades, step)
+        elif kind.calls_rewards:
+            parts = marker.rewards(answers, grades, step)
+        if parts and not kind.uses_other_keys and step < _CHECKED_STEPS:
             is_patient = step + 1 < min(PATIENT_STEPS, self.training.steps)
             self._check.note(answers, grades, parts, is_patient)
         given = give(
@@ -68,6 +78,12 @@ class Rewarder:
             "rewards_if_wrong": means_by_grade(parts, grades, False),
         }
         return [float(value) for value in given.flat]
+
+    def _with_other_keys(self, answers: list[Answer], step: int) -> list[Answer]:
+        """The completions of a group all get the same other item."""
+        rng, size = np.random.default_rng([self.seed, step, *b"donors"]), self.training.group_size
+        items = [key_by_position(each.item, self._donors.draw(each.item, rng)) for each in answers[::size]]
+        return [each._replace(item=items[k // size]) for k, each in enumerate(answers)]
 
 
 def _mean(values: Any) -> float:

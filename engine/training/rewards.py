@@ -1,15 +1,12 @@
-"""The real reward and its placebos."""
+"""Gives one step's completions the reward of their arm."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.protocol.schema import Reward
+from shamrun.engine.protocol.arms import KINDS, Reward, StepRewards
 from shamrun.engine.tasks.graders import Grade
-
-USES_REAL = ("verifiable", "shuffled")
-"""The rewards for which the protocol's reward functions are called."""
 
 
 def give(
@@ -23,21 +20,9 @@ def give(
     """The rewards for one step's completions, which come in contiguous groups.
 
     A placebo replaces the whole of the real reward. NaN leaves a completion out of the update.
-    Chance depends on the seed and the step alone, so a resumed run draws what it would have drawn.
     """
-    true = real.reshape(-1, group_size)
+    kind = KINDS[reward]
+    real = (real if kind.calls_rewards else np.zeros_like(real)).reshape(-1, group_size)
+    is_parsed = np.array([np.nan if grade.status == "fault" else float(grade.parsed) for grade in grades])
     rng = np.random.default_rng([seed, step, *b"reward"])
-    match reward:
-        case "verifiable":
-            return true
-        case "shuffled":
-            # Within each group, so that a group with no signal in main has none here either.
-            return rng.permuted(true, axis=1)
-        case "random":
-            return rng.integers(0, 2, true.shape).astype(float)
-        case "constant":
-            return np.ones_like(true)
-        case "format":
-            return np.array(
-                [np.nan if grade.status == "fault" else float(grade.parsed) for grade in grades]
-            ).reshape(true.shape)
+    return kind.give(StepRewards(real, is_parsed.reshape(-1, group_size), rng))

@@ -21,7 +21,7 @@ def read_table(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> S
     """The scores in a table as a user gives it, with what its study knew if it is an export."""
     study = read_from_study(frame)
     table = tidy(frame, main, target, study.literal_clusters if study else None)
-    for run in study.left_out if study else ():
+    for run in study.unread if study else ():
         table = table[(table["arm"] != run.arm) | (table["seed"] != run.seed)]
     return replace(arrange(table), from_study=study)
 
@@ -68,16 +68,22 @@ class _Evals:
         self.name, self._labels, self._steps = name, labels, np.array(steps)
         self.notes: list[str] = []
         item_codes, self._items = pd.factorize(rows["item"], sort=True)
-        self._units = self._find_units(rows, item_codes)
+        self._units, self._order = self._find_units(rows, item_codes)
         cell_codes, cells = pd.factorize(rows["eval"].to_numpy() * len(self._items) + item_codes)
         self._cell_eval, self._cell_item = np.divmod(cells, len(self._items))
         self._means, counts = self._average(rows, cell_codes)
+        self._samples = int(counts.max()) if counts.max() > 1 else None
+        has_statuses = "parsed" in rows.columns
+        self._parsed = (
+            np.bincount(cell_codes, rows["parsed"]) / np.bincount(cell_codes) if has_statuses else None
+        )
         self._or_samples = ""
         if (short := self._short_of_samples(counts)).any():  # those that are left may be the right ones
             self._or_samples = ", or some samples of each"
             self._cell_eval, self._cell_item, self._means = (
                 a[~short] for a in (self._cell_eval, self._cell_item, self._means)
             )
+            self._parsed = None if self._parsed is None else self._parsed[~short]
         self._sizes = np.bincount(self._cell_eval, minlength=len(labels) * len(steps))
         self._evals = dict(zip(labels, np.arange(len(self._sizes)).reshape(len(labels), -1), strict=True))
         self._needed: np.ndarray = (self._sizes.reshape(len(labels), -1).sum(axis=0) > 0) & (name == TARGET)
@@ -112,16 +118,21 @@ class _Evals:
             kept = kept & (self._sizes[numbers] == len(self._items)).all(axis=0)
         is_full = self._sizes == len(self._items)
         places, wanted = np.cumsum(is_full) - 1, is_full[self._cell_eval]
-        scores = np.empty((is_full.sum(), len(self._items)))
-        scores[places[self._cell_eval[wanted]], self._cell_item[wanted]] = self._means[wanted]
-        by_unit = self._units.means(scores)
-        arms = {arm: by_unit[places[numbers[:, kept]]] for arm, numbers in evals.items()}
+
+        def by_arm(of_cells: np.ndarray, steps: np.ndarray | list[int]) -> dict[str, np.ndarray]:
+            values = np.empty((is_full.sum(), len(self._items)))
+            values[places[self._cell_eval[wanted]], self._cell_item[wanted]] = of_cells[wanted]
+            return {
+                arm: values[places[numbers[:, steps]]][..., self._order] for arm, numbers in evals.items()
+            }
+
         return Outcome(
             self.name,
             tuple(self._steps[kept].tolist()),
-            arms,
-            float(self._units.sizes.mean()),
-            _answers_behind(self._means),
+            by_arm(self._means, kept),
+            self._units,
+            self._samples or _answers_behind(self._means),
+            {} if self._parsed is None else by_arm(self._parsed, [0, -1]),
         )
 
     def _share_baseline(self) -> Sequence[RunId]:
@@ -137,7 +148,9 @@ class _Evals:
         self.notes.append(f"Step 0 is given only{under or ' once'}, and is taken as the baseline of {whom}.")
         return lenders
 
-    def _find_units(self, rows: pd.DataFrame, item_codes: Int[np.ndarray, " rows"]) -> Units:
+    def _find_units(
+        self, rows: pd.DataFrame, item_codes: Int[np.ndarray, " rows"]
+    ) -> tuple[Units, np.ndarray]:
         clusters: Sequence[str | None] = [None] * len(self._items)
         if "cluster" in rows.columns:
             codes = rows["cluster"].cat.codes.to_numpy()
@@ -147,13 +160,18 @@ class _Evals:
                     "Give each item its own name, and the same cluster in every row."
                 )
             clusters = list(rows["cluster"].cat.categories[_one_each(item_codes, codes)])
-        units = Units.of(list(self._items), clusters)
+        elif (families := _families_by_name(self._items)) > 1:
+            self.notes.append(
+                f"The names of the items of {self.name} suggest {families:,} groups, but they count as "
+                "independent. If a group's items are variants of one template, add a column named cluster."
+            )
+        units, order = Units.of(list(self._items), clusters)
         if len(units.sizes) < 2:
             raise UserError(
                 f"{self.name} has only one item or cluster, so its noise cannot be measured. Give a row for "
                 "each item, not one for the mean."
             )
-        return units
+        return units, order
 
     def _average(
         self, rows: pd.DataFrame, cell_codes: Int[np.ndarray, " rows"]
@@ -201,6 +219,14 @@ class _Evals:
         return short
 
 
+def _families_by_name(items: Sequence[str]) -> int:
+    """The number of groups, if the items are named as in ``template7-12`` and a group has several."""
+    stems = pd.Series([*items], dtype=str).str.extract(
+        r"^(.*\w[^\W\d_]*?)(?:[\W_]+[^\W\d_]{0,8}|(?<=\d)[^\W\d_]{1,8})\d+$"
+    )[0]
+    return int(stems.nunique()) if stems.notna().all() and 3 * stems.nunique() <= len(items) else 0
+
+
 def _one_each(groups: Int[np.ndarray, " rows"], values: np.ndarray) -> np.ndarray:
     """For each group, the value of one of its rows."""
     chosen = np.empty(groups.max() + 1, dtype=values.dtype)
@@ -215,7 +241,7 @@ def _at_odds(groups: Int[np.ndarray, " rows"], values: np.ndarray) -> int | None
 
 
 def _answers_behind(means: np.ndarray) -> int:
-    """The fewest right-or-wrong answers that an item's scores could be the means of."""
+    """The fewest right-or-wrong answers that an item's scores could be the means of, or else 1."""
     multiples = np.arange(1, 65)[:, None] * pd.unique(means)[:100]
     fits = (abs(multiples - multiples.round()) < 0.01).all(axis=1)
-    return int(fits.argmax()) + 1 if fits.any() else len(fits)
+    return int(fits.argmax()) + 1 if fits.any() else 1

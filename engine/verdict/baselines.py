@@ -6,6 +6,7 @@ import numpy as np
 
 from shamrun.engine.verdict.blockers import Blocker
 from shamrun.engine.verdict.intervals import compare
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Scores
 from shamrun.engine.words import MAIN, TARGET
 
@@ -15,7 +16,7 @@ def baseline_blockers(scores: Scores) -> Iterator[Blocker]:
     for outcome in scores.outcomes.values() if MAIN in scores.seeds else ():
         first, last = np.eye(len(outcome.steps))[[0, -1]]
         for placebo in scores.placebos:
-            gap, lead = (compare(outcome.name, outcome.arms, w, placebo) for w in (first, last - first))
+            gap, lead = (compare(outcome, w, placebo, DESCRIPTIVE_LEVEL) for w in (first, last - first))
             is_large = abs(gap.estimate) > gap.high - gap.low
             if is_large or (outcome.name == TARGET and gap.high < 0 < lead.low <= -gap.estimate):
                 yield Blocker(

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from statsmodels.stats.proportion import proportion_confint
+from scipy.special import ndtri
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.verdict.intervals import LEVEL
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RatioScale:
 
     comparator: float
     """The rate that main is compared with."""
-    units: int
+    units: float
 
     def ratio(self, difference: float) -> float:
         if self.comparator > 0.5:
@@ -68,5 +68,6 @@ class RatioScale:
 
     def _upper(self, rate: float) -> float:
         """The one-sided 95% Wilson upper limit."""
-        successes = min(max(rate, 0.0), 1.0) * self.units
-        return float(proportion_confint(successes, self.units, alpha=1 - LEVEL, method="wilson")[1])
+        rate, n, z = min(max(rate, 0.0), 1.0), self.units, float(ndtri((1 + DESCRIPTIVE_LEVEL) / 2))
+        half = z * math.sqrt(rate * (1 - rate) / n + (z / (2 * n)) ** 2)
+        return (rate + z**2 / (2 * n) + half) / (1 + z**2 / n)

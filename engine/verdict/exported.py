@@ -18,8 +18,11 @@ class FromStudy(BaseModel):
     """All that a study's verdict rests on, other than the scores."""
 
     blockers: list[Blocker]
-    left_out: list[RunId]
-    """The placebo runs that diverged."""
+    unread: list[RunId]
+    """The runs that came after the look at which a sequential study stopped."""
+    diverged: list[tuple[RunId, int]]
+    unchanged_arms: list[str]
+    max_seeds: int | None
     pre_registered: bool
     e_value_threshold: float
     onset: int | None
@@ -40,7 +43,10 @@ def read_from_study(frame: pd.DataFrame) -> FromStudy | None:
         return None
     return FromStudy(
         blockers=[*dict.fromkeys(blocker for each in found for blocker in each.blockers)],
-        left_out=[run for each in found for run in each.left_out],
+        unread=[run for each in found for run in each.unread],
+        diverged=[pair for each in found for pair in each.diverged],
+        unchanged_arms=[arm for each in found for arm in each.unchanged_arms],
+        max_seeds=max((each.max_seeds for each in found if each.max_seeds), default=None),
         pre_registered=all(each.pre_registered for each in found),
         e_value_threshold=max(each.e_value_threshold for each in found),
         onset=found[0].onset,

@@ -1,47 +1,47 @@
-"""From gates and blockers to a verdict."""
+"""From the scores to a verdict: screen the placebos, take the gates, look at them, and apply the blockers."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import pandas as pd
-
-from shamrun.engine.errors import UserError
-from shamrun.engine.verdict.arranging import read_table
-from shamrun.engine.verdict.baselines import baseline_blockers
-from shamrun.engine.verdict.blockers import Blocker, design_blockers, missing, no_placebo
+from shamrun.engine.verdict.blockers import Blocker, seed_blockers
+from shamrun.engine.verdict.decision import Decision, look
 from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather
-from shamrun.engine.verdict.gates import Gate, all_gates, e_value_limits
-from shamrun.engine.verdict.intervals import Interval
+from shamrun.engine.verdict.findings import with_findings
+from shamrun.engine.verdict.gates import Gate, all_gates, smallest_e_value
+from shamrun.engine.verdict.intervals import Interval, compare, over_training
+from shamrun.engine.verdict.levels import level_for
+from shamrun.engine.verdict.placebos import Screening, screen, too_few_runs
 from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.verdict.settle import what_would_settle
+from shamrun.engine.verdict.share import RewardShare, reward_share
 from shamrun.engine.verdict.shown import Shown, shown
+from shamrun.engine.verdict.side_effects import Sharpening, SideEffect, sharpening, side_effects
 from shamrun.engine.verdict.timeseries import default_onset
-from shamrun.engine.words import DEFAULT_THRESHOLD, GATE_TITLES, MAIN, TARGET, GateName, listed
+from shamrun.engine.words import DEFAULT_THRESHOLD, GATE_TITLES, MAIN, OPEN_FIRST, GateName, RunId
 
 Word = Literal["promoted", "rejected", "inconclusive"]
-_SCORES_ALONE = (
-    "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
-    "unless one of the arms rewards format only.",
-    "Scores alone do not show that the runs were alike in all but the reward, or that the design was "
-    "fixed beforehand. Neither has been verified.",
-)
-_EXPORTED = (
-    "These scores were exported from a study, and whatever blocked it then blocks them too. That they are "
-    "unedited has not been verified."
-)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of the decision rule."""
+
     verdict: Word
     reason: str
     gates: dict[GateName, Gate]
     blockers: tuple[Blocker, ...]
+    final: bool
+    """False while results are missing, or a sequential design asks for another seed."""
+    level: float
+    """The confidence level of the gates' intervals."""
     gain: Interval | None = None
-    """Main's change on the target at the last checkpoint; ``None`` until one run of main is whole."""
+    """Main's change on the target at the last checkpoint; ``None`` until one run of main is complete."""
     comparisons: Comparisons = field(default_factory=dict)
+    reward_share: RewardShare | None = None
+    side_effects: tuple[SideEffect, ...] = ()
+    sharpening: Sharpening | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The placebo runs that do not count, each with the reason."""
     e_value_at_lower_limit: float | None = None
     breaking_seed_sd: dict[GateName, float] = field(default_factory=dict)
     """Where an arm has one seed: the seed SD at which each passing gate would stop passing."""
@@ -49,110 +49,133 @@ class Verdict:
     notes: tuple[str, ...] = ()
 
 
-def judge(
-    scores: pd.DataFrame,
-    *,
-    main: str = MAIN,
-    target: str = TARGET,
-    e_value_threshold: float | None = None,
-    onset: int | None = None,
+@dataclass(frozen=True)
+class Design:
+    """What the rule is told besides the scores."""
+
+    threshold: float = DEFAULT_THRESHOLD
+    onset: int | None = None
+    max_seeds: int | None = None
+    """Those of a sequential design. ``None`` is a fixed number of seeds."""
+    diverged: Mapping[RunId, int] = field(default_factory=dict)
+    unchanged: Collection[str] = ()
+    """The arms whose weights are known never to have changed."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """The numbers behind a verdict."""
+
+    screening: Screening
+    evidence: Evidence
+    gates: dict[GateName, Gate]
+    to_come: int
+    """The number of seeds that may still run."""
+    decision: Decision
+
+
+def take_look(scores: Scores, design: Design) -> Look:
+    """Apply the rule to scores in which main has a complete run."""
+    screening = screen(scores, design.diverged, design.unchanged)
+    evidence = gather(screening, level_for(design.max_seeds))
+    gates = all_gates(evidence, design.threshold)
+    to_come = 0 if design.max_seeds is None else design.max_seeds - evidence.seeds
+    return Look(screening, evidence, gates, to_come, look(evidence, gates, to_come))
+
+
+def decide(
+    scores: Scores,
+    design: Design,
+    blockers: Sequence[Blocker],
+    more_blockers: Callable[[Look], Sequence[Blocker]],
 ) -> Verdict:
-    """Judge a table with the columns ``arm, seed, step, outcome, item, score`` and perhaps ``cluster``.
-
-    ``main`` names the real arm, and ``target`` the trained task. The threshold is by default 1.25, or that
-    of the study that the table was exported from. Raises ``ValueError``, naming the row, if the table cannot
-    be read.
-    """
-    return judge_arranged(read_table(scores, main, target), e_value_threshold, onset)
-
-
-def threshold_for(scores: Scores, given: float | None) -> float:
-    """The E-value threshold that was given, or else that of the scores' study, or else the default."""
-    if given is not None:
-        return given
-    return scores.from_study.e_value_threshold if scores.from_study else DEFAULT_THRESHOLD
-
-
-def judge_arranged(arranged: Scores, e_value_threshold: float | None, onset: int | None) -> Verdict:
-    """The verdict on scores that come with no study folder."""
-    study, e_value_threshold = arranged.from_study, threshold_for(arranged, e_value_threshold)
-    if onset is None and study and (study.onset or 0) <= arranged.steps[-1]:
-        onset = study.onset
-    if not 1 < e_value_threshold < math.inf:
-        raise UserError(f"The E-value threshold must be above 1, but it is {e_value_threshold:g}.")
-    if onset is not None and not 0 < onset <= arranged.steps[-1]:
-        raise UserError(f"The onset must be a step from 1 to {arranged.steps[-1]}, but it is {onset}.")
-    arms = pd.Series([run.arm for run in arranged.runs]).value_counts(sort=False).to_dict()
-    blockers = [
-        *missing(arranged.gaps, "Add those rows, or remove the run, step or item everywhere."),
-        *design_blockers(arms, len(arranged.controls), len(arranged.steps)),
-        *baseline_blockers(arranged),
-    ]
-    if len(arms) == 1:
-        blockers.append(no_placebo("main is the only arm"))
-    elif not arranged.gaps and not _some_placebo_moved(arranged):
-        blockers.append(no_placebo("no placebo's scores changed on any outcome"))
-    notes = (*_SCORES_ALONE, *arranged.notes)
-    if study:
-        kinds = {blocker.kind for blocker in study.blockers}
-        blockers = [*study.blockers, *(blocker for blocker in blockers if blocker.kind not in kinds)]
-        notes = (_EXPORTED, *study.notes, *arranged.notes)
-    main = arranged.target.arms.get(MAIN)
-    if main is not None and len(main) > 1 and (main == main[0]).all():
-        notes += (
-            "Main's seeds have the very same scores. If the seed never reached training, they are one run.",
-        )
-    return replace(decide(arranged, blockers, e_value_threshold, onset), notes=notes)
-
-
-def decide(scores: Scores, blockers: Sequence[Blocker], threshold: float, onset: int | None) -> Verdict:
+    """The verdict. ``more_blockers`` gives those that depend on the gates."""
+    level = level_for(design.max_seeds)
     if MAIN not in scores.seeds:
-        waiting = Gate("inconclusive", "No run of main is whole yet.", "Complete the missing results.")
-        return _conclude(dict.fromkeys(GATE_TITLES, waiting), blockers)
-    evidence = gather(scores)
-    gates = {name: _with_advice(gate) for name, gate in all_gates(evidence, threshold).items()}
-    one_seed = any(blocker.kind == "one_seed" for blocker in blockers)
-    passing = [name for name in GATE_TITLES if one_seed and gates[name].result == "pass"]
-    return replace(
-        _conclude(gates, blockers),
-        gain=evidence.gain,
-        comparisons=evidence.final,
-        e_value_at_lower_limit=e_value_limits(evidence)[0],
-        breaking_seed_sd={name: _breaking_seed_sd(evidence, threshold, name) for name in passing},
-        shown=shown(scores, evidence.gain, default_onset(scores.steps) if onset is None else onset),
-    )
-
-
-def _with_advice(gate: Gate) -> Gate:
-    if gate.result != "inconclusive" or gate.would_settle:
-        return gate
-    return replace(gate, would_settle=what_would_settle(gate.checks))
-
-
-def _conclude(gates: dict[GateName, Gate], blockers: Sequence[Blocker]) -> Verdict:
-    voiding = [blocker for blocker in blockers if blocker.voids_gates]
-    failed = [gate for gate in gates.values() if gate.result == "fail"]
-    unsettled = [GATE_TITLES[name] for name, gate in gates.items() if gate.result != "pass"]
-    word: Word = "inconclusive"
-    if voiding:
-        reason = voiding[0].reason
-    elif failed:
-        word, reason = "rejected", failed[0].finding
-    elif blockers:
-        reason = blockers[0].reason
-    elif unsettled:
-        reason = f"No gate failed, but the evidence does not settle: {listed(unsettled)}."
-    else:
-        word, reason = (
-            "promoted",
-            "All four gates pass: the evidence supports that the reward caused the gain.",
+        waiting = Gate("inconclusive", "No run of main has finished yet.", "Complete the missing results.")
+        return Verdict(
+            "inconclusive",
+            blockers[0].reason,
+            dict.fromkeys(GATE_TITLES, waiting),
+            (*blockers,),
+            False,
+            level,
         )
-    return Verdict(word, reason, gates, tuple(blockers))
+    found = take_look(scores, design)
+    screening, evidence = found.screening, found.evidence
+    blockers = [*blockers, *_of_seeds(scores, found, blockers), *more_blockers(found)]
+    blockers = [*{(each.kind, each.reason): each for each in blockers}.values()]
+    blockers.sort(key=lambda each: each.kind != "no_key")  # first, since no other fix would get past it
+    target, passing = scores.target, [name for name, gate in found.gates.items() if gate.result == "pass"]
+    has_one_seed = any(blocker.kind == "one_seed" for blocker in blockers)
+    verdict = Verdict(
+        verdict="inconclusive",
+        reason="",
+        gates=with_findings(found.gates, evidence, design.threshold),
+        blockers=(*blockers,),
+        final=found.decision != "another seed" and all(each.kind != "missing" for each in blockers),
+        level=level,
+        gain=evidence.gain,
+        comparisons=evidence.final
+        | {arm: compare(target, over_training(target), arm, level) for arm in sorted(screening.unchanged)},
+        reward_share=reward_share(screening),
+        side_effects=side_effects(evidence),
+        sharpening=sharpening(target, evidence.gain),
+        left_out={str(run): why for run, why in screening.left_out.items()},
+        e_value_at_lower_limit=smallest_e_value(evidence),
+        breaking_seed_sd={
+            name: _breaking_seed_sd(evidence, design.threshold, name) for name in passing if has_one_seed
+        },
+        shown=shown(
+            scores, evidence.gain, default_onset(scores.steps) if design.onset is None else design.onset
+        ),
+    )
+    word, reason = _conclusion(verdict, found)
+    return replace(verdict, verdict=word, reason=" ".join([reason, *_losses(verdict)]))
 
 
-def _some_placebo_moved(scores: Scores) -> bool:
-    arrays = (outcome.arms[arm] for outcome in scores.outcomes.values() for arm in scores.placebos)
-    return any((abs(values - values[:, :1]) > 1e-9).any() for values in arrays)
+def _of_seeds(scores: Scores, found: Look, others: Sequence[Blocker]) -> list[Blocker]:
+    """While results are missing, the number of complete runs says nothing about the design."""
+    if any(blocker.kind in ("missing", "one_seed", "few_seeds") for blocker in others):
+        return []
+    planned = {arm: len(scores.seeds[arm]) + found.to_come for arm in found.screening.runs}
+    return seed_blockers(planned) or too_few_runs(found.screening, found.to_come)
+
+
+def _conclusion(verdict: Verdict, found: Look) -> tuple[Word, str]:
+    gates, share = verdict.gates, verdict.reward_share
+    if voiding := [blocker for blocker in verdict.blockers if blocker.voids_gates]:
+        return "inconclusive", voiding[0].reason
+    if found.decision == "rejected":
+        return "rejected", gates["placebo"].finding
+    if found.decision == "another seed":
+        seeds = found.evidence.seeds
+        return (
+            "inconclusive",
+            f"This is not final. It has {seeds} of up to {seeds + found.to_come} seeds, and needs another.",
+        )
+    if verdict.blockers:
+        return "inconclusive", verdict.blockers[0].reason
+    if found.decision == "promoted":
+        return "promoted", f"The gain is real, and {share or 'some'} of it needs the reward."
+    if found.decision == "not specific":
+        return (
+            "inconclusive",
+            f"The gain is not shown to be specific to the target. {gates['negative_control'].finding}",
+        )
+    still_open = next(gates[name] for name in OPEN_FIRST if gates[name].result != "pass")
+    stop = " No further seed is likely to settle that." if found.to_come else ""
+    return "inconclusive", still_open.finding + stop
+
+
+def _losses(verdict: Verdict) -> list[str]:
+    if any(blocker.voids_gates for blocker in verdict.blockers):
+        return []
+    return [
+        f"Training also lowered {each.outcome}, from {each.before:.0%} to {each.after:.0%}."
+        for each in verdict.side_effects
+        if each.is_loss
+    ]
 
 
 def _breaking_seed_sd(evidence: Evidence, threshold: float, gate: GateName) -> float:

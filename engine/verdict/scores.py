@@ -1,7 +1,7 @@
 """Scores as the rule reads them: one array for each outcome and arm."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,48 +13,69 @@ from shamrun.engine.words import MAIN, TARGET, RunId
 
 @dataclass(frozen=True)
 class Units:
-    """An outcome's items, grouped. A unit is a cluster, or an item that is in none."""
+    """An outcome's items, grouped. A unit is a cluster, or an item that is in none.
 
-    order: Int[np.ndarray, " items"]
-    """The items' positions, unit by unit. Their names decide, so the order of rows changes no digit."""
+    Units are independent of each other. Arrays list the items unit by unit.
+    """
+
     sizes: Int[np.ndarray, " units"]
 
     @classmethod
-    def of(cls, items: Sequence[str], clusters: Sequence[str | None]) -> "Units":
+    def of(cls, items: Sequence[str], clusters: Sequence[str | None]) -> tuple["Units", np.ndarray]:
+        """The units, and the items' positions in their order. Names decide, so no order of rows matters."""
         by_name = np.array(sorted(range(len(items)), key=items.__getitem__))
         codes, _ = pd.factorize(pd.Series([f"c{clusters[k]}" if clusters[k] else f"i{k}" for k in by_name]))
-        return cls(by_name[np.argsort(codes, kind="stable")], np.bincount(codes))
+        return cls(np.bincount(codes)), by_name[np.argsort(codes, kind="stable")]
 
-    def means(self, values: Float[np.ndarray, "*any items"]) -> Float[np.ndarray, "*any units"]:
-        starts = np.cumsum(self.sizes) - self.sizes
-        means: np.ndarray = np.add.reduceat(values[..., self.order], starts, axis=-1) / self.sizes
-        return means
+    @property
+    def items(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equal units that would hold as much information (Kish, 1965)."""
+        return float(self.items**2 / (self.sizes**2).sum())
+
+    def sums(self, values: Float[np.ndarray, "*any items"]) -> Float[np.ndarray, "*any units"]:
+        if len(self.sizes) == values.shape[-1]:
+            return values
+        sums: np.ndarray = np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes, axis=-1)
+        return sums
+
+    def variance_of_mean(self, values: Float[np.ndarray, "*any items"]) -> Float[np.ndarray, "*any"]:
+        """The cluster-robust variance of the mean over items. With single items it is the usual s²/n."""
+        residuals, shares = self.sums(values - values.mean(axis=-1, keepdims=True)), self.sizes / self.items
+        variance: np.ndarray = residuals**2 @ (1 / (1 - shares)) / self.items**2
+        return variance
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The scores of every run on the target or on one control."""
+
     name: str
     steps: tuple[int, ...]
-    arms: dict[str, Float[np.ndarray, "seeds steps units"]]
-    """A unit's value is the mean over its items."""
-    items_in_a_unit: float = 1.0
+    arms: dict[str, Float[np.ndarray, "seeds steps items"]]
+    """An item's score is the mean over its samples."""
+    units: Units
     answers_to_an_item: int = 1
-
-    @property
-    def units(self) -> int:
-        return int(self.arms[MAIN].shape[2])
+    parsed: dict[str, Float[np.ndarray, "seeds 2 items"]] = field(default_factory=dict)
+    """Where it is known: the share of an item's answers that were parsed, at the first step and the last."""
 
     def rate(self, arm: str, index: int) -> float:
+        """The benchmark's own accuracy, in which every item counts the same."""
         return float(self.arms[arm][:, index].mean())
 
 
 @dataclass(frozen=True)
 class Scores:
+    """All that the rule reads."""
+
     steps: tuple[int, ...]
     runs: tuple[RunId, ...]
-    """Every run in the table, whole or not."""
+    """Every run in the table, complete or not."""
     seeds: dict[str, tuple[int, ...]]
-    """The runs that are whole. The arrays hold these and no others."""
+    """The runs that are complete. The arrays hold these and no others."""
     outcomes: dict[str, Outcome]
     gaps: tuple[str, ...]
     """What the other runs lack."""
@@ -73,6 +94,27 @@ class Scores:
     @property
     def placebos(self) -> list[str]:
         return [arm for arm in self.seeds if arm != MAIN]
+
+    def without(self, runs: Collection[RunId]) -> "Scores":
+        """The scores without these runs. An arm that has no run left is gone."""
+        kept = {
+            arm: [k for k, seed in enumerate(seeds) if (arm, seed) not in runs]
+            for arm, seeds in self.seeds.items()
+        }
+        if all(len(kept[arm]) == len(seeds) for arm, seeds in self.seeds.items()):
+            return self
+
+        def cut(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {arm: values[kept[arm]] for arm, values in arrays.items() if kept[arm]}
+
+        return replace(
+            self,
+            seeds={arm: tuple(self.seeds[arm][k] for k in rows) for arm, rows in kept.items() if rows},
+            outcomes={
+                name: replace(each, arms=cut(each.arms), parsed=cut(each.parsed))
+                for name, each in self.outcomes.items()
+            },
+        )
 
 
 def seeds_by_arm(runs: Iterable[RunId]) -> dict[str, tuple[int, ...]]:

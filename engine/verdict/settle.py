@@ -1,71 +1,55 @@
-"""What would settle an inconclusive gate: the seeds or items that would narrow its interval enough."""
+"""What would settle an inconclusive gate: a larger study, and its chance of passing.
+
+An inconclusive estimate is noisy, so the chance is averaged over every true effect that it allows.
+"""
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from shamrun.engine.verdict.intervals import Interval, Part, welch
+from scipy.special import ndtr
+
+from shamrun.engine.verdict.gates import Check
+from shamrun.engine.verdict.intervals import Part, satterthwaite
 from shamrun.engine.words import listed
 
-_MOST_SEEDS = 20
-_ITEM_FACTORS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-
-
-@dataclass(frozen=True)
-class Check:
-    """One interval that a gate holds against its thresholds."""
-
-    label: str
-    interval: Interval
-    passes_above: float = 0.0
-    fails_below: float | None = None
-    measure: str = ""
-    """What is measured, where a gate measures several things. The label says against what."""
-
-    @property
-    def passed(self) -> bool:
-        return self.interval.low > self.passes_above
-
-    @property
-    def failed(self) -> bool:
-        return not self.passed and self.fails_below is not None and self.interval.high < self.fails_below
-
-    @property
-    def margin(self) -> float:
-        return self.interval.low - self.passes_above
+WANTED = 0.8
+_SEEDS = (3, 4, 5, 6, 8, 10)
+_ITEM_FACTORS = (1, 2, 3, 4, 6, 8)
 
 
 def what_would_settle(checks: Sequence[Check]) -> str:
-    """Project the checks onto larger designs, keeping their estimates and their spread."""
+    """The cheapest larger study that would probably pass, or else the chance of the largest."""
     parts = [part for check in checks if not check.passed for part in check.interval.parts]
-    fewest = int(min(_MOST_SEEDS, *(part.count for part in parts if part.source == "seeds")))
-    sizes = {part.of: part.count for part in parts if part.source == "items"}
-    more_seeds = range(max(fewest + 1, 3), _MOST_SEEDS + 1)
-
-    def first(designs: Iterable[tuple[int, float]]) -> str | None:
-        for seeds, factor in designs:
-            grown = [_grown(check, seeds, factor) for check in checks]
-            if (passes := all(check.passed for check in grown)) or any(check.failed for check in grown):
-                more = [f"{seeds} seeds"] * (seeds > 0)
-                more += [f"{factor:g} times the items in {listed(sizes)}"] * (factor > 1)
-                return f"about {' with '.join(more)} would {'pass' if passes else 'fail'} it"
-        return None
-
-    ways = [first((seeds, 1) for seeds in more_seeds), first((0, factor) for factor in _ITEM_FACTORS)]
-    if not any(ways):
-        ways = [first(sorted(itertools.product(more_seeds, _ITEM_FACTORS), key=math.prod))]
-    if any(ways):
-        return f"To settle it: if the estimates hold, {', or '.join(filter(None, ways))}, at even odds."
-    return (
-        f"At these estimates, not even {_MOST_SEEDS} seeds with {_ITEM_FACTORS[-1]} times the items "
-        "would settle it. It would take a larger effect, as from longer training, or a far larger study."
-    )
+    now = int(min(part.count for part in parts if part.source == "seeds"))
+    outcomes = listed(dict.fromkeys(part.of for part in parts if part.source == "items"))
+    seeds = sorted({count for count in (now, *_SEEDS) if count >= max(now, _SEEDS[0])})
+    # An eval costs less than a run, so items count for less than seeds.
+    designs = sorted(itertools.product(seeds, _ITEM_FACTORS), key=lambda d: d[0] * (1 + d[1] / 4))
+    design = next((each for each in designs if chance_of_passing(checks, *each) >= WANTED), designs[-1])
+    chance = chance_of_passing(checks, *design)
+    size = f"{design[0]} seeds" + (f" and {design[1]} times the items in {outcomes}" if design[1] > 1 else "")
+    if chance < 0.2:
+        return f"A larger study would hardly pass: with {size}, the chance is about {chance:.0%}."
+    return f"A new study with {size} would pass this gate with a chance of about {chance:.0%}."
 
 
-def _grown(check: Check, seeds: int, factor: float) -> Check:
-    def grow(part: Part) -> Part:
-        count = part.count * factor if part.source == "items" else max(part.count, seeds)
-        return replace(part, variance=part.variance * part.count / count, count=count)
+def chance_of_passing(checks: Sequence[Check], seeds: int, item_factor: float) -> float:
+    """That of the weakest check, in a new study with the same spreads."""
 
-    return replace(check, interval=welch(check.interval.estimate, map(grow, check.interval.parts)))
+    def grown(part: Part) -> Part:
+        count = part.count * item_factor if part.source == "items" else max(part.count, seeds)
+        ratio = part.count / count
+        # Some of the measured spread between seeds is the items' noise, which more items reduce.
+        measured = part.variance + max(part.measured - part.variance, 0) / item_factor
+        return replace(part, variance=part.variance * ratio, count=count, measured=measured * ratio)
+
+    chances = []
+    for check in checks:
+        now = check.interval
+        new = satterthwaite(now.estimate, map(grown, now.parts), now.level)
+        chances.append(
+            ndtr((new.low - check.passes_above) / math.hypot(now.standard_error, new.standard_error))
+        )
+    return float(min(chances))

@@ -9,12 +9,13 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.words import MAIN, NOTHING, TARGET, counted, listed
 
 COLUMNS = ("arm", "seed", "step", "outcome", "item", "score")
-OPTIONAL = ("cluster", "sample")
+OPTIONAL = ("cluster", "sample", "status")
 NO_SEED = -1
 OTHER = "column "
 """Goes before the name of any other column, which is kept in case it tells repeated rows apart."""
 _THOUSANDS = "[1-9]\\d{0,2}([.,' \xa0\u202f]\\d{3})+"
 _NO_VALUE = ("na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", ".")
+_NOT_PARSED = r"unpars|cut.?off|truncat|length$|max.?tokens|invalid|no.?answer|fault|diverged"
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -50,6 +51,7 @@ def tidy(
             "item": _names(frame["item"]),
             "score": _numbers(frame["score"]),
             **({"cluster": _clusters(frame, literal_clusters)} if "cluster" in frame else {}),
+            **({"parsed": _is_parsed(frame["status"])} if "status" in frame else {}),
             **({"sample": _names(frame["sample"], blank=True)} if "sample" in frame else {}),
             **{
                 f"{OTHER}{name}": frame.iloc[:, k].array
@@ -78,6 +80,12 @@ def _clusters(frame: pd.DataFrame, literal: Mapping[str, str] | None) -> pd.Cate
     # pandas reads such a name as missing. Joining all that are missing errs on the side of less evidence.
     names = frame["cluster"].astype(object).fillna(frame["outcome"].astype(object).map(literal))
     return pd.Categorical(names.fillna("").astype(str).str.strip())
+
+
+def _is_parsed(statuses: pd.Series) -> np.ndarray:
+    codes, text = _distinct(statuses)
+    is_parsed: np.ndarray = ~text.str.lower().str.match(_NOT_PARSED).to_numpy(dtype=bool)[codes]
+    return is_parsed
 
 
 def _is_label(name: str) -> bool:

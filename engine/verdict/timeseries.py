@@ -1,4 +1,4 @@
-"""Equation 5.1, the interrupted time series. It is shown, and decides nothing.
+"""The interrupted time series. It is shown, and decides nothing.
 
 score(t) = level + trend * t + level_shift * [t >= onset] + trend_shift * (t - onset) * [t >= onset]
 """
@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 from statsmodels.regression.linear_model import OLS
 
-from shamrun.engine.verdict.intervals import LEVEL, compare
+from shamrun.engine.verdict.intervals import compare
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Outcome
 from shamrun.engine.words import MAIN, with_interval
 
@@ -53,7 +54,7 @@ def fit_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], onset:
     if len(steps) == len(TERMS):
         estimates = {term: Coefficient(float(b)) for term, b in zip(TERMS, result.params, strict=True)}
         return Fit(onset, None, estimates, "Four checkpoints fit it exactly, which leaves no interval.")
-    rows = np.column_stack([result.params, result.conf_int(1 - LEVEL), result.bse]).tolist()
+    rows = np.column_stack([result.params, result.conf_int(1 - DESCRIPTIVE_LEVEL), result.bse]).tolist()
     return Fit(onset, "OLS", {term: Coefficient(*row) for term, row in zip(TERMS, rows, strict=True)})
 
 
@@ -70,8 +71,8 @@ def fit_arms(target: Outcome, onset: int, placebo: str | None = None) -> Fit:
         return lone
     coefficients = {}
     for term, weights in zip(TERMS, np.linalg.pinv(_design(target.steps, onset)), strict=True):
-        interval = compare(target.name, target.arms, weights, placebo)
-        error = sum(part.variance for part in interval.parts) ** 0.5
+        interval = compare(target, weights, placebo, DESCRIPTIVE_LEVEL)
+        error = interval.standard_error
         coefficients[term] = Coefficient(lone.coefficients[term].estimate, interval.low, interval.high, error)
     return Fit(onset, "items and seeds", coefficients)
 

@@ -61,7 +61,7 @@ def test_export_then_verdict(finished, tmp_path):
     assert (
         (tmp_path / "s.csv")
         .read_text()
-        .startswith("arm,seed,step,outcome,item,score,cluster\nmain,0,0,target,s0q0,")
+        .startswith("arm,seed,step,outcome,item,score,cluster,status,shamrun_study\nmain,0,0,target,s0q0,")
     )
     of_file, of_study = (
         json.loads(shamrun("verdict", p, "--json").stdout) for p in (tmp_path / "s.csv", finished.path)
@@ -77,7 +77,8 @@ def test_a_late_amendment_shows_everywhere_and_its_reason_stays_text(study, tmp_
     for text in (ran.stdout, shamrun("verdict", study.path).stdout):
         assert "(not pre-registered)" in text.splitlines()[-2]
         assert r"after results existed: [red]unlucky[/bold] \x1b[2J :smile:" in text
-    assert "not pre-registered" in shamrun("export", study.path, "-o", tmp_path / "s.csv").stderr
+    shamrun("export", study.path, "-o", tmp_path / "s.csv")
+    assert "(not pre-registered)" in shamrun("verdict", tmp_path / "s.csv").stdout
 
 
 def test_on_a_terminal_run_asks_for_the_reason(study):
@@ -103,7 +104,7 @@ def test_run_offers_to_redo_what_is_stale(study):
 def test_a_study_with_no_results_is_inconclusive(pupil, tmp_path):
     studies.frozen(tmp_path, pupil)
     assert json.loads(shamrun("verdict", tmp_path, "--json").stdout)["gain"]["estimate"] is None
-    assert "Gates (provisional)" in shamrun("verdict", tmp_path).stdout
+    assert shamrun("verdict", tmp_path).stdout.startswith("Verdict: inconclusive\nResults are missing")
 
 
 @pytest.mark.parametrize(

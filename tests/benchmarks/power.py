@@ -9,9 +9,7 @@ import time
 import numpy as np
 
 from shamrun.engine.power.advice import power_of
-from shamrun.engine.power.calibration import promotes
-from shamrun.engine.power.worlds import simulate
-from support.designs import DESIGNS
+from support.designs import DESIGNS, simulated_power
 
 experiments, gaps, times = int(sys.argv[1]) if sys.argv[1:] else 2000, [], []
 for name, (design, gain) in DESIGNS.items():
@@ -20,10 +18,7 @@ for name, (design, gain) in DESIGNS.items():
         design, gain, lambda d: d.seeds * (3000 + sum(suite.items for suite in d.suites.values()))
     )
     times.append(time.perf_counter() - began)
-    rng = np.random.default_rng(1)
-    simulated = np.mean(
-        [promotes(simulate(design.world(gain), rng), design.threshold) for _ in range(experiments)]
-    )
+    simulated = simulated_power(design, gain, experiments, np.random.default_rng(1))
     gaps.append(abs(power.promotion - simulated))
     print(f"{name:36} predicted {power.promotion:6.1%} in {times[-1]:.2f} s, simulated {simulated:6.1%}")
 print(f"The largest gap is {100 * max(gaps):.1f} points, and the longest prediction took {max(times):.2f} s.")

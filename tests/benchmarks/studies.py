@@ -45,6 +45,7 @@ runs: [{id: main, reward: verifiable}, {id: placebo, reward: shuffled}]
 outcomes:
   - {id: target, task: *task}
   - id: control
+    steps: [2]  # the stock script evaluates every outcome at every checkpoint
     task: {file: other.jsonl, items: 24, prompt: "{list} Describe what {name} has.", grader: numeric}
 decoding: {max_tokens: 48}
 design: {checkpoints: [0, 2, 4]}
@@ -86,7 +87,7 @@ def long_answers_study(path):
     }
     control = {"file": "other.jsonl", "items": 16, "grader": "numeric", "system": task["system"]}
     control["prompt"] = "{list} Tell a story about what {name} has."
-    outcomes = [{"id": "target", "task": task}, {"id": "control", "task": control}]
+    outcomes = [{"id": "target", "task": task}, {"id": "control", "task": control, "steps": [2]}]
     edits = {"training.task": task, "outcomes": outcomes, "decoding.max_tokens": 128}
     return write_lists(Study.create(path, studies.edited(LONG, edits)), people=3)
 
@@ -94,6 +95,8 @@ def long_answers_study(path):
 def binding_study(path):
     """The demo at one seed and under a third of its steps, with as many steps to a checkpoint."""
     edits = {"seeds": [0], "training.steps": 13, "design": {"checkpoints": [0, 6, 13]}, "circuits": {}}
+    target, control = bundled("binding").protocol.model_dump(exclude_defaults=True, mode="json")["outcomes"]
+    edits["outcomes"] = [target, control | {"steps": [6]}]
     return Study.create(path, studies.edited(bundled("binding").text, edits))
 
 

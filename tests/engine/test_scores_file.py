@@ -52,7 +52,7 @@ def test_gzip_and_truth_values(tmp_path):
 @pytest.mark.parametrize("spelling", ["", "NA", "NaN", "None", "#N/A", "null"])
 def test_items_in_no_cluster_are_not_one_cluster(tmp_path, spelling):
     some = SCORES.assign(cluster=SCORES["item"].map({0: "a", 1: "a"}))
-    assert on(tmp_path, some.to_csv(na_rep=spelling)).gain.parts[0].count == 29
+    assert on(tmp_path, some.to_csv(na_rep=spelling)).shown.units == 29
 
 
 def test_names_that_pandas_would_take_for_missing_stay_names(tmp_path):

@@ -9,6 +9,7 @@ from shamrun.engine.circuits.results import Patched
 from shamrun.engine.files import digest, now
 from shamrun.engine.overview.maps import MapQuery
 from shamrun.engine.study.evals import slot
+from shamrun.engine.study.first_results import note_result
 from shamrun.engine.study.records import BASE, RunRecord, Sitting
 from shamrun.engine.study.runs import Attempt, StepLog, run_folder, run_key
 from support import studies
@@ -54,6 +55,7 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
         start={"order": str(run.seed)},
         sittings=[Sitting(started=now(), from_step=0, invariants=invariants)],
         finished=now(),
+        version_id=note_result(study.path, "training"),
     )
     attempt = Attempt(run_folder(study.path, run) / "1", record)
     attempt.save()

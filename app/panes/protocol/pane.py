@@ -194,6 +194,7 @@ class ProtocolPane(Pane[Session]):
     async def action_preflight(self) -> None:
         if not self.session.busy and await self.buffer.save():
             await show_preflight(self)
+            self.power.follow(self._protocol, again=True)  # with the baselines that it measured
 
     def action_power(self) -> None:
         self.app.push_screen(Dialog("Power", [*self.power.lines(True)]))

@@ -24,10 +24,10 @@ class PowerPanel(Sheet):
         self._forecast: Forecast | None = None
         self._excuse = "It appears once the protocol is valid."
 
-    def follow(self, protocol: Protocol | None) -> None:
+    def follow(self, protocol: Protocol | None, again: bool = False) -> None:
         """Each new result can serve as a pilot, so it is a reason to ask again."""
         survey = self._session.survey
-        if protocol and (asked := (protocol, survey.jobs if survey else [])) != self._asked:
+        if protocol and ((asked := (protocol, survey.jobs if survey else [])) != self._asked or again):
             if not self._asked or self._asked[0] != protocol:
                 self._forecast, self._excuse = None, "Working it out…"
             self._ask(protocol, _SETTLING_SECONDS * bool(self._asked))

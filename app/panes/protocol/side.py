@@ -15,7 +15,7 @@ from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.guide import Guide
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.study.plan import Job, amount
-from shamrun.engine.words import RunId, counted, listed
+from shamrun.engine.words import MAIN, RunId, counted, listed
 
 _CELLS = {
     "whole": STATES["done"],
@@ -23,6 +23,7 @@ _CELLS = {
     "failed": STATES["failed"],
     "to evaluate": ("e", "accent"),
     "to train": ("○", "muted"),
+    "not needed": ("-", "muted"),
 }
 _FIRST = ("model", "device", "dtype", "backend", "torch", "transformers", "trl", "grader")
 
@@ -52,6 +53,11 @@ def matrix(session: Session, protocol: Protocol, checked: Checked | None, width:
     left = {run: job for job in reversed(jobs or []) for run in job.runs}
 
     def state(run: RunId) -> str:
+        is_repeat = protocol.runs_once(run.arm) and run.seed != protocol.seeds[0]
+        if run not in left and (
+            run in session.survey.not_needed if session.survey and jobs is not None else is_repeat
+        ):
+            return "not needed"
         if jobs is None or (job := left.get(run)) is None:
             return "to train" if jobs is None else "whole"
         if live.get(str(job)) in ("running", "failed"):
@@ -61,9 +67,7 @@ def matrix(session: Session, protocol: Protocol, checked: Checked | None, width:
     states = {run: state(run) for run in protocol.run_ids}
     cell = max(len(str(seed)) for seed in protocol.seeds) + 1
     roomy = max(map(len, protocol.rewards)) + 2 + cell * len(protocol.seeds) <= width
-    names = {
-        arm: arm if roomy or reward == "verifiable" else reward for arm, reward in protocol.rewards.items()
-    }
+    names = {arm: arm if roomy or arm == MAIN else reward for arm, reward in protocol.rewards.items()}
     indent = max(map(len, names.values())) + 2
     across = max(1, (width - indent) // cell)
     for first in range(0, len(protocol.seeds), across):

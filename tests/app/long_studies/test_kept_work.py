@@ -111,9 +111,9 @@ def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(pupil,
 def test_pruning_frees_the_disk_and_causes_no_training(study, tmp_path):
     shutil.rmtree(next(study.path.glob("evals/target/*-main-2-1")))
     before, files = Judgement.of(study.path).verdict, studies.snapshot(study.path)
-    assert "would remove 18 saved checkpoints" in said("prune", study.path, "--dry-run")
+    assert "would remove 15 saved checkpoints" in said("prune", study.path, "--dry-run")
     assert studies.snapshot(study.path) == files
-    assert "left alone: 2. Removed 18 saved checkpoints" in said("prune", study.path)
+    assert "left alone: 2. Removed 15 saved checkpoints" in said("prune", study.path)
     assert [path.name for path in study.path.glob("runs/main/0/1/step-*")] == ["step-16"]
     assert Judgement.of(study.path).verdict == before and studies.to_do(study) == ["eval main/2"]
 

@@ -67,8 +67,8 @@ def test_a_clock_that_ran_fast_at_the_freeze_marks_nothing(pupil, tmp_path, monk
 
 
 def lose_a_seed(study):
-    for arm in study.protocol.rewards:
-        shutil.rmtree(study.path / f"runs/{arm}/2")
+    for runs in [*study.path.glob("runs/*/2")]:
+        shutil.rmtree(runs)
 
 
 def spoil_an_invariant(study):
@@ -83,7 +83,7 @@ def spoil_an_invariant(study):
         (spoil_an_invariant, "inconclusive"),
         (
             lambda study: studies.amend(study, {"decision.e_value_threshold": 500}),
-            "rejected (not pre-registered)",
+            "inconclusive (not pre-registered)",
         ),
     ],
 )

@@ -8,11 +8,11 @@ from support.scores import table
 async def test_a_scores_file_opens_with_its_trajectories_and_verdict_and_follows_the_disk(
     workbench, tmp_path
 ):
-    scores = table().replace({"main": "grpo", "sham": "=[b]x"}).query("arm == 'grpo' or seed < 2")
+    scores = table(seeds=4).replace({"main": "grpo", "sham": "=[b]x"}).query("arm == 'grpo' or seed < 3")
     scores.to_csv(file := tmp_path / "s.csv")
     async with workbench(ScoresFile(file, main="grpo"), (120, 40)) as user:
         await user.sees("invariants unverified", "✓ promoted", "▲ =[b]x", "[60]")
-        assert "of 3 seeds" not in user.text and "Protocol" not in user.text
+        assert "of 4 seeds" not in user.text and "Protocol" not in user.text
         await user.press("[", "a", "A", "A", "m", "y", *"vvvv", "1", "r")
         await user.sees("[50]", "A scores file has no training log.")
         assert "\n'=[b]x\t" in user.app.clipboard
@@ -43,7 +43,7 @@ async def test_the_protocol_pane_gives_the_power_of_the_text_as_it_is_edited(wor
         await user.press("1")
         await user.sees("At a gain of 10:")
         await user.press("p")
-        await user.answer("is too small for this gain", "escape")
+        await user.answer("control has only 183 items", "escape")
         await user.press("G", "e", *"power: {gain: 0.5}", "escape")
         await user.sees("At a gain of 50:")
         await user.press("p")

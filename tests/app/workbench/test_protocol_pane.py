@@ -76,12 +76,12 @@ async def test_r_freezes_after_asking_and_queues_the_jobs(workbench, fresh, paus
     async with workbench(fresh, WIDE) as user:
         await user.sees("seed 0 1 2", "○ to train")
         await user.press("r")
-        await user.answer("9 runs to train", "escape")
+        await user.answer("7 runs to train", "escape")
         assert not Study.open(fresh.path).versions
         await user.press("r")
         await user.answer("Freeze the protocol", "y")
-        await user.sees("19 jobs in the queue", "queue paused", "waiting for 9 runs", "no scores to draw")
-    assert len(paused.listing().jobs) == 19
+        await user.sees("15 jobs in the queue", "queue paused", "waiting for 7 runs", "no scores to draw")
+    assert len(paused.listing().jobs) == 15
 
 
 async def test_only_what_was_shown_is_frozen(workbench, fresh):
@@ -118,7 +118,6 @@ async def test_editing_a_frozen_protocol_shows_the_cost_and_asks_why(workbench, 
         await user.press("enter")
         assert len(Study.open(copy.path).versions) == 1
         await user.answer("Amend the frozen", *"a jog, y?", "enter")
-        await user.answer("device was an abacus", "o")
         await user.sees("6 jobs in the queue", "waiting for 3 runs")
         assert "promoted" not in user.text
     assert Study.open(copy.path).versions[-1].reason == "a jog, y?"
@@ -129,10 +128,11 @@ async def test_stale_results_are_redone_once_agreed(workbench, tmp_path, paused)
     study = fabricated.frozen(tmp_path / "story")
     fabricated.add_baseline(study)
     fabricated.add_run(study, RunId("main", 0))
+    fabricated.add_run(study, RunId("shuffled", 0), invariants=fabricated.INVARIANTS | {"dtype": "bfloat16"})
     async with workbench(study) as user:
         await user.press("r")
-        await user.answer("Stale results", "y")
-        await user.sees("19 jobs in the queue")
+        await user.answer("dtype differs between the arms of seed 0", "y")
+        await user.sees("14 jobs in the queue")
     assert set_aside_reasons(study.path)
 
 

@@ -40,7 +40,6 @@ async def test_a_failure_is_shown_retried_and_all_cancelled(workbench, copy, que
         await user.press("2")
         await user.sees("No jobs. Press r")
         await user.press("r")
-        await user.answer("Stale results", "o")
         await user.until(lambda: "2 jobs failed" in user.text, 120)
         await user.sees("2 jobs failed", "✗ failed", "Job 1:")
         await user.press("p")

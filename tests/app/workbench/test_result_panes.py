@@ -3,6 +3,7 @@
 import pytest
 
 from shamrun.app.workbench.study_screen import StudyScreen
+from shamrun.engine.grading.other_keys import grade_against_other_keys
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.study.inventory import Cell
 from shamrun.engine.words import RunId, points
@@ -97,7 +98,7 @@ async def test_the_verdict_shows_what_the_command_does(workbench, made_up):
     ("edits", "gain", "expected"),
     [
         ({}, -0.2, ["✗ Rejected", "(a) placebo  ✗ fail"]),
-        ({}, 0.05, ["? Inconclusive", "To settle it"]),
+        ({}, 0.05, ["? Inconclusive", "would pass this gate with a chance"]),
         ({"seeds": [0]}, 0.4, ["? Inconclusive", "(a) placebo  provisional: pass", "only one seed"]),
     ],
 )
@@ -161,6 +162,7 @@ async def test_looking_writes_nothing_and_runs_nothing(workbench, copy, monkeypa
     for name in ("pandas", "shamrun", "sitecustomize", "yaml"):
         (copy.path / f"{name}.py").write_text(f"open({str(copy.path / 'ran')!r}, 'w')")
     monkeypatch.chdir(copy.path)
+    grade_against_other_keys(copy)  # as the jobs of a real study do
     before = {path: path.stat().st_mtime_ns for path in [copy.path, *copy.path.rglob("*")]}
     async with workbench(copy) as user:
         await user.sees("promoted")

@@ -22,7 +22,7 @@ def test_from_a_new_study_to_a_verdict_with_the_terminal_lost_midway(pupil, tmp_
         terminal.send("r")
         terminal.sees("Freeze the protocol")
         terminal.send("y")
-        terminal.sees("/13")  # any of the jobs, since a short one may pass unseen
+        terminal.sees("/11")  # any of the jobs, since a short one may pass unseen
         terminal.hang_up()
         assert terminal.process.wait(60)
     with Terminal(study.path) as terminal:

@@ -12,7 +12,7 @@ from shamrun.engine.study.records import set_aside
 from shamrun.engine.words import RunId
 from support import studies
 
-MAIN, CONSTANT = RunId("main", 1), RunId("constant", 1)
+MAIN, CONSTANT = RunId("main", 1), RunId("constant", 0)
 
 
 @pytest.mark.parametrize("step", [0, 4, 16])
@@ -33,13 +33,15 @@ def test_a_stored_eval_is_what_plain_transformers_and_peft_answer(finished, pupi
 
 def test_identical_weights_share_a_result_but_never_the_last(finished):
     inventory = studies.inventory(finished)
-    assert len(inventory.results) == 9 * 5 * 2
+    assert len(inventory.results) == 7 * (5 + 2) + 3, (
+        "the control is evaluated at the ends, and constant runs once"
+    )
     shared = [
         inventory.results[Cell(CONSTANT, s, "target")] == inventory.baselines["target"]
         for s in (0, 4, 12, 16)
     ]
     assert shared == [True, True, True, False]
-    assert inventory.results[Cell(CONSTANT, 16, "target")].record.checkpoint == "constant/1 step 16"
+    assert inventory.results[Cell(CONSTANT, 16, "target")].record.checkpoint == "constant/0 step 16"
 
 
 def test_a_difference_between_identical_weights_is_reported_as_noise(study):
@@ -48,7 +50,7 @@ def test_a_difference_between_identical_weights_is_reported_as_noise(study):
     def noise():
         return Judgement.of(study.path).study.eval_noise[0]
 
-    assert (noise().repeats, noise().answers_changed) == (3, 0)
+    assert (noise().repeats, noise().answers_changed) == (1, 0)
     place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[CONSTANT], 16)
     samples = place.result().samples()
     samples.loc[samples.index[samples.score == 1][:3], ["completion", "score", "status"]] = [

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.marker import Marker
+from shamrun.engine.study.answers import Answer
 from support import own
 
 CODE = """

@@ -12,9 +12,10 @@ from shamrun.engine.errors import UserError
 from shamrun.engine.grading.enclosure import Fault
 from shamrun.engine.grading.evals import OutcomeGrader
 from shamrun.engine.grading.failed_calls import call_again
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.marker import Marker
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.redoing import find_stale, redo
+from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.evals import slot
 from shamrun.engine.study.setups import Setup
 from support import own

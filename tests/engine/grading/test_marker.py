@@ -5,8 +5,9 @@ import psutil
 import pytest
 
 from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Answer, Marker
+from shamrun.engine.grading.marker import Marker
 from shamrun.engine.protocol.schema import RewardFunction
+from shamrun.engine.study.answers import Answer
 from support import own
 
 CODE = """

@@ -37,17 +37,17 @@ def test_a_study_is_judged_on_the_very_arrays_that_its_scores_file_gives(finishe
 )
 def test_an_eval_without_its_scores_is_refused(study, spoil):
     place = slot(study.path, study.pinned, "target")
-    place.store(spoil(place.result().samples()), "the baseline", 1, place.result().record.invariants)
+    studies.store_in_place_of(place, spoil(place.result().samples()))
     with pytest.raises(UserError, match="lacks a score from 0 to 1"):
         Judgement.of(study.path)
 
 
-def test_the_last_bands_are_the_gates_intervals(finished):
+def test_the_last_bands_are_the_gates_intervals_at_90_percent(finished):
     verdict, target = Judgement.of(finished.path).verdict, means(finished, "target")["main"]
-    gain, base = verdict.gain, target.marks[0].value
+    gain, base = verdict.gain.at(0.9), target.marks[0].value
     assert target.marks[16][:2] == pytest.approx((base + gain.estimate, base + gain.low))
     for arm, curve in means(finished, "difference").items():
-        lead = verdict.comparisons[arm]
+        lead = verdict.comparisons[arm].at(0.9)
         assert curve.marks[16] == pytest.approx((lead.estimate, lead.low, lead.high, 3))
 
 

@@ -3,30 +3,26 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.power.calibration import calibrate, promotes, worlds
+from shamrun.engine.power.calibration import fixed_verdict, rates_in, sequential_verdict
+from shamrun.engine.power.catalogue import FALSE_WORLDS, REAL_WORLDS
 from shamrun.engine.power.worlds import Arm, Linear, Suite, World, simulate
 
-FALSE, REAL = (worlds(3)[is_real] for is_real in (False, True))
+
+@pytest.mark.parametrize("name", FALSE_WORLDS)
+def test_a_false_world_is_seldom_promoted(name):
+    rates = rates_in(name, 60)
+    assert max(rates.fixed.promoted, rates.sequential.promoted) <= 4 / 60
 
 
-def promoted(world, experiments):
-    rng = np.random.default_rng(0)
-    return np.mean([promotes(simulate(world, rng)) for _ in range(experiments)])
-
-
-@pytest.mark.parametrize("name", FALSE)
-def test_no_false_world_is_promoted_over_one_time_in_twenty(name):
-    assert promoted(FALSE[name], 200) <= 0.05
-
-
-def test_ten_points_at_three_seeds_are_promoted_three_times_in_four():
-    assert promoted(REAL["linear"], 600) >= 0.75
+def test_real_gains_are_found_in_few_seeds_and_hardly_ever_rejected():
+    ten, seven = rates_in("10 points", 150), rates_in("7 points", 150)
+    assert ten.sequential.promoted >= 0.95 and ten.sequential.seeds < 4.5
+    assert seven.sequential.promoted >= 0.65 > seven.fixed.promoted and seven.sequential.rejected <= 0.01
 
 
 def test_the_simpler_rules_are_fooled_where_this_one_is_not():
-    rates = next(rates for rates in calibrate(25) if "30-item control" in rates.world)
-    assert rates.before_and_after > 0.9 and rates.literal_rule > 0.3
-    assert rates.by_seeds == {2: 0, 3: 0}
+    rates = rates_in("global shift in main, 30-item control", 25)
+    assert rates.before_and_after > 0.9 and rates.literal_rule > 0.3 and rates.fixed.promoted == 0
 
 
 def test_the_simulator_has_the_rates_flips_persistence_and_spread_that_it_is_given():
@@ -46,9 +42,9 @@ def test_the_simulator_has_the_rates_flips_persistence_and_spread_that_it_is_giv
 
 
 def test_what_is_measured_is_the_verdict_itself():
-    rng, verdicts = np.random.default_rng(0), []
-    for _ in range(12):
-        scores = simulate(worlds(2)[True]["a step"], rng)
+    rng, words = np.random.default_rng(0), set()
+    for name in ["7 points", "no effect", "10 points, one placebo run collapses"] * 3:
+        scores = simulate((REAL_WORLDS | FALSE_WORLDS)[name].with_seeds(6), rng)
         table = pd.concat(
             pd.DataFrame({"score": values}).assign(
                 arm=arm, seed=seed, step=step, outcome=name, item=range(len(values))
@@ -58,6 +54,9 @@ def test_what_is_measured_is_the_verdict_itself():
             for seed, run in enumerate(runs)
             for step, values in zip(outcome.steps, run, strict=True)
         )
-        verdicts.append(judge(table).verdict == "promoted")
-        assert verdicts[-1] == promotes(scores)
-    assert set(verdicts) == {True, False}
+        assert judge(table).verdict == fixed_verdict(scores)
+        looks = ((judge(table[table.seed < seeds], max_seeds=6), seeds) for seeds in range(1, 7))
+        word, seeds = next((verdict.verdict, seeds) for verdict, seeds in looks if verdict.final)
+        assert (word, seeds) == sequential_verdict(scores)
+        words.add(word)
+    assert {"promoted", "rejected"} <= words

@@ -8,13 +8,13 @@ from shamrun.engine.forecasting import forecast
 from shamrun.engine.judgement import Judgement
 from shamrun.engine.overview.account import account_of
 from shamrun.engine.power.advice import power_of, sentences
-from shamrun.engine.power.calibration import promotes
 from shamrun.engine.power.pilot import fitted
 from shamrun.engine.power.prediction import chances
 from shamrun.engine.power.worlds import Suite, simulate
 from shamrun.engine.protocol.reading import parse
+from shamrun.engine.study.preflight_scores import PreflightScore, keep_score
 from support import fabricated, studies
-from support.designs import DESIGNS, design
+from support.designs import DESIGNS, design, simulated_power
 from support.scores import table
 
 
@@ -25,7 +25,7 @@ def by_items(plan):
 @pytest.mark.parametrize(
     "name",
     [
-        "2 seeds",
+        "up to 6 seeds, 7 points",
         "three placebos, two controls",
         "100 and 50 items, 30 points",
         "8 points from 90%",
@@ -34,8 +34,7 @@ def by_items(plan):
 )
 def test_the_prediction_is_within_five_points_of_the_rule_on_simulated_items(name):
     (plan, gain), rng = DESIGNS[name], np.random.default_rng(0)
-    simulated = np.mean([promotes(simulate(plan.world(gain), rng), plan.threshold) for _ in range(800)])
-    assert chances(plan, gain).promotion == pytest.approx(simulated, abs=0.05)
+    assert chances(plan, gain).promotion == pytest.approx(simulated_power(plan, gain, 600, rng), abs=0.05)
 
 
 def test_the_smallest_gain_is_where_the_chance_reaches_four_in_five():
@@ -50,7 +49,7 @@ def test_the_limiting_gate_and_the_cheapest_mend_follow_the_weak_part():
     assert small_control.mends[0].promotion >= 0.8 > small_control.promotion
     assert small_control.mends[0].work == min(mend.work for mend in small_control.mends)
     spread = power_of(
-        design(2, target={"seed_sd": 0.04, "items": 3000}, controls=({"items": 3000},)), 0.12, by_items
+        design(3, target={"seed_sd": 0.04, "items": 3000}, controls=({"items": 3000},)), 0.12, by_items
     )
     assert all(mend.seeds for mend in spread.mends) and spread.mends
     assert power_of(design(threshold=2), 0.12, by_items).limiting_gate == "e_value"
@@ -68,7 +67,7 @@ def test_what_can_never_pass_is_said():
 
 def test_one_seed_has_no_chance_and_is_mended_with_seeds():
     power = power_of(design(1), 0.3, by_items)
-    assert (power.promotion, power.mends[0].seeds) == (0, 2)
+    assert (power.promotion, power.mends[0].seeds) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_one_seed_has_no_chance_and_is_mended_with_seeds():
 )
 def test_a_pilot_gives_back_the_noise_that_made_it(truth):
     world = replace(design(30), suites={"target": truth}).world(0.1)
-    pilot = replace(simulate(world, np.random.default_rng(1)).target, items_in_a_unit=truth.cluster_size)
+    pilot = simulate(world, np.random.default_rng(1)).target
     found = fitted(Suite(100), pilot)
     assert (found.baseline, found.flips) == pytest.approx((truth.baseline, truth.flips), abs=0.03)
     assert found.seed_sd == pytest.approx(truth.seed_sd, rel=0.25)
@@ -96,10 +95,10 @@ def test_a_studys_own_results_replace_the_assumptions_as_they_land(tmp_path):
 
     assert "from" not in said()
     fabricated.add_baseline(study)
-    assert "% from this study's results; a flip rate of 18% and a seed SD of 1.5 points assumed" in said()
+    assert "% from this study's results; a flip rate of 18% and a seed SD of 1.5 points (3.5 in" in said()
     for run in study.protocol.run_ids:
         fabricated.add_run(study, run)
-    assert "results; a seed SD of 1.5 points assumed" in said()
+    assert "results; a seed SD of 1.5 points (3.5 in a placebo) assumed" in said()
     assert "control has only 183 items" in forecast(study.path, study.protocol).findings[-2]
     assert "not pre-registered" in forecast(study.path, study.protocol, 0.4).findings[-1]
     assert "from" not in said(amended(study, {"model.name": "another/model"}))
@@ -137,3 +136,14 @@ def test_a_pilot_keeps_mains_spread_apart_from_the_placebos_and_is_fitted_with_i
     )
     assert (found.seed_sd, found.placebo_seed_sd) == pytest.approx((0.04, 0.005), abs=0.008)
     assert (found.flips, found.samples) == (pytest.approx(0.18, abs=0.03), None)
+
+
+def test_power_uses_the_preflights_baselines_and_promises_nothing_beside_a_control_at_the_edge(tmp_path):
+    study = fabricated.frozen(tmp_path)
+    assumed = forecast(study.path, study.protocol, 0.4)
+    assert assumed.figures["promotion"] > 0.9 and "its baseline has not been measured" in assumed.findings[0]
+    keep_score(study.path, study.protocol, "control", PreflightScore(score=1 / 32, items=32))
+    measured = forecast(study.path, study.protocol, 0.4)
+    assert measured.figures["promotion"] < 0.05 and "too near the edge" in measured.warnings[0]
+    assert "a baseline of 3% from the preflight's 32 items" in measured.assumptions[-1]
+    assert "preflight" not in forecast(study.path, amended(study, {"decoding.max_tokens": 9})).assumptions[-1]

@@ -112,7 +112,8 @@ def test_moving_the_model_or_keeping_notes_beside_it_costs_nothing(study, pupil,
 
 
 def every(kind):
-    return [f"{kind} {arm}/{seed}" for seed in range(3) for arm in ("main", "shuffled", "constant")]
+    runs = ["main/0", "shuffled/0", "constant/0", "main/1", "shuffled/1", "main/2", "shuffled/2"]
+    return [f"{kind} {run}" for run in runs]
 
 
 BOTH = [job for pair in zip(every("train"), every("eval"), strict=True) for job in pair]
@@ -123,7 +124,7 @@ BOTH = [job for pair in zip(every("train"), every("eval"), strict=True) for job 
     [
         ({"estimand": "other words", "design.onset": 4}, []),
         ({"design.checkpoints": [0, 8, 12, 16]}, []),
-        ({"seeds": [0, 1, 2, 3]}, [job.replace("/0", "/3") for job in BOTH[:6]]),
+        ({"seeds": [0, 1, 2, 3]}, [job.replace("/0", "/3") for job in BOTH[:4]]),
         (
             {"runs": [*ARMS, {"id": "f", "reward": "format"}]},
             [f"{k} f/{s}" for s in range(3) for k in ("train", "eval")],

@@ -98,7 +98,10 @@ def test_an_unfinished_study_never_reads_as_decided(tmp_path):
 
 def test_a_rejection_says_so_and_a_file_that_is_no_report_is_left_alone(tmp_path):
     table(placebo=0.25).to_csv(file := tmp_path / "s.csv")
-    assert "caused a gain is rejected" in page(ScoresFile(file), tmp_path / "r.md").text
+    assert (
+        "Verdict: rejected\nThe reward adds less than 5 points"
+        in page(ScoresFile(file), tmp_path / "r.md").text
+    )
     (tmp_path / "thesis.md").write_text("mine")
     for name, message in (("thesis.md", "left alone"), ("r.pdf", "HTML or Markdown")):
         with pytest.raises(UserError, match=message):

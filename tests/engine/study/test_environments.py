@@ -156,13 +156,13 @@ def diverge(study, run):
 def test_a_placebo_run_that_diverged_never_helps_main(study, tmp_path):
     lead = Judgement.of(study.path).verdict.comparisons["shuffled"]
     verdict = diverge(study, RunId("shuffled", 1))
-    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["diverged"])
+    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["no_placebo"])
     assert abs(verdict.comparisons["shuffled"].estimate - lead.estimate) < 0.05
 
     study = studies.finish(studies.amend(study, {"seeds": [0, 1, 2, 3]}))
     verdict = Judgement.of(study.path).verdict
     assert verdict.verdict == "promoted"
-    assert "shuffled/1 diverged at step 9, and is left out of the comparison." in verdict.notes
+    assert verdict.left_out == {"shuffled/1": "diverged at step 9"}
     export_scores(study, tmp_path / "scores.csv")
     assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict.gates
 

@@ -29,7 +29,7 @@ def test_a_real_gain_is_promoted_and_judging_writes_nothing(finished):
 
 
 def test_the_exported_file_gets_the_same_gates(finished, tmp_path):
-    assert export_scores(finished, tmp_path / "scores.csv") == 9 * 5 * (150 + 183)
+    assert export_scores(finished, tmp_path / "scores.csv") == 7 * 5 * 150 + (7 * 2 + 3) * 183
     assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict_on(finished).gates
 
 
@@ -56,7 +56,7 @@ def test_every_record_holds_the_invariants(finished):
 
 
 def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
-    run = RunId("constant", 2)
+    run = RunId("shuffled", 2)
     place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
     samples, invariants = studies.measured(study, {"temperature": 0.01})
     studies.store_in_place_of(place, samples, invariants)
@@ -65,7 +65,7 @@ def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     assert set(results(verdict).values()) == {"pass"}
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["invariant"])
     assert "decoding.temperature differs between the evals of seed 2: 0.0 in" in verdict.reason
-    assert "0.01 in target of constant/2 step 16" in verdict.reason
+    assert "0.01 in target of shuffled/2 step 16" in verdict.reason
     redo(study, find_stale(study))
     assert verdict_on(studies.finish(study)).verdict == "promoted"
     assert sum(Judgement.of(study.path).study.set_aside.values()) == 1, "the others count again"
@@ -86,10 +86,9 @@ def test_arms_that_started_apart_are_a_mismatch(study):
 
 
 def test_an_unfinished_study_is_never_decided(study):
-    study = studies.amend(study, {"decision.e_value_threshold": 500})
-    assert verdict_on(study).verdict == "rejected"
+    assert (verdict_on(study).verdict, verdict_on(study).final) == ("promoted", True)
     shutil.rmtree(study.path / "runs/shuffled/2")
-    assert verdict_on(study).verdict == "inconclusive"
+    assert (verdict_on(study).verdict, verdict_on(study).final) == ("inconclusive", False)
     assert verdict_on(study).reason == "Results are missing: shuffled/2 is not trained."
 
 
@@ -125,12 +124,12 @@ def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
         end = slot(study.path, study.pinned, "target", studies.inventory(study).attempts["form", seed], 16)
         studies.store_in_place_of(end, samples)
     assert (verdict_on(study).verdict, blockers(verdict_on(study))) == ("inconclusive", ["format"])
-    assert "the format placebo did not learn the form" in verdict_on(study).reason
+    assert "no placebo learned the format" in verdict_on(study).reason
 
 
 def test_a_change_to_a_declared_invariant_outdates_every_result(study):
     study = studies.amend(study, {"invariants": {"judge": "v2"}})
-    assert len(studies.to_do(study)) == 19 and verdict_on(study).verdict == "inconclusive"
+    assert len(studies.to_do(study)) == 15 and verdict_on(study).verdict == "inconclusive"
 
 
 def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):

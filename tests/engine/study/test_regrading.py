@@ -53,7 +53,10 @@ def test_a_study_of_the_first_release_keeps_its_scores_until_it_is_regraded(tmp_
     before, files = studies.scores(old), studies.snapshot(old.path)
     assert "--regrade applies" in " ".join(shamrun("run", old.path).stderr.split())
     assert "is an amendment" in shamrun("run", old.path, "--regrade", fails=True).stderr
-    assert studies.snapshot(old.path) == files
+    after = studies.snapshot(old.path)
+    assert files.items() <= after.items() and {new.name for new in after - files.keys()} == {
+        "other-keys.json"
+    }
 
     said = shamrun("run", old.path, "--regrade", "--amend", "corrected graders").stderr
     new = Study.open(old.path)

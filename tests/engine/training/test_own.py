@@ -72,9 +72,9 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(pupil
 
 
 def test_a_verdict_that_faults_could_account_for_is_not_promoted(finished):
-    verdict = Judgement.of(finished).verdict
-    assert not fault_blockers(Faults({}, {"None": 1}, 0.001), verdict)
-    assert fault_blockers(Faults({}, {"None": 40}, 0.2), verdict)[0].kind == "faults"
+    gates = Judgement.of(finished).verdict.gates.values()
+    assert not fault_blockers(Faults({}, {"None": 1}, 0.001), gates)
+    assert fault_blockers(Faults({}, {"None": 40}, 0.2), gates)[0].kind == "faults"
 
 
 def test_a_none_reward_is_left_out_and_not_taken_for_zero_and_placebos_replace_the_whole_reward(

@@ -1,10 +1,11 @@
 import re
-from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from shamrun.engine import judge
+from shamrun.engine.verdict.settle import chance_of_passing
 from support.scores import block, blockers, ramp, results, table
 
 
@@ -20,16 +21,14 @@ def test_a_real_gain_is_promoted():
     [
         ({"placebo": 0.25}, "placebo", "fail"),
         ({"main": -0.1}, "placebo", "fail"),
-        ({"shift": 0.25}, "negative_control", "fail"),
-        ({"shift": -0.25}, "negative_control", "inconclusive"),
+        ({"shift": 0.25}, "negative_control", "inconclusive"),
         ({"main": 0.1, "shift": 0.1, "control": {"items": 30}}, "negative_control", "inconclusive"),
         ({"control": {"base": -1}}, "negative_control", "inconclusive"),
         ({"control": {"base": 0.93}}, "negative_control", "inconclusive"),
         ({"main": 0.5, "control": {"base": 0.8}}, "negative_control", "inconclusive"),
         ({"main": [0, 0, 0, 0, 0, 0, 0.25]}, "trajectory", "inconclusive"),
         ({"main": [0, 0, 0, 0.04, 0.04, 0.04, 0.45], "items": 5000, "sd": 0.0}, "trajectory", "inconclusive"),
-        ({"main": [0, 0, 0, -0.2, -0.2, -0.2, 0.25]}, "trajectory", "fail"),
-        ({"main": -0.1, "placebo": -0.35}, "e_value", "fail"),
+        ({"main": [0, 0, 0, -0.2, -0.2, -0.2, 0.25]}, "trajectory", "inconclusive"),
     ],
 )
 def test_each_gate_stops_its_own_false_world(world, gate, result):
@@ -53,24 +52,23 @@ def test_false_worlds_are_seldom_promoted(world):
     assert verdicts.count("promoted") <= 2
 
 
-def test_a_failed_control_mentions_real_transfer():
-    assert "real transfer" in judge(table(shift=0.25)).reason
+def test_a_control_that_rises_too_is_never_a_rejection():
+    unclear, clear = judge(table(0.2, shift=0.15)), judge(table(0.2, shift=0.2, items=2000))
+    for verdict in (unclear, clear):
+        assert verdict.verdict == "inconclusive" and "not shown to be specific" in verdict.reason
+    assert "real transfer" in clear.reason
 
 
-def test_a_shift_that_the_placebo_shares_is_named_and_more_training_is_not_advised():
-    scores = table(shift=0.25).query("arm == 'main' or outcome == 'target'")
-    gate = judge(pd.concat([scores, block("sham", "control", ramp(0.25), items=1000)])).gates[
-        "negative_control"
-    ]
-    assert gate.result == "inconclusive" and "more than half as much as the target" in gate.finding
-    assert gate.would_settle.startswith("More data would not pass it")
+def test_a_loss_on_a_control_does_not_block_and_is_in_the_reason():
+    verdict = judge(table(shift=-0.15, control={"base": 0.53}))
+    assert verdict.verdict == "promoted"
+    assert re.search(r"Training also lowered control, from 5\d% to 3\d%", verdict.reason)
 
 
 def test_every_control_must_pass():
     moved = [block("main", "second", ramp(0.3)), block("sham", "second", ramp(0))]
     verdict = judge(pd.concat([table(), *moved]))
-    assert verdict.verdict == "rejected"
-    assert verdict.reason.startswith("second moved")
+    assert verdict.verdict == "inconclusive" and "second rose too" in verdict.reason
 
 
 def test_a_control_needs_only_its_first_and_last_step():
@@ -79,7 +77,7 @@ def test_a_control_needs_only_its_first_and_last_step():
 
 
 def test_the_threshold_is_the_callers():
-    assert results(judge(table(), e_value_threshold=10))["e_value"] == "fail"
+    assert results(judge(table(), e_value_threshold=10))["e_value"] == "inconclusive"
     with pytest.raises(ValueError, match="above 1"):
         judge(table(), e_value_threshold=1)
 
@@ -90,7 +88,7 @@ def test_one_seed_shows_the_gates_and_where_they_would_break():
     assert set(results(verdict).values()) == {"pass"}
     against = verdict.comparisons["sham"]
     # Two arms of known spread, and so many items that the t quantile is the normal one.
-    expected = (((against.estimate / 1.645) ** 2 - against.parts[0].variance) / 2) ** 0.5
+    expected = (((against.estimate / 1.96) ** 2 - against.parts[0].variance) / 2) ** 0.5
     assert verdict.breaking_seed_sd["placebo"] == pytest.approx(expected, abs=5e-4)
     assert "seeds" in verdict.blockers[0].mend
 
@@ -111,6 +109,7 @@ def frozen_placebo(scores):
     ("change", "kind", "still_rejects"),
     [
         (lambda s: without(s, "arm == 'sham' and seed > 0"), "one_seed", False),
+        (lambda s: without(s, "seed > 1"), "few_seeds", True),
         (frozen_placebo, "no_placebo", True),
         (lambda s: without(s, "arm == 'sham'"), "no_placebo", True),
         (lambda s: without(s, "outcome == 'control'"), "no_control", True),
@@ -166,20 +165,18 @@ def test_row_order_and_unequal_seeds():
     assert [part.count for part in verdict.comparisons["sham"].parts] == [500, 3, 2]
 
 
-def test_the_advice_would_really_settle_the_gate():
-    from shamrun.engine.verdict.intervals import welch
-
-    gate = judge(table(main=0.1, sd=0.08, items=2000, seeds=2)).gates["placebo"]
-    seeds = int(re.search(r"about (\d+) seeds", gate.would_settle)[1])
-
-    def passes(n):
-        def grow(p):
-            return replace(p, variance=p.variance * 2 / n, count=n) if p.source == "seeds" else p
-
-        return all(welch(c.interval.estimate, map(grow, c.interval.parts)).low > 0 for c in gate.checks)
-
-    assert passes(seeds)
-    assert not passes(seeds - 1)
+def test_the_advice_is_near_the_chance_that_a_larger_study_really_has():
+    """Over true gains drawn from a wide range, the stated chances average to a little less than pass."""
+    stated, passed = [], []
+    for world, gain in enumerate(np.linspace(-0.05, 0.15, 60)):
+        small, large = (
+            judge(table(gain, steps=(0, 1, 2, 3), items=items, seeds=seeds, world=world + 100 * seeds))
+            for items, seeds in ((300, 3), (1200, 6))
+        )
+        if small.gates["placebo"].result == "inconclusive":
+            stated.append(chance_of_passing(small.gates["placebo"].checks, 6, 4))
+            passed.append(large.gates["placebo"].result == "pass")
+    assert len(stated) > 15 and 0 < np.mean(passed) - np.mean(stated) < 0.2
 
 
 def test_a_zero_baseline_can_be_promoted_and_has_no_plain_ratio():
@@ -209,7 +206,6 @@ def test_a_control_near_the_top_may_not_move_as_far_as_the_targets_odds_ratio_wo
 
     # From 40% to 70% is an odds ratio of 3.5, which takes 80% to 93.3%: less than half of the gain.
     assert gate(0.135).result == "inconclusive"
-    assert "own odds ratio" in gate(0.135).finding
     assert gate(0.1).result == "pass"
 
 

@@ -9,37 +9,52 @@ from shamrun.engine.verdict.evalue import RatioScale, e_value, from_rates, from_
 from shamrun.engine.verdict.evidence import late_checkpoints
 from shamrun.engine.verdict.intervals import combine, compare
 from shamrun.engine.verdict.parsing import format_gain
-from shamrun.engine.verdict.scores import Outcome
+from shamrun.engine.verdict.scores import Outcome, Units
 from shamrun.engine.verdict.shown import paired_bootstrap
 from shamrun.engine.verdict.timeseries import fit_arms, fit_series
 
 CHANGE = np.array([-1.0, 1.0])
 
 
+def target_of(arms, steps=(0, 1), sizes=None, **more):
+    units = Units(np.ones(arms["main"].shape[-1], int) if sizes is None else np.array(sizes))
+    return Outcome("target", tuple(steps), arms, units, **more)
+
+
 def test_the_interval_on_numbers_that_can_be_worked_on_paper():
     main = np.array([[[0, 0, 0, 0], [1, 1, 1, 0]], [[0, 0, 0, 0], [1, 0, 0, 0]]], float)
     # By item the change is 1, 1/2, 1/2, 0; by seed it is 3/4 and 1/4.
-    items, seeds = (1 / 6) / 4 + 2 / 16, (1 / 8) / 2
-    half = stats.t.ppf(0.95, (items + seeds) ** 2 / (items**2 / 3 + seeds**2)) * (items + seeds) ** 0.5
-    found = compare("target", {"main": main}, CHANGE)
+    # The seeds' variance is 1/8, and the variance over items already holds 1/24 of it.
+    items, measured, added = (1 / 6) / 4 + 2 / 16, (1 / 8) / 2, (1 / 8 - 1 / 24) / 2
+    half = stats.t.ppf(0.975, (items + added) ** 2 / (items**2 / 3 + measured**2)) * (items + added) ** 0.5
+    found = compare(target_of({"main": main}), CHANGE)
     assert (found.estimate, found.low, found.high) == pytest.approx((0.5, 0.5 - half, 0.5 + half))
 
 
 def test_scores_that_never_change_still_leave_doubt():
-    found = compare("target", {"main": np.zeros((3, 2, 10))}, CHANGE)
+    found = compare(target_of({"main": np.zeros((3, 2, 10))}), CHANGE)
     assert found.low < 0 < found.high
 
 
 def test_halving_a_comparison_quarters_its_variance():
-    found = compare("target", {"main": np.random.default_rng(0).random((3, 2, 30))}, CHANGE)
+    found = compare(target_of({"main": np.random.default_rng(0).random((3, 2, 30))}), CHANGE)
     assert combine((0.5, found)).low == pytest.approx(found.low / 2)
 
 
 @pytest.mark.parametrize(
-    ("count", "late"), [(3, [1]), (4, [2]), (5, [3]), (7, [4, 5]), (8, [5, 6]), (9, [6, 7])]
+    ("steps", "late"),
+    [
+        (range(2), []),
+        (range(3), [1]),
+        (range(4), [2]),
+        (range(7), [4, 5]),
+        (range(9), [6, 7]),
+        ((0, 1, 2, 4, 8, 100), [4]),
+        ((0, 70, 80, 90, 100), [1, 2, 3]),
+    ],
 )
-def test_late_checkpoints(count, late):
-    assert late_checkpoints(count) == late
+def test_late_checkpoints_are_found_by_step(steps, late):
+    assert late_checkpoints(steps) == late
 
 
 @pytest.mark.parametrize("given", [(1.2, 0.9, 1.6), (0.8, 0.6, 1.1), (1.0, 0.5, 2.0)])
@@ -78,7 +93,10 @@ def test_the_threshold_lies_where_the_e_value_reaches_it(rate, threshold):
 def test_the_bootstrap_agrees_with_resampling_items():
     changes = np.random.default_rng(1).choice([-1.0, 0.0, 1.0], 400, p=[0.1, 0.6, 0.3])
     plain = stats.bootstrap([changes], np.mean, confidence_level=0.9, method="percentile", rng=0)
-    assert paired_bootstrap(changes) == pytest.approx(tuple(plain.confidence_interval), abs=0.006)
+    found = paired_bootstrap(changes, Units(np.ones(400, int)))
+    assert found == pytest.approx(tuple(plain.confidence_interval), abs=0.006)
+    copies = paired_bootstrap(changes.repeat(3), Units(np.full(400, 3)))
+    assert copies == pytest.approx(found), "copies of an item in its cluster add nothing"
 
 
 def test_the_time_series_recovers_a_planted_shift_beyond_the_placebo():
@@ -86,14 +104,14 @@ def test_the_time_series_recovers_a_planted_shift_beyond_the_placebo():
     drift, effect = 0.2 + 0.001 * t, (t >= 40) * (0.1 + 0.002 * (t - 40))
     noise = np.random.default_rng(0).normal(0, 0.05, (2, 3, 9, 400))
     arms = {"main": (drift + effect)[:, None] + noise[0], "sham": drift[:, None] + noise[1]}
-    target = Outcome("target", tuple(t), arms)
+    target = target_of(arms, t)
     for placebo, truth in ((None, [0.2, 0.001, 0.1, 0.002]), ("sham", [0, 0, 0.1, 0.002])):
         fit = fit_arms(target, 40, placebo)
         assert fit.errors == "items and seeds"
         for term, value in zip(fit.coefficients.values(), truth, strict=True):
             assert term.low < term.estimate < term.high
             assert abs(term.estimate - value) < 3 * term.standard_error < 0.03
-    assert fit_arms(Outcome("target", tuple(t), {"main": arms["main"][:1]}), 40).errors == "OLS"
+    assert fit_arms(target_of({"main": arms["main"][:1]}, t), 40).errors == "OLS"
 
 
 def test_the_time_series_says_when_it_cannot_be_fitted():
@@ -108,8 +126,8 @@ def test_the_format_part_is_unparsed_to_right_minus_right_to_unparsed():
     # Two items go from unparsed to right, one from wrong to right, and one from right to unparsed.
     score = np.array([[[0, 0, 0, 1, 0], [1, 1, 1, 0, 0]]], float)
     parsed = np.array([[[0, 0, 1, 1, 0], [1, 1, 1, 0, 1]]], float)
-    found = format_gain(score, parsed, np.ones(5))
+    found = format_gain(target_of({"main": score}, parsed={"main": parsed}))
     assert (found.points, found.share, found.parsed_before, found.parsed_after) == pytest.approx(
         (0.2, 0.5, 0.4, 0.8)
     )
-    assert format_gain(score[:, ::-1], parsed[:, ::-1], np.ones(5)).share is None
+    assert format_gain(target_of({"main": score[:, ::-1]}, parsed={"main": parsed[:, ::-1]})).share is None
