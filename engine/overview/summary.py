@@ -80,7 +80,7 @@ def _best_placebo(verdict: "Verdict") -> str:
 def _share(verdict: "Verdict") -> str:
     if verdict.reward_share is None:
         return "Not given, since that needs a clear gain and a working placebo"
-    if any(blocker.kind in ("format", "no_key") for blocker in verdict.blockers):
+    if verdict.reward_share.low > 0 and any(each.kind in ("format", "no_key") for each in verdict.blockers):
         return f"{verdict.reward_share} of the gain needs the reward, but may need no skill"
     why = "; over 100%, since the placebo fell" if round(verdict.reward_share.estimate, 2) > 1 else ""
     return f"{verdict.reward_share} of the gain needs the reward (90% interval{why})"

@@ -74,7 +74,8 @@ def _change(units: Units, main: dict[int, np.ndarray], placebo: dict[int, np.nda
     interval = compare(
         Outcome(TARGET, (0, 1), arms, units), _CHANGE, "" if placebo else None, DESCRIPTIVE_LEVEL
     )
-    seeds = min(map(len, arms.values()))
+    # A placebo that has not moved, such as a constant arm that runs once, has no spread to miss.
+    seeds = min(len(runs) for name, runs in arms.items() if name == MAIN or np.ptp(runs, axis=1).any())
     if seeds == 1:  # an interval that knows nothing of the spread between seeds would look too sure
         return Point(interval.estimate)
     return Point(interval.estimate, interval.low, interval.high, seeds)

@@ -1,5 +1,7 @@
 """The probe of a training job: what the base model answers, and its gradient in one fixed step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
+from shamrun.engine.model import adapters
 from shamrun.engine.model.answering import take_probe
 from shamrun.engine.model.samplers import Transformers
 from shamrun.engine.study.folder import Study
@@ -26,9 +29,27 @@ def take_training_probe(study: Study, setup: TrainingSetup, folder: Path) -> Pro
     as_rollouts |= {"max_tokens": training.max_tokens, "temperature": training.temperature, "seed": 0}
     sampler = setup.engine or Transformers(study, setup.pretrained, setup.model)
     probe = take_probe(sampler, setup.items, study.protocol.decoding.model_copy(update=as_rollouts))
-    probe.gradient_norm, probe.gradient_direction = _fixed_gradient(study, setup, folder)
+    with _same_adapter_for_every_seed(setup.trained):
+        probe.gradient_norm, probe.gradient_direction = _fixed_gradient(study, setup, folder)
     setup.model.trunk.forget()
     return probe
+
+
+@contextmanager
+def _same_adapter_for_every_seed(model: adapters.Trainable) -> Iterator[None]:
+    """The gradient depends on an adapter's random start, so that is replaced for the time of the probe."""
+    if not adapters.is_adapter(weights := adapters.weights_of(model)):
+        yield
+        return
+    start, rng = {name: tensor.clone() for name, tensor in weights.items()}, np.random.default_rng(0)
+    fixed = {
+        name: tensor.new_tensor(rng.uniform(-1, 1, tensor.shape) / tensor.shape[-1] ** 0.5)
+        for name, tensor in start.items()
+        if "lora_A" in name
+    }
+    adapters.put(model, start | fixed)
+    yield
+    adapters.put(model, start)
 
 
 def _fixed_gradient(study: Study, setup: TrainingSetup, folder: Path) -> tuple[float, list[float]]:

@@ -55,7 +55,7 @@ def attempts(study):
     """How many times each run has been started from step 0."""
     return {
         str(run): len([*study.path.glob(f"runs/{run}/[0-9]*")])
-        for run in Study.open(study.path).protocol.run_ids
+        for run in studies.inventory(Study.open(study.path)).run_ids
     }
 
 

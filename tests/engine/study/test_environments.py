@@ -81,6 +81,10 @@ def test_a_change_between_the_arms_of_a_seed_is_named(pupil, tmp_path, monkeypat
     assert mismatch.invariant.startswith(named) and [*mismatch.values.values()] == [["main/0"], ["coin/0"]]
 
 
+def test_seeds_of_one_environment_are_not_said_to_differ(finished):
+    assert not Judgement.of(finished.path).study.environments
+
+
 def test_an_upgrade_costs_the_unfinished_seed_and_that_seed_gets_its_own_baseline(
     pupil, tmp_path, monkeypatch
 ):
