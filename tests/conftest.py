@@ -28,6 +28,8 @@ def pytest_runtest_setup(item):
     from shamrun.engine import machine
     from simulated_gpu.cards import why_unavailable
 
+    if item.get_closest_marker("slow") and item.config.option.markexpr not in ("slow", "gpu"):
+        pytest.skip("takes minutes, so it needs -m slow")
     if item.get_closest_marker("simulated") and (cause := why_unavailable()):
         pytest.skip(cause)
     if item.get_closest_marker("gpu") and not machine.visible_gpu():

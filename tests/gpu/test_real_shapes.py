@@ -22,7 +22,7 @@ def preflight(card, folder, shape, protocol, edits=None, items=ITEMS):
         return found["backend"], found["preflight"], here.logs()
 
 
-@pytest.mark.parametrize("protocol", ["gsm8k", "spurious-rewards"])
+@pytest.mark.parametrize("protocol", ["gsm8k", pytest.param("spurious-rewards", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("card", [case("rtx4080", "vllm"), case(REAL, "vllm")])
 def test_a_bundled_protocol_fits_16_gb_with_all_its_arms_at_once(card, protocol, tmp_path):
     backend, found, logs = preflight(card[0], tmp_path, "1.5B", protocol)

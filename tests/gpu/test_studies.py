@@ -19,7 +19,7 @@ MAIN = RunId("main", 0)
 CASES = [
     case("rtx4080", "vllm"),
     case("rtx4080", "transformers"),
-    case("t4", "vllm"),
+    case("t4", "vllm", is_slow=True),
     case("t4", "transformers"),
     case("h100", "transformers"),
     case("unified", "transformers"),

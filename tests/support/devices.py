@@ -22,11 +22,13 @@ REAL = "real"
 PARITY = "def parity(completion_ids, **_):\n    return [float(sum(ids) % 2) for ids in completion_ids]\n"
 
 
-def case(card, *others):
+def case(card, *others, is_slow=False):
     """A test's parameters on one card. Those on the real card run only with ``-m gpu``."""
     marks = [pytest.mark.gpu if card == REAL else pytest.mark.simulated]
     if "vllm" in others:
         marks.append(pytest.mark.vllm)
+    if is_slow:
+        marks.append(pytest.mark.slow)
     return pytest.param((card, *others), marks=marks, id="-".join([card, *others]))
 
 
