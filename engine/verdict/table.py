@@ -1,6 +1,7 @@
 """Checks a table of scores row by row, and gives its columns their types."""
 
 from collections.abc import Mapping
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -94,7 +95,7 @@ def _is_label(name: str) -> bool:
 
 def _cast(names: pd.Categorical, column: str, chosen: str, role: str) -> pd.Categorical:
     """Give the chosen arm or outcome the name that the rule knows it by."""
-    chosen, found = chosen.strip().lower(), [name for name in names.categories if name]
+    chosen, found = normalize("NFC", chosen.strip().lower()), [name for name in names.categories if name]
     if chosen not in found:
         what = "the real run" if role == MAIN else "the trained task"
         raise UserError(
@@ -119,7 +120,7 @@ def _names(
         text = text.mask(text.str.lower().isin(_NO_VALUE), "")
     else:
         _refuse(column, (text == "").to_numpy()[codes] & ~np.asarray(spared), "is empty; fill it in")
-    merged, names = pd.factorize(text.str.lower() if lower else text, sort=True)
+    merged, names = pd.factorize((text.str.lower() if lower else text).str.normalize("NFC"), sort=True)
     return pd.Categorical.from_codes(merged[codes], names)
 
 

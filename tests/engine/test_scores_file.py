@@ -55,6 +55,11 @@ def test_items_in_no_cluster_are_not_one_cluster(tmp_path, spelling):
     assert on(tmp_path, some.to_csv(na_rep=spelling)).shown.units == 29
 
 
+def test_a_name_is_the_same_however_its_accents_are_encoded(tmp_path):
+    composed = SCORES.replace({"control": "contr\u00f4le"}).to_csv()
+    assert on(tmp_path, composed.replace("\u00f4", "o\u0302", 1)) == on(tmp_path, composed)
+
+
 def test_names_that_pandas_would_take_for_missing_stay_names(tmp_path):
     assert "none" in on(tmp_path, CLEAN.replace("sham", "None")).comparisons
 
