@@ -68,7 +68,7 @@ class Transformers:
         return [completions]
 
     def next_token_log_probs(self, prompts: Sequence[list[int]]) -> list[dict[int, float]]:
-        return [next_token_log_probs(self._model, prompt, 5) for prompt in prompts]
+        return next_token_log_probs(self._model, prompts, 5)
 
 
 @contextmanager

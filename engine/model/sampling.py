@@ -64,12 +64,18 @@ def generate(
 
 
 @torch.no_grad()
-def next_token_log_probs(model: LanguageModel, prompt: Sequence[int], count: int) -> dict[int, float]:
-    """The log-probabilities of the likeliest tokens after a prompt."""
-    mask = torch.ones(1, len(prompt), dtype=torch.long, device=model.network.device)
+def next_token_log_probs(
+    model: LanguageModel, prompts: Sequence[Sequence[int]], count: int
+) -> list[dict[int, float]]:
+    """For each prompt, the log-probabilities of the likeliest tokens after it."""
+    distinct, found = [*dict.fromkeys(map(tuple, prompts))], {}
     prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
-    best = prefill(model, [tuple(prompt)], mask, False)[0][0].float().log_softmax(dim=0).topk(count)
-    return dict(zip(best.indices.tolist(), best.values.tolist(), strict=True))
+    for part in _parts(distinct, 1024):  # few enough that no batch size has to be chosen
+        mask = _left_padded([[1] * len(prompt) for prompt in distinct[part]], model.network.device)
+        best = prefill(model, distinct[part], mask, False)[0].float().log_softmax(dim=1).topk(count)
+        for prompt, tokens, values in zip(distinct[part], best.indices, best.values, strict=True):
+            found[prompt] = dict(zip(tokens.tolist(), values.tolist(), strict=True))
+    return [found[tuple(prompt)] for prompt in prompts]
 
 
 def _parts(prompts: Sequence[Sequence[int]], most_tokens: int) -> list[slice]:
