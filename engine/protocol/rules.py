@@ -40,8 +40,8 @@ def _arms(protocol: Protocol) -> Iterator[Problem]:
                 ("runs", k, "reward"), f"{MAIN} is the real training. Give it `reward: verifiable`."
             )
         elif arm.id != MAIN and arm.reward == REAL:
-            mend = f"Use {listed(PLACEBOS, 9, 'or')}."
-            yield Problem(("runs", k, "reward"), f"Every arm but {MAIN} is a placebo. {mend}")
+            advice = f"Use {listed(PLACEBOS, 9, 'or')}."
+            yield Problem(("runs", k, "reward"), f"Every arm but {MAIN} is a placebo. {advice}")
         elif arm.id != MAIN and k in twins:
             yield Problem(
                 ("runs", k, "reward"), "Another arm has this reward, and would train the same. Remove one."
