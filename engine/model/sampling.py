@@ -28,6 +28,8 @@ _LOG = logging.getLogger(__name__)
 Prompt = tuple[int, ...]
 PADDED_PREFILL_TOKENS = 4 * PREFILL_TOKENS
 """For a model that takes no prefix trees. It decodes each part of a batch alone, so the parts are larger."""
+PROBE_TOKENS = 1024
+"""The most prompt tokens in one pass of a probe. It is halved if the memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,23 @@ def next_token_log_probs(
     model: LanguageModel, prompts: Sequence[Sequence[int]], count: int
 ) -> list[dict[int, float]]:
     """For each prompt, the log-probabilities of the likeliest tokens after it."""
-    distinct, found = [*dict.fromkeys(map(tuple, prompts))], {}
+    waiting = [*dict.fromkeys(map(tuple, prompts))]
+    found: dict[Prompt, dict[int, float]] = {}
     prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
-    for part in _parts(distinct, 1024):  # few enough that no batch size has to be chosen
-        mask = _left_padded([[1] * len(prompt) for prompt in distinct[part]], model.network.device)
-        best = prefill(model, distinct[part], mask, False)[0].float().log_softmax(dim=1).topk(count)
-        for prompt, tokens, values in zip(distinct[part], best.indices, best.values, strict=True):
+    most_tokens = PROBE_TOKENS
+    while waiting:
+        batch = waiting[_parts(waiting, most_tokens)[0]]
+        mask = _left_padded([[1] * len(prompt) for prompt in batch], model.network.device)
+        try:
+            best = prefill(model, batch, mask, False)[0].float().log_softmax(dim=1).topk(count)
+        except (RuntimeError, MemoryError) as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
+                raise
+            most_tokens = mask.numel() // 2
+            continue
+        for prompt, tokens, values in zip(batch, best.indices, best.values, strict=True):
             found[prompt] = dict(zip(tokens.tolist(), values.tolist(), strict=True))
+        waiting = waiting[len(batch) :]
     return [found[tuple(prompt)] for prompt in prompts]
 
 
