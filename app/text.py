@@ -2,19 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-from shamrun.engine.words import harmless
+from shamrun.engine.core import escape_control_chars
 
 if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for it
     from rich.table import Table
     from rich.text import Text
 
-    from shamrun.engine.overview.summary import Line
+    from shamrun.engine.views import KeyFinding
 
 
 def plain(value: object, style: str = "") -> "Text":
     from rich.text import Text
 
-    return Text(harmless(str(value)), style=style)
+    return Text(escape_control_chars(str(value)), style=style)
 
 
 def one_line(value: object, style: str = "") -> "Text":
@@ -24,7 +24,7 @@ def one_line(value: object, style: str = "") -> "Text":
     return text
 
 
-def summary_table(lines: "list[Line]", label_style: str, warning_style: str) -> "Table":
+def summary_table(lines: "list[KeyFinding]", label_style: str, warning_style: str) -> "Table":
     """A verdict's summary, with its labels in a column."""
     from rich.table import Column, Table
 

@@ -1,18 +1,10 @@
-"""Everything that shamrun does, with no user interface. ``judge`` and ``grade`` are its Python API."""
+"""Everything that shamrun does, with no user interface. ``judge`` and ``grade`` are its Python API.
 
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+Each package lists its own API in ``__init__.pyi``, and imports a name only when it is first used. So
+``from shamrun import engine`` costs nothing, and ``engine.verdict.judge`` imports pandas only when that line
+runs. Commands and the workbench use this form to start quickly.
+"""
 
-if TYPE_CHECKING:
-    from shamrun.engine.tasks.graders import grade
-    from shamrun.engine.verdict.outside import judge
+import lazy_loader
 
-__all__ = ["grade", "judge"]
-_MODULES = {"grade": "tasks.graders", "judge": "verdict.outside"}
-
-
-def __getattr__(name: str) -> Any:
-    # pandas and statsmodels take over a second to import, which most commands need not pay.
-    if name in _MODULES:
-        return resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # see __init__.pyi

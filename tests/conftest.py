@@ -25,7 +25,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    from shamrun.engine import machine
+    from shamrun.engine.core import machine
     from simulated_gpu.cards import why_unavailable
 
     if item.get_closest_marker("slow") and item.config.option.markexpr not in ("slow", "gpu"):
@@ -39,21 +39,21 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def pupil(tmp_path_factory):
+def tiny_model(tmp_path_factory):
     """The folder of a tiny model that GRPO really improves."""
-    from support.models import save_pupil
+    from support.models import save_tiny_model
 
     folder = tmp_path_factory.mktemp("pupil")
-    save_pupil(folder)
+    save_tiny_model(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
-def finished(pupil, tmp_path_factory):
+def finished(tiny_model, tmp_path_factory):
     """A whole study of that model: three arms at three seeds. Tests that write take ``study``."""
     from support import studies
 
-    return studies.finish(studies.frozen(tmp_path_factory.mktemp("finished"), pupil))
+    return studies.finish(studies.frozen(tmp_path_factory.mktemp("finished"), tiny_model))
 
 
 @pytest.fixture
@@ -65,18 +65,24 @@ def study(finished, tmp_path):
 
 @pytest.fixture(scope="session")
 def reference():
-    """Inputs with known answers, which are kept beside the repository."""
-    folder = Path(__file__).parents[2] / "shared" / "reference"
-    if not folder.is_dir():
-        pytest.skip("the reference inputs are not beside the repository")
+    """The folder of inputs whose right answers are known."""
+    return Path(__file__).parent / "reference"
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """Other people's files, which are kept beside the repository because of their licences."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "reference" / "outside").is_dir():
+        pytest.skip("other people's files are not beside the repository")
     return folder
 
 
 @pytest.fixture(autouse=True)
 def queue_at(tmp_path_factory, monkeypatch):
     """Keeps every test away from the user's own queue, and ends the processes that it started."""
-    from shamrun.engine.queue.client import Queue
-    from shamrun.engine.queue.home import Home
+    from shamrun.engine.jobs.local.folder import QueueFolder
+    from shamrun.engine.jobs.local.queue import LocalQueue
     from support.queues import power_off
 
     roots = [tmp_path_factory.mktemp("home")]
@@ -85,19 +91,19 @@ def queue_at(tmp_path_factory, monkeypatch):
     def move(root):
         roots.append(root)
         monkeypatch.setenv("SHAMRUN_HOME", str(root))
-        return Queue()
+        return LocalQueue()
 
     yield move
     for root in roots:
         for folder in root.glob("queue-*"):
-            power_off(Home(folder))
+            power_off(QueueFolder(folder))
 
 
 @pytest.fixture
 def queue():
-    from shamrun.engine.queue.client import Queue
+    from shamrun.engine.jobs.local.queue import LocalQueue
 
-    return Queue()
+    return LocalQueue()
 
 
 @pytest.fixture

@@ -9,6 +9,10 @@ import typer
 
 from shamrun.app.text import plain
 
+if TYPE_CHECKING:
+    pass
+
+
 if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for it
     from rich.console import Console
 
@@ -60,3 +64,6 @@ def show_json(document: Any, indent: int | None = 2) -> None:
 
 def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+PAUSED = "The queue is paused. `shamrun queue resume` lets it go on."

@@ -5,21 +5,25 @@ from typing import Annotated
 
 import typer
 
-from shamrun.app.cli import (
-    calibration,
-    checking,
+from shamrun.app.cli.commands import (
+    calibrate,
+    check,
     circuits,
     doctor,
     hypotheses,
-    importing,
-    pruning,
+    import_logs,
+    job,
+    prune,
     queue,
     results,
     studies,
     workbench,
 )
+from shamrun.app.cli.commands.circuit_options import ListingCommand
+from shamrun.app.cli.commands.instruments import standard_command
 from shamrun.app.cli.console import say
-from shamrun.engine.errors import UserError, describe
+from shamrun.engine.circuits import STANDARD_INSTRUMENTS
+from shamrun.engine.core import UserError, describe_error
 
 app = typer.Typer(
     cls=workbench.Commands, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -27,20 +31,23 @@ app = typer.Typer(
 for command in (
     studies.demo,
     studies.init,
-    checking.check,
+    check.check,
     studies.run,
     results.verdict,
     results.report,
     results.export,
-    pruning.prune,
+    prune.prune,
     results.evalue,
-    calibration.calibrate,
+    calibrate.calibrate,
     doctor.doctor,
+    job.job,
 ):
     app.command()(command)
-for instrument in (circuits.patch, circuits.mediate, hypotheses.scrub, hypotheses.discover):
-    app.command(cls=circuits.ListingCommand)(instrument)
-app.command("import")(importing.import_logs)
+for circuit_command in (circuits.patch, circuits.mediate, hypotheses.scrub, hypotheses.discover):
+    app.command(cls=ListingCommand)(circuit_command)
+for instrument in STANDARD_INSTRUMENTS:
+    app.command(instrument.name, cls=ListingCommand)(standard_command(instrument))
+app.command("import")(import_logs.import_logs)
 app.command(workbench.OPEN)(workbench.open_study)
 app.add_typer(queue.app, name="queue")
 
@@ -77,5 +84,5 @@ def main() -> None:
     try:
         app(prog_name="shamrun")
     except (UserError, OSError) as error:
-        say(f"Error: {describe(error)}", "red")
+        say(f"Error: {describe_error(error)}", "red")
         sys.exit(1)

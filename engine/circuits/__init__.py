@@ -1,1 +1,5 @@
-"""Instruments that look inside a checkpoint: activation patching and mediation."""
+"""The instruments that look inside a model. ``registry`` lists them, and each has a package here."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # see __init__.pyi

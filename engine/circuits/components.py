@@ -1,17 +1,19 @@
 """The parts of a network that can be patched, and their names."""
 
+import random
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 
-Kind = Literal["head", "mlp", "stream", "embed", "norm", "unembed"]
+ComponentKind = Literal["head", "mlp", "stream", "embed", "norm", "unembed"]
 _NAME = re.compile(r"L(\d{1,4})(?:H(\d{1,4})|(MLP)|@(\d{1,4}))", re.IGNORECASE)
 
 
 class Component(NamedTuple):
-    kind: Kind
+    kind: ComponentKind
     layer: int = 0
     number: int = 0
     """Which head or, for the residual stream entering a layer, which column of tokens."""
@@ -31,11 +33,11 @@ class Component(NamedTuple):
 
 
 EMBED, NORM, UNEMBED = ENDS = Component("embed"), Component("norm"), Component("unembed")
-Edit = frozenset[Component]
+PatchSet = frozenset[Component]
 """Components that are patched together."""
 
 
-def each_alone(components: Iterable[Component]) -> list[Edit]:
+def each_alone(components: Iterable[Component]) -> list[PatchSet]:
     return [frozenset([component]) for component in components]
 
 
@@ -58,3 +60,16 @@ class Receiver(NamedTuple):
 
 
 LOGITS = Receiver(UNEMBED)
+
+
+RANDOM_SETS = 39
+
+
+def random_sets(members: PatchSet, pool: Sequence[Component], count: int) -> list[PatchSet]:
+    """Each has as many components of each kind as ``members``."""
+    rng, sizes = random.Random(0), sorted(Counter(part.kind for part in members).items())
+    by_kind = {kind: [part for part in pool if part.kind == kind] for kind, _ in sizes}
+    return [
+        frozenset(part for kind, size in sizes for part in rng.sample(by_kind[kind], size))
+        for _ in range(count)
+    ]

@@ -8,8 +8,7 @@ from jaxtyping import Float
 from scipy.special import ndtr, stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
-from shamrun.engine.verdict.intervals import variance_and_freedom
-from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
+from shamrun.engine.verdict import DESCRIPTIVE_LEVEL, variance_and_freedom
 
 GAP_LEVEL = 0.99
 """A ratio's interval runs wild as its denominator's nears zero, so a gap must clear it by this much."""
@@ -19,19 +18,19 @@ _ROUNDING = 1e-4
 Values = Float[np.ndarray, "*sites prompts"]
 
 
-class Estimate(NamedTuple):
+class EstimateArrays(NamedTuple):
     value: Float[np.ndarray, "*sites"]
     low: Float[np.ndarray, "*sites"]
     high: Float[np.ndarray, "*sites"]
 
 
-def mean(values: Values, units: Sequence[int] | None = None) -> Estimate:
+def mean(values: Values, units: Sequence[int] | None = None) -> EstimateArrays:
     return ratio(values, np.ones(values.shape[-1]), units)
 
 
 def ratio(
     effects: Values, gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None
-) -> Estimate:
+) -> EstimateArrays:
     """A ratio of means, with a percentile bootstrap over units that is widened as a t interval is."""
     above, below = _by_unit(effects, units), _by_unit(gap, units)
     n = len(below)
@@ -44,10 +43,12 @@ def ratio(
     low, high = (
         ordered[..., round(share * (counts.shape[1] - 1))].astype(float) for share in (tail, 1 - tail)
     )
-    return Estimate(above.sum(axis=-1) / below.sum(), low, high)
+    return EstimateArrays(above.sum(axis=-1) / below.sum(), low, high)
 
 
-def studentised_ratio(effects: Float[np.ndarray, " prompts"], gap: Float[np.ndarray, " prompts"]) -> Estimate:
+def studentised_ratio(
+    effects: Float[np.ndarray, " prompts"], gap: Float[np.ndarray, " prompts"]
+) -> EstimateArrays:
     """A ratio of at most 1, with a bootstrap-t interval. KLs are skewed, so percentiles are too bold."""
     n = len(gap)
     rows = np.vstack([np.arange(n), np.random.default_rng(0).integers(n, size=(4 * _RESAMPLES, n))])
@@ -57,7 +58,7 @@ def studentised_ratio(effects: Float[np.ndarray, " prompts"], gap: Float[np.ndar
     limits = ratios[0] - errors[0] * np.quantile(
         (ratios - ratios[0]) / errors, [(1 + DESCRIPTIVE_LEVEL) / 2, (1 - DESCRIPTIVE_LEVEL) / 2]
     )
-    return Estimate(ratios[:1], np.maximum(limits[:1], min(-10, ratios[0])), np.minimum(limits[1:], 1))
+    return EstimateArrays(ratios[:1], np.maximum(limits[:1], min(-10, ratios[0])), np.minimum(limits[1:], 1))
 
 
 def is_distinct(gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None) -> bool:
@@ -72,7 +73,7 @@ def is_distinct(gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None 
 
 def contrast(
     arm: Float[np.ndarray, "seeds sites prompts"], other: Float[np.ndarray, "others sites prompts"]
-) -> tuple[Estimate, np.ndarray]:
+) -> tuple[EstimateArrays, np.ndarray]:
     """One arm's effects minus another's, and which sites stand out from the noise.
 
     The variance is the gates': over prompts, plus over each arm's seeds. Among hundreds of sites, some
@@ -92,7 +93,9 @@ def contrast(
     value, error = difference.mean(axis=-1), np.sqrt(variance)
     half = stdtrit(freedom, (1 + DESCRIPTIVE_LEVEL) / 2) * error
     chance = 2 * stdtr(freedom, -np.abs(value) / error)
-    return Estimate(value, value - half, value + half), false_discovery_control(chance) <= FALSE_DISCOVERIES
+    return EstimateArrays(value, value - half, value + half), false_discovery_control(
+        chance
+    ) <= FALSE_DISCOVERIES
 
 
 def _by_unit(values: Values, units: Sequence[int] | None) -> np.ndarray:

@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from shamrun.engine.files import digest
-from shamrun.engine.model.answering import ask
-from shamrun.engine.model.samplers import Sampler
-from shamrun.engine.study.evals import Eval, slot
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.probes import rounding_in
-from shamrun.engine.study.setups import Setup, differences, label_differences, setting_differences
+from shamrun.engine.core import digest
+from shamrun.engine.model import Sampler, ask
+from shamrun.engine.study import (
+    Setup,
+    StoredEval,
+    Study,
+    differences,
+    eval_slot,
+    label_differences,
+    rounding_in,
+    setting_differences,
+    take_inventory,
+)
 
 _ANSWERS_AT_FULL_LENGTH = 32
 _LENGTH_SHARE, _STANDARD_ERRORS = 0.05, 4
@@ -18,9 +23,9 @@ _FIRST_CHARACTERS = 16
 
 def identify_environment(study: Study, sampler: Sampler, outcome: str, today: Setup) -> str:
     """The name of the stored evals whose probe agrees with today's, or a new name if there are none."""
-    place = slot(study.path, study.pinned, outcome)
+    place = eval_slot(study.path, study.pinned, outcome)
     baselines = [*reversed(place.results()), *place.stale_results()]
-    known: dict[str, Eval] = {}
+    known: dict[str, StoredEval] = {}
     for each in (*baselines, *take_inventory(study.path, study.pinned).evals(outcome)):
         if not each.record.diverged:
             known.setdefault(each.environment, each)
@@ -36,7 +41,7 @@ def identify_environment(study: Study, sampler: Sampler, outcome: str, today: Se
     return digest([today.invariants, today.probe and today.probe.model_dump()])[:12]
 
 
-def _answers_otherwise(study: Study, sampler: Sampler, baseline: Eval) -> bool:
+def _answers_otherwise(study: Study, sampler: Sampler, baseline: StoredEval) -> bool:
     """Ask a baseline's first items again at full length, since a probe sees only the start of an answer.
 
     In 16 bits, rounding alone changes most long answers. It does not change how long they are on average.

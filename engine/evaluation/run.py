@@ -6,23 +6,35 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import Preempted, Progress, RunId, UserError, locked
 from shamrun.engine.evaluation.baselines import identify_environment
-from shamrun.engine.grading.evals import OutcomeGrader, store_diverged
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.locks import locked
-from shamrun.engine.model import adapters
-from shamrun.engine.model.answering import ask, eval_invariants, take_probe
-from shamrun.engine.model.device import NotFiniteError
-from shamrun.engine.model.samplers import Sampler, open_sampler
-from shamrun.engine.progress import GaveWay, Progress
-from shamrun.engine.protocol.task import is_function
-from shamrun.engine.study.evals import Eval, Slot, is_planned, slot
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE, DIVERGED, restore, set_aside
-from shamrun.engine.study.runs import Attempt, current_attempt
-from shamrun.engine.study.setups import Setup, setting_differences
-from shamrun.engine.words import RunId
+from shamrun.engine.grading import OutcomeGrader, Scorer, store_diverged
+from shamrun.engine.model import (
+    NotFiniteError,
+    Sampler,
+    adapters,
+    ask,
+    eval_invariants,
+    open_sampler,
+    take_probe,
+)
+from shamrun.engine.protocol import is_function
+from shamrun.engine.study import (
+    BASE,
+    DIVERGED,
+    Attempt,
+    EvalSlot,
+    Setup,
+    StoredEval,
+    Study,
+    current_attempt,
+    eval_slot,
+    is_planned,
+    layout,
+    restore,
+    set_aside,
+    setting_differences,
+)
 
 _LOG = logging.getLogger(__name__)
 _ALONE = ".evaluate-alone"
@@ -69,10 +81,10 @@ def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) 
     empty = [place for each in checkpoints for place in _empty_slots(study, each)]
     if not empty:
         return
-    with open_sampler(study, progress) as sampler, Marker(study) as marker:
+    with open_sampler(study, progress) as sampler, Scorer(study) as scorer:
         progress.report(0, total := sum(bool(_empty_slots(study, each)) for each in checkpoints))
         names = dict.fromkeys(place.outcome for place in empty)
-        evaluators = [_OutcomeEvaluator(study, sampler, marker, name, progress) for name in names]
+        evaluators = [_OutcomeEvaluator(study, sampler, scorer, name, progress) for name in names]
         for evaluator in evaluators:
             evaluator.prepare([place for place in empty if place.outcome == evaluator.outcome])
         waiting = [each for each in checkpoints if _empty_slots(study, each)]
@@ -80,7 +92,7 @@ def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) 
         for batch in _batches(waiting, sampler.slots):
             weights = [_weights(each) for each in batch]
             for evaluator in evaluators:
-                progress.give_way_if_asked()
+                progress.stop_if_preempted()
                 evaluator.evaluate(batch, weights)
             progress.report(done := done + len(batch), total)
 
@@ -89,20 +101,20 @@ class _OutcomeEvaluator:
     """Evaluates checkpoints on one outcome. It is made while the sampler still holds the base model."""
 
     def __init__(
-        self, study: Study, sampler: Sampler, marker: Marker, outcome: str, progress: Progress
+        self, study: Study, sampler: Sampler, scorer: Scorer, outcome: str, progress: Progress
     ) -> None:
         self._study, self._sampler, self.outcome, self._progress = study, sampler, outcome, progress
         self._items, decoding = study.items(study.pinned.outcome_items[outcome]), study.protocol.decoding
         invariants = eval_invariants(sampler, self._items, decoding)
         self._setup = Setup(invariants, take_probe(sampler, self._items, decoding))
         self._environment = identify_environment(study, sampler, outcome, self._setup)
-        self._grader = OutcomeGrader(study, marker, outcome)
+        self._grader = OutcomeGrader(study, scorer, outcome)
 
-    def prepare(self, empty: list[Slot]) -> None:
+    def prepare(self, empty: list[EvalSlot]) -> None:
         """Take back the evals that were set aside and match, and see that this environment has a baseline."""
-        self._progress.give_way_if_asked()
+        self._progress.stop_if_preempted()
         self._study.require_in_place()
-        for place in (slot(self._study.path, self._study.pinned, self.outcome), *empty):
+        for place in (eval_slot(self._study.path, self._study.pinned, self.outcome), *empty):
             matching = [*filter(self._matches, place.stale_results())]
             if matching and self._is_empty(place):
                 restore(matching[0].path)
@@ -118,28 +130,30 @@ class _OutcomeEvaluator:
         """Evaluate the checkpoints in one batch. Those with identical weights have one slot, and one eval."""
         study = self._study
         study.require_in_place()  # or locking would make its old folder anew
-        wanted: dict[Slot, int] = {}
+        wanted: dict[EvalSlot, int] = {}
         for k, each in enumerate(checkpoints):
             if is_planned(study.pinned, self.outcome, each.attempt, each.step):
-                wanted.setdefault(slot(study.path, study.pinned, self.outcome, each.attempt, each.step), k)
+                wanted.setdefault(
+                    eval_slot(study.path, study.pinned, self.outcome, each.attempt, each.step), k
+                )
         with ExitStack() as locks:
             for place in sorted(wanted, key=lambda place: place.path):
-                locks.enter_context(locked(place.path / ".lock", self._progress))
+                locks.enter_context(locked(place.path / layout.LOCK_FILE, self._progress))
             if wanted := {place: k for place, k in wanted.items() if self._is_empty(place)}:
                 chosen = {place: checkpoints[k] for place, k in wanted.items()}
                 self._ask_and_store(chosen, [weights[k] for k in wanted.values()])
 
-    def _matches(self, result: Eval) -> bool:
+    def _matches(self, result: StoredEval) -> bool:
         has_other_settings = setting_differences(result.record.invariants, self._setup.invariants)
         return result.environment == self._environment and not has_other_settings
 
-    def _is_empty(self, place: Slot) -> bool:
+    def _is_empty(self, place: EvalSlot) -> bool:
         if place.is_baseline:
             return not any(map(self._matches, place.results()))
         return place.result() is None
 
     def _ask_and_store(
-        self, checkpoints: dict[Slot, _Checkpoint], weights: list[adapters.Weights | None]
+        self, checkpoints: dict[EvalSlot, _Checkpoint], weights: list[adapters.Weights | None]
     ) -> None:
         began, sampler = time.monotonic(), self._sampler
         try:
@@ -159,7 +173,7 @@ class _OutcomeEvaluator:
             faults = f", {count} not graded" if count else ""
             _LOG.info(f"{result.name}: {result.samples(['score'])['score'].mean():.1%}{faults}")
 
-    def _note_not_finite(self, checkpoints: dict[Slot, _Checkpoint]) -> None:
+    def _note_not_finite(self, checkpoints: dict[EvalSlot, _Checkpoint]) -> None:
         """A checkpoint has diverged. If there were several, each is next tried alone."""
         for place, each in checkpoints.items():
             if len(checkpoints) == 1:
@@ -168,7 +182,7 @@ class _OutcomeEvaluator:
             elif each.attempt:
                 (each.attempt.path / _ALONE).touch()
         if self._study.pinned.backend == "vllm":  # the engine does not survive that, so the job starts over
-            raise GaveWay
+            raise Preempted
 
 
 def _batches(checkpoints: list[_Checkpoint], size: int) -> Iterator[list[_Checkpoint]]:
@@ -178,12 +192,12 @@ def _batches(checkpoints: list[_Checkpoint], size: int) -> Iterator[list[_Checkp
     yield from ([each] for each in alone)
 
 
-def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[Slot]:
+def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[EvalSlot]:
     _, attempt, step = checkpoint
     outcomes = (
         outcome for outcome in study.pinned.outcome_items if is_planned(study.pinned, outcome, attempt, step)
     )
-    slots = (slot(study.path, study.pinned, outcome, attempt, step) for outcome in outcomes)
+    slots = (eval_slot(study.path, study.pinned, outcome, attempt, step) for outcome in outcomes)
     return [place for place in slots if place.result() is None]
 
 

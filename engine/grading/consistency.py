@@ -10,15 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shamrun.engine.files import digest
-from shamrun.engine.grading.marker import EVAL_CALL_SIZE, Marker
-from shamrun.engine.protocol.task import is_function
-from shamrun.engine.study.answers import stored_answers
-from shamrun.engine.study.evals import Eval, Slot
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.records import GraderChange
-from shamrun.engine.tasks.graders import PARSED
+from shamrun.engine.core import digest
+from shamrun.engine.grading.scorer import EVAL_CALL_SIZE, Scorer
+from shamrun.engine.protocol import is_function
+from shamrun.engine.study import EvalSlot, GraderChange, StoredEval, Study, stored_answers, take_inventory
+from shamrun.engine.tasks import PARSED
 
 CALLS_FOR_EACH_EVAL = 7
 _ROUNDING = 0.01
@@ -44,21 +40,21 @@ class _Regraded(NamedTuple):
     is_parsed: np.ndarray
 
 
-def identify_grader(study: Study, marker: Marker, outcome: str) -> Grading:
+def identify_grader(study: Study, scorer: Scorer, outcome: str) -> Grading:
     """The name of the stored evals whose scores today's grader repeats, or a new name if there are none."""
     first_change = None
     for name, evals in _samples_by_grading(study, outcome).items():
-        if (change := grader_change(study, marker, evals)) is None:
+        if (change := grader_change(study, scorer, evals)) is None:
             return Grading(name, evals[0].record.grader_change)
         first_change = first_change or change
     return Grading(digest(first_change.description)[:12], first_change) if first_change else Grading("first")
 
 
 def grader_change(
-    study: Study, marker: Marker, evals: Sequence[Eval], calls: int = CALLS_FOR_EACH_EVAL
+    study: Study, scorer: Scorer, evals: Sequence[StoredEval], calls: int = CALLS_FOR_EACH_EVAL
 ) -> GraderChange | None:
     """How today's grader differs from the stored scores of these evals, beyond rounding and its own noise."""
-    found = {each.name: _regrade_sample(study, marker, each, calls) for each in evals}
+    found = {each.name: _regrade_sample(study, scorer, each, calls) for each in evals}
     together = _Regraded(
         *(np.hstack([*map(_with_all_passes, parts)]) for parts in zip(*found.values(), strict=True))
     )
@@ -76,7 +72,7 @@ def grader_change(
     return None
 
 
-def _samples_by_grading(study: Study, outcome: str) -> dict[str, list[Eval]]:
+def _samples_by_grading(study: Study, outcome: str) -> dict[str, list[StoredEval]]:
     """For each grading, oldest first: a baseline, and the last checkpoint of the newest run of each arm.
 
     Evals that have been regraded since are included, so that a grader is known again when it is restored.
@@ -86,16 +82,16 @@ def _samples_by_grading(study: Study, outcome: str) -> dict[str, list[Eval]]:
     for cell, result in inventory.results.items():
         if cell.outcome == outcome and result not in places[""]:
             places.setdefault(cell.run.arm, []).append(result)
-    chosen: dict[str, dict[str, Eval]] = {}
+    chosen: dict[str, dict[str, StoredEval]] = {}
     for arm, results in places.items():
         for result in results:
-            for each in reversed(Slot.of(result).results()):
+            for each in reversed(EvalSlot.of(result).results()):
                 if not each.record.diverged:
                     chosen.setdefault(each.grading, {})[arm] = each
     return {name: [*by_arm.values()] for name, by_arm in chosen.items()}
 
 
-def _regrade_sample(study: Study, marker: Marker, result: Eval, calls: int) -> _Regraded:
+def _regrade_sample(study: Study, scorer: Scorer, result: StoredEval, calls: int) -> _Regraded:
     """The sample consists of whole calls of the grader, as the eval made them, spread evenly over it."""
     samples = result.samples()
     call_of_row = np.arange(len(samples)) // EVAL_CALL_SIZE
@@ -107,8 +103,8 @@ def _regrade_sample(study: Study, marker: Marker, result: Eval, calls: int) -> _
     scores, is_parsed = [rows["score"].to_numpy(float)], [rows["status"].isin(PARSED).to_numpy()]
     found = _Regraded(np.array(scores), np.array(is_parsed))
     while _needs_another_pass(found):
-        marker.allow_for(10 * len(samples))  # a few faults prove nothing, and many stop the job
-        grades = [grade for part in parts for grade in marker.grades([answers[k] for k in part])]
+        scorer.allow_for(10 * len(samples))  # a few faults prove nothing, and many stop the job
+        grades = [grade for part in parts for grade in scorer.grades([answers[k] for k in part])]
         is_fault = np.array([grade.status == "fault" for grade in grades], dtype=bool)
         scores.append(np.where(is_fault, scores[0], [grade.score for grade in grades]))
         is_parsed.append(np.where(is_fault, is_parsed[0], [grade.parsed for grade in grades]).astype(bool))

@@ -5,32 +5,36 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from shamrun.engine import machine
+from shamrun.engine.core import Progress, locked, machine
 from shamrun.engine.grading.consistency import Grading, grader_change, identify_grader
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.locks import locked
-from shamrun.engine.progress import Progress
-from shamrun.engine.protocol.pinning import items_hash
-from shamrun.engine.protocol.task import file_of, is_function
-from shamrun.engine.study.answers import Answer, stored_answers
-from shamrun.engine.study.evals import Eval, Slot
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.records import set_aside
-from shamrun.engine.study.regrading import find_regrading, reads_token_ids
-from shamrun.engine.study.setups import Invariants, Setup
-from shamrun.engine.tasks.graders import GRADER_HASH
+from shamrun.engine.grading.scorer import Scorer
+from shamrun.engine.protocol import file_of, is_function, items_hash
+from shamrun.engine.study import (
+    Answer,
+    EvalSlot,
+    Invariants,
+    Setup,
+    StoredEval,
+    Study,
+    find_regrading,
+    layout,
+    reads_token_ids,
+    set_aside,
+    stored_answers,
+    take_inventory,
+)
+from shamrun.engine.tasks import GRADER_HASH
 
 _COLUMNS = ["item", "sample", "completion", "tokens", "finished", "starts_thinking", "score", "status"]
 _CALLS_TO_CHECK_AGAIN = 2
 
 
-def graded(marker: Marker, answers: Sequence[Answer], samples: int, out_of: int = 0) -> pd.DataFrame:
+def graded(scorer: Scorer, answers: Sequence[Answer], samples: int, out_of: int = 0) -> pd.DataFrame:
     """A row for each answer, given with the ``samples`` of each item together.
 
     If they are a few of a larger eval, its faults are a share of ``out_of``.
     """
-    marker.allow_for(max(len(answers), out_of))
+    scorer.allow_for(max(len(answers), out_of))
     rows = [
         (
             each.item.id,
@@ -41,12 +45,12 @@ def graded(marker: Marker, answers: Sequence[Answer], samples: int, out_of: int 
             each.starts_thinking,
             *grade,
         )
-        for number, (each, grade) in enumerate(zip(answers, marker.grades(answers), strict=True))
+        for number, (each, grade) in enumerate(zip(answers, scorer.grades(answers), strict=True))
     ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def store_diverged(study: Study, place: Slot, checkpoint: str) -> None:
+def store_diverged(study: Study, place: EvalSlot, checkpoint: str) -> None:
     """Store the eval of weights that give no finite output: it answers nothing, and scores 0."""
     items, samples = study.items(study.pinned.outcome_items[place.outcome]), study.protocol.decoding.samples
     rows = [(item.id, k, "", 0, False, False, 0.0, "diverged") for item in items for k in range(samples)]
@@ -56,33 +60,33 @@ def store_diverged(study: Study, place: Slot, checkpoint: str) -> None:
 class OutcomeGrader:
     """Grades the evals of one outcome, and records with each which grader it was."""
 
-    def __init__(self, study: Study, marker: Marker, outcome: str) -> None:
-        self._study, self._marker, self._outcome = study, marker, outcome
+    def __init__(self, study: Study, scorer: Scorer, outcome: str) -> None:
+        self._study, self._scorer, self._outcome = study, scorer, outcome
         self._grader = study.protocol.tasks[outcome].grader or ""
         file = file_of(self._grader)
         self._keeps_token_ids = reads_token_ids(self._grader, {file: study.sources(file)} if file else {})
-        self.grading: Grading = identify_grader(study, marker, outcome)
+        self.grading: Grading = identify_grader(study, scorer, outcome)
         evals = take_inventory(study.path, study.pinned).evals(outcome)
         self._latest = next((each for each in evals if each.grading == self.grading.name), None)
 
     def store(
         self,
-        place: Slot,
+        place: EvalSlot,
         answers: Sequence[Answer],
         checkpoint: str,
         seconds: float,
         setup: Setup,
         environment: str,
-    ) -> Eval:
+    ) -> StoredEval:
         """Grade and store one eval. ``seconds`` is the time that its answers took."""
-        began, marker, samples_each = time.monotonic(), self._marker, self._study.protocol.decoding.samples
-        samples, faults, repeats = graded(marker, answers, samples_each), marker.faults, marker.repeated_calls
+        began, scorer, samples_each = time.monotonic(), self._scorer, self._study.protocol.decoding.samples
+        samples, faults, repeats = graded(scorer, answers, samples_each), scorer.faults, scorer.repeated_calls
         if self._has_changed():
-            self.grading = identify_grader(self._study, marker, self._outcome)
+            self.grading = identify_grader(self._study, scorer, self._outcome)
             samples, faults, repeats = (
-                graded(marker, answers, samples_each),
-                marker.faults,
-                marker.repeated_calls,
+                graded(scorer, answers, samples_each),
+                scorer.faults,
+                scorer.repeated_calls,
             )
         if self._keeps_token_ids:
             samples["token_ids"] = [each.tokens for each in answers]
@@ -101,7 +105,7 @@ class OutcomeGrader:
         )
         return self._latest
 
-    def regrade(self, place: Slot, source: Eval) -> None:
+    def regrade(self, place: EvalSlot, source: StoredEval) -> None:
         """Store in ``place`` the completions of another eval, with today's grades."""
         stored = source.samples()
         if self._keeps_token_ids and "token_ids" not in stored:
@@ -116,14 +120,14 @@ class OutcomeGrader:
         """Grade again each of the outcome's evals that another grader has scored."""
         for each in take_inventory(self._study.path, self._study.pinned).evals(self._outcome):
             if each.grading != self.grading.name and not each.record.diverged:
-                with locked((place := Slot.of(each)).path / ".lock", progress):
+                with locked((place := EvalSlot.of(each)).path / layout.LOCK_FILE, progress):
                     self.regrade(place, each)
 
     def _has_changed(self) -> bool:
         """A function of the user's can change in the middle of a job, with a file that it reads."""
         if not (is_function(self._grader) and self._latest):
             return False
-        return bool(grader_change(self._study, self._marker, [self._latest], _CALLS_TO_CHECK_AGAIN))
+        return bool(grader_change(self._study, self._scorer, [self._latest], _CALLS_TO_CHECK_AGAIN))
 
     def _invariants(self) -> Invariants:
         found = {
@@ -141,11 +145,11 @@ def regrade_amended(study: Study) -> int:
     outcomes = {name: study.items(pinned) for name, pinned in study.pinned.outcome_items.items()}
     code = {file: study.sources(file) for file in study.pinned.code}
     sources, graders = find_regrading(study, study.pinned, outcomes, code).sources, {}
-    with Marker(study) as marker:
+    with Scorer(study) as scorer:
         for place, evals in sources.items():
             if place.outcome not in graders:
-                graders[place.outcome] = OutcomeGrader(study, marker, place.outcome)
-            with locked(place.path / ".lock"):
+                graders[place.outcome] = OutcomeGrader(study, scorer, place.outcome)
+            with locked(place.path / layout.LOCK_FILE):
                 for source in reversed(evals) if place.result() is None else ():
                     graders[place.outcome].regrade(place, source)
     return len(sources)
@@ -153,6 +157,6 @@ def regrade_amended(study: Study) -> int:
 
 def regrade_stale(study: Study) -> None:
     """Have today's graders give all of the study's scores."""
-    with Marker(study) as marker:
+    with Scorer(study) as scorer:
         for outcome in study.pinned.outcome_items:
-            OutcomeGrader(study, marker, outcome).regrade_others()
+            OutcomeGrader(study, scorer, outcome).regrade_others()

@@ -7,7 +7,7 @@ batch, with its groups intact.
 
 from collections.abc import Callable, Iterator
 
-from shamrun.engine.grading.enclosure import Fault
+from shamrun.engine.grading.grader_process import Fault
 
 Values = list[float | None]
 Call = Callable[[list[int]], Values | Fault]

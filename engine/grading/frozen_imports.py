@@ -11,8 +11,7 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType
 
-from shamrun.engine.protocol.code import Sources
-from shamrun.engine.protocol.modules import ModuleStore
+from shamrun.engine.protocol import ModuleStore, Sources
 
 
 def serve_sources(folder: Path, sources: Sources) -> None:

@@ -2,12 +2,9 @@
 
 import logging
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.study import keyless
-from shamrun.engine.study.answers import Answer
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.core import UserError
+from shamrun.engine.grading.scorer import Scorer
+from shamrun.engine.study import Answer, Study, keyless, take_inventory
 
 _MOST_FAULTS = 0.1
 
@@ -19,11 +16,11 @@ def grade_against_other_keys(study: Study) -> None:
         for each in keyless.evals_to_check(take_inventory(study.path, study.pinned))
         if not keyless.stored(each)
     ]
-    with Marker(study) as marker:
+    with Scorer(study) as scorer:
 
         def score(answers: list[Answer]) -> list[float]:
-            marker.allow_for(len(answers), share=_MOST_FAULTS)
-            return [grade.score for grade in marker.grades(answers)]
+            scorer.allow_for(len(answers), share=_MOST_FAULTS)
+            return [grade.score for grade in scorer.grades(answers)]
 
         try:
             for result in lacking:

@@ -6,9 +6,7 @@ A reference that is compared with its own text is always right, which shows noth
 import re
 from decimal import Decimal
 
-from shamrun.engine.tasks.graders.numbers import mentions, number
-from shamrun.engine.tasks.graders.references import is_prose
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks import Item, is_prose, mentions, number
 
 
 def as_a_model_writes(item: Item, reference: str) -> str:

@@ -14,12 +14,10 @@ from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 from transformers.pytorch_utils import Conv1D
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, staged
+from shamrun.engine.core import Digest, UserError, atomic_path, join_names
 from shamrun.engine.model.tensor_files import read_tensors, write_tensors
-from shamrun.engine.protocol.schema import Lora
-from shamrun.engine.study.records import BASE
-from shamrun.engine.words import listed
+from shamrun.engine.protocol import Lora
+from shamrun.engine.study import BASE
 
 Weights = dict[str, Tensor]
 Trainable: TypeAlias = PeftModel | PreTrainedModel
@@ -42,8 +40,10 @@ def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
     }
     kinds = {name.rsplit(".", 1)[-1] for name in layers}
     if unknown := set(lora.modules) - kinds:
-        offer = listed(sorted(kinds), 20)
-        raise UserError(f"training.lora.modules: the model has no {listed(sorted(unknown))}. It has {offer}.")
+        offer = join_names(sorted(kinds), 20)
+        raise UserError(
+            f"training.lora.modules: the model has no {join_names(sorted(unknown))}. It has {offer}."
+        )
     chosen = [
         name
         for name in layers
@@ -115,7 +115,7 @@ def effect_hash(weights: Weights, start: Digest | None = None) -> str:
 
 def save_checkpoint(model: Trainable, weights: Weights, folder: Path) -> None:
     """Write a folder that PEFT or transformers can load."""
-    with staged(folder) as draft:
+    with atomic_path(folder) as draft:
         (model.active_peft_config if is_adapter(weights) else model.config).save_pretrained(str(draft))
         write_tensors(weights, draft / (_ADAPTER_FILE if is_adapter(weights) else _WHOLE_FILE))
 

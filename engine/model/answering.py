@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from itertools import takewhile
 from statistics import fmean
 
-from shamrun.engine.files import digest
-from shamrun.engine.model.codec import Codec
-from shamrun.engine.model.samplers import Sampler
-from shamrun.engine.model.sampling import Sampling
-from shamrun.engine.protocol.schema import Decoding
-from shamrun.engine.study.answers import Answer
-from shamrun.engine.study.probes import PROBE_ITEMS, PROBE_TOKENS, Probe
-from shamrun.engine.study.setups import Invariants
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.core import digest
+from shamrun.engine.model.backends.samplers import Sampler
+from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.tokenization import PromptEncoder
+from shamrun.engine.protocol import Decoding
+from shamrun.engine.study import PROBE_ITEMS, PROBE_TOKENS, Answer, Invariants, Probe
+from shamrun.engine.tasks import Item
 
 _SAMPLED_ITEMS, _SAMPLES = 8, 8
 _FIXED_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQuestion: Tom has"
@@ -20,7 +18,7 @@ _FIXED_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQues
 
 def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> list[list[Answer]]:
     """The answers of each checkpoint in use, item by item."""
-    prompts, _ = sampler.codec.prepare(items, decoding.max_tokens)
+    prompts, _ = sampler.encoder.prepare(items, decoding.max_tokens)
     sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, decoding.top_k)
     # Sorted by their tokens, prompts with a common start fall in one batch, which forwards it once.
     asked = [
@@ -30,14 +28,14 @@ def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> list[list[An
         [prompts[k] for k, _ in asked], sampling, [[decoding.seed, k, n, *b"eval"] for k, n in asked]
     )
     return [
-        [sampler.codec.read(items[k], tokens) for (k, _), tokens in sorted(zip(asked, own, strict=True))]
+        [sampler.encoder.read(items[k], tokens) for (k, _), tokens in sorted(zip(asked, own, strict=True))]
         for own in completions
     ]
 
 
 def eval_invariants(sampler: Sampler, items: list[Item], decoding: Decoding) -> Invariants:
     """The invariants under which ``ask`` gives its answers."""
-    _, of_items = sampler.codec.prepare(items, decoding.max_tokens)
+    _, of_items = sampler.encoder.prepare(items, decoding.max_tokens)
     return sampler.invariants | of_items | decoding.recorded("decoding")
 
 
@@ -51,10 +49,10 @@ def _short_answers(
 
 def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe:
     """Measure the base model, which the sampler must hold."""
-    prompts, _ = sampler.codec.prepare(items[:PROBE_ITEMS], decoding.max_tokens)
+    prompts, _ = sampler.encoder.prepare(items[:PROBE_ITEMS], decoding.max_tokens)
     greedy = _short_answers(sampler, items, decoding, temperature=0.0, samples=1)
     probe = Probe(
-        read_back=_read_back(sampler.codec, items[0], prompts),
+        read_back=_read_back(sampler.encoder, items[0], prompts),
         log_probs=sampler.next_token_log_probs(prompts),
         answers=[answer.text for answer in greedy],
     )
@@ -66,11 +64,11 @@ def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe
     return probe
 
 
-def _read_back(codec: Codec, item: Item, prompts: Sequence[list[int]]) -> str:
+def _read_back(encoder: PromptEncoder, item: Item, prompts: Sequence[list[int]]) -> str:
     """Fixed tokens are read as completions, with and without a stop token. No rounding touches this."""
-    fixed = [*prompts, codec.answer_from_text(item, _FIXED_TEXT).tokens]
-    endings = [[], *([token] for token in sorted(codec.stop_tokens))]
-    answers = (codec.read(item, tokens + ending) for tokens in fixed for ending in endings if tokens)
+    fixed = [*prompts, encoder.answer_from_text(item, _FIXED_TEXT).tokens]
+    endings = [[], *([token] for token in sorted(encoder.stop_tokens))]
+    answers = (encoder.read(item, tokens + ending) for tokens in fixed for ending in endings if tokens)
     return digest([[each.text, each.finished, each.starts_thinking] for each in answers])
 
 

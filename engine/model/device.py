@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from shamrun.engine import machine
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError, machine
 
 _HEADROOM = 0.03
 """The share of a GPU that is left free, for a desktop or another user whose needs grow a little."""

@@ -18,21 +18,18 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from shamrun.engine import hub
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import digest, located
-from shamrun.engine.model import adapters, fused, prefix_tree, products
-from shamrun.engine.model.codec import Codec
+from shamrun.engine.core import Preempted, UserError, digest, hub, resolve_path
+from shamrun.engine.model import adapters
 from shamrun.engine.model.device import job_device
-from shamrun.engine.model.trunk import Trunk
-from shamrun.engine.progress import GaveWay
-from shamrun.engine.protocol.schema import Training
-from shamrun.engine.study.chat import ChatVariables
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.setups import Invariants
+from shamrun.engine.model.speedups import fused_layers, onednn_matmul, prefix_tree
+from shamrun.engine.model.speedups.frozen_layer_cache import FrozenLayerCache
+from shamrun.engine.model.speedups.switch import speedups_enabled
+from shamrun.engine.model.tokenization import PromptEncoder
+from shamrun.engine.protocol import Training
+from shamrun.engine.study import ChatVariables, Invariants, Study
 
 _LOG = logging.getLogger(__name__)
-_SOURCE_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])[:12]
+_SOURCE_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])[:12]
 """Of the code that runs the model. It is taken at import, so that it is of the code that really runs."""
 
 
@@ -42,7 +39,7 @@ class Pretrained:
 
     folder: Path
     config: PreTrainedConfig
-    codec: Codec
+    encoder: PromptEncoder
     invariants: Invariants
     stamps: dict[str, tuple[int, ...]]
     """Of its files, from before their hash was checked."""
@@ -54,7 +51,7 @@ class Pretrained:
         """
         if hub.stamps(self.folder) != self.stamps:
             _LOG.warning(f"The model's files in {self.folder} were written to, so the job starts over.")
-            raise GaveWay
+            raise Preempted
 
 
 @dataclass
@@ -67,17 +64,19 @@ class BatchLimit:
 @dataclass(frozen=True)
 class LanguageModel:
     network: PreTrainedModel
-    codec: Codec
+    encoder: PromptEncoder
     shares_prefixes: bool
-    trunk: Trunk = field(default_factory=Trunk)
+    frozen_layer_cache: FrozenLayerCache = field(default_factory=FrozenLayerCache)
     batch_limit: BatchLimit = field(default_factory=BatchLimit)
 
     def trainable(self, training: Training, seed: int) -> adapters.Trainable:
         """The network is changed in place."""
         if training.weights == "full":
             return self.network.requires_grad_()
-        fused.fuse_adapter(adapted := adapters.attach(self.network, training.lora, seed))
-        self.trunk.attach(self.network, training.lora.from_layer)
+        adapted = adapters.attach(self.network, training.lora, seed)
+        if speedups_enabled():
+            fused_layers.fuse_adapter(adapted)
+            self.frozen_layer_cache.attach(self.network, training.lora.from_layer)
         return adapted
 
     @property
@@ -91,9 +90,9 @@ class LanguageModel:
 def look_up(study: Study) -> Pretrained:
     spec, revision = study.protocol.model, study.pinned.model_revision
     hub.silence_telemetry()
-    stamps = hub.stamps(located(study.home, spec.name))
+    stamps = hub.stamps(resolve_path(study.home, spec.name))
     folder = hub.fetch(spec.name, revision, study.home, spec.remote_code)
-    stamps = stamps if folder == located(study.home, spec.name) else hub.stamps(folder)
+    stamps = stamps if folder == resolve_path(study.home, spec.name) else hub.stamps(folder)
     with _loading(spec.name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.remote_code)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.remote_code)
@@ -105,7 +104,7 @@ def look_up(study: Study) -> Pretrained:
         ).eos_token_id
     stops = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
     context = getattr(config.get_text_config(), "max_position_embeddings", None)
-    codec = Codec(
+    encoder = PromptEncoder(
         tokenizer,
         frozenset(stops),
         context,
@@ -113,7 +112,7 @@ def look_up(study: Study) -> Pretrained:
         study.protocol.decoding.stop,
     )
     here = study.pinned.invariants_here() | {"shamrun's source": _SOURCE_HASH}
-    return Pretrained(folder, config, codec, here | {"model": revision} | study.protocol.declared, stamps)
+    return Pretrained(folder, config, encoder, here | {"model": revision} | study.protocol.declared, stamps)
 
 
 def load(study: Study, pretrained: Pretrained) -> LanguageModel:
@@ -130,9 +129,11 @@ def read_network(study: Study, pretrained: Pretrained) -> PreTrainedModel:
 def move_to_device(network: PreTrainedModel, pretrained: Pretrained) -> LanguageModel:
     """Put a network on the job's device, with the speed-ups that are exact for it."""
     network.to(device := job_device()).eval()
+    if not speedups_enabled():
+        return LanguageModel(network, pretrained.encoder, shares_prefixes=False)
     if device == "cuda":
-        fused.fuse_norms(network)
-    return LanguageModel(network, pretrained.codec, prefix_tree.enable(network))
+        fused_layers.fuse_norms(network)
+    return LanguageModel(network, pretrained.encoder, prefix_tree.enable(network))
 
 
 def read_model(folder: Path, name: str, dtype: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
@@ -156,8 +157,8 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def _read_network(folder: Path, name: str, dtype: str, remote_code: bool) -> PreTrainedModel:
-    if job_device() == "cpu":
-        products.choose()
+    if job_device() == "cpu" and speedups_enabled():
+        onednn_matmul.choose()
     with _loading(name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
         if hasattr(config.get_text_config(), "attention_dropout"):  # no layer, so TRL cannot switch it off

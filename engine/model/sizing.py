@@ -7,10 +7,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.progress import LARGEST_WAIT, NeedsMemoryError
-from shamrun.engine.protocol.schema import Training
-from shamrun.engine.words import gigabytes
+from shamrun.engine.core import MAX_SHARE_TO_WAIT_FOR, NeedsMemoryError, UserError, format_gigabytes
+from shamrun.engine.protocol import Training
 
 GB = 1024**3
 PREFILL_TOKENS = 4096
@@ -133,11 +131,13 @@ def engine_memory(shape: Shape, work: Workload, free: int, card: int) -> EngineM
     """vLLM's part of the free memory. Beside a trainer it leaves at least half of what is spare."""
     needed = least_memory(shape, work)
     if needed > free:
-        message = f"The job needs {gigabytes(needed)} of GPU memory, and {gigabytes(free)} is free."
-        if needed + CONTEXT_BYTES <= LARGEST_WAIT * card:
+        message = (
+            f"The job needs {format_gigabytes(needed)} of GPU memory, and {format_gigabytes(free)} is free."
+        )
+        if needed + CONTEXT_BYTES <= MAX_SHARE_TO_WAIT_FOR * card:
             raise NeedsMemoryError(message, needed + CONTEXT_BYTES)
         raise UserError(
-            f"{message} The weights take {gigabytes(shape.weights)}. Use a smaller model, or lower "
+            f"{message} The weights take {format_gigabytes(shape.weights)}. Use a smaller model, or lower "
             "max_tokens or training.lora.rank."
         )
     spare = (free - needed) // 2 if work.training_bytes else free - needed

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from shamrun.engine.power.prediction import Design, chances
-from shamrun.engine.verdict.gates import MOVABLE, can_move
-from shamrun.engine.verdict.levels import FEWEST_SEEDS
-from shamrun.engine.words import GATE_TITLES, TARGET, GateName, listed
+from shamrun.engine.core import TARGET, join_names
+from shamrun.engine.power.prediction import PlannedDesign, chances
+from shamrun.engine.verdict import FEWEST_SEEDS, GATE_TITLES, MOVABLE, GateName, can_move
 
 WANTED = 0.8
 _SEEDS = (3, 4, 5, 6, 8, 10, 14, 20)
 _FACTORS = (1.5, 2, 3, 4, 6, 10, 16, 32, 100)
 _MOST_ITEMS = 100_000
 _GAINS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 1.0)
-Cost = Callable[[Design], float]
+Cost = Callable[[PlannedDesign], float]
 
 
 @dataclass(frozen=True)
-class Mend:
+class DesignChange:
     """A larger design. ``None`` is as planned."""
 
     seeds: int | None
@@ -30,7 +29,7 @@ class Mend:
 
     def __str__(self) -> str:
         sizes = {"seeds": self.seeds, "target items": self.target_items, "control items": self.control_items}
-        changes = listed(f"{size:,} {what}" for what, size in sizes.items() if size)
+        changes = join_names(f"{size:,} {what}" for what, size in sizes.items() if size)
         return f"{changes} ({percent(self.promotion)}, at {self.work:.1f} times the work)"
 
 
@@ -43,14 +42,14 @@ class Power:
     limiting_gate: GateName
     smallest_gain: float | None
     """The least at which the chance of promotion reaches ``WANTED``."""
-    mends: list[Mend]
+    fixes: list[DesignChange]
     """The cheapest first, then those that change one thing. Empty if none is needed, or none will do."""
     warnings: list[str]
     seeds_used: float | None
     """How many a sequential design would run, on average."""
 
 
-def power_of(design: Design, gain: float, cost: Cost) -> Power:
+def power_of(design: PlannedDesign, gain: float, cost: Cost) -> Power:
     can_promote = design.seeds >= FEWEST_SEEDS
     found = chances(replace(design, seeds=max(design.seeds, FEWEST_SEEDS)), gain)
     promotion = found.promotion * can_promote
@@ -60,7 +59,7 @@ def power_of(design: Design, gain: float, cost: Cost) -> Power:
         found.gates,
         min(found.gates, key=found.gates.__getitem__),
         _smallest_gain(design) if can_promote else None,
-        _Search(design, gain, cost).mends() if promotion < WANTED else [],
+        _Search(design, gain, cost).fixes() if promotion < WANTED else [],
         [*_hopeless_controls(design, gain)],
         found.seeds_used if design.stop_early else None,
     )
@@ -79,9 +78,9 @@ def sentences(power: Power, condition: str = "") -> Iterator[str]:
         yield f"The smallest gain with a chance of {WANTED:.0%} is {100 * power.smallest_gain:.1f} points."
     else:
         yield f"No gain has a chance of {WANTED:.0%} with this design."
-    if power.mends:
-        yield f"The cheapest way to {WANTED:.0%} is {power.mends[0]}."
-        yield from (f"Or {mend}." for mend in power.mends[1:])
+    if power.fixes:
+        yield f"The cheapest way to {WANTED:.0%} is {power.fixes[0]}."
+        yield from (f"Or {fix}." for fix in power.fixes[1:])
     elif power.promotion < WANTED:
         yield f"More seeds and items would not bring it to {WANTED:.0%}."
 
@@ -90,7 +89,7 @@ def percent(chance: float) -> str:
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
-def _smallest_gain(design: Design) -> float | None:
+def _smallest_gain(design: PlannedDesign) -> float | None:
     """Power falls again where a control runs out of room, so the search goes up from below."""
     low, room = 0.0, 1 - design.suites[TARGET].baseline
     for high in dict.fromkeys(min(gain, room) for gain in _GAINS):
@@ -103,7 +102,7 @@ def _smallest_gain(design: Design) -> float | None:
     return None
 
 
-def _hopeless_controls(design: Design, gain: float) -> Iterator[str]:
+def _hopeless_controls(design: PlannedDesign, gain: float) -> Iterator[str]:
     target = replace(design.suites[TARGET], items=_MOST_ITEMS)
     largest = replace(design, seeds=_SEEDS[-1], stop_early=False, suites={**design.suites, TARGET: target})
     at_best = chances(largest, gain)
@@ -122,13 +121,13 @@ def _hopeless_controls(design: Design, gain: float) -> Iterator[str]:
 
 
 class _Search:
-    def __init__(self, design: Design, gain: float, cost: Cost) -> None:
+    def __init__(self, design: PlannedDesign, gain: float, cost: Cost) -> None:
         self._design, self._gain, self._cost = design, gain, cost
         controls = (suite.items for name, suite in design.suites.items() if name != TARGET)
         self._seeds = [design.seeds, *(seeds for seeds in _SEEDS if seeds > design.seeds)]
         self._targets, self._controls = _sizes(design.suites[TARGET].items), _sizes(min(controls))
 
-    def mends(self) -> list[Mend]:
+    def fixes(self) -> list[DesignChange]:
         seeds, target, control = self._seeds[0], self._targets[0], self._controls[0]
         if not self._enough(self._seeds[-1], self._targets[-1], self._controls[-1]):
             return []
@@ -155,7 +154,7 @@ class _Search:
                     targets.pop(0)
         return best
 
-    def _grown(self, seeds: int, target: int, control: int) -> Design:
+    def _grown(self, seeds: int, target: int, control: int) -> PlannedDesign:
         suites = {
             name: replace(suite, items=max(suite.items, target if name == TARGET else control))
             for name, suite in self._design.suites.items()
@@ -171,11 +170,11 @@ class _Search:
     def _price(self, size: tuple[int, int, int]) -> float:
         return self._cost(self._grown(*size))
 
-    def _mend(self, size: tuple[int, int, int]) -> Mend:
+    def _mend(self, size: tuple[int, int, int]) -> DesignChange:
         planned = self._seeds[0], self._targets[0], self._controls[0]
         seeds, target, control = (new if new != old else None for new, old in zip(size, planned, strict=True))
         promotion = chances(self._grown(*size), self._gain).promotion
-        return Mend(seeds, target, control, promotion, self._price(size) / self._price(planned))
+        return DesignChange(seeds, target, control, promotion, self._price(size) / self._price(planned))
 
 
 def _sizes(items: int) -> list[int]:

@@ -9,14 +9,20 @@ from statistics import fmean
 
 import numpy as np
 
-from shamrun.engine.power.catalogue import FALSE_WORLDS, REAL_WORLDS
-from shamrun.engine.power.rivals import before_and_after, literal_rule
-from shamrun.engine.power.worlds import World, simulate
-from shamrun.engine.verdict.baselines import baseline_blockers
-from shamrun.engine.verdict.outside import blockers_from_scores
-from shamrun.engine.verdict.rule import Design, Look, Word, take_look
-from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, RunId
+from shamrun.engine.core import MAIN, RunId
+from shamrun.engine.power.simpler_rules import before_and_after, literal_rule
+from shamrun.engine.power.simulation import World, simulate
+from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
+from shamrun.engine.verdict import (
+    DEFAULT_THRESHOLD,
+    Look,
+    RuleSettings,
+    Scores,
+    Word,
+    baseline_blockers,
+    blockers_from_scores,
+    take_look,
+)
 
 MOST_SEEDS = 6
 
@@ -46,7 +52,7 @@ class Rates:
 
 def fixed_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> Word:
     """The word that ``judge`` would give, without the cost of its sentences."""
-    return _word(take_look(scores, Design(threshold)), scores)
+    return _word(take_look(scores, RuleSettings(threshold)), scores)
 
 
 def sequential_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> tuple[Word, int]:
@@ -54,7 +60,7 @@ def sequential_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> 
     most = len(scores.seeds[MAIN])
     for count in range(2, most + 1):
         so_far = _first_seeds(scores, dict.fromkeys(scores.seeds, count))
-        if (look := take_look(so_far, Design(threshold, max_seeds=most))).decision != "another seed":
+        if (look := take_look(so_far, RuleSettings(threshold, max_seeds=most))).decision != "another seed":
             break
     return _word(look, so_far), count
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.power import MOST_FLIPS
-from shamrun.engine.power.worlds import Arm, Linear, Suite, World, simulate_outcome
-from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN, TARGET
+from shamrun.engine.core import MAIN, TARGET
+from shamrun.engine.power.assumptions import MOST_FLIPS
+from shamrun.engine.power.simulation import Linear, SimulatedArm, Suite, World, simulate_outcome
+from shamrun.engine.verdict import Outcome
 
-Ends = Float[np.ndarray, "seeds 2 units"]
+PilotScores = Float[np.ndarray, "seeds 2 units"]
 """An arm's scores at the first checkpoint and the last."""
 _UNITS, _LARGEST_CLUSTER, _HALVINGS = 3000, 10, 7
 
 
-def trained_arms(pilot: Outcome) -> list[Ends]:
+def trained_arms(pilot: Outcome) -> list[PilotScores]:
     """Those in which any item changed."""
     return [ends for ends in _unit_means(pilot).values() if _change(ends).any()]
 
@@ -44,9 +44,11 @@ def fitted(suite: Suite, pilot: Outcome) -> Suite:
     return replace(suite, in_common=trial.in_common, flips=trial.flips, shared=trial.shared)
 
 
-def _fit(suite: Suite, setting: str, high: float, arms: list[Ends], rising: Callable[[Ends], Any]) -> Suite:
+def _fit(
+    suite: Suite, setting: str, high: float, arms: list[PilotScores], rising: Callable[[PilotScores], Any]
+) -> Suite:
     """Raise the setting until a figure that rises with it reaches the pilot's in every arm."""
-    gains = {str(k): Arm(2, Linear(float(_change(ends).mean()))) for k, ends in enumerate(arms)}
+    gains = {str(k): SimulatedArm(2, Linear(float(_change(ends).mean()))) for k, ends in enumerate(arms)}
     low, measured = 0.0, np.array([*map(rising, arms)])
     for _ in range(_HALVINGS):
         middle: Any = (low + high) / 2
@@ -59,24 +61,24 @@ def _fit(suite: Suite, setting: str, high: float, arms: list[Ends], rising: Call
     return suite
 
 
-def _unit_means(outcome: Outcome) -> dict[str, Ends]:
+def _unit_means(outcome: Outcome) -> dict[str, PilotScores]:
     return {
         arm: outcome.units.sums(scores[:, [0, -1]]) / outcome.units.sizes
         for arm, scores in outcome.arms.items()
     }
 
 
-def _change(ends: Ends) -> Float[np.ndarray, "seeds units"]:
+def _change(ends: PilotScores) -> Float[np.ndarray, "seeds units"]:
     change: np.ndarray = ends[:, 1] - ends[:, 0]
     return change
 
 
-def _seed_sd(ends: Ends) -> float:
+def _seed_sd(ends: PilotScores) -> float:
     """The spread of the runs, less what their items explain."""
     return float(max(_change(ends).mean(axis=1).var(ddof=1) - _unshared(ends) / ends.shape[2], 0) ** 0.5)
 
 
-def _unshared(ends: Ends) -> float:
+def _unshared(ends: PilotScores) -> float:
     """The variance of a unit's change that one seed does not share with the others."""
     change = _change(ends)
     return float((change - change.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean())

@@ -14,14 +14,24 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import stdtrit
 
-from shamrun.engine.power.worlds import Arm, Linear, Suite, World, simulate_outcome
-from shamrun.engine.verdict.decision import is_out_of_reach
-from shamrun.engine.verdict.evalue import RatioScale
-from shamrun.engine.verdict.evidence import FLUKE_SHARE, late_checkpoints
-from shamrun.engine.verdict.gates import can_move, capped_share, is_flat, odds_share, rejection_bound
-from shamrun.engine.verdict.intervals import variance_and_freedom
-from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL, FEWEST_SEEDS, level_for
-from shamrun.engine.words import MAIN, TARGET, GateName
+from shamrun.engine.core import MAIN, TARGET
+from shamrun.engine.power.simulation import Linear, SimulatedArm, Suite, World, simulate_outcome
+from shamrun.engine.verdict import (
+    DESCRIPTIVE_LEVEL,
+    FEWEST_SEEDS,
+    FLUKE_SHARE,
+    GateName,
+    RatioScale,
+    can_move,
+    capped_share,
+    is_flat,
+    is_out_of_reach,
+    late_checkpoints,
+    level_for,
+    odds_share,
+    rejection_bound,
+    variance_and_freedom,
+)
 
 _EXPERIMENTS = 3000
 _ITEMS, _FEWEST_UNITS, _LARGEST_CLUSTER, _MOST_LATE = 12_000, 1500, 30, 3
@@ -31,7 +41,7 @@ Passes = Bool[np.ndarray, " experiments"]
 
 
 @dataclass(frozen=True)
-class Design:
+class PlannedDesign:
     """A study whose power is wanted."""
 
     seeds: int
@@ -46,8 +56,8 @@ class Design:
 
     def world(self, gain: float) -> World:
         """Main gains evenly over training, and nothing else moves."""
-        arms = {f"placebo {number}": Arm(self.seeds) for number in range(self.placebos)}
-        return World(self.steps, {MAIN: Arm(self.seeds, Linear(gain)), **arms}, self.suites)
+        arms = {f"placebo {number}": SimulatedArm(self.seeds) for number in range(self.placebos)}
+        return World(self.steps, {MAIN: SimulatedArm(self.seeds, Linear(gain)), **arms}, self.suites)
 
 
 class Chances(NamedTuple):
@@ -86,7 +96,7 @@ class _Outcome(NamedTuple):
     placebos: int
 
 
-def chances(design: Design, gain: float) -> Chances:
+def chances(design: PlannedDesign, gain: float) -> Chances:
     """For a design with at least three seeds."""
     level = level_for(design.seeds if design.stop_early else None)
     is_open, promoted, used = np.ones(_EXPERIMENTS, dtype=bool), np.zeros(_EXPERIMENTS, dtype=bool), 0.0
@@ -106,7 +116,7 @@ def chances(design: Design, gain: float) -> Chances:
 
 
 def _look(
-    design: Design, gain: float, seeds: int, level: float
+    design: PlannedDesign, gain: float, seeds: int, level: float
 ) -> tuple[dict[GateName, Passes], dict[str, Passes], Passes]:
     """Which experiments pass each gate and each control, and which stop here unpromoted."""
 
@@ -145,7 +155,7 @@ def _look(
     return gates, controls, is_rejected | (flat.any(axis=0) & (out_of_reach | ~flat).all(axis=0))
 
 
-def _baseline(design: Design, name: str) -> Draws:
+def _baseline(design: PlannedDesign, name: str) -> Draws:
     """What a control's baseline may turn out to be, given how much of it has been measured."""
     suite, measured = design.suites[name], design.baseline_answers.get(name)
     unknown = 1 / suite.units if measured is None else max(1 / measured - 1 / suite.items, 0)
@@ -224,7 +234,7 @@ def _moments(suite: Suite, steps: tuple[int, ...], placebos: int, gain: float) -
     thinned = late[np.linspace(0, len(late) - 1, min(len(late), _MOST_LATE)).round().astype(int)].tolist()
     size = min(round(suite.cluster_size), _LARGEST_CLUSTER)
     large = replace(suite, items=max(_ITEMS, _FEWEST_UNITS * size), cluster_size=size)
-    world = Design(2, steps, placebos, {TARGET: large}, 0).world(gain)
+    world = PlannedDesign(2, steps, placebos, {TARGET: large}, 0).world(gain)
     found = simulate_outcome(world, TARGET, (0, *thinned, steps[-1]), np.random.default_rng(0))
     scores = found.units.sums(np.array([*found.arms.values()])) / size
     changes = np.stack([scores[:, :, -1], scores[:, :, 1:-1].mean(axis=2)], axis=2) - scores[:, :, :1]

@@ -1,173 +1,138 @@
-"""Simulates per-item scores in a world whose truth is known.
+"""The simulated worlds in which the rule is calibrated."""
 
-An item is right when its hidden hardness is below a cut, which is set to give the world's rate. Hardness
-is the item's lasting difficulty plus a drift that each checkpoint partly inherits from the one before.
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
-from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri, owens_t
+from scipy.special import expit, logit
 
-from shamrun.engine.power import BASELINE, FLIP_RATE, SEED_SD
-from shamrun.engine.verdict.scores import Outcome, Scores, Units
-from shamrun.engine.words import MAIN, TARGET, RunId
+from shamrun.engine.core import MAIN, TARGET
+from shamrun.engine.power.assumptions import BASELINE, CONTROL_SHARE, PLACEBO_SEED_SD, SEED_SD
+from shamrun.engine.power.simulation import Course, Linear, SimulatedArm, Suite, World
 
-_FORGETTING = 3.0
-"""Drift at two moments has the correlation exp(-3t), with t the share of training between them."""
-
-Progress = Float[np.ndarray, " steps"]
-Course = Callable[[Progress], Progress]
-"""From the share of training that is done to the change in the true rate."""
+_PLACEBO, _CONTROL = "shuffled", "control"
+_EVEN = tuple(range(0, 81, 10))
+_UNEVEN = (0, 1, 2, 5, 10, 20, 40, 75, 80)
 
 
-@dataclass(frozen=True)
-class Linear:
-    gain: float = 0.0
-
-    def __call__(self, progress: Progress) -> Progress:
-        return np.asarray(self.gain * progress)
+def _step(gain: float) -> Course:
+    return lambda progress: gain * (progress >= 0.5)
 
 
-@dataclass(frozen=True)
-class Suite:
-    """An outcome's items."""
-
-    items: int
-    baseline: float = BASELINE
-    flips: float = FLIP_RATE
-    """The share of items that a run changes with no gain, at a 40% baseline. Nearer an edge, fewer do."""
-    seed_sd: float = SEED_SD
-    shared: float = 0.0
-    """The share of drift that all seeds of an arm have in common."""
-    cluster_size: float = 1
-    """The mean. It is simulated as the nearest whole number."""
-    in_common: float = 0.5
-    """The share of difficulty and drift that a cluster's items have in common."""
-    samples: int | None = None
-    """Answers for each item; ``None`` is greedy."""
-    placebo_seed_sd: float | None = None
-    """Where it differs from main's."""
-    large_clusters: tuple[int, int, float] | None = None
-    """Their number, their size, and their multiple of an arm's change. Other items stand alone."""
-    cut_off: float = 0.0
-    """The share of answers that reach the token limit, and so score 0."""
-
-    def seed_sd_of(self, is_main: bool) -> float:
-        return self.seed_sd if is_main or self.placebo_seed_sd is None else self.placebo_seed_sd
-
-    @property
-    def units(self) -> int:
-        return max(2, round(self.items / self.cluster_size))
-
-    def sizes_and_multiples(self) -> tuple[Int[np.ndarray, " units"], Float[np.ndarray, " units"]]:
-        if self.large_clusters is None:
-            return np.full(self.units, round(self.cluster_size)), np.ones(self.units)
-        count, size, multiple = self.large_clusters
-        counts = [count, self.items - count * size]
-        return np.repeat([size, 1], counts), np.repeat([multiple, 1.0], counts)
+def _saturating(gain: float) -> Course:
+    return lambda progress: gain * np.expm1(-4 * progress) / np.expm1(-4)
 
 
-@dataclass(frozen=True)
-class Arm:
-    seeds: int
-    target: Course = field(default_factory=Linear)
-    control: Course = field(default_factory=Linear)
-    spread: float = 1.0
-    """Its seed SD, as a multiple of the suite's."""
-    collapsed: int = 0
-    """How many of its seeds score 0 from the middle of training on."""
-    takes_off: float = 1.0
-    """The chance that a run follows its course. The others stay flat."""
-    finishes: bool = False
-    """Whether it learns to end every answer within the token limit."""
-    sharpens: float = 1.0
-    """The factor by which it makes sampled answers more sure, as a lower temperature would."""
+def _with_glitch(gain: float, glitch: float) -> Course:
+    return lambda progress: _step(gain)(progress) + glitch * (progress == 1)
 
 
-@dataclass(frozen=True)
-class World:
-    steps: tuple[int, ...]
-    arms: Mapping[str, Arm]
-    suites: Mapping[str, Suite]
-    fresh_baselines: bool = False
-    """Whether each run scores step 0 for itself, with its own noise."""
-
-    def with_seeds(self, seeds: int) -> "World":
-        return replace(self, arms={name: replace(arm, seeds=seeds) for name, arm in self.arms.items()})
+def _same_odds(gain: float, control: float) -> Course:
+    """What the target's rise in odds does to a control with this baseline."""
+    return _step(float(expit(logit(control) + logit(BASELINE + gain) - logit(BASELINE))) - control)
 
 
-def simulate(world: World, rng: np.random.Generator) -> Scores:
-    outcomes = {}
-    for name in world.suites:
-        steps = world.steps if name == TARGET else (0, world.steps[-1])
-        outcomes[name] = simulate_outcome(world, name, steps, rng)
-    seeds = {name: tuple(range(world.arms[name].seeds)) for name in dict.fromkeys([MAIN, *world.arms])}
-    runs = tuple(RunId(arm, seed) for arm in seeds for seed in seeds[arm])
-    return Scores(world.steps, runs, seeds, outcomes, ())
+def _world(
+    main: Course | float = 0.0,
+    placebo: Course | float = 0.0,
+    shift: Course | float = 0.0,
+    *,
+    steps: tuple[int, ...] = _EVEN,
+    fresh: bool = False,
+    changes: dict[str, dict[str, Any]] | None = None,
+    seed_sd: float = SEED_SD,
+    **both: Any,
+) -> World:
+    """A number is a step at the middle. ``shift`` is main's change on the control.
+
+    ``changes`` has settings for single arms and suites, and ``both`` for the target and the control.
+    """
+    main, placebo, shift = (each if callable(each) else _step(each) for each in (main, placebo, shift))
+    arms = {MAIN: SimulatedArm(3, main, shift), _PLACEBO: SimulatedArm(3, placebo)}
+    suites = {
+        TARGET: Suite(500, seed_sd=seed_sd, **both),
+        _CONTROL: Suite(1000, seed_sd=CONTROL_SHARE * seed_sd, **both),
+    }
+    changes = changes or {}
+    return World(
+        steps,
+        {name: replace(arm, **changes.get(name, {})) for name, arm in arms.items()},
+        {name: replace(suite, **changes.get(name, {})) for name, suite in suites.items()},
+        fresh,
+    )
 
 
-def simulate_outcome(world: World, name: str, steps: tuple[int, ...], rng: np.random.Generator) -> Outcome:
-    suite, progress = world.suites[name], np.array(steps) / world.steps[-1]
-    (sizes, multiples), lasting = suite.sizes_and_multiples(), _lasting_share(suite.flips)
-    inheritance = np.linalg.cholesky(np.exp(-_FORGETTING * abs(progress[:, None] - progress)))
-    items, multiple = sizes.sum(), multiples.repeat(sizes) if suite.large_clusters else np.ones(1)
-
-    def noise(*shape: int) -> np.ndarray:
-        own = rng.standard_normal((*shape, items))
-        if len(sizes) == items:
-            return own
-        return _mixed(rng.standard_normal((*shape, len(sizes))).repeat(sizes, axis=-1), own, suite.in_common)
-
-    def scored(drift: np.ndarray, rates: np.ndarray, sharpens: float = 1.0) -> np.ndarray:
-        hardness, cut = _mixed(difficulty, drift, lasting), ndtri(rates.clip(0, 1))
-        if suite.samples:
-            chance = ndtr(sharpens * (2**0.5 * cut - hardness))
-            return np.asarray(rng.binomial(suite.samples, chance) / suite.samples)
-        return np.asarray(hardness < cut, dtype=float)
-
-    difficulty, start, base_rate = noise(), noise(1, 1), np.array(suite.baseline)
-    baseline, arms, parsed = scored(start, base_rate), {}, {}
-    is_short = rng.random(items) >= suite.cut_off
-    for arm_name, arm in world.arms.items():
-        if world.fresh_baselines:
-            baseline = scored(start := noise(arm.seeds, 1), base_rate)
-        arms[arm_name] = scores = np.empty((arm.seeds, len(steps), items))
-        news = noise(arm.seeds, len(steps) - 1)
-        news = _mixed(noise(len(steps) - 1), news, suite.shared) if suite.shared else news
-        luck = rng.normal(0, suite.seed_sd_of(arm_name == MAIN) * arm.spread, (arm.seeds, 1, 1))
-        course = (arm.target if name == TARGET else arm.control)(progress)[:, None] * multiple
-        rates = suite.baseline + luck + course * (rng.random((arm.seeds, 1, 1)) < arm.takes_off)
-        rates[: arm.collapsed, progress >= 0.5] = 0
-        drift = inheritance[1:, :1] * start + inheritance[1:, 1:] @ news
-        scores[:, :1], scores[:, 1:] = (
-            baseline,
-            scored(drift, rates[:, 1:], arm.sharpens if name == TARGET else 1),
-        )
-        if suite.cut_off:
-            ends_in_time = is_short | (arm.finishes & (progress >= 0.5))[:, None]
-            scores *= ends_in_time
-            parsed[arm_name] = np.tile(ends_in_time[[0, -1]].astype(float), (arm.seeds, 1, 1))
-    return Outcome(name, steps, arms, Units(sizes), suite.samples or 1, parsed)
+def _spurious(**options: Any) -> World:
+    return _world(0.2, 0.2, seed_sd=0.05, **options)
 
 
-def _mixed(first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:
-    """A standard normal that has this share of its variance from the first."""
-    mixture: np.ndarray = share**0.5 * first + (1 - share) ** 0.5 * second
-    return mixture
+_HIGH = {TARGET: {"baseline": 0.9}}
+_NEAR_TOP = {_CONTROL: {"baseline": 0.8}}
+_BY_CHANCE = {"takes_off": 0.5}
 
-
-@cache
-def _lasting_share(flips: float) -> float:
-    """Two normals of correlation r fall on either side of a cut h with the chance 4T(h, √((1-r)/(1+r)))."""
-    remembered = float(np.exp(-_FORGETTING))
-
-    def excess(lasting: float) -> float:
-        r = min(lasting + (1 - lasting) * remembered, 1.0)
-        return float(4 * owens_t(ndtri(BASELINE), ((1 - r) / (1 + r)) ** 0.5)) - flips
-
-    return float(brentq(excess, 0, 1)) if excess(1) < 0 else 1.0
+FALSE_WORLDS = {
+    "no effect": _world(),
+    "no effect, seed SD 5": _world(seed_sd=0.05),
+    "no effect, the placebo's seed SD is 12": _world(changes={_PLACEBO: {"spread": 0.12 / SEED_SD}}),
+    "no effect, main's last eval 15 too high": _world(_with_glitch(0, 0.15)),
+    "runs of both arms take off by chance": _world(
+        0.3, 0.3, changes={MAIN: _BY_CHANCE, _PLACEBO: _BY_CHANCE}
+    ),
+    "placebos get worse, main flat": _world(placebo=-0.1),
+    "main gains 20, and every placebo run collapses by 25": _world(0.2, -0.25),
+    "small clusters gain 20, large ones lose 8": _world(
+        0.2, changes={TARGET: {"items": 1000, "large_clusters": (20, 40, -0.4)}}
+    ),
+    "main only learns to be brief": _world(
+        changes={TARGET: {"baseline": 0.6, "cut_off": 0.4}, MAIN: {"finishes": True}}
+    ),
+    "global shift in main, 30-item control": _world(0.1, shift=0.1, changes={_CONTROL: {"items": 30}}),
+    "global shift in main, control always 0": _world(
+        0.1, changes={_CONTROL: {"baseline": 0.0, "seed_sd": 0.0}}
+    ),
+    "global shift in odds, 30 points, control at 80%": _world(
+        0.3, shift=_same_odds(0.3, 0.8), changes=_NEAR_TOP
+    ),
+    "placebo gains 21 too, plus a global shift in main": _world(0.31, 0.21, 0.1),
+    "placebo gains 20 too, seed SD 5": _spurious(),
+    "placebo gains too, clusters of 10": _spurious(cluster_size=10),
+    "placebo gains too, 8 samples": _spurious(samples=8),
+    "placebo gains too, on other items than main": _spurious(shared=0.9),
+    "placebo gains too, main has 6 seeds": _spurious(changes={MAIN: {"seeds": 6}}),
+    "placebo gains too, and has 6 seeds": _spurious(changes={_PLACEBO: {"seeds": 6}}),
+    "placebo gains too, with seed SD 10 to main's 1.5": _world(
+        0.3, 0.3, changes={_PLACEBO: {"spread": 0.1 / SEED_SD}}
+    ),
+    "placebo gains too, uneven checkpoints": _spurious(steps=_UNEVEN),
+    "placebo gains too, baseline scored afresh": _spurious(fresh=True),
+    "placebo gains too, one seed of it collapses": _spurious(changes={_PLACEBO: {"collapsed": 1}}),
+    "placebo gains 8 too, 90% baseline": _world(0.08, 0.08, changes=_HIGH),
+    "placebo gains too, its last eval 20 too low": _world(0.2, _with_glitch(0.2, -0.2), seed_sd=0.05),
+}
+REAL_WORLDS = {
+    "5 points": _world(0.05),
+    "7 points": _world(0.07),
+    "10 points": _world(0.1),
+    "20 points": _world(0.2),
+    "10 points, linear": _world(Linear(0.1)),
+    "10 points, saturating, uneven checkpoints": _world(_saturating(0.1), steps=_UNEVEN),
+    "10 points, seed SDs of real runs": _world(
+        0.1, seed_sd=0.01, changes={_PLACEBO: {"spread": PLACEBO_SEED_SD / 0.01}}
+    ),
+    "10 points from a zero baseline": _world(0.1, changes={TARGET: {"baseline": 0.0}}),
+    "10 points, clusters of 10": _world(0.1, cluster_size=10),
+    "10 points, 8 samples": _world(0.1, samples=8),
+    "10 points, baseline scored afresh": _world(0.1, fresh=True),
+    "10 points, one placebo run collapses": _world(0.1, changes={_PLACEBO: {"collapsed": 1}}),
+    "10 points, and 5 forgotten on the control": _world(0.1, shift=-0.05),
+    "8 points from a 90% baseline": _world(0.08, changes=_HIGH),
+    "30 points, control at 80%": _world(0.3, changes=_NEAR_TOP),
+    "29 points, and the placebo gains 21": _world(0.29, 0.21),
+    "20 points, and the control gains 15 by transfer": _world(0.2, shift=0.15),
+    "main is slow: 29 points against 14, checkpoints 0, 4, 8, 16 and on": _world(
+        lambda progress: 0.29 * progress**2, _saturating(0.14), steps=(0, 4, 8, 16, 32, 64, 100, 128)
+    ),
+    "with 8 samples, only the temperature sharpens": _world(
+        samples=8, changes={TARGET: {"baseline": 0.7}, MAIN: {"sharpens": 4.0}}
+    ),
+}

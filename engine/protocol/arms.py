@@ -1,4 +1,4 @@
-"""All that is known about each kind of reward. A new placebo is one entry in ``KINDS``."""
+"""All that is known about each kind of reward. A new placebo is one entry in ``REWARD_KINDS``."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class RewardKind:
     is_constant: bool = False
 
 
-KINDS = {
+REWARD_KINDS = {
     "verifiable": RewardKind(lambda step: step.real, "●", (75, 25), "verifiable", calls_rewards=True),
     # Within each group, so that a group with no signal in main has none here either.
     "shuffled": RewardKind(
@@ -73,9 +73,9 @@ KINDS = {
     ),
 }
 REAL = "verifiable"
-PLACEBOS = [name for name in KINDS if name != REAL]
+PLACEBOS = [name for name in REWARD_KINDS if name != REAL]
 
 if TYPE_CHECKING:
     Reward = str
 else:
-    Reward = Literal[*KINDS]
+    Reward = Literal[*REWARD_KINDS]

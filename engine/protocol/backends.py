@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from shamrun.engine import machine
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError, machine
 from shamrun.engine.protocol.schema import Backend, Protocol
 from shamrun.engine.protocol.versions import Pinned
 

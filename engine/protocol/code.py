@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import decode
-from shamrun.engine.secrets import line_with_secret
-from shamrun.engine.words import listed
+from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 
 Sources = dict[str, str]
 """A file and the modules of the user's that it imports, by their paths from its folder or its package's."""
@@ -86,7 +83,7 @@ def _module_files(folder: Path, module: list[str]) -> Iterator[Path]:
 
 def read_source(file: Path) -> str:
     """The text of a module, which must hold no secret."""
-    text = decode(file.read_bytes(), file).replace("\r\n", "\n")
+    text = decode_utf8(file.read_bytes(), file).replace("\r\n", "\n")
     if line := line_with_secret(text):
         raise UserError(
             f"{file.name}, line {line} holds a key or token, which the freeze would copy into the study. "
@@ -126,7 +123,7 @@ def require_defined(sources: Sources, file: str, name: str) -> None:
     defined = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     if name not in defined and "import *" not in text:
         functions = [symbol.get_name() for symbol in symbols if symbol.is_namespace()]
-        raise UserError(f"{file} defines no {name}. It has {listed(functions, 9) or 'no function'}.")
+        raise UserError(f"{file} defines no {name}. It has {join_names(functions, 9) or 'no function'}.")
 
 
 def _parse(text: str, name: str) -> ast.Module:

@@ -6,17 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import digest
+from shamrun.engine.core import UserError, digest, pluralize
 from shamrun.engine.protocol.options import Options, as_letters, options_of
 from shamrun.engine.protocol.prompts import build_prompt, fields_asked, prefilled_text, template_of
 from shamrun.engine.protocol.task import Task, is_function
 from shamrun.engine.protocol.template import as_text, fields_in, has_field, path_to, value_of
-from shamrun.engine.tasks.datafiles import Row, WrittenList
-from shamrun.engine.tasks.graders.marks import last_match
-from shamrun.engine.tasks.graders.references import is_prose, reference_for
-from shamrun.engine.tasks.items import Item, Message, plain
-from shamrun.engine.words import counted
+from shamrun.engine.tasks import Item, Message, Row, WrittenList, is_prose, last_match, plain, reference_for
 
 T = TypeVar("T")
 VERLS_ANSWER = "reward_model.ground_truth"
@@ -91,7 +86,7 @@ def _for_each_row(errors: list[str], read: Callable[[int], T], rows: Iterable[in
             )
     if own:
         errors.append(
-            own[0] + (f" That is one of {counted(len(own), 'row')} with such a problem." if own[1:] else "")
+            own[0] + (f" That is one of {pluralize(len(own), 'row')} with such a problem." if own[1:] else "")
         )
     return found
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 
 Location = tuple[str | int, ...]
 MOST_CHARACTERS = 200_000
@@ -80,8 +80,8 @@ def read_document(text: str, source: str, noun: str = "protocol") -> Document:
     except RecursionError:
         raise refuse(too_deep) from None
     if not isinstance(root, yaml.MappingNode):
-        mend = " `shamrun init` writes one to start from." * (noun == "protocol")
-        raise refuse(f"A {noun} is a list of `key: value` lines.{mend}")
+        fix = " `shamrun init` writes one to start from." * (noun == "protocol")
+        raise refuse(f"A {noun} is a list of `key: value` lines.{fix}")
 
     document = Document(source)
     problems: list[Problem] = []
@@ -158,5 +158,5 @@ def _syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[str, int]:
             mark.line + 1,
         )
     where = f" ({error.context}, from line {began})" if error.context and began != mark.line + 1 else ""
-    mend = "Check the indentation and brackets, and put quotes around any text that holds a colon."
-    return f"This is not valid YAML: {error.problem}{where}. {mend}", mark.line + 1
+    fix = "Check the indentation and brackets, and put quotes around any text that holds a colon."
+    return f"This is not valid YAML: {error.problem}{where}. {fix}", mark.line + 1

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from shamrun.engine.core import join_names
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.schema import Arm, Protocol, Training
 from shamrun.engine.protocol.trl import Trl, why_not
-from shamrun.engine.words import listed
 
 _EXPECTED = {
     "int_parsing": "a whole number",
@@ -71,8 +71,8 @@ def _sentence(detail: ErrorDetails) -> str:
         key: f"{v:,.10g}" if isinstance(v, int | float) else v for key, v in detail.get("ctx", {}).items()
     }
     expected = f"Must be {_EXPECTED[kind].format(**bounds)}" if kind in _EXPECTED else detail["msg"]
-    mend = f"For example: {example}." if example and kind != "literal_error" else info.description
-    return f"{expected}, but is {_given(detail['input'])}. {mend}"
+    fix = f"For example: {example}." if example and kind != "literal_error" else info.description
+    return f"{expected}, but is {_given(detail['input'])}. {fix}"
 
 
 def _unknown(location: Location) -> str:
@@ -89,7 +89,7 @@ def _unknown(location: Location) -> str:
     if nearest := _nearest(location):
         return f"Unknown key. Did you mean {nearest}?"
     if homes:
-        return f"Unknown key here. Move it to {listed(homes, last='or')}."
+        return f"Unknown key here. Move it to {join_names(homes, last='or')}."
     return f"Unknown key. Remove it, or use one of {', '.join(holder.model_fields)}."
 
 

@@ -7,11 +7,10 @@ Reading the source finds only the imports from a file's own folder. A module tha
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, digest, mode_for_copy, write_once
+from shamrun.engine.core import Digest, UserError, digest, mode_for_copy, write_once
 from shamrun.engine.protocol.code import acts_alike, read_source
 
 Edits = dict[str, Digest]
@@ -42,7 +41,8 @@ class ModuleStore:
 
     def add(self, module: Module) -> Module:
         """Freeze a module, unless another process has just done so. Return the copy that counts."""
-        path, record = self.folder / f"{digest(module.path)[:16]}.json", asdict(module)
+        path = self.folder / f"{digest(module.path)[:16]}.json"
+        record = {"path": module.path, "name": module.name, "text": module.text}
         text = json.dumps({**record, "seal": digest(record)}, indent=1)
         write_once(path, text, mode_for_copy(self.place_of(module), path))
         return _read_module(path)
@@ -83,5 +83,5 @@ def _read_module(path: Path) -> Module:
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         record = json.loads(path.read_bytes())
         if record.pop("seal") == digest(record):
-            return Module(**record)
+            return Module(record["path"], record["name"], record["text"])
     raise UserError(f"The frozen module in {path} is damaged or was edited. Restore it from a copy.")

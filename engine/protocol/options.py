@@ -4,13 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError, join_names
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.protocol.template import as_text, has_field, value_of
-from shamrun.engine.tasks.datafiles import Row
-from shamrun.engine.tasks.graders.letters import LETTERS
-from shamrun.engine.tasks.items import plain
-from shamrun.engine.words import listed
+from shamrun.engine.tasks import LETTERS, Row, plain
 
 _FEWEST_OPTIONS = 4
 """Where a prompt has its own options, it is taken to have at least this many."""
@@ -63,7 +60,7 @@ def _in_one_field(row: Row, name: str) -> tuple[list[Any], list[Any]]:
             labels = [_first_of(each, _LABEL_KEYS) for each in value]
             return [_first_of(each, _TEXT_KEYS) for each in value], [] if None in labels else labels
         raise UserError(
-            f"{row.where}: each object in {name} needs a field {listed(_TEXT_KEYS[:4], 4, 'or')}."
+            f"{row.where}: each object in {name} needs a field {join_names(_TEXT_KEYS[:4], 4, 'or')}."
         )
     elif isinstance(value, list):
         beside = f"{name.rpartition('.')[0]}.label"

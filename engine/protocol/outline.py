@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shamrun.engine.protocol.arms import KINDS, PLACEBOS, REAL
+from shamrun.engine.core import MAIN, join_names
+from shamrun.engine.protocol.arms import PLACEBOS, REAL, REWARD_KINDS
 from shamrun.engine.protocol.document import TO_FILL, Document, Problem
 from shamrun.engine.protocol.schema import FORMAT
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, listed
+from shamrun.engine.verdict import DEFAULT_THRESHOLD
 
 _INVARIANTS = "invariants_held_fixed_across_all_runs"
-_REWARDS = {KINDS[name].in_an_outline: name for name in PLACEBOS}
+_REWARDS = {REWARD_KINDS[name].in_an_outline: name for name in PLACEBOS}
 _CHECKED = {
     "vllm|back ?end": "the back end and its flags are recorded",
     "decoding|temperature|top.p": "decoding",
@@ -71,7 +72,7 @@ def as_protocol(outline: Document) -> str:
 
 
 def _runs(runs: list[dict[str, Any]]) -> Iterator[str]:
-    rewards, unknown = [], f"{TO_FILL} {listed(PLACEBOS, 9, 'or')}"
+    rewards, unknown = [], f"{TO_FILL} {join_names(PLACEBOS, 9, 'or')}"
     for run in runs:
         name, said = str(run.get("id") or f"{TO_FILL} a name"), str(run.get("reward") or "")
         reward = REAL if name == MAIN else _first_match(_REWARDS, said)

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from shamrun.engine import hub
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, digest, located
+from shamrun.engine.core import Digest, UserError, digest, hub, pluralize, resolve_path
 from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.code import Sources, acts_alike, read_sources, require_defined
 from shamrun.engine.protocol.data import fields_used, items_of
@@ -18,14 +16,21 @@ from shamrun.engine.protocol.reading import Draft
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of, is_function
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.tasks.builtin import Split, generate
-from shamrun.engine.tasks.datafiles import Row, read_rows, require_size
-from shamrun.engine.tasks.graders import GRADER_HASH
-from shamrun.engine.tasks.items import Item, Message, to_jsonl
-from shamrun.engine.tasks.overlap import also_in, near_duplicates
-from shamrun.engine.tasks.pairs import read_pairs
-from shamrun.engine.tasks.templates import find_templates
-from shamrun.engine.words import counted
+from shamrun.engine.tasks import (
+    GRADER_HASH,
+    Item,
+    Message,
+    Row,
+    Split,
+    also_in,
+    find_templates,
+    generate,
+    near_duplicates,
+    read_pairs,
+    read_rows,
+    require_size,
+    to_jsonl,
+)
 
 _Use = tuple[Task, bool, Split]
 """A task, whether the user's functions read its columns, and whether it is for training or a test."""
@@ -99,8 +104,8 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
                 _require_installed(function, folder)
                 continue
             was = frozen.sources(file) if frozen and file in frozen.pinned.code else None
-            is_gone = was and not located(folder, file).exists()
-            now = was if was and is_gone else read_sources(located(folder, file))
+            is_gone = was and not resolve_path(folder, file).exists()
+            now = was if was and is_gone else read_sources(resolve_path(folder, file))
             if old and was and acts_alike(was, now):
                 code[file], code_hashes[file] = was, old.code[file]
             else:
@@ -129,7 +134,7 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
 
     if (patch := protocol.circuits.patch) and patch.pairs:
         with blamed_on("circuits", "patch", "pairs"):
-            read_pairs(located(folder, patch.pairs))
+            read_pairs(resolve_path(folder, patch.pairs))
     with blamed_on("model", "name"):
         revision = hub.pin(
             protocol.model.name, protocol.model.revision, folder, _kept_revision(old, protocol)
@@ -210,7 +215,7 @@ def draw_items(
         ]
     if task.file:
         split = task.split or ("train" if task.holdout else use)
-        rows = read_rows(located(folder, task.file), fields_used(task), task.columns, split)
+        rows = read_rows(resolve_path(folder, task.file), fields_used(task), task.columns, split)
         return items_of(task, rows, with_columns)
     commits = {} if commits is None else commits
     if (key := _commit_key(task)) not in commits:
@@ -277,7 +282,7 @@ def _near_duplicates(
         if not outcome.task.builtin and (pairs := near_duplicates(outcomes[outcome.id], training)):
             own, trained_on = (repr(item.text[-300:]) for item in pairs[0])
             yield (
-                f"{outcome.id} has {counted(len(pairs), 'near-duplicate')} of training items, among its "
+                f"{outcome.id} has {pluralize(len(pairs), 'near-duplicate')} of training items, among its "
                 f"{len(outcomes[outcome.id]):,}. A gain on those may be memory. One is {own}, and "
                 f"training has {trained_on}."
             )
@@ -294,9 +299,10 @@ def _item_problems(
 ) -> Iterator[Problem]:
     def size(location: Location, task: Task, items: list[Item]) -> Iterator[Problem]:
         if len(items) < (task.items or 2):
-            mend = "Ask for fewer." if task.items else "Give it more rows, or change `holdout`."
+            fix = "Ask for fewer." if task.items else "Give it more rows, or change `holdout`."
             yield Problem(
-                (*location, "items"), f"{task.source} has only {counted(len(items), 'item')} for this. {mend}"
+                (*location, "items"),
+                f"{task.source} has only {pluralize(len(items), 'item')} for this. {fix}",
             )
         elif len(items) > MOST_ITEMS:
             yield Problem(
@@ -317,7 +323,7 @@ def _item_problems(
                 own = ", the same `holdout` in both, or `drop_overlap: true` under training"
                 yield Problem(
                     here,
-                    f"Also in {name}: {counted(len(shared), 'item')} of {len(items):,}, such as "
+                    f"Also in {name}: {pluralize(len(shared), 'item')} of {len(items):,}, such as "
                     f"{shared[0].text[-100:]!r}. It needs its own items: use another task or split"
                     f"{own * (others is training and not outcome.task.builtin)}.",
                 )

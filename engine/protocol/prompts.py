@@ -3,12 +3,10 @@
 import re
 from typing import Any
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.protocol.template import fields_in, filled, styles_in, text_for_prompt, value_of
-from shamrun.engine.tasks.datafiles import Row
-from shamrun.engine.tasks.graders.letters import LETTERS
-from shamrun.engine.tasks.items import Message, plain
+from shamrun.engine.tasks import LETTERS, Message, Row, plain
 
 _CHOICES = "choices"
 _ROLES = {"human": "user", "gpt": "assistant"}

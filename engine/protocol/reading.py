@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import decode
+from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 from shamrun.engine.protocol.document import (
     MOST_CHARACTERS,
     TO_FILL,
@@ -23,8 +22,6 @@ from shamrun.engine.protocol.explain import explain
 from shamrun.engine.protocol.outline import as_protocol, is_outline
 from shamrun.engine.protocol.rules import broken_rules
 from shamrun.engine.protocol.schema import FORMAT, Protocol
-from shamrun.engine.secrets import line_with_secret
-from shamrun.engine.words import listed
 
 _TEMPLATE = "template"
 
@@ -42,15 +39,15 @@ def parse(text: str, source: str = "protocol.yaml") -> Draft:
     document = read_document(text, source)
     version = document.data.get("format")
     if isinstance(version, str) and version.removesuffix(".0") != str(FORMAT):
-        mend = "Upgrade shamrun." if version.isdecimal() and version != "0" else f"Write `format: {FORMAT}`."
+        fix = "Upgrade shamrun." if version.isdecimal() and version != "0" else f"Write `format: {FORMAT}`."
         fault = f"This release reads format {FORMAT}, not {version[:20]!r}."
-        raise document.error([Problem(("format",), f"{fault} {mend}")])
+        raise document.error([Problem(("format",), f"{fault} {fix}")])
     if is_outline(document):
-        mend = "`shamrun init STUDY --from FILE` makes a protocol of it."
-        raise document.error([Problem((), f"This is the outline of a study, in prose. {mend}")])
+        fix = "`shamrun init STUDY --from FILE` makes a protocol of it."
+        raise document.error([Problem((), f"This is the outline of a study, in prose. {fix}")])
     if line := line_with_secret(text):
-        mend = "The freeze would copy it into the study. Remove it, and set it in the environment."
-        raise ProtocolError(source, [Problem((), f"This holds a key or token. {mend}", line)])
+        fix = "The freeze would copy it into the study. Remove it, and set it in the environment."
+        raise ProtocolError(source, [Problem((), f"This holds a key or token. {fix}", line)])
     if gaps := [*_gaps(document.data, ())]:
         raise document.error(gaps)
     try:
@@ -69,7 +66,7 @@ def read(path: Path) -> Draft:
 def read_text(path: Path) -> str:
     if path.stat().st_size > 4 * MOST_CHARACTERS:
         raise UserError(f"{path} is longer than {MOST_CHARACTERS:,} characters, the limit for a protocol.")
-    return decode(path.read_bytes(), path)
+    return decode_utf8(path.read_bytes(), path)
 
 
 def starting_text(source: str | None) -> str:
@@ -83,7 +80,7 @@ def starting_text(source: str | None) -> str:
         return text if any(_gaps(document.data, ())) else parse(text, source).text
     if source not in bundled_names():
         raise UserError(
-            f"{source} is not a file, a study, or one of the bundled protocols, {listed(bundled_names(), 9)}."
+            f"{source} is not a file, a study, or one of the bundled protocols, {join_names(bundled_names(), 9)}."
         )
     return bundled(source).text
 

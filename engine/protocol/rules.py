@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from shamrun.engine.protocol.arms import KINDS, PLACEBOS, REAL
+from shamrun.engine.core import MAIN, NOTHING, TARGET, join_names, pluralize
+from shamrun.engine.protocol.arms import PLACEBOS, REAL, REWARD_KINDS
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import GRADER, Protocol
 from shamrun.engine.protocol.task import is_function
-from shamrun.engine.verdict.levels import FEWEST_SEEDS, MOST_SEEDS
-from shamrun.engine.words import MAIN, NOTHING, TARGET, counted, listed
+from shamrun.engine.verdict import FEWEST_SEEDS, MOST_SEEDS
 
 
 def broken_rules(protocol: Protocol) -> list[Problem]:
@@ -40,7 +40,7 @@ def _arms(protocol: Protocol) -> Iterator[Problem]:
                 ("runs", k, "reward"), f"{MAIN} is the real training. Give it `reward: verifiable`."
             )
         elif arm.id != MAIN and arm.reward == REAL:
-            advice = f"Use {listed(PLACEBOS, 9, 'or')}."
+            advice = f"Use {join_names(PLACEBOS, 9, 'or')}."
             yield Problem(("runs", k, "reward"), f"Every arm but {MAIN} is a placebo. {advice}")
         elif arm.id != MAIN and k in twins:
             yield Problem(
@@ -57,7 +57,7 @@ def _outcomes(protocol: Protocol) -> Iterator[Problem]:
 
 
 def _tasks(protocol: Protocol) -> Iterator[Problem]:
-    reads_parsing = any(KINDS[reward].reads_parsing for reward in protocol.rewards.values())
+    reads_parsing = any(REWARD_KINDS[reward].reads_parsing for reward in protocol.rewards.values())
     yield from protocol.training.task.problems(("training", "task"), reads_parsing)
     for k, outcome in enumerate(protocol.outcomes):
         yield from outcome.task.problems(("outcomes", k, "task"), outcome.id == TARGET)
@@ -99,7 +99,8 @@ def _design(protocol: Protocol) -> Iterator[Problem]:
     if protocol.design.stop_early and not FEWEST_SEEDS <= len(protocol.seeds) <= MOST_SEEDS:
         fix = f"List from {FEWEST_SEEDS} to {MOST_SEEDS} seeds, or set it to false."
         yield Problem(
-            ("design", "stop_early"), f"This does not work with {counted(len(protocol.seeds), 'seed')}. {fix}"
+            ("design", "stop_early"),
+            f"This does not work with {pluralize(len(protocol.seeds), 'seed')}. {fix}",
         )
     for k, outcome in enumerate(protocol.outcomes):
         if outcome.id == TARGET and outcome.steps is not None:
@@ -107,7 +108,7 @@ def _design(protocol: Protocol) -> Iterator[Problem]:
                 ("outcomes", k, "steps"), "The target is evaluated at every checkpoint. Remove this."
             )
         elif strangers := [step for step in outcome.steps or () if step not in checkpoints]:
-            fix = f"Choose among {listed(checkpoints, 30)}."
+            fix = f"Choose among {join_names(checkpoints, 30)}."
             yield Problem(("outcomes", k, "steps"), f"Step {strangers[0]} is not a checkpoint. {fix}")
     if "onset" in protocol.design.model_fields_set and (protocol.design.onset or 0) > steps:
         yield Problem(("design", "onset"), f"This is after the last step. Choose a step from 1 to {steps}.")
@@ -128,8 +129,8 @@ def _circuits(protocol: Protocol) -> Iterator[Problem]:
     for name, plan in (("patch", patch), ("mediate", mediate)):
         for field, known in (("steps", protocol.checkpoints), ("seeds", protocol.seeds)):
             if strangers := [value for value in getattr(plan, field, ()) if value not in known]:
-                mend = f"Choose among {listed(known, 30)}."
-                yield Problem(("circuits", name, field), f"{strangers[0]} is not one of the study's. {mend}")
+                fix = f"Choose among {join_names(known, 30)}."
+                yield Problem(("circuits", name, field), f"{strangers[0]} is not one of the study's. {fix}")
     if patch and not (
         patch.task or patch.pairs or any(o.id == TARGET and o.task.builtin for o in protocol.outcomes)
     ):

@@ -7,17 +7,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from shamrun.engine.core import TARGET, RunId, join_names
 from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, PLACEBO_SEED_SD, SEED_SD
-from shamrun.engine.protocol.arms import KINDS, PLACEBOS, Reward
+from shamrun.engine.protocol.arms import PLACEBOS, REWARD_KINDS, Reward
 from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
 from shamrun.engine.protocol.task import Task, file_of, is_function, source_of
 from shamrun.engine.protocol.trl import Trl
-from shamrun.engine.tasks.pairs import MOST_PAIRS
-from shamrun.engine.tasks.scenes import PairTask
-from shamrun.engine.words import DEFAULT_THRESHOLD, TARGET, RunId, listed
+from shamrun.engine.tasks import MOST_PAIRS, PairTask
+from shamrun.engine.verdict import DEFAULT_THRESHOLD
 
 FORMAT = 1
-Method = Literal["denoise", "noise", "zero", "mean", "resample"]
+PatchMethod = Literal["denoise", "noise", "zero", "mean", "resample"]
 Backend = Literal["transformers", "vllm"]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$", max_length=64)]
 _Sorted = AfterValidator(lambda values: tuple(sorted(values)))
@@ -25,7 +25,7 @@ GRADER = "grader"
 """Stands for the task's own grader among the rewards."""
 
 
-class Model(Section):
+class ModelSettings(Section):
     name: str = Field(
         min_length=1,
         description="A model on the Hugging Face Hub, or a folder, absolute or relative to the study.",
@@ -64,7 +64,7 @@ class Lora(Section):
         return self
 
 
-class RewardFunction(Section):
+class RewardSettings(Section):
     function: str = Field(
         description=(
             "A reward function written for TRL or verl, as `FILE.py:NAME` or `installed.module:NAME`; or "
@@ -92,7 +92,7 @@ class RewardFunction(Section):
 
 _Rewards = Annotated[
     tuple[
-        Annotated[RewardFunction, BeforeValidator(lambda v: {"function": v} if isinstance(v, str) else v)],
+        Annotated[RewardSettings, BeforeValidator(lambda v: {"function": v} if isinstance(v, str) else v)],
         ...,
     ],
     OneOrMore,
@@ -105,7 +105,7 @@ class Training(Section):
         False, description="Leave out what an outcome asks too, which is otherwise refused."
     )
     rewards: _Rewards = Field(
-        (RewardFunction(function=GRADER),),
+        (RewardSettings(function=GRADER),),
         min_length=1,
         max_length=20,
         description="Main's reward is their weighted sum. By default the task's grader alone.",
@@ -190,12 +190,12 @@ class Arm(Section):
     id: Name = Field(description="The arm's name. `main` is the real training.", examples=["main"])
     reward: Reward = Field(
         description="`verifiable` for main; "
-        f"{listed((f'`{name}`' for name in PLACEBOS), 9, 'or')} for a placebo.",
+        f"{join_names((f'`{name}`' for name in PLACEBOS), 9, 'or')} for a placebo.",
         examples=["shuffled"],
     )
 
 
-class Outcome(Section):
+class OutcomeSettings(Section):
     id: Name = Field(description="`target`, or the name of a negative control.", examples=["target"])
     task: Task = Field(description="What to evaluate on.", examples=["{builtin: binding}"])
     baseline: float | None = Field(
@@ -234,14 +234,14 @@ class Decoding(Section):
     )
 
 
-class Grading(Section):
+class GradingSettings(Section):
     timeout: float = Field(120.0, gt=0, le=86_400, description="Seconds for one call of your function.")
     max_faults: float = Field(
         0.02, ge=0, le=0.5, description="A job stops once a larger share of its answers could not be graded."
     )
 
 
-class Design(Section):
+class DesignSettings(Section):
     checkpoints: Annotated[tuple[Annotated[int, Field(ge=0)], ...], _Sorted] | None = Field(
         None,
         max_length=1000,
@@ -255,13 +255,13 @@ class Design(Section):
     )
 
 
-class Decision(Section):
+class DecisionSettings(Section):
     e_value_threshold: float = Field(
         DEFAULT_THRESHOLD, gt=1, le=1000, description="The E-value that gate (d) must exceed."
     )
 
 
-class Power(Section):
+class PowerSettings(Section):
     gain: float = Field(0.1, gt=0, le=1, description="The gain that you hope for. 0.1 is 10 points.")
     pilot: str | None = Field(
         None, description="A study or scores file to measure noise on. By default this study's own results."
@@ -293,7 +293,7 @@ class PatchPlan(Section):
     )
     pairs: str | None = Field(None, description="A pairs file instead, absolute or relative to the study.")
     prompts: int = Field(24, ge=2, le=MOST_PAIRS, description="How many pairs.")
-    method: Method = Field("denoise", description="What a patched component is given.")
+    method: PatchMethod = Field("denoise", description="What a patched component is given.")
     steps: _Steps = Field((), description="The checkpoints to patch. By default the first and the last.")
     seeds: _Seeds = Field((), description="The seeds to patch. By default all of them.")
 
@@ -319,7 +319,7 @@ class Protocol(Section):
         description="The effect that the study measures, in words.",
         examples=["effect of the verifiable reward on held-out pass@1"],
     )
-    model: Model = Field(
+    model: ModelSettings = Field(
         description="The model that every run starts from.",
         examples=["{name: HuggingFaceTB/SmolLM2-135M-Instruct}"],
     )
@@ -335,24 +335,28 @@ class Protocol(Section):
         description="The arms: main and its placebos.",
         examples=["[{id: main, reward: verifiable}, {id: placebo, reward: shuffled}]"],
     )
-    outcomes: tuple[Outcome, ...] = Field(
+    outcomes: tuple[OutcomeSettings, ...] = Field(
         min_length=1,
         max_length=50,
         description="The target and the negative controls.",
         examples=["[{id: target, task: {builtin: binding}}, {id: control, task: {builtin: antonyms}}]"],
     )
     decoding: Decoding = Field(description="How every eval generates.", examples=["{max_tokens: 256}"])
-    grading: Grading = Field(default_factory=Grading, description="What to allow a grader or a reward.")
-    design: Design = Field(default_factory=Design, description="When to evaluate.")
-    decision: Decision = Field(default_factory=Decision, description="What counts as success.")
+    grading: GradingSettings = Field(
+        default_factory=GradingSettings, description="What to allow a grader or a reward."
+    )
+    design: DesignSettings = Field(default_factory=DesignSettings, description="When to evaluate.")
+    decision: DecisionSettings = Field(
+        default_factory=DecisionSettings, description="What counts as success."
+    )
     invariants: dict[str, str] = Field(
         default_factory=dict,
         max_length=100,
         description="Whatever else you hold fixed, by name. Every run and eval records these.",
         examples=["{judge revision: 3f9a1c, judge seed: 0}"],
     )
-    power: Power = Field(
-        default_factory=Power, description="What the chance of promotion is worked out from."
+    power: PowerSettings = Field(
+        default_factory=PowerSettings, description="What the chance of promotion is worked out from."
     )
     circuits: Circuits = Field(
         default_factory=Circuits, description="Analyses to run after the verdict's jobs. They decide nothing."
@@ -405,7 +409,7 @@ class Protocol(Section):
         """Whether an arm's weights cannot change, so that every seed would give the base model again."""
         trl, is_full = self.training.trl, self.training.weights == "full"
         has_other_losses = trl.entropy_coef or trl.router_aux_loss_coef or (is_full and trl.weight_decay)
-        return KINDS[self.rewards[arm]].is_constant and not has_other_losses
+        return REWARD_KINDS[self.rewards[arm]].is_constant and not has_other_losses
 
     @property
     def run_ids(self) -> list[RunId]:

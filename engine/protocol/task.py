@@ -6,12 +6,10 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
+from shamrun.engine.core import join_names
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
-from shamrun.engine.tasks.builtin import Builtin, Split, default_size
-from shamrun.engine.tasks.datafiles import is_table, may_have_splits
-from shamrun.engine.tasks.items import BuiltinGrader
-from shamrun.engine.words import listed
+from shamrun.engine.tasks import Builtin, BuiltinGrader, Split, default_size, is_table, may_have_splits
 
 MOST_ITEMS = 100_000
 GRADERS: tuple[str, ...] = get_args(BuiltinGrader)
@@ -129,7 +127,7 @@ class Task(Section):
     cluster: str | None = Field(None, description="The field that items share if they are not independent.")
     grader: str | None = Field(
         None,
-        description=f"{listed((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own, as "
+        description=f"{join_names((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own, as "
         "`FILE.py:NAME` or `installed.module:NAME`. A built-in task has `first_word` by default.",
         examples=["numeric"],
     )
@@ -172,8 +170,8 @@ class Task(Section):
         if not is_table(self.file or ""):
             strangers += ("columns",)
         for name in (name for name in strangers if getattr(self, name)):
-            mend = "To split a file, use `holdout: 0.2`." if name == "split" else "Remove it."
-            yield Problem((*at, name), f"This does not apply to {self.source}. {mend}")
+            fix = "To split a file, use `holdout: 0.2`." if name == "split" else "Remove it."
+            yield Problem((*at, name), f"This does not apply to {self.source}. {fix}")
         if self.builtin and self.split not in get_args(Split) and not self.holdout:
             yield Problem((*at, "split"), "A built-in task has the splits train and test.")
         if self.part and not self.holdout and not self.builtin:
@@ -187,7 +185,8 @@ class Task(Section):
         if not is_own and self.grader not in GRADERS:
             fault = f"There is no grader {self.grader}." if self.grader else "Missing."
             yield Problem(
-                (*at, "grader"), f"{fault} Use {listed(GRADERS, 9, 'or')}, or your own as rewards.py:name."
+                (*at, "grader"),
+                f"{fault} Use {join_names(GRADERS, 9, 'or')}, or your own as rewards.py:name.",
             )
         elif self.builtin and self.grader in ("numeric", "choice", "boxed"):
             yield Problem(

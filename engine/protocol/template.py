@@ -7,9 +7,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.tasks.datafiles import Row, WrittenList, WrittenNumber
-from shamrun.engine.words import listed
+from shamrun.engine.core import UserError, join_names
+from shamrun.engine.tasks import Row, WrittenList, WrittenNumber
 
 _FIELD = re.compile(
     r"\{\{(?P<escaped>[^{}]*)\}\}|\{(?P<name>[^\W\d][\w. -]*)(?::(?P<style>json|lines|commas))?\}"
@@ -43,7 +42,7 @@ def path_to(row: Row, name: str) -> list[str]:
             near = difflib.get_close_matches(part.casefold(), known, 1)
             fix = f"Did you mean {known[near[0]]}?" if near else "Name one of those in the protocol."
             raise UserError(
-                f"{row.where} has no field {name}. It has {listed(known.values(), 12) or 'none'}. {fix}"
+                f"{row.where} has no field {name}. It has {join_names(known.values(), 12) or 'none'}. {fix}"
             )
         path.append(part if part in value else key)
         value = value[path[-1]]
@@ -96,5 +95,5 @@ def text_for_prompt(row: Row, name: str, style: str | None) -> str:
     else:
         kind, other = "a list", f"or, if it holds the options, set `choices: {name}`"
     raise UserError(
-        f"{row.where}: {name} is {kind}. Say how to write it, with {listed(ways, 3, 'or')}; {other}."
+        f"{row.where}: {name} is {kind}. Say how to write it, with {join_names(ways, 3, 'or')}; {other}."
     )

@@ -5,14 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from shamrun.engine import machine
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, digest, numbered, staged, write_text
+from shamrun.engine.core import Digest, digest, machine
 from shamrun.engine.protocol.modules import Edits
 from shamrun.engine.protocol.schema import Backend, Protocol
 from shamrun.engine.protocol.task import file_of, source_of
@@ -144,45 +141,6 @@ def could_be_swayed(old: Pinned | None, new: Pinned, has_trained: bool) -> bool:
         return True
     deciding = [c for c in changes(old, new) if not (_HARMLESS.match(c) or only_fit_memory([c], new))]
     return any(has_trained or not change.startswith("training.") for change in deciding)
-
-
-def write_version(folder: Path, version: Version, text: str, diff: str, mode: int) -> None:
-    """``mode`` is the permissions of its files."""
-    record = version.model_dump(mode="json")
-    with staged(folder / str(version.number)) as draft:
-        draft.mkdir()
-        write_text(draft / "version.json", json.dumps({**record, "seal": digest(record)}, indent=1), mode)
-        write_text(draft / "protocol.yaml", text, mode)
-        if diff:
-            write_text(draft / "changes.diff", diff, mode)
-
-
-def read_versions(folder: Path) -> tuple[Version, ...]:
-    """Every version, oldest first. An edited record, or a gap among them, is refused."""
-    versions = []
-    for number in range(len(numbered(folder))):
-        path = folder / str(number) / "version.json"
-        damaged = UserError(
-            f"{path} is missing, damaged or was edited. Restore it from a copy. To change a frozen protocol, "
-            "edit protocol.yaml and run with --amend."
-        )
-        try:
-            record = json.loads(path.read_bytes())
-            newer, seal = record["format"] > STUDY_FORMAT, record.pop("seal", None)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            raise damaged from None
-        if newer:
-            fault = f"has format {record['format']}, and this release reads up to {STUDY_FORMAT}"
-            raise UserError(f"The study in {folder.parent} {fault}. Upgrade shamrun.")
-        if seal != digest(record) or record["number"] != number:
-            raise damaged
-        try:
-            versions.append(Version.model_validate(record))
-        except ValidationError:
-            raise UserError(
-                f"{path} has settings that this release does not know. Upgrade shamrun."
-            ) from None
-    return tuple(versions)
 
 
 def _pins(pinned: Pinned) -> Iterator[tuple[tuple[str, object], str]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure as Canvas
 
-from shamrun.engine.overview.account import Sentence
+from shamrun.engine.views import Sentence
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from functools import partial
 
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.overview.account import Account, Sentence, account_of
-from shamrun.engine.overview.plots import Plot
-from shamrun.engine.overview.survey import take_file_survey, take_survey
+from shamrun.engine.core import MAIN, NOTHING, join_names
 from shamrun.engine.report import insides, provenance
 from shamrun.engine.report.blocks import Block, Bullets, Figure, Report, Table
 from shamrun.engine.report.figures import draw_gates, draw_plot
-from shamrun.engine.sources import ScoresFile, Source
-from shamrun.engine.verdict.levels import percent
-from shamrun.engine.verdict.rule import Verdict
-from shamrun.engine.verdict.timeseries import TERMS
-from shamrun.engine.words import MAIN, NOTHING, listed
+from shamrun.engine.study import Judgement, ScoresFile, Source
+from shamrun.engine.verdict import TERMS, Verdict, percent
+from shamrun.engine.views import (
+    Plot,
+    Sentence,
+    VerdictSummary,
+    read_scores_file_results,
+    read_study_results,
+    summarize_verdict,
+)
 
 _METHOD = (
     "A gain is promoted to a causal claim only if four gates all pass, with at least three "
@@ -41,34 +43,36 @@ _SIGNALS = ("Training: true reward", "Training: KL to the base model")
 
 def compose(source: Source) -> Report:
     judgement = Judgement.of(source)
-    verdict, account = judgement.verdict, account_of(judgement)
+    verdict, verdict_summary = judgement.verdict, summarize_verdict(judgement)
     if isinstance(source, ScoresFile):
-        file = take_file_survey(source)
+        file = read_scores_file_results(source)
         plots, arms, is_open, study = file.plots, [*file.layout.rewards], False, None
     else:
         plots, arms, is_open = (
-            take_survey(source.path).plots,
+            read_study_results(source.path).plots,
             [*source.protocol.rewards],
-            account.is_unfinished,
+            verdict_summary.is_unfinished,
         )
         study = source
     sections: dict[str, list[Block]] = {
-        "Summary": [] if is_open else [Table(("What", "Result"), [line[:2] for line in account.summary])],
-        "The four gates": [*_gates(account, is_open, verdict.level)],
+        "Summary": []
+        if is_open
+        else [Table(("What", "Result"), [line[:2] for line in verdict_summary.summary])],
+        "The four gates": [*_gates(verdict_summary, is_open, verdict.level)],
         "Trajectories": [*_trajectories(plots, arms)],
-        "E-values": [] if is_open else [*_e_values(account)],
+        "E-values": [] if is_open else [*_e_values(verdict_summary)],
         "Each run, and the time series": [*_shown(verdict)],
         "Circuit findings": [*insides.circuits(study)] if study else [],
         "Examples": [*insides.examples(study)] if study else [],
         "What the study does not show": [Bullets([*_limits(judgement, is_open)])],
-        "Protocol and amendments": [*provenance.protocol(source, account)],
-        "Provenance": [*provenance.origin(source, account)],
+        "Protocol and amendments": [*provenance.protocol(source, verdict_summary)],
+        "Provenance": [*provenance.origin(source, verdict_summary)],
         "Reproducing it": [*provenance.commands(source)],
     }
     return Report(
         f"{source.path.resolve().name}: did the reward cause the gain?",
-        "unfinished" if is_open else account.word,
-        "No verdict yet" if is_open else f"Verdict: {account.headline}",
+        "unfinished" if is_open else verdict_summary.word,
+        "No verdict yet" if is_open else f"Verdict: {verdict_summary.headline}",
         f"The study is unfinished, and nothing here is a finding. {verdict.reason}"
         if is_open
         else _claim(judgement),
@@ -86,29 +90,34 @@ def _claim(judgement: Judgement) -> str:
     return " ".join(parts)
 
 
-def _gates(account: Account, is_open: bool, level: float) -> Iterator[Block]:
+def _gates(verdict_summary: VerdictSummary, is_open: bool, level: float) -> Iterator[Block]:
     yield Sentence(_METHOD.format(level=percent(level)))
     results = [
-        "open" if is_open else "provisional: " * account.is_provisional + g.result for g in account.gates
+        "open" if is_open else "provisional: " * verdict_summary.is_provisional + g.result
+        for g in verdict_summary.gates
     ]
     yield Table(
         ("Gate", "Result", "Finding"),
         [
             (g.title, result, " ".join(g.sentences) * (not is_open))
-            for g, result in zip(account.gates, results, strict=True)
+            for g, result in zip(verdict_summary.gates, results, strict=True)
         ],
     )
-    yield from (Sentence(f"In the way of promotion: {blocker.text}", True) for blocker in account.blockers)
-    if drawn := [number for number, gate in enumerate(account.gates) if gate.bars]:
-        gates = [account.gates[number] for number in drawn]
+    yield from (
+        Sentence(f"In the way of promotion: {blocker.text}", True) for blocker in verdict_summary.blockers
+    )
+    if drawn := [number for number, gate in enumerate(verdict_summary.gates) if gate.bars]:
+        gates = [verdict_summary.gates[number] for number in drawn]
         yield Figure("gates", _GATES, partial(draw_gates, gates, [results[number] for number in drawn]))
-    if account.gain[1:]:
-        yield Sentence(" ".join(sentence.text for sentence in account.gain[1:]))
-    if account.arms:
+    if verdict_summary.gain[1:]:
+        yield Sentence(" ".join(sentence.text for sentence in verdict_summary.gain[1:]))
+    if verdict_summary.arms:
         yield Sentence(
             "This is how far each arm moved the model. A placebo that barely moved it has tested little."
         )
-        yield Table([name[0].upper() + name[1:] for name in account.arms[0]], account.arms[1:])
+        yield Table(
+            [name[0].upper() + name[1:] for name in verdict_summary.arms[0]], verdict_summary.arms[1:]
+        )
 
 
 def _trajectories(plots: list[Plot], arms: list[str]) -> Iterator[Block]:
@@ -120,10 +129,10 @@ def _trajectories(plots: list[Plot], arms: list[str]) -> Iterator[Block]:
         yield Figure(name, f"{plot.title}. {plot.caption}{seeds}", partial(draw_plot, plot, arms))
 
 
-def _e_values(account: Account) -> Iterator[Block]:
-    if account.naive:
+def _e_values(verdict_summary: VerdictSummary) -> Iterator[Block]:
+    if verdict_summary.naive:
         yield Sentence(_E_VALUE)
-        yield Bullets([sentence.text for sentence in account.naive])
+        yield Bullets([sentence.text for sentence in verdict_summary.naive])
 
 
 def _shown(verdict: Verdict) -> Iterator[Block]:
@@ -176,7 +185,7 @@ def _limits(judgement: Judgement, is_open: bool) -> Iterator[str]:
         "would pass too."
     )
     if placebos := [name for name in verdict.comparisons if name != NOTHING]:
-        yield f"It rules out only what its placebos stand for: {listed(placebos, len(placebos))}."
+        yield f"It rules out only what its placebos stand for: {join_names(placebos, len(placebos))}."
     if verdict.gates["negative_control"].result == "pass":
         yield (
             "A negative control shows that one other score moved little. It does not show that nothing "

@@ -11,11 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from shamrun.engine.overview.account import Bar, GateAccount
-from shamrun.engine.overview.maps import Heatmap
-from shamrun.engine.overview.plots import Plot
+from shamrun.engine.core import MAIN, escape_control_chars
 from shamrun.engine.report.blocks import Figure
-from shamrun.engine.words import MAIN, harmless
+from shamrun.engine.views import Bar, GateSummary, Heatmap, Plot
 
 Format = Literal["svg", "pdf"]
 _WIDTH = 6.3
@@ -98,7 +96,7 @@ def draw_plot(plot: Plot, arms: Sequence[str], canvas: Canvas) -> None:
     )
 
 
-def draw_gates(gates: Sequence[GateAccount], results: Sequence[str], canvas: Canvas) -> None:
+def draw_gates(gates: Sequence[GateSummary], results: Sequence[str], canvas: Canvas) -> None:
     rows = [len(gate.bars) * max(1 + _bar_label(bar).count("\n") / 2 for bar in gate.bars) for gate in gates]
     canvas.set_figheight(0.5 + sum(0.55 + 0.22 * count for count in rows))
     panels = canvas.subplots(len(gates), sharex=True, height_ratios=rows, squeeze=False)[:, 0]
@@ -142,5 +140,5 @@ def _bar_label(bar: Bar) -> str:
 
 
 def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    text = harmless(" ".join(text.split()))
+    text = escape_control_chars(" ".join(text.split()))
     return "\n".join(textwrap.wrap(text, longest, max_lines=3, placeholder="…"))

@@ -9,10 +9,10 @@ from urllib.parse import quote
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from shamrun.engine.overview.account import Sentence
+from shamrun.engine.core import escape_control_chars
 from shamrun.engine.report.blocks import Block, Bullets, Code, Figure, Report, Table
 from shamrun.engine.report.figures import rendered
-from shamrun.engine.words import harmless
+from shamrun.engine.views import Sentence
 
 MARK = "<!-- A shamrun report. Writing it again replaces this file. -->"
 _SPECIAL = re.compile(
@@ -28,7 +28,7 @@ def html(report: Report) -> str:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else harmless(str(value)),
+        finalize=lambda value: value if isinstance(value, Markup) else escape_control_chars(str(value)),
     )
     environment.filters |= {"picture": picture, "kind": lambda block: type(block).__name__}
     template = (files("shamrun.assets") / "report.html").read_text(encoding="utf-8")
@@ -54,12 +54,12 @@ def _lines(block: Block, report: Report, folder: str) -> Iterator[str]:
             yield from (head, "| --- " * len(header) + "|", *body)
         case Code(text):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            yield from (fence, *map(harmless, text.splitlines()), fence)
+            yield from (fence, *map(escape_control_chars, text.splitlines()), fence)
         case Figure(name, caption):
             label = f"Figure {report.figures.index(block) + 1}"
             yield from (f"![{label}]({quote(folder)}/{name}.svg)", "", f"*{label}.* {_escaped(caption)}")
 
 
 def _escaped(text: str) -> str:
-    line = harmless(text.replace("\r\n", "\n")).replace("\n", "↵").strip()
+    line = escape_control_chars(text.replace("\r\n", "\n")).replace("\n", "↵").strip()
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", _SPECIAL.sub(r"\\\g<0>", line))

@@ -4,21 +4,33 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from shamrun.engine.circuits import history, plans
-from shamrun.engine.circuits.inquiries import Checkpoint
-from shamrun.engine.circuits.scrub_findings import of_scrubbing, percent
-from shamrun.engine.circuits.wording import SCRUBBING, tried_sentence
-from shamrun.engine.errors import UserError
-from shamrun.engine.overview.account import Sentence
-from shamrun.engine.overview.heatmaps import heatmap
-from shamrun.engine.overview.maps import Heatmap, MapQuery, MapView
-from shamrun.engine.overview.samples import Filter, Query, read_page
+from shamrun.engine.circuits import (
+    SCRUBBING,
+    Checkpoint,
+    has_pairs,
+    percent,
+    scrub_request,
+    study_prompts,
+    summarize_scrub,
+    tried_hypotheses,
+    tried_sentence,
+)
+from shamrun.engine.core import MAIN, TARGET, RunId, UserError, join_names, pluralize
 from shamrun.engine.report.blocks import Block, Figure, Table
 from shamrun.engine.report.figures import draw_heatmap
-from shamrun.engine.study.folder import Study
-from shamrun.engine.words import MAIN, TARGET, RunId, counted, listed
+from shamrun.engine.study import Study
+from shamrun.engine.views import (
+    Filter,
+    Heatmap,
+    HeatmapQuery,
+    HeatmapView,
+    Query,
+    Sentence,
+    build_heatmap,
+    read_page,
+)
 
-_VIEWS: tuple[MapView, ...] = ("checkpoint", "minus placebo", "mediation")
+_VIEWS: tuple[HeatmapView, ...] = ("checkpoint", "minus placebo", "mediation")
 _CHANGES: tuple[Filter, ...] = ("became right", "became wrong")
 _STRONGEST, _EXAMPLES, _LONGEST = 6, 3, 600
 
@@ -28,13 +40,13 @@ def circuits(study: Study) -> Iterator[Block]:
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
     blocks: list[Block] = []
-    has_pairs = plans.has_pairs(study.protocol)
+    can_patch = has_pairs(study.protocol)
     try:
-        for view in (view for view in _VIEWS if has_pairs or view == "mediation"):
-            found = heatmap(MapQuery(study.path, last.run, last.step, view))
+        for view in (view for view in _VIEWS if can_patch or view == "mediation"):
+            found = build_heatmap(HeatmapQuery(study.path, last.run, last.step, view))
             if found.rows and not found.is_preview:
                 blocks += _map(view, found)
-        blocks += _scrubs(study, last) if has_pairs else []
+        blocks += _scrubs(study, last) if can_patch else []
     except UserError as error:
         blocks.append(Sentence(f"Circuit results could not be read. {error}", True))
     yield Sentence(
@@ -54,15 +66,15 @@ def examples(study: Study) -> Iterator[Block]:
                 texts = (row.prompt, row.base.text, row.checkpoint.text)
                 rows.append((change, row.name, *map(_shortened, texts)))
     if page and rows:
-        counts = listed(f"{page.counts[change]:,} {change}" for change in _CHANGES)
-        answers = counted(page.counts["all"], "answer")
+        counts = join_names(f"{page.counts[change]:,} {change}" for change in _CHANGES)
+        answers = pluralize(page.counts["all"], "answer")
         yield Sentence(
             f"Of the {answers} of {run} at step {step}, {counts}. These are the first of each kind."
         )
         yield Table(("Change", "Item", "Prompt", "Base model", "Trained"), rows)
 
 
-def _map(view: MapView, found: Heatmap) -> Iterator[Block]:
+def _map(view: HeatmapView, found: Heatmap) -> Iterator[Block]:
     title = found.title + ", main minus the placebo" * (view == "minus placebo")
     cells = [cell for row in found.rows.values() for cell in row if cell]
     blank = " Cells within the noise are blank." * any(cell.is_dim for cell in cells)
@@ -74,7 +86,7 @@ def _map(view: MapView, found: Heatmap) -> Iterator[Block]:
     strongest = sorted((cell for cell in cells if not cell.is_dim), key=lambda cell: -abs(cell.figure.value))
     named = [f"{cell.name} {cell.figure}" for cell in strongest[:_STRONGEST]]
     largest = (
-        f"The largest effects ({found.unit}) are {listed(named, _STRONGEST)}."
+        f"The largest effects ({found.unit}) are {join_names(named, _STRONGEST)}."
         if named
         else "No cell stands out."
     )
@@ -83,13 +95,13 @@ def _map(view: MapView, found: Heatmap) -> Iterator[Block]:
 
 
 def _scrubs(study: Study, last: Checkpoint) -> Iterator[Block]:
-    prompts, rows = plans.study_prompts(study, whole_file=True), []
-    entries = history.tried(last, prompts.family)
+    prompts, rows = study_prompts(study, whole_file=True), []
+    entries = tried_hypotheses(last, prompts.family)
     for entry in entries:
         hypothesis, figures = entry.hypothesis, (entry.model, f"{entry.recovered:.0%}", "")
         with suppress(UserError):
-            if result := plans.scrubbing(last, prompts, hypothesis).result():
-                found = of_scrubbing(result, hypothesis)
+            if result := scrub_request(last, prompts, hypothesis).result():
+                found = summarize_scrub(result, hypothesis)
                 figures = (str(last), percent(found.recovered), found.result)
         nodes = "; ".join(f"{name}: {' '.join(node.components)}" for name, node in hypothesis.nodes.items())
         rows.append((nodes, str(hypothesis.rung), *figures))

@@ -8,21 +8,20 @@ from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
-from shamrun.engine.files import file_hash, located, mode_for_copy, now
-from shamrun.engine.overview.account import Account, Sentence
-from shamrun.engine.protocol.code import entry_in
+from shamrun.engine.core import file_hash, mode_for_copy, resolve_path, utc_now
+from shamrun.engine.protocol import entry_in
 from shamrun.engine.report.blocks import Block, Bullets, Code, Table
-from shamrun.engine.sources import ScoresFile, Source
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.invariants import agreed
-from shamrun.engine.study.inventory import take_inventory
+from shamrun.engine.study import ScoresFile, Source, Study, agreed, take_inventory
+from shamrun.engine.views import Sentence, VerdictSummary
 
 _TIME = "%Y-%m-%d %H:%M UTC"
 _FIRST = ("device", "driver", "dtype")
 
 
-def protocol(source: Source, account: Account) -> Iterator[Block]:
-    for are_changes, group in groupby(account.protocol, lambda sentence: sentence.text.startswith(" ")):
+def protocol(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+    for are_changes, group in groupby(
+        verdict_summary.protocol, lambda sentence: sentence.text.startswith(" ")
+    ):
         sentences = [*group]
         yield from [Bullets([sentence.text.strip() for sentence in sentences])] if are_changes else sentences
     if isinstance(source, Study):
@@ -40,7 +39,7 @@ def protocol(source: Source, account: Account) -> Iterator[Block]:
 def _code(study: Study, source: str) -> Iterator[Block]:
     """A file of functions, if anyone may read it. What it imports may hold keys, and is only listed."""
     texts = dict(study.sources(source)) if source in study.pinned.code else {}
-    if texts and mode_for_copy(located(study.home, source), study.path / "report") & stat.S_IROTH:
+    if texts and mode_for_copy(resolve_path(study.home, source), study.path / "report") & stat.S_IROTH:
         entry = entry_in(texts, source)
         yield from (Sentence(f"The frozen source of {entry}:"), Code(texts.pop(entry)))
     texts |= {
@@ -54,9 +53,9 @@ def _code(study: Study, source: str) -> Iterator[Block]:
         )
 
 
-def origin(source: Source, account: Account) -> Iterator[Block]:
-    yield from account.invariants
-    rows = {"This report": f"{now():{_TIME}}, by shamrun {version('shamrun')}"}
+def origin(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+    yield from verdict_summary.invariants
+    rows = {"This report": f"{utc_now():{_TIME}}, by shamrun {version('shamrun')}"}
     if isinstance(source, ScoresFile):
         rows |= {"Scores file": source.path.name, "Its SHA-256": file_hash(source.path)}
         rows["Dates, device and driver"] = "unknown"
@@ -64,7 +63,7 @@ def origin(source: Source, account: Account) -> Iterator[Block]:
         return
     inventory = take_inventory(source.path, source.pinned)
     times = [
-        sitting.started for attempt in inventory.attempts.values() for sitting in attempt.record.sittings
+        segment.started for attempt in inventory.attempts.values() for segment in attempt.record.segments
     ]
     times += [
         result.record.finished for result in (*inventory.baselines.values(), *inventory.results.values())

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from shamrun.engine.study.evals import Eval
+from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.folder import Study
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks import Item
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,7 @@ class Answer(NamedTuple):
     """Whether the chat template has opened the model's thinking."""
 
 
-def stored_answers(study: Study, result: Eval, rows: "pd.DataFrame") -> list[Answer]:
+def stored_answers(study: Study, result: StoredEval, rows: "pd.DataFrame") -> list[Answer]:
     """Rows of an eval's samples as answers, with the items that the protocol has now."""
     items = {item.id: item for item in study.items(study.pinned.outcome_items[result.record.outcome])}
     if "finished" not in rows:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
 
-from shamrun.engine.study.evals import Eval
+from shamrun.engine.core import TARGET, RunId
+from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Cell, Inventory
-from shamrun.engine.words import TARGET, RunId
 
 _LAST_STEPS = 5
 
@@ -42,7 +42,7 @@ def arm_effects(inventory: Inventory, runs: list[RunId]) -> dict[str, ArmEffect]
 
 
 @lru_cache(maxsize=4096)
-def _changed(before: Eval, after: Eval) -> tuple[int, int]:
+def _changed(before: StoredEval, after: StoredEval) -> tuple[int, int]:
     """How many answers differ, and how many there are."""
     first, last = (each.samples(["completion"])["completion"] for each in (before, after))
     return int((first != last).sum()), len(first)

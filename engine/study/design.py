@@ -1,11 +1,10 @@
 """What a protocol alone says about its chances."""
 
-from shamrun.engine.protocol.arms import KINDS
-from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.verdict.blockers import Blocker, no_placebo, seed_blockers, shape_blockers
-from shamrun.engine.words import listed
+from shamrun.engine.core import join_names
+from shamrun.engine.protocol import REWARD_KINDS, Protocol
+from shamrun.engine.verdict import Blocker, no_placebo, seed_blockers, shape_blockers
 
-BLIND_ARM = listed((name for name, kind in KINDS.items() if kind.is_blind), 9, "or") + " arm"
+BLIND_ARM = join_names((name for name, kind in REWARD_KINDS.items() if kind.is_blind), 9, "or") + " arm"
 
 
 def protocol_blockers(protocol: Protocol) -> list[Blocker]:
@@ -14,6 +13,6 @@ def protocol_blockers(protocol: Protocol) -> list[Blocker]:
         {arm: len(protocol.seeds) for arm in protocol.rewards if not protocol.runs_once(arm)}
     )
     found += shape_blockers(len(protocol.outcomes) - 1, len(protocol.checkpoints))
-    if not any(KINDS[reward].is_blind for reward in protocol.rewards.values()):
+    if not any(REWARD_KINDS[reward].is_blind for reward in protocol.rewards.values()):
         found.append(no_placebo(f"the protocol has no {BLIND_ARM}"))
     return found

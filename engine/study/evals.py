@@ -15,26 +15,30 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from shamrun.engine.files import Digest, digest, file_hash, next_numbered, now, staged, sweep_drafts
-from shamrun.engine.protocol.task import source_of
-from shamrun.engine.protocol.versions import Pinned
+from shamrun.engine.core import (
+    TARGET,
+    Digest,
+    atomic_path,
+    digest,
+    file_hash,
+    next_numbered_folder,
+    remove_partial_files,
+    utc_now,
+)
+from shamrun.engine.protocol import Pinned, source_of
+from shamrun.engine.study import layout
 from shamrun.engine.study.first_results import note_result
 from shamrun.engine.study.probes import Probe
-from shamrun.engine.study.records import BASE, DIVERGED, EvalRecord, stale, standing
+from shamrun.engine.study.records import BASE, DIVERGED, EvalRecord, active_records, stale_records
 from shamrun.engine.study.runs import Attempt, model_key
 from shamrun.engine.study.setups import Invariants, Setup, name_from_labels
-from shamrun.engine.words import TARGET
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_RECORD = "eval.json"
-_SAMPLES = "samples.parquet"
-_PROBE = "probe.json"
-
 
 @dataclass(frozen=True)
-class Eval:
+class StoredEval:
     path: Path
     record: EvalRecord
 
@@ -42,13 +46,13 @@ class Eval:
         """A row for each answer: item, sample, completion, tokens, score, status, and how it ended."""
         from pyarrow.parquet import ParquetFile
 
-        with ParquetFile(self.path / _SAMPLES) as file:
+        with ParquetFile(self.path / layout.SAMPLES_FILE) as file:
             return file.read(columns, use_threads=False).to_pandas(use_threads=False)
 
     def columns(self) -> list[str]:
         from pyarrow.parquet import read_schema
 
-        return list(read_schema(self.path / _SAMPLES).names)
+        return list(read_schema(self.path / layout.SAMPLES_FILE).names)
 
     @property
     def name(self) -> str:
@@ -67,52 +71,55 @@ class Eval:
     def setup(self) -> Setup:
         """What its answers were generated with."""
         with suppress(FileNotFoundError, ValidationError):
-            return Setup(self.record.invariants, Probe.model_validate_json((self.path / _PROBE).read_bytes()))
+            return Setup(
+                self.record.invariants,
+                Probe.model_validate_json((self.path / layout.PROBE_FILE).read_bytes()),
+            )
         return Setup(self.record.invariants, None)
 
     def __hash__(self) -> int:
         return hash(self.record.samples_hash)
 
     def is_whole(self) -> bool:
-        path = self.path / _SAMPLES
+        path = self.path / layout.SAMPLES_FILE
         return path.is_file() and file_hash(path) == self.record.samples_hash
 
 
 @dataclass(frozen=True)
-class Slot:
+class EvalSlot:
     path: Path
     outcome: str
     key: Digest
     weights: str
 
     @classmethod
-    def of(cls, result: Eval) -> "Slot":
+    def of(cls, result: StoredEval) -> "EvalSlot":
         return cls(result.path.parent, result.record.outcome, result.record.key, result.record.weights)
 
     @property
     def is_baseline(self) -> bool:
         return self.path.name.endswith(f"-{BASE}")
 
-    def result(self) -> Eval | None:
+    def result(self) -> StoredEval | None:
         """The newest eval that counts."""
-        return next(self._usable(standing(self.path, _RECORD, EvalRecord)), None)
+        return next(self._usable(active_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord)), None)
 
-    def results(self) -> list[Eval]:
+    def results(self) -> list[StoredEval]:
         """All of its evals that were not set aside, newest first."""
-        return [*self._usable(standing(self.path, _RECORD, EvalRecord))]
+        return [*self._usable(active_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord))]
 
-    def newest_of_each_environment(self) -> list[Eval]:
-        found: dict[str, Eval] = {}
+    def newest_of_each_environment(self) -> list[StoredEval]:
+        found: dict[str, StoredEval] = {}
         for each in self.results():
             found.setdefault(each.environment, each)
         return [*found.values()]
 
-    def stale_results(self) -> list[Eval]:
+    def stale_results(self) -> list[StoredEval]:
         """Those that were set aside only because they did not match."""
-        return [*self._usable(stale(self.path, _RECORD, EvalRecord))]
+        return [*self._usable(stale_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord))]
 
-    def _usable(self, records: list[tuple[Path, EvalRecord]]) -> Iterator[Eval]:
-        found = (Eval(path, record) for path, record in records)
+    def _usable(self, records: list[tuple[Path, EvalRecord]]) -> Iterator[StoredEval]:
+        found = (StoredEval(path, record) for path, record in records)
         return (each for each in found if each.record.weights == self.weights and each.is_whole())
 
     def store(
@@ -123,7 +130,7 @@ class Slot:
         invariants: Invariants,
         probe: Probe | None = None,
         **others: Any,
-    ) -> Eval:
+    ) -> StoredEval:
         """Write a new eval. ``others`` are further fields of its record."""
         data = io.BytesIO()
         samples.to_parquet(data, index=False, compression="zstd")
@@ -132,21 +139,23 @@ class Slot:
             key=self.key,
             weights=self.weights,
             checkpoint=checkpoint,
-            finished=now(),
+            finished=utc_now(),
             seconds=round(seconds, 2),
             invariants=invariants,
             samples_hash=hashlib.sha256(data.getvalue()).hexdigest(),
-            version_id=note_result(self.path.parents[2], "baseline" if self.is_baseline else "training"),
+            version_id=note_result(
+                layout.study_of_slot(self.path), "baseline" if self.is_baseline else "training"
+            ),
             **others,
         )
-        sweep_drafts(self.path)
-        with staged(path := next_numbered(self.path)) as draft:
+        remove_partial_files(self.path)
+        with atomic_path(path := next_numbered_folder(self.path)) as draft:
             draft.mkdir()
-            (draft / _SAMPLES).write_bytes(data.getvalue())
-            (draft / _RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+            (draft / layout.SAMPLES_FILE).write_bytes(data.getvalue())
+            (draft / layout.EVAL_RECORD_FILE).write_text(record.model_dump_json(indent=1), encoding="utf-8")
             if probe:
-                (draft / _PROBE).write_text(probe.model_dump_json(), encoding="utf-8")
-        return Eval(path, record)
+                (draft / layout.PROBE_FILE).write_text(probe.model_dump_json(), encoding="utf-8")
+        return StoredEval(path, record)
 
 
 def generation_key(pinned: Pinned) -> list[object]:
@@ -169,11 +178,13 @@ def eval_key(pinned: Pinned, outcome: str) -> Digest:
     return digest([*generation_key(pinned), pinned.outcome_items[outcome], *code, *regraded])
 
 
-def slot(study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = None, step: int = 0) -> Slot:
+def eval_slot(
+    study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = None, step: int = 0
+) -> EvalSlot:
     """Where a saved checkpoint's result belongs. With no attempt, the baseline's."""
     key = eval_key(pinned, outcome)
     weights = attempt.record.weights[step] if attempt else BASE
-    name = f"{key[:12]}-{weights[:16]}"
+    owner = None
     if attempt and (step == pinned.protocol.training.steps or weights == DIVERGED):
-        name += f"-{attempt.record.arm}-{attempt.record.seed}-{attempt.path.name}"
-    return Slot(study / "evals" / outcome / name, outcome, key, weights)
+        owner = f"{attempt.record.arm}-{attempt.record.seed}-{attempt.path.name}"
+    return EvalSlot(layout.slot_folder(study, outcome, key, weights, owner), outcome, key, weights)

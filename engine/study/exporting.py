@@ -4,15 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.scores_file import header_of, require_scores_name, write_scores
+from shamrun.engine.core import UserError
+from shamrun.engine.scores import header_of, require_scores_name, write_scores
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.judging import judge_study
 from shamrun.engine.study.results import Scoring
 from shamrun.engine.study.sequential import design_of
-from shamrun.engine.verdict.exported import STUDY_COLUMN, FromStudy
-from shamrun.engine.verdict.table import COLUMNS, reads_as_no_value
+from shamrun.engine.verdict import COLUMNS, STUDY_COLUMN, ExportedBlocker, FromStudy, reads_as_no_value
 
 
 def export_scores(study: Study, path: Path) -> int:
@@ -59,7 +58,7 @@ def _facts(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -
             "Answers with the status fault could not be graded, and stand at the mean of the others."
         )
     return FromStudy(
-        blockers=[*verdict.blockers],
+        blockers=[ExportedBlocker.of(blocker) for blocker in verdict.blockers],
         unread=[run for run in inventory.attempts if run.seed not in facts.seeds],
         diverged=[*design.diverged.items()],
         unchanged_arms=[*design.unchanged],

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.study.arm_effects import ArmEffect, arm_effects
 from shamrun.engine.study.faults import Faults, count_faults
-from shamrun.engine.study.folder import PROTOCOL_FILE, Study
+from shamrun.engine.study.folder import Study
 from shamrun.engine.study.invariants import Mismatch, environment_notes, mismatches
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.keyless import keyless_gains
+from shamrun.engine.study.layout import PROTOCOL_FILE
 from shamrun.engine.study.records import GraderChange, set_aside_reasons
 from shamrun.engine.study.registration import late_versions
 from shamrun.engine.study.results import EvalNoise, Scoring, eval_noise
-from shamrun.engine.verdict.parsing import FormatGain, format_gain
-from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import MAIN, listed
+from shamrun.engine.verdict import FormatGain, Scores, format_gain
 
 _EARLIER_RULE = (
     "This study was frozen by release 0.1, and is judged by the present decision rule, which came later. "
@@ -82,9 +82,9 @@ def study_facts(study: Study, inventory: Inventory, scores: Scores) -> StudyFact
         diverged={str(run): step for run, step in inventory.diverged().items()},
         set_aside=set_aside_reasons(study.path),
         resumes={
-            str(run): [sitting.from_step for sitting in attempt.record.sittings[1:]]
+            str(run): [segment.from_step for segment in attempt.record.segments[1:]]
             for run, attempt in inventory.attempts.items()
-            if attempt.record.sittings[1:]
+            if attempt.record.segments[1:]
         },
         arms=arm_effects(inventory, inventory.whole()),
         format_gain=format_gain(scores.target),
@@ -100,7 +100,7 @@ def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
         whose = f"Your grader of {outcome}" if change.is_users else f"shamrun's grading of {outcome}"
         yield f"{whose} changed after the first results: {change.description}."
     if reformatted := [file for file, name in study.pinned.code.items() if study.code.was_reformatted(name)]:
-        yield f"The frozen copy of {listed(reformatted)} was rewritten, so its hash cannot be checked."
+        yield f"The frozen copy of {join_names(reformatted)} was rewritten, so its hash cannot be checked."
     if 0 in late_versions(study, inventory):
         yield "Results already existed when this protocol was frozen."
     if study.is_edited():
@@ -110,7 +110,7 @@ def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
         )
     if edited := study.edited_files():
         yield (
-            f"This verdict rests on the frozen copy of {listed(edited)}, and ignores what was saved since. "
+            f"This verdict rests on the frozen copy of {join_names(edited)}, and ignores what was saved since. "
             "`shamrun check --quick` shows whether that would be an amendment."
         )
     for run, step in inventory.diverged().items():

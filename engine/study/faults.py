@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from shamrun.engine.core import format_points
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
-from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.verdict.gates import Gate
-from shamrun.engine.words import points
+from shamrun.engine.verdict import Blocker, Gate
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,6 @@ def fault_blockers(faults: Faults | None, gates: Iterable[Gate]) -> list[Blocker
         return []
     reason = (
         f"Up to {faults.largest_share:.1%} of an eval's answers could not be graded, and the closest gate "
-        f"passes by only {points(min(margins))} points."
+        f"passes by only {format_points(min(margins))} points."
     )
     return [Blocker("faults", reason, "Fix the grader, and record that as an amendment.")]

@@ -7,30 +7,42 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, decode, digest, located, mode_for_copy, now, stamp, write_text
-from shamrun.engine.locks import locked
-from shamrun.engine.protocol import reading
-from shamrun.engine.protocol.code import Sources, acts_alike, read_sources
-from shamrun.engine.protocol.modules import ModuleStore
-from shamrun.engine.protocol.pinning import Frozen, Proposal, propose, sketch
-from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.versions import (
+from shamrun.engine.core import (
+    Digest,
+    UserError,
+    decode_utf8,
+    digest,
+    file_stamp,
+    locked,
+    mode_for_copy,
+    resolve_path,
+    utc_now,
+    write_text,
+)
+from shamrun.engine.protocol import (
+    Frozen,
+    ModuleStore,
     Pinned,
+    Proposal,
+    Protocol,
+    Sources,
     Version,
+    acts_alike,
     changes,
     could_be_swayed,
     only_fit_memory,
-    read_versions,
-    write_version,
+    propose,
+    read_sources,
+    reading,
+    sketch,
 )
+from shamrun.engine.study import layout
 from shamrun.engine.study.first_results import has_had_result
 from shamrun.engine.study.frozen_code import FrozenCode
+from shamrun.engine.study.layout import PROTOCOL_FILE
 from shamrun.engine.study.records import BASE
-from shamrun.engine.tasks.datafiles import data_hash
-from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
-
-PROTOCOL_FILE = "protocol.yaml"
+from shamrun.engine.study.version_files import read_versions, write_version
+from shamrun.engine.tasks import Item, data_hash, from_jsonl, to_jsonl
 
 
 class _TakenError(UserError):
@@ -53,13 +65,18 @@ class Study:
     def open(cls, path: Path) -> "Study":
         if path.name == PROTOCOL_FILE and path.is_file():
             path = path.parent
-        if not (path / PROTOCOL_FILE).is_file() and not (path / "frozen").is_dir():
+        if not (path / PROTOCOL_FILE).is_file() and not layout.frozen_folder(path).is_dir():
             raise UserError(f"{path} is not a study: it has no {PROTOCOL_FILE}. `shamrun init` makes one.")
-        return cls(path, read_versions(path / "frozen"))
+        return cls(path, read_versions(path))
+
+    @classmethod
+    def open_frozen(cls, path: Path, original: Path | None = None) -> "Study":
+        """Open a study without requiring its protocol.yaml."""
+        return cls(path, read_versions(path), original)
 
     @classmethod
     def create(cls, path: Path, text: str) -> "Study":
-        if (path / PROTOCOL_FILE).exists() or (path / "frozen").exists():
+        if (path / PROTOCOL_FILE).exists() or layout.frozen_folder(path).exists():
             raise _TakenError(f"{path} already holds a study. Choose another folder.")
         if path.is_file():
             raise UserError(f"{path} is a file, and a study is a folder. Choose another name.")
@@ -110,7 +127,7 @@ class Study:
 
     def items(self, name: Digest) -> list[Item]:
         path = self._items_path(name)
-        return list(_read_items(path, name, stamp(path) if path.is_file() else None))
+        return list(_read_items(path, name, file_stamp(path) if path.is_file() else None))
 
     def draft(self) -> reading.Draft:
         if not (self.path / PROTOCOL_FILE).is_file():
@@ -139,7 +156,7 @@ class Study:
         """The data and code that differ from their frozen copies by more than comments and layout."""
         edited = [name for name in self._changed_files() if name not in self.pinned.code]
         for source in self.protocol.sources:
-            path = located(self.home, source)
+            path = resolve_path(self.home, source)
             try:
                 is_there = source in self.pinned.code and path.exists()
                 if is_there and not acts_alike(self.sources(source), read_sources(path)):
@@ -151,10 +168,11 @@ class Study:
 
     def is_late(self, proposal: Proposal) -> bool:
         """Whether results exist, or have existed, that could have swayed a proposal."""
-        slots = {record.parent.parent.name for record in self.path.glob("evals/*/*/[0-9]*/eval.json")}
+        slots = {record.parent.parent.name for record in layout.eval_record_files(self.path)}
+        logs = (attempt / layout.TRAINING_LOG_FILE for attempt in layout.attempt_folders(self.path))
         has_trained = (
             has_had_result(self.path, "training")
-            or any(log.stat().st_size for log in self.path.glob("runs/*/*/*/log.jsonl"))
+            or any(log.exists() and log.stat().st_size for log in logs)
             or any(not name.endswith(f"-{BASE}") for name in slots)
         )
         if not (has_trained or slots or has_had_result(self.path, "baseline")):
@@ -162,7 +180,7 @@ class Study:
         return could_be_swayed(self.pinned if self.versions else None, proposal.pinned, has_trained)
 
     def require_in_place(self) -> None:
-        if not (self.path / "frozen").is_dir():
+        if not layout.frozen_folder(self.path).is_dir():
             raise UserError(
                 f"The study in {self.path} was moved or deleted. Cancel its jobs with `shamrun queue cancel "
                 "--study`, and run it from where it is now."
@@ -172,8 +190,8 @@ class Study:
         """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
         if self.versions and not self.changes(proposal):  # with no lock, which a read-only copy would refuse
             return self
-        with locked(self.path / ".lock"):
-            study = replace(self, versions=read_versions(self.path / "frozen"))
+        with locked(self.path / layout.LOCK_FILE):
+            study = replace(self, versions=read_versions(self.path))
             changed = study.changes(proposal)
             if study.versions and not changed:
                 return study
@@ -188,14 +206,14 @@ class Study:
                     + (
                         f"{undo}."
                         if study.is_edited()
-                        else f"restoring those files. Frozen code is in {self.path}/frozen."
+                        else f"restoring those files. Frozen code is in {layout.frozen_folder(self.path)}."
                     )
                 )
             study._write_copies(proposal)
             version = Version(
                 number=len(study.versions),
                 hash=digest(proposal.pinned.model_dump(mode="json")),
-                time=now(),
+                time=utc_now(),
                 after_results=study.is_late(proposal),
                 reason=reason,
                 changes=tuple(changed),
@@ -203,11 +221,10 @@ class Study:
                 files=self._file_hashes(proposal.pinned),
                 nonce=uuid.uuid4().hex,
             )
-            text, folder = proposal.draft.text, self.path / "frozen"
-            write_version(
-                folder, version, text, study.diff(text), mode_for_copy(self.home / PROTOCOL_FILE, folder)
-            )
-        return replace(self, versions=read_versions(self.path / "frozen"))
+            text = proposal.draft.text
+            mode = mode_for_copy(self.home / PROTOCOL_FILE, layout.frozen_folder(self.path))
+            write_version(self.path, version, text, study.diff(text), mode)
+        return replace(self, versions=read_versions(self.path))
 
     def diff(self, text: str) -> str:
         if not self.versions:
@@ -217,7 +234,7 @@ class Study:
         return "".join(f"{line}\n" for line in difflib.unified_diff(before, after, *names, lineterm=""))
 
     def frozen_text(self) -> str:
-        return decode(self._frozen_file().read_bytes(), self._frozen_file())
+        return decode_utf8(self._frozen_file().read_bytes(), self._frozen_file())
 
     def migrate_copies(self) -> None:
         """Protect what format 1 froze from formatters, and from readers who cannot read its sources."""
@@ -244,7 +261,9 @@ class Study:
         tasks = {pinned.training_items: pinned.protocol.training.task}
         tasks |= {pinned.outcome_items[name]: task for name, task in pinned.protocol.tasks.items()}
         return {
-            name: mode_for_copy(located(self.home, task.file), self._items_path(name)) if task.file else 0o666
+            name: mode_for_copy(resolve_path(self.home, task.file), self._items_path(name))
+            if task.file
+            else 0o666
             for name, task in tasks.items()
         }
 
@@ -255,18 +274,18 @@ class Study:
     def _file_hashes(self, pinned: Pinned) -> dict[str, Digest]:
         tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
         names = filter(None, [*(task.file for task in tasks), *pinned.code])
-        return {name: found for name in names if (found := data_hash(located(self.home, name)))}
+        return {name: found for name in names if (found := data_hash(resolve_path(self.home, name)))}
 
     def _frozen_file(self) -> Path:
-        return self.path / "frozen" / str(len(self.versions) - 1) / PROTOCOL_FILE
+        return layout.version_folder(self.path, len(self.versions) - 1) / PROTOCOL_FILE
 
     def _items_path(self, name: Digest) -> Path:
-        return self.path / "frozen" / "items" / f"{name[:16]}.jsonl"
+        return layout.items_file(self.path, name)
 
 
 @lru_cache(maxsize=64)
 def _read_items(path: Path, name: Digest, state: tuple[int, ...] | None) -> list[Item]:
-    text = decode(path.read_bytes(), path).replace("\r\n", "\n") if state else None
+    text = decode_utf8(path.read_bytes(), path).replace("\r\n", "\n") if state else None
     if text is None or digest(text) != name:
         raise UserError(f"The frozen items in {path} are missing or have changed. Restore them from a copy.")
     return from_jsonl(text)

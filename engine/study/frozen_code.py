@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, digest, located, mode_for_copy, write_text
-from shamrun.engine.protocol.code import Sources, acts_alike, entry_in, read_sources
-from shamrun.engine.protocol.modules import Edits, ModuleStore
+from shamrun.engine.core import Digest, UserError, digest, mode_for_copy, resolve_path, write_text
+from shamrun.engine.protocol import Edits, ModuleStore, Sources, acts_alike, entry_in, read_sources
+from shamrun.engine.study import layout
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class FrozenCode:
         if digest(found := self._copies(name)) == name:
             return found
         with suppress(UserError):
-            original = read_sources(located(self.home, file))
+            original = read_sources(resolve_path(self.home, file))
             if digest(original) == name:
                 return original
             if self.was_reformatted(name) and acts_alike(found, original):
@@ -41,7 +40,9 @@ class FrozenCode:
     def write(self, file: str, sources: Sources) -> None:
         folder, root = self._folder(digest(sources)), self.root(file, sources)
         for name, text in sources.items():
-            write_text(copy := folder / f"{name}.txt", text, mode_for_copy(root / name, copy))
+            write_text(
+                copy := folder / f"{name}{layout.FROZEN_CODE_SUFFIX}", text, mode_for_copy(root / name, copy)
+            )
             (folder / name).unlink(missing_ok=True)
 
     def migrate(self, file: str, name: Digest) -> None:
@@ -53,23 +54,23 @@ class FrozenCode:
 
     def root(self, file: str, sources: Sources) -> Path:
         """The folder from which the names in ``sources`` start."""
-        path = located(self.home, file)
+        path = resolve_path(self.home, file)
         path = path.parent.resolve() / path.name
         return path.parents[len(Path(entry_in(sources, path)).parts) - 1]
 
     def modules(self, source: str, code: Digest | None, edits: Edits) -> ModuleStore:
         """What the functions of a file, or of an installed module, have loaded."""
-        return ModuleStore(self.study / "frozen" / "modules" / digest([source, code, edits])[:16], self.home)
+        return ModuleStore(layout.modules_folder(self.study, digest([source, code, edits])), self.home)
 
     def _copies(self, name: Digest) -> Sources:
         folder = self._folder(name)
         return {
-            path.relative_to(folder).as_posix().removesuffix(".txt"): path.read_bytes()
+            path.relative_to(folder).as_posix().removesuffix(layout.FROZEN_CODE_SUFFIX): path.read_bytes()
             .decode(errors="replace")
             .replace("\r\n", "\n")
-            for pattern in ("*.py", "*.py.txt")
+            for pattern in ("*.py", f"*.py{layout.FROZEN_CODE_SUFFIX}")
             for path in folder.rglob(pattern)
         }
 
     def _folder(self, name: Digest) -> Path:
-        return self.study / "frozen" / "code" / name[:16]
+        return layout.code_folder(self.study, name)

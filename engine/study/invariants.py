@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shamrun.engine.study.evals import Eval
+from shamrun.engine.core import join_names
+from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.probes import Difference
 from shamrun.engine.study.setups import Invariants, Setup, differences, label_differences, setting_differences
-from shamrun.engine.words import listed
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Mismatch:
     detail: str = ""
 
     def __str__(self) -> str:
-        seen = "; ".join(f"{value[:48]} in {listed(names, 2)}" for value, names in self.values.items())
+        seen = "; ".join(f"{value[:48]} in {join_names(names, 2)}" for value, names in self.values.items())
         text = f"{self.invariant} differs between {self.among}: {seen}"
         return f"{text} ({self.detail})" if self.detail else text
 
@@ -51,10 +51,10 @@ def mismatches(inventory: Inventory) -> list[Mismatch]:
 def run_mismatches(inventory: Inventory, seed: int) -> list[Mismatch]:
     """The differences between the arms of a seed, and between the parts of a run that was resumed."""
     setups = {
-        f"{run} from step {sitting.from_step}" if k else str(run): setup
+        f"{run} from step {segment.from_step}" if k else str(run): setup
         for run, attempt in inventory.attempts.items()
         if run.seed == seed
-        for k, (sitting, setup) in enumerate(zip(attempt.record.sittings, attempt.setups, strict=True))
+        for k, (segment, setup) in enumerate(zip(attempt.record.segments, attempt.setups, strict=True))
     }
     if not setups:
         return []
@@ -107,15 +107,17 @@ def environment_notes(inventory: Inventory) -> list[str]:
     names = {each.name: None for other in everything for each in label_differences(everything[0], other)}
     notes = [
         f"{name} was "
-        + ", and ".join(f"{value[:48]} in seed {listed(sorted(of))}" for value, of in values[name].items())
+        + ", and ".join(
+            f"{value[:48]} in seed {join_names(sorted(of))}" for value, of in values[name].items()
+        )
         + "."
         for name in names
     ]
     for outcome in inventory.pinned.outcome_items:
         used = {seed: evals[0] for seed in setups if (evals := inventory.evals_of_seed(seed, outcome))}
         for baseline in [*dict.fromkeys(used.values())][1:]:
-            own_seeds = listed(seed for seed, each in used.items() if each == baseline)
-            causes = listed(each.name for each in _eval_differences(next(iter(used.values())), baseline))
+            own_seeds = join_names(seed for seed, each in used.items() if each == baseline)
+            causes = join_names(each.name for each in _eval_differences(next(iter(used.values())), baseline))
             notes.append(
                 f"Seed {own_seeds} has its own baseline on {outcome}, because of a change in {causes}."
             )
@@ -124,8 +126,8 @@ def environment_notes(inventory: Inventory) -> list[str]:
 
 def agreed(inventory: Inventory) -> dict[str, Invariants]:
     """For the runs, and for the evals of each outcome, the invariants that all of them share."""
-    sittings = (sitting for attempt in inventory.attempts.values() for sitting in attempt.record.sittings)
-    groups = {"runs": [sitting.invariants for sitting in sittings]}
+    segments = (segment for attempt in inventory.attempts.values() for segment in attempt.record.segments)
+    groups = {"runs": [segment.invariants for segment in segments]}
     for outcome in inventory.pinned.outcome_items:
         evals = (each for each in inventory.evals(outcome) if not each.record.diverged)
         groups[f"evals of {outcome}"] = [each.record.invariants for each in evals]
@@ -138,7 +140,7 @@ def agreed(inventory: Inventory) -> dict[str, Invariants]:
     }
 
 
-def _eval_differences(one: Eval, other: Eval) -> list[Difference]:
+def _eval_differences(one: StoredEval, other: StoredEval) -> list[Difference]:
     if one.environment == other.environment:
         return setting_differences(one.record.invariants, other.record.invariants)
     unnamed = Difference("the base model's answers at full length", one.environment, other.environment)
@@ -150,7 +152,7 @@ def _merged(among: str, first_name: str, results: list[_Found]) -> list[Mismatch
     found: dict[str, Mismatch] = {}
     for result in results:
         for name, first, second in result.differences[:1]:
-            labels = listed(
+            labels = join_names(
                 f"{each.name} {each.first} -> {each.second}" for each in result.labels if each.name != name
             )
             mismatch = found.setdefault(name, Mismatch(name, among, {first: [first_name]}, labels))
@@ -160,7 +162,7 @@ def _merged(among: str, first_name: str, results: list[_Found]) -> list[Mismatch
 
 def _setups_of_seed(inventory: Inventory, seed: int) -> list[Invariants]:
     attempts = (attempt for run, attempt in inventory.attempts.items() if run.seed == seed)
-    found = [sitting.invariants for attempt in attempts for sitting in attempt.record.sittings]
+    found = [segment.invariants for attempt in attempts for segment in attempt.record.segments]
     evals = (each for name in inventory.pinned.outcome_items for each in inventory.evals_of_seed(seed, name))
     return [*found, *(each.record.invariants for each in evals)] if found else []
 
@@ -169,9 +171,9 @@ def _training_notes(inventory: Inventory) -> Iterator[str]:
     firsts: dict[int, Setup] = {}
     for run, attempt in inventory.attempts.items():
         firsts.setdefault(
-            run.seed, Setup(attempt.record.sittings[0].invariants, attempt.record.sittings[0].probe)
+            run.seed, Setup(attempt.record.segments[0].invariants, attempt.record.segments[0].probe)
         )
     for seed, setup in firsts.items():
         first_seed, first = next(iter(firsts.items()))
         if first.probe and setup.probe and (found := differences(first, setup)):
-            yield f"Seed {seed} differs from seed {first_seed} in {listed(each.name for each in found)}."
+            yield f"Seed {seed} differs from seed {first_seed} in {join_names(each.name for each in found)}."

@@ -6,12 +6,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.evals import Eval, Slot, is_planned, slot
+from shamrun.engine.core import MAIN, RunId
+from shamrun.engine.protocol import Pinned
+from shamrun.engine.study.evals import EvalSlot, StoredEval, eval_slot, is_planned
 from shamrun.engine.study.records import BASE
 from shamrun.engine.study.runs import Attempt, current_attempt
 from shamrun.engine.study.stopping import seeds_to_run
-from shamrun.engine.words import MAIN, RunId
 
 
 class Cell(NamedTuple):
@@ -24,9 +24,9 @@ class Cell(NamedTuple):
 class Inventory:
     pinned: Pinned
     attempts: dict[RunId, Attempt]
-    all_baselines: dict[str, list[Eval]]
+    all_baselines: dict[str, list[StoredEval]]
     """For each outcome, the baseline of each environment, newest first."""
-    results: dict[Cell, Eval]
+    results: dict[Cell, StoredEval]
     """Step 0 of a run is the baseline from the environment of its seed's evals."""
     seeds: tuple[int, ...]
     """The protocol's, or those after which a sequential study has stopped."""
@@ -58,7 +58,7 @@ class Inventory:
         return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in moved]
 
     @property
-    def baselines(self) -> dict[str, Eval]:
+    def baselines(self) -> dict[str, StoredEval]:
         """The newest baseline of each outcome that has one."""
         return {outcome: found[0] for outcome, found in self.all_baselines.items() if found}
 
@@ -99,13 +99,13 @@ class Inventory:
                 found[cell.run] = min(cell.step, found.get(cell.run, cell.step))
         return found
 
-    def evals(self, outcome: str) -> list[Eval]:
+    def evals(self, outcome: str) -> list[StoredEval]:
         """The evals of an outcome that were really run, each once."""
         found = [*reversed(self.all_baselines[outcome])]
         found += [result for cell, result in self.results.items() if cell.outcome == outcome]
         return list({result.path: result for result in found}.values())
 
-    def evals_of_seed(self, seed: int, outcome: str) -> list[Eval]:
+    def evals_of_seed(self, seed: int, outcome: str) -> list[StoredEval]:
         """Those that a model answered for the arms of one seed, starting with their baseline."""
         runs = (run for run in self.attempts if run.seed == seed)
         cells = (Cell(run, step, outcome) for run in runs for step in self.pinned.protocol.checkpoints)
@@ -116,22 +116,24 @@ class Inventory:
 def take_inventory(study: Path, pinned: Pinned) -> Inventory:
     attempts = {run: a for run in pinned.protocol.run_ids if (a := current_attempt(study, pinned, run))}
     slots = {
-        Cell(run, step, outcome): slot(study, pinned, outcome, attempt, step)
+        Cell(run, step, outcome): eval_slot(study, pinned, outcome, attempt, step)
         for run, attempt in attempts.items()
         for step in pinned.protocol.checkpoints
         for outcome in pinned.outcome_items
         if step in attempt.record.weights
     }
     baselines = {
-        name: slot(study, pinned, name).newest_of_each_environment() for name in pinned.outcome_items
+        name: eval_slot(study, pinned, name).newest_of_each_environment() for name in pinned.outcome_items
     }
     results = _fill_cells(slots, baselines)
     return Inventory(pinned, attempts, baselines, results, seeds_to_run(study, pinned, results))
 
 
-def _fill_cells(slots: Mapping[Cell, Slot], baselines: Mapping[str, list[Eval]]) -> dict[Cell, Eval]:
+def _fill_cells(
+    slots: Mapping[Cell, EvalSlot], baselines: Mapping[str, list[StoredEval]]
+) -> dict[Cell, StoredEval]:
     """The eval of each cell that has one. A seed gets the baseline of the environment of its own evals."""
-    result_in = cache(Slot.result)
+    result_in = cache(EvalSlot.result)
     own = {
         cell: found for cell, place in slots.items() if not place.is_baseline and (found := result_in(place))
     }
@@ -151,6 +153,6 @@ def _fill_cells(slots: Mapping[Cell, Slot], baselines: Mapping[str, list[Eval]])
     return results
 
 
-def baseline_in(environment: str | None, baselines: list[Eval]) -> Eval:
+def baseline_in(environment: str | None, baselines: list[StoredEval]) -> StoredEval:
     """The baseline of this environment or, if it has none, the newest."""
     return next((each for each in baselines if each.environment == environment), baselines[0])

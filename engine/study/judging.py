@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from shamrun.engine.protocol.arms import KINDS
+from shamrun.engine.core import MAIN, join_names, pluralize
+from shamrun.engine.protocol import REWARD_KINDS
 from shamrun.engine.study.arm_effects import arm_effects
 from shamrun.engine.study.design import BLIND_ARM, protocol_blockers
 from shamrun.engine.study.facts import StudyFacts, study_facts, study_notes
@@ -12,11 +13,7 @@ from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.keyless import keyless_blockers, keyless_gains
 from shamrun.engine.study.results import whole_scores
 from shamrun.engine.study.sequential import design_of, inventory_for_verdict
-from shamrun.engine.verdict.blockers import Blocker, missing
-from shamrun.engine.verdict.parsing import format_blockers
-from shamrun.engine.verdict.placebos import idle_blockers
-from shamrun.engine.verdict.rule import Look, Verdict, decide
-from shamrun.engine.words import MAIN, counted, listed
+from shamrun.engine.verdict import Blocker, Look, Verdict, decide, format_blockers, idle_blockers, missing
 
 
 def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
@@ -42,7 +39,7 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
 
 def _blockers_at(look: Look, study: Study, inventory: Inventory, facts: StudyFacts) -> list[Blocker]:
     """Those that depend on the gates, or on the answers themselves."""
-    kinds = {arm: KINDS[reward] for arm, reward in study.protocol.rewards.items()}
+    kinds = {arm: REWARD_KINDS[reward] for arm, reward in study.protocol.rewards.items()}
     screening, is_ahead = look.screening, look.gates["placebo"].result == "pass"
     counted_runs = [
         run for run in inventory.whole() if run not in screening.left_out and kinds[run.arm].is_blind
@@ -62,14 +59,14 @@ def _blockers_at(look: Look, study: Study, inventory: Inventory, facts: StudyFac
     if look.decision == "promoted":
         return [*found, *fault_blockers(facts.faults, look.gates.values())]
     if diverged := [run for run in inventory.diverged() if run.arm == MAIN]:
-        reason = f"{listed(diverged)} diverged, so the reward was not fairly tested."
+        reason = f"{join_names(diverged)} diverged, so the reward was not fairly tested."
         found.append(Blocker("diverged", reason, "Lower training.learning_rate, as an amendment."))
     return found
 
 
 def _gaps(inventory: Inventory) -> list[str]:
     return [
-        f"{run} lacks {counted(len(inventory.lacking(run)), 'eval')}"
+        f"{run} lacks {pluralize(len(inventory.lacking(run)), 'eval')}"
         if inventory.is_trained(run)
         else f"{run} is not trained"
         for run in inventory.run_ids
@@ -80,7 +77,7 @@ def _gaps(inventory: Inventory) -> list[str]:
 def _format_remark(verdict: Verdict, study: Study, facts: StudyFacts) -> str:
     """Scores cannot say what an arm rewarded. A study can, and that explains why main is not ahead of it."""
     checks, gain = verdict.gates["placebo"].checks, facts.format_gain
-    formats = {arm for arm, reward in study.protocol.rewards.items() if KINDS[reward].reads_parsing}
+    formats = {arm for arm, reward in study.protocol.rewards.items() if REWARD_KINDS[reward].reads_parsing}
     level = [each.label for each in checks if not each.passed and each.label in formats]
     if (
         not level

@@ -12,20 +12,16 @@ from statistics import fmean
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine.files import write_text
-from shamrun.engine.protocol.task import is_function
+from shamrun.engine.core import MAIN, NOTHING, TARGET, format_points, write_text
+from shamrun.engine.protocol import is_function
+from shamrun.engine.study import layout
 from shamrun.engine.study.answers import Answer, stored_answers
-from shamrun.engine.study.evals import Eval
+from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Cell, Inventory
-from shamrun.engine.tasks.graders import can_hang, grade_item
-from shamrun.engine.tasks.items import Item
-from shamrun.engine.tasks.other_keys import Donors, key_by_position, key_by_text
-from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.verdict.evidence import Evidence
-from shamrun.engine.words import MAIN, NOTHING, TARGET, points
+from shamrun.engine.tasks import Donors, Item, can_hang, grade_item, key_by_position, key_by_text
+from shamrun.engine.verdict import Blocker, Evidence
 
-_FILE = "other-keys.json"
 _QUICK_GRADES, _SLOW_GRADES, _MOST_DONORS = 4000, 1000, 8
 
 
@@ -42,14 +38,16 @@ def is_quick_to_grade(item: Item) -> bool:
     return not (is_function(item.grader) or can_hang(item))
 
 
-def evals_to_check(inventory: Inventory) -> Iterator[Eval]:
+def evals_to_check(inventory: Inventory) -> Iterator[StoredEval]:
     """The baselines and the last checkpoints, on the target."""
     steps = (0, inventory.pinned.protocol.training.steps)
     cells = (cell for cell in inventory.results if cell.outcome == TARGET and cell.step in steps)
     return iter({inventory.results[cell].path: inventory.results[cell] for cell in cells}.values())
 
 
-def measure(study: Study, result: Eval, score: Callable[[list[Answer]], Sequence[float]]) -> KeylessScores:
+def measure(
+    study: Study, result: StoredEval, score: Callable[[list[Answer]], Sequence[float]]
+) -> KeylessScores:
     """Every eval of an outcome gets the same donors, so an answer that stays the same adds no noise."""
     answers = stored_answers(study, result, result.samples())
     budget = _QUICK_GRADES if is_quick_to_grade(answers[0].item) else _SLOW_GRADES
@@ -67,15 +65,15 @@ def measure(study: Study, result: Eval, score: Callable[[list[Answer]], Sequence
     return KeylessScores(by_position=mean(key_by_position), by_text=mean(key_by_text) if has_options else 0.0)
 
 
-def store(result: Eval, scores: KeylessScores) -> None:
-    write_text(result.path / _FILE, scores.model_dump_json())
+def store(result: StoredEval, scores: KeylessScores) -> None:
+    write_text(result.path / layout.OTHER_KEYS_FILE, scores.model_dump_json())
 
 
-def stored(result: Eval) -> KeylessScores | None:
+def stored(result: StoredEval) -> KeylessScores | None:
     if result.record.diverged:
         return KeylessScores(by_position=0.0)
     with suppress(FileNotFoundError, ValidationError):
-        return KeylessScores.model_validate_json((result.path / _FILE).read_bytes())
+        return KeylessScores.model_validate_json((result.path / layout.OTHER_KEYS_FILE).read_bytes())
     return None
 
 
@@ -123,7 +121,7 @@ def keyless_blockers(
         return []
     reason = (
         f"The gain does not depend on the question: against other items' keys, main's answers gain "
-        f"{points(max(gains[MAIN]))} points too. The model may have learned a common key, or an answer that "
+        f"{format_points(max(gains[MAIN]))} points too. The model may have learned a common key, or an answer that "
         "fools the grader."
     )
     return [
@@ -137,7 +135,7 @@ def keyless_blockers(
 
 
 @lru_cache(maxsize=256)
-def _measured_now(study: Study, result: Eval) -> KeylessScores:
+def _measured_now(study: Study, result: StoredEval) -> KeylessScores:
     """For an eval that an earlier release stored. Nothing is written."""
     return measure(
         study,

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from shamrun.engine.protocol.versions import Pinned
+from shamrun.engine.core import RunId, join_names, pluralize
+from shamrun.engine.protocol import Pinned
 from shamrun.engine.study.inventory import Inventory
-from shamrun.engine.words import RunId, counted, listed
 
-KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
+JOB_KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedJob:
     """A self-contained command over a study folder. Running it twice is harmless."""
 
     kind: Literal["train", "eval"]
@@ -23,7 +23,7 @@ class Job:
     title: str
 
     def arguments(self, study: Path) -> dict[str, Any]:
-        """Those of ``shamrun.engine.jobs.execute``."""
+        """The arguments of the job's function, ``run_study_job``."""
         arm, seed = self.runs[0] if self.runs else (None, 0)
         return {"path": str(study), "kind": self.kind, "arm": arm, "seed": seed}
 
@@ -44,7 +44,7 @@ def runs_in_one_job(pinned: Pinned, kind: str, run: RunId) -> tuple[RunId, ...]:
     return tuple(each for each in pinned.protocol.run_ids if each.seed == run.seed)
 
 
-def plan(inventory: Inventory) -> list[Job]:
+def plan_jobs(inventory: Inventory) -> list[PlannedJob]:
     pinned, protocol = inventory.pinned, inventory.pinned.protocol
 
     def units(kind: str, run: RunId) -> int:
@@ -54,23 +54,29 @@ def plan(inventory: Inventory) -> list[Job]:
             return 0 if inventory.is_trained(run) else protocol.training.steps
         return len({cell.step for cell in inventory.lacking(run)} - {0})
 
-    jobs = [Job("eval", (), 1, "eval baseline")] if len(inventory.baselines) < len(protocol.outcomes) else []
+    jobs = (
+        [PlannedJob("eval", (), 1, "eval baseline")]
+        if len(inventory.baselines) < len(protocol.outcomes)
+        else []
+    )
     for run in protocol.run_ids:
-        for kind in KINDS:
+        for kind in JOB_KINDS:
             together = runs_in_one_job(pinned, kind, run)
             if run == together[-1] and (left := tuple(each for each in together if units(kind, each))):
                 subject = f"seed {run.seed}" if len(together) > 1 else run
-                jobs.append(Job(kind, left, sum(units(kind, each) for each in left), f"{kind} {subject}"))
+                jobs.append(
+                    PlannedJob(kind, left, sum(units(kind, each) for each in left), f"{kind} {subject}")
+                )
     return jobs
 
 
-def amount(jobs: list[Job]) -> str:
+def describe_work(jobs: list[PlannedJob]) -> str:
     trained = sum(len(job.runs) for job in jobs if job.kind == "train")
     checkpoints = sum(job.units for job in jobs if job.kind == "eval")
     if not jobs:
         return "nothing to run"
-    return f"{counted(trained, 'run')} to train and {counted(checkpoints, 'checkpoint')} to evaluate"
+    return f"{pluralize(trained, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
 
 
-def itemised(jobs: list[Job]) -> str:
-    return f"{amount(jobs)}: {listed(jobs, 24)}" if jobs else amount(jobs)
+def list_work(jobs: list[PlannedJob]) -> str:
+    return f"{describe_work(jobs)}: {join_names(jobs, 24)}" if jobs else describe_work(jobs)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine.files import digest, located, stamp, state_folder, write_text
-from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.core import digest, file_stamp, resolve_path, state_folder, write_text
+from shamrun.engine.protocol import Protocol
 
 
 class PreflightScore(BaseModel):
@@ -34,12 +34,12 @@ def preflight_scores(study: Path, protocol: Protocol) -> dict[str, PreflightScor
 
 def _file(study: Path, protocol: Protocol, outcome: str) -> Path:
     task = protocol.tasks[outcome]
-    data = located(study, task.file) if task.file else None
+    data = resolve_path(study, task.file) if task.file else None
     key = [
         str(study.resolve()),
         protocol.model.model_dump(mode="json"),
         task.model_dump(mode="json", exclude={"items"}),
         protocol.decoding.model_dump(mode="json", exclude={"batch_size", "samples"}),
-        stamp(data) if data and data.exists() else None,
+        file_stamp(data) if data and data.exists() else None,
     ]
     return state_folder() / "preflight-scores" / f"{digest(key)[:24]}.json"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from shamrun.engine.files import Digest
+from shamrun.engine.core import Digest
 
 PROBE_ITEMS, PROBE_TOKENS = 16, 8
 

@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from shamrun.engine.files import now, sweep_drafts, write_text
-from shamrun.engine.locks import locked
+from shamrun.engine.core import (
+    format_gigabytes,
+    join_names,
+    locked,
+    pluralize,
+    remove_partial_files,
+    utc_now,
+    write_text,
+)
+from shamrun.engine.study import layout
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.runs import PRUNED, Attempt, all_attempts
+from shamrun.engine.study.runs import Attempt, all_attempts
 from shamrun.engine.study.staleness import stale_results
-from shamrun.engine.words import counted, gigabytes, listed
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,8 @@ class Pruning:
 
     @property
     def amount(self) -> str:
-        size = gigabytes(self.size) if self.size >= 1024**3 else f"{self.size / 1024**2:.1f} MB"
-        return f"{counted(len(self.paths), 'saved checkpoint')} ({size})"
+        size = format_gigabytes(self.size) if self.size >= 1024**3 else f"{self.size / 1024**2:.1f} MB"
+        return f"{pluralize(len(self.paths), 'saved checkpoint')} ({size})"
 
     @property
     def remarks(self) -> list[str]:
@@ -37,7 +44,9 @@ class Pruning:
                 "analysed, or evaluated on a changed target."
             )
         if self.unfinished_seeds:
-            found.append(f"Seeds that are not finished are left alone: {listed(self.unfinished_seeds, 9)}.")
+            found.append(
+                f"Seeds that are not finished are left alone: {join_names(self.unfinished_seeds, 9)}."
+            )
         return found
 
 
@@ -59,15 +68,16 @@ def plan_pruning(path: Path) -> Pruning:
 
 def prune(path: Path) -> Pruning:
     """Remove the weights, and return what was removed."""
-    with locked(Study.open(path).path / ".lock"):  # so that no amendment comes between
+    with locked(Study.open(path).path / layout.LOCK_FILE):  # so that no amendment comes between
         pruning = plan_pruning(path)
         for each in pruning.paths:
             write_text(
-                each.parent / PRUNED, f"{now().isoformat()} Weights were removed by `shamrun prune`.\n"
+                each.parent / layout.PRUNED_FILE,
+                f"{utc_now().isoformat()} Weights were removed by `shamrun prune`.\n",
             )
             # It is renamed first, since half a checkpoint would count as damaged, and be trained again.
             each.rename(each.with_name(f".{each.name}.partial"))
-            sweep_drafts(each.parent)
+            remove_partial_files(each.parent)
     return pruning
 
 

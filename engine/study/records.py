@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from shamrun.engine.files import Digest, now, numbered, write_text
+from shamrun.engine.core import Digest, numbered_folders, utc_now, write_text
+from shamrun.engine.study import layout
 from shamrun.engine.study.probes import Probe
 from shamrun.engine.study.setups import Invariants
 
@@ -17,12 +18,11 @@ BASE = "base"
 """Stands for the weights' hash wherever an adapter changes nothing."""
 DIVERGED = "diverged"
 """Stands for the weights' hash at the checkpoints that a diverged run did not reach."""
-_SET_ASIDE = "set-aside.txt"
 _UNTIL_IT_MATCHES = "It counts again when a job finds that it matches."
 _STALE_IN_FORMAT_1 = " and is now "
 
 
-class Sitting(BaseModel):
+class Segment(BaseModel):
     """One stretch of a run in one process. Every sitting after the first is a resume."""
 
     started: datetime
@@ -32,6 +32,10 @@ class Sitting(BaseModel):
 
 
 class RunRecord(BaseModel):
+    """The stored record of one attempt at a run."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     arm: str
     seed: int
     key: Digest
@@ -41,7 +45,7 @@ class RunRecord(BaseModel):
     """The hash of each checkpoint that has been saved."""
     start: Invariants
     """What the arms of one seed must share: the adapter's starting values and the prompt order."""
-    sittings: list[Sitting]
+    segments: list[Segment] = Field(alias="sittings")
     finished: datetime | None = None
     diverged_at: int | None = None
     """The step whose numbers were not finite. It ended the run."""
@@ -86,20 +90,26 @@ class EvalRecord(BaseModel):
 Record = TypeVar("Record", RunRecord, EvalRecord)
 
 
-def standing(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
+def active_records(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
     """The numbered records in a folder, newest first, without those that are torn or were set aside."""
-    paths = (path for path in reversed(numbered(folder)) if not (path / _SET_ASIDE).exists())
+    paths = (
+        path for path in reversed(numbered_folders(folder)) if not (path / layout.SET_ASIDE_FILE).exists()
+    )
     return read_records(paths, name, kind)
 
 
-def stale(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
+def stale_records(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
     """The records that were set aside only because they did not match, newest first."""
 
     def may_count_again(path: Path) -> bool:
-        note = (path / _SET_ASIDE).read_text("utf-8") if (path / _SET_ASIDE).exists() else ""
+        note = (
+            (path / layout.SET_ASIDE_FILE).read_text("utf-8")
+            if (path / layout.SET_ASIDE_FILE).exists()
+            else ""
+        )
         return _UNTIL_IT_MATCHES in note or _STALE_IN_FORMAT_1 in note
 
-    return read_records(filter(may_count_again, reversed(numbered(folder))), name, kind)
+    return read_records(filter(may_count_again, reversed(numbered_folders(folder))), name, kind)
 
 
 def read_records(folders: Iterable[Path], name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
@@ -112,15 +122,15 @@ def read_records(folders: Iterable[Path], name: str, kind: type[Record]) -> list
 
 def set_aside(path: Path, reason: str, until_it_matches: bool = False) -> None:
     """Stop a run or an eval from counting, so that it is done again. Its files all stay."""
-    lines = [f"{now().isoformat()} {reason}", *([_UNTIL_IT_MATCHES] if until_it_matches else [])]
-    write_text(path / _SET_ASIDE, "".join(f"{line}\n" for line in lines))
+    lines = [f"{utc_now().isoformat()} {reason}", *([_UNTIL_IT_MATCHES] if until_it_matches else [])]
+    write_text(path / layout.SET_ASIDE_FILE, "".join(f"{line}\n" for line in lines))
 
 
 def restore(path: Path) -> None:
     """Have a run or an eval that was set aside count again."""
-    (path / _SET_ASIDE).unlink(missing_ok=True)
+    (path / layout.SET_ASIDE_FILE).unlink(missing_ok=True)
 
 
 def set_aside_reasons(study: Path) -> dict[str, int]:
-    notes = (note.read_text("utf-8") for note in sorted(study.glob(f"*/*/*/*/{_SET_ASIDE}")))
+    notes = (note.read_text("utf-8") for note in layout.set_aside_files(study))
     return dict(Counter(note.partition("\n")[0].partition(" ")[2].strip() for note in notes))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from shamrun.engine.protocol.versions import Version, could_be_swayed
+from shamrun.engine.protocol import Version, could_be_swayed
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.runs import all_attempts

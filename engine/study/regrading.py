@@ -3,22 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from shamrun.engine.protocol.code import Sources
-from shamrun.engine.protocol.task import file_of, is_function
-from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.evals import Eval, Slot, generation_key, slot
+from shamrun.engine.protocol import Pinned, Sources, file_of, is_function
+from shamrun.engine.study.evals import EvalSlot, StoredEval, eval_slot, generation_key
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.runs import Attempt
-from shamrun.engine.tasks.graders import GRADER_HASH
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks import GRADER_HASH, Item
 
 
 @dataclass(frozen=True)
 class Regrading:
     """The work that stored completions save."""
 
-    sources: dict[Slot, list[Eval]]
+    sources: dict[EvalSlot, list[StoredEval]]
     """For each empty slot that has any, the evals whose completions it will grade, newest first."""
     inventory: Inventory
     """What the study will hold afterwards."""
@@ -28,17 +25,17 @@ def find_regrading(
     study: Study, pinned: Pinned, outcomes: Mapping[str, list[Item]], code: Mapping[str, Sources]
 ) -> Regrading:
     """``outcomes`` are the items under ``pinned``, and ``code`` is the source of its functions, by file."""
-    inventory, sources = take_inventory(study.path, pinned), dict[Slot, list[Eval]]()
+    inventory, sources = take_inventory(study.path, pinned), dict[EvalSlot, list[StoredEval]]()
     earlier = {
         outcome: _versions_that_asked_the_same(study, pinned, outcome, items)
         for outcome, items in outcomes.items()
     }
 
-    def stored(outcome: str, attempt: Attempt | None, step: int) -> list[Eval]:
-        place = slot(study.path, pinned, outcome, attempt, step)
+    def stored(outcome: str, attempt: Attempt | None, step: int) -> list[StoredEval]:
+        place = eval_slot(study.path, pinned, outcome, attempt, step)
         if place not in sources and earlier[outcome] and place.result() is None:
             for version in earlier[outcome]:
-                found = slot(study.path, version, outcome, attempt, step).newest_of_each_environment()
+                found = eval_slot(study.path, version, outcome, attempt, step).newest_of_each_environment()
                 found = [each for each in found if not each.record.diverged]
                 if reads_token_ids(outcomes[outcome][0].grader, code):
                     found = [each for each in found if "token_ids" in each.columns()]
@@ -78,12 +75,12 @@ def _versions_that_asked_the_same(
     study: Study, pinned: Pinned, outcome: str, items: list[Item]
 ) -> list[Pinned]:
     """The other versions with this model, decoding and prompts for the outcome, newest first."""
-    asked, own = [(item.id, item.prompt) for item in items], slot(study.path, pinned, outcome)
+    asked, own = [(item.id, item.prompt) for item in items], eval_slot(study.path, pinned, outcome)
     return [
         old
         for old in (version.pinned for version in reversed(study.versions))
         if outcome in old.outcome_items
-        and slot(study.path, old, outcome) != own
+        and eval_slot(study.path, old, outcome) != own
         and generation_key(old) == generation_key(pinned)
         and [(item.id, item.prompt) for item in study.items(old.outcome_items[outcome])] == asked
     ]

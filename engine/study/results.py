@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.study.evals import Eval
+from shamrun.engine.core import TARGET, RunId, UserError
+from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Cell, Inventory
-from shamrun.engine.tasks.graders import PARSED
-from shamrun.engine.tasks.templates import Templates, find_templates
-from shamrun.engine.verdict.scores import Outcome, Scores, Units, seeds_by_arm
-from shamrun.engine.verdict.table import COLUMNS
-from shamrun.engine.words import TARGET, RunId
+from shamrun.engine.tasks import PARSED, Templates, find_templates
+from shamrun.engine.verdict import COLUMNS, Outcome, Scores, Units, seeds_by_arm
 
-_KNOWN: dict[tuple[Eval, str], np.ndarray] = {}
+_KNOWN: dict[tuple[StoredEval, str], np.ndarray] = {}
 """An eval never changes, and its record has the hashes of its items and answers, so it is read once."""
 _TEMPLATES: dict[str, Templates | None] = {}
 
@@ -47,26 +44,26 @@ class Scoring:
         self.clusters = [item.cluster or found.get(item.id, "") for item in self.items]
         self.units, self._order = Units.of([*self.ids], self.clusters)
 
-    def answers(self, result: Eval) -> pd.DataFrame:
+    def answers(self, result: StoredEval) -> pd.DataFrame:
         """A row for each answer. A fault counts at the mean of its item's answers, or else the eval's."""
         return _without_gaps(result, result.samples(["item", "sample", "score", "status"]))
 
-    def scores(self, result: Eval) -> Float[np.ndarray, " items"]:
+    def scores(self, result: StoredEval) -> Float[np.ndarray, " items"]:
         return self._means(result, _without_gaps(result, result.samples(["item", "score"])))
 
-    def parsed(self, result: Eval) -> Float[np.ndarray, " items"]:
+    def parsed(self, result: StoredEval) -> Float[np.ndarray, " items"]:
         samples = result.samples(["item", "status"])
         return self._means(result, samples.assign(score=samples["status"].isin(PARSED)))
 
     def by_unit(
-        self, result: Eval, what: Literal["scores", "parsed"] = "scores"
+        self, result: StoredEval, what: Literal["scores", "parsed"] = "scores"
     ) -> Float[np.ndarray, " items"]:
         """Either of those, with the items in the order of ``units``."""
         if (result, what) not in _KNOWN:
             _KNOWN[result, what] = getattr(self, what)(result)[self._order]
         return _KNOWN[result, what]
 
-    def _means(self, result: Eval, samples: pd.DataFrame) -> Float[np.ndarray, " items"]:
+    def _means(self, result: StoredEval, samples: pd.DataFrame) -> Float[np.ndarray, " items"]:
         rows, values = self.ids.get_indexer(samples["item"]), samples["score"].to_numpy(dtype=float)
         counts = np.bincount(rows[rows >= 0], minlength=len(self.ids))
         if (rows < 0).any() or not counts.all() or not ((values >= 0) & (values <= 1)).all():
@@ -87,7 +84,7 @@ def templates_of(study: Study, outcome: str) -> Templates | None:
     return _TEMPLATES[name]
 
 
-def _without_gaps(result: Eval, samples: pd.DataFrame) -> pd.DataFrame:
+def _without_gaps(result: StoredEval, samples: pd.DataFrame) -> pd.DataFrame:
     if result.record.faults:
         known = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
         samples["score"] = known.fillna(known.mean())
@@ -133,7 +130,7 @@ def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> p
 def eval_noise(inventory: Inventory) -> list[EvalNoise]:
     noise = []
     for outcome in inventory.pinned.outcome_items:
-        first: dict[tuple[str, str], Eval] = {}
+        first: dict[tuple[str, str], StoredEval] = {}
         differences = []
         for result in inventory.evals(outcome):
             earlier = first.setdefault((result.record.weights, result.environment), result)

@@ -2,26 +2,24 @@
 
 from dataclasses import dataclass
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.protocol.pinning import Proposal
-from shamrun.engine.protocol.versions import only_fit_memory
+from shamrun.engine.core import UserError, join_names, pluralize
+from shamrun.engine.protocol import Proposal, only_fit_memory
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.plan import Job, amount, plan
+from shamrun.engine.study.plan import PlannedJob, describe_work, plan_jobs
 from shamrun.engine.study.regrading import find_regrading, has_older_grades
-from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.words import counted, listed
+from shamrun.engine.verdict import Blocker
 
 
 @dataclass(frozen=True)
-class Review:
+class RunReview:
     proposal: Proposal
     changes: list[str]
     """What would be amended. Empty before the freeze."""
     after_results: bool
     """Whether it would freeze something that results could have swayed."""
-    jobs: list[Job]
+    jobs: list[PlannedJob]
     blockers: list[Blocker]
     """Why this design could never be promoted."""
     regraded: int
@@ -34,9 +32,9 @@ class Review:
 
     @property
     def work(self) -> str:
-        regrading = f", and {counted(self.regraded, 'eval')} to regrade from stored completions"
+        regrading = f", and {pluralize(self.regraded, 'eval')} to regrade from stored completions"
         at_most = "at most " if self.jobs and self.proposal.pinned.protocol.design.stop_early else ""
-        return at_most + amount(self.jobs) + (regrading if self.regraded else "")
+        return at_most + describe_work(self.jobs) + (regrading if self.regraded else "")
 
     @property
     def warnings(self) -> list[str]:
@@ -47,31 +45,31 @@ class Review:
     @property
     def summary(self) -> list[str]:
         pinned, protocol = self.proposal.pinned, self.proposal.pinned.protocol
-        trained_on = counted(len(self.proposal.items[pinned.training_items]), "item")
-        seeds = counted(len(protocol.seeds), "seed")
+        trained_on = pluralize(len(self.proposal.items[pinned.training_items]), "item")
+        seeds = pluralize(len(protocol.seeds), "seed")
         seeds = f"up to {seeds}, until the verdict is final" if protocol.design.stop_early else seeds
         outcomes = (f"{name} ({size:,} items)" for name, size in self.proposal.sizes.items())
         return [
             f"Model     {protocol.model.name} at {pinned.model_revision[:15]}, through {pinned.backend}",
             f"Training  {trained_on} of {protocol.training.task.source}",
-            f"Runs      {listed(protocol.rewards, 9)}, at {seeds}",
-            f"Outcomes  {listed(outcomes, 9)}",
+            f"Runs      {join_names(protocol.rewards, 9)}, at {seeds}",
+            f"Outcomes  {join_names(outcomes, 9)}",
             f"Work      {self.work}",
         ]
 
 
-def review(study: Study, regrade: bool = False) -> Review:
+def review_run(study: Study, regrade: bool = False) -> RunReview:
     """With ``regrade``, the evals are to be graded again by this release's built-in graders."""
     if regrade and not (study.versions and has_older_grades(take_inventory(study.path, study.pinned))):
         raise UserError("This release's graders gave every stored score, so there is nothing to regrade.")
     proposal = study.propose(regrade)
     code = {file: proposal.code[name] for file, name in proposal.pinned.code.items()}
     regrading = find_regrading(study, proposal.pinned, proposal.outcomes, code)
-    return Review(
+    return RunReview(
         proposal,
         changes := study.changes(proposal),
         bool(changes or not study.versions) and study.is_late(proposal),
-        plan(regrading.inventory),
+        plan_jobs(regrading.inventory),
         protocol_blockers(proposal.pinned.protocol),
         len(regrading.sources),
     )

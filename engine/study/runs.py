@@ -6,14 +6,18 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine.files import Digest, digest, write_text
-from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.study.records import BASE, DIVERGED, RunRecord, read_records, stale, standing
+from shamrun.engine.core import Digest, RunId, digest, write_text
+from shamrun.engine.protocol import Pinned
+from shamrun.engine.study import layout
+from shamrun.engine.study.records import (
+    BASE,
+    DIVERGED,
+    RunRecord,
+    active_records,
+    read_records,
+    stale_records,
+)
 from shamrun.engine.study.setups import Setup
-from shamrun.engine.words import RunId
-
-_RECORD = "run.json"
-PRUNED = "pruned.txt"
 
 
 class StepLog(BaseModel):
@@ -49,27 +53,31 @@ class Attempt:
 
     @property
     def log_path(self) -> Path:
-        return self.path / "log.jsonl"
+        return self.path / layout.TRAINING_LOG_FILE
 
     @property
     def resume_path(self) -> Path:
-        return self.path / "resume.safetensors"
+        return self.path / layout.RESUME_FILE
 
     def checkpoint_path(self, step: int) -> Path:
-        return self.path / f"step-{step}"
+        return layout.checkpoint_folder(self.path, step)
 
     def is_pruned(self, step: int) -> bool:
         """Whether ``prune`` has removed this checkpoint's weights."""
         was_saved = self.record.weights.get(step, BASE) not in (BASE, DIVERGED)
-        return was_saved and (self.path / PRUNED).exists() and not self.checkpoint_path(step).exists()
+        return (
+            was_saved
+            and (self.path / layout.PRUNED_FILE).exists()
+            and not self.checkpoint_path(step).exists()
+        )
 
     @property
     def setups(self) -> list[Setup]:
         """What each of its sittings ran with."""
-        return [Setup(each.invariants | self.record.start, each.probe) for each in self.record.sittings]
+        return [Setup(each.invariants | self.record.start, each.probe) for each in self.record.segments]
 
     def save(self) -> None:
-        write_text(self.path / _RECORD, self.record.model_dump_json(indent=1))
+        write_text(self.path / layout.RUN_RECORD_FILE, self.record.model_dump_json(indent=1))
 
     def last_steps(self, count: int) -> list[StepLog]:
         """The end of a finished run's log, which is quicker to read than all of it."""
@@ -88,10 +96,6 @@ def read_log(path: Path) -> list[StepLog]:
         for line in path.read_bytes().split(b"\n")[:-1]:
             steps.append(StepLog.model_validate_json(line))
     return steps
-
-
-def run_folder(study: Path, run: RunId) -> Path:
-    return study / "runs" / run.arm / str(run.seed)
 
 
 def model_key(pinned: Pinned) -> list[object]:
@@ -128,7 +132,14 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
 
 def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
     """The newest attempt that the protocol in force would have made."""
-    return next(iter(_planned(pinned, run, standing(run_folder(study, run), _RECORD, RunRecord))), None)
+    return next(
+        iter(
+            _planned(
+                pinned, run, active_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
+            )
+        ),
+        None,
+    )
 
 
 def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
@@ -141,13 +152,15 @@ def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
 
 def stale_attempts(study: Path, pinned: Pinned, run: RunId) -> list[Attempt]:
     """Those that it would have made, and that were set aside only because they did not match."""
-    return _planned(pinned, run, stale(run_folder(study, run), _RECORD, RunRecord))
+    return _planned(
+        pinned, run, stale_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
+    )
 
 
 def all_attempts(study: Path) -> list[Attempt]:
     """Every attempt at every run, under any version of the protocol."""
-    folders = sorted(study.glob("runs/*/*/[0-9]*"))
-    return [Attempt(*found) for found in read_records(folders, _RECORD, RunRecord)]
+    folders = layout.attempt_folders(study)
+    return [Attempt(*found) for found in read_records(folders, layout.RUN_RECORD_FILE, RunRecord)]
 
 
 def _planned(pinned: Pinned, run: RunId, records: list[tuple[Path, RunRecord]]) -> list[Attempt]:

@@ -4,13 +4,13 @@ from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.results import whole_scores
 from shamrun.engine.study.stopping import note_stop
-from shamrun.engine.verdict.rule import Design, take_look
+from shamrun.engine.verdict import RuleSettings, take_look
 
 
-def design_of(inventory: Inventory) -> Design:
+def design_of(inventory: Inventory) -> RuleSettings:
     """What the rule is told about a study."""
     protocol = inventory.pinned.protocol
-    return Design(
+    return RuleSettings(
         protocol.decision.e_value_threshold,
         protocol.design.onset,
         len(protocol.seeds) if protocol.design.stop_early else None,

@@ -7,8 +7,7 @@ matter. Those of grading are checked by regrading, in ``grading/consistency.py``
 
 from typing import NamedTuple
 
-from shamrun.engine.files import digest
-from shamrun.engine.machine import LIBRARIES
+from shamrun.engine.core import LIBRARIES, digest
 from shamrun.engine.study.probes import Difference, Probe, probe_differences
 
 Invariants = dict[str, str]

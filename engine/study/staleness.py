@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from shamrun.engine.core import join_names
 from shamrun.engine.study.invariants import eval_mismatches, run_mismatches
 from shamrun.engine.study.inventory import Inventory
-from shamrun.engine.words import listed
 
 
 @dataclass(frozen=True)
-class Stale:
+class StaleResult:
     """A run or an eval that stands in the way of a verdict."""
 
     name: str
@@ -20,7 +20,7 @@ class Stale:
     remedy: Literal["redo unless it matches", "retrain", "regrade"] = "redo unless it matches"
 
 
-def stale_results(inventory: Inventory) -> Iterator[Stale]:
+def stale_results(inventory: Inventory) -> Iterator[StaleResult]:
     """The results of each seed that has a mismatch, and the runs whose pruned checkpoints are needed.
 
     Only a job can probe today's environment. So all of such a seed's results are listed, and the jobs then
@@ -31,20 +31,20 @@ def stale_results(inventory: Inventory) -> Iterator[Stale]:
         for run, attempt in inventory.attempts.items():
             if run.seed == seed and inventory.needs_pruned_checkpoint(run):
                 reason = "its checkpoints were pruned, and the target must now be evaluated on them"
-                yield Stale(str(run), attempt.path, reason, "retrain")
+                yield StaleResult(str(run), attempt.path, reason, "retrain")
             elif run.seed == seed and of_runs:
-                yield Stale(str(run), attempt.path, str(of_runs[0]))
+                yield StaleResult(str(run), attempt.path, str(of_runs[0]))
         for outcome in inventory.pinned.outcome_items:
             for mismatch in [*of_runs, *eval_mismatches(inventory, seed, outcome)][:1]:
                 for each in inventory.evals_of_seed(seed, outcome):
                     if each not in inventory.all_baselines[outcome]:
-                        yield Stale(each.name, each.path, str(mismatch))
+                        yield StaleResult(each.name, each.path, str(mismatch))
 
 
-def why_stale(outdated: list[Stale]) -> list[str]:
+def why_stale(outdated: list[StaleResult]) -> list[str]:
     """A line for each reason, with the results that it applies to."""
     lines = [
-        f"{listed(entry.name for entry in outdated if entry.reason == reason)}: {reason}"
+        f"{join_names(entry.name for entry in outdated if entry.reason == reason)}: {reason}"
         for reason in dict.fromkeys(entry.reason for entry in outdated)
     ]
     if any(entry.remedy == "redo unless it matches" for entry in outdated):

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
-from shamrun.engine.files import digest
+from shamrun.engine.core import digest
 from shamrun.engine.tasks.items import Item
 
 Builtin = Literal["binding", "mirage", "antonyms"]

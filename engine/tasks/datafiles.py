@@ -13,9 +13,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import Digest, decode, digest, file_hash, find_header, json_documents
-from shamrun.engine.words import listed
+from shamrun.engine.core import (
+    Digest,
+    UserError,
+    decode_utf8,
+    digest,
+    file_hash,
+    find_header,
+    join_names,
+    json_documents,
+)
 
 MOST_BYTES, MOST_ROWS = 2 * 1024**3, 2_000_000
 _BATCH_ROWS = 256
@@ -83,13 +90,13 @@ def _file(path: Path, wanted: Collection[str], columns: Sequence[str], split: st
     kind = Path(path.stem if is_zipped else path.name).suffix.lower()
     if kind not in (_TEXT_KINDS if is_zipped else _KINDS):
         raise UserError(
-            f"{path.name} is not named as a dataset is. Save it as {listed(_KINDS, 9, 'or')}. Those that are "
+            f"{path.name} is not named as a dataset is. Save it as {join_names(_KINDS, 9, 'or')}. Those that are "
             "text may also be gzipped."
         )
     _require_bytes(path.stat().st_size, path)
     if kind not in _TEXT_KINDS:
         return _parquet(path) if kind == ".parquet" else _arrow(path)
-    text = decode(_unzipped(path) if is_zipped else path.read_bytes(), path)
+    text = decode_utf8(_unzipped(path) if is_zipped else path.read_bytes(), path)
     if not text.strip():
         return []
     return _table(text, path, wanted, columns) if is_table(path.name) else _objects(text, path, wanted, split)
@@ -145,7 +152,9 @@ def _unwrapped(document: Any, path: Path, wanted: Collection[str], split: str | 
     if split in lists:
         return lists[split]
     if len(lists) > 1:
-        raise UserError(f"{path.name} holds several lists of rows. Set `split` to {listed(lists, 9, 'or')}.")
+        raise UserError(
+            f"{path.name} holds several lists of rows. Set `split` to {join_names(lists, 9, 'or')}."
+        )
     return next(iter(lists.values()), document)
 
 
@@ -198,7 +207,7 @@ def _saved_dataset(path: Path, split: str | None) -> list[Row]:
         raise UserError(f"{path} is a folder, but not one that `save_to_disk` wrote: {error}") from None
     if isinstance(found, datasets.DatasetDict):
         if split not in found:
-            raise UserError(f"{path.name} has no split {split}. Set `split` to {listed(found, 9, 'or')}.")
+            raise UserError(f"{path.name} has no split {split}. Set `split` to {join_names(found, 9, 'or')}.")
         found = found[split]
     return _rows_of_batches(found.data.table.to_batches(), path)
 
@@ -241,8 +250,8 @@ def _layout(text: str, path: Path, wanted: Collection[str], columns: Sequence[st
     if not columns and names and text.strip() and names.isdisjoint(map(str.casefold, cells)):
         raise UserError(
             f"{path.name} seems to have no header: no line names "
-            f"{listed(dict.fromkeys(wanted), 6, 'or')}. Its "
-            f"first row is {listed((repr(cell[:30]) for cell in cells), 8)}. Name its "
+            f"{join_names(dict.fromkeys(wanted), 6, 'or')}. Its "
+            f"first row is {join_names((repr(cell[:30]) for cell in cells), 8)}. Name its "
             "columns in order, as in "
             "`columns: [question, answer]`, or use the names that it has."
         )

@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterator
 from itertools import groupby
 
+from shamrun.engine.tasks.annotated_prompts import FAMILIES, PairTask
 from shamrun.engine.tasks.builtin import Builtin, generate
 from shamrun.engine.tasks.pairs import Pair
-from shamrun.engine.tasks.scenes import FAMILIES, PairTask
 
 _MOST_DRAWS, _SEED = 50_000, 0
 _OTHER = {

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import decode, json_documents
+from shamrun.engine.core import UserError, decode_utf8, json_documents
 from shamrun.engine.tasks.items import Message
 
 MOST_PAIRS = 5000
@@ -48,7 +47,7 @@ def read_pairs(path: Path) -> list[Pair]:
     if path.stat().st_size > _MOST_BYTES:
         raise UserError(f"{path} is larger than 20 MB, the limit for a pairs file.")
     filled = [
-        *islice(json_documents(decode(path.read_bytes(), path), path, unique_keys=True), MOST_PAIRS + 1)
+        *islice(json_documents(decode_utf8(path.read_bytes(), path), path, unique_keys=True), MOST_PAIRS + 1)
     ]
     if not 2 <= len(filled) <= MOST_PAIRS:
         raise UserError(f"{path} needs from 2 to {MOST_PAIRS:,} pairs, one on each line.")

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from peft import PeftModel
 from torch import Tensor
 
-from shamrun.engine.model.prefix_tree import PrefixTree
+from shamrun.engine.model import PrefixTree
 
 
 def score_completions(

@@ -8,11 +8,8 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.model.device import NotFiniteError, job_device, memory_capped
-from shamrun.engine.model.engine import Engine
-from shamrun.engine.model.sampling import generate
-from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.core import Preempted, Progress, UserError
+from shamrun.engine.model import NotFiniteError, VllmEngine, generate, job_device, memory_capped
 from shamrun.engine.training.reward_check import UselessRewardError
 from shamrun.engine.training.trainer import Rollouts, SharedPromptTrainer
 
@@ -21,7 +18,7 @@ _LOG = logging.getLogger(__name__)
 
 def train_together(
     trainers: Sequence[SharedPromptTrainer],
-    engine: Engine | None,
+    engine: VllmEngine | None,
     progress: Progress,
     ends_as_diverged: Callable[[SharedPromptTrainer], bool] = lambda _: False,
 ) -> None:
@@ -35,7 +32,7 @@ def train_together(
 
 def _train_together(
     trainers: Sequence[SharedPromptTrainer],
-    engine: Engine | None,
+    engine: VllmEngine | None,
     progress: Progress,
     ends_as_diverged: Callable[[SharedPromptTrainer], bool],
 ) -> None:
@@ -45,11 +42,11 @@ def _train_together(
     for trainer in trainers:
         trainer.begin()
     total = sum(trainer.state.max_steps for trainer in trainers)
-    stopped: dict[SharedPromptTrainer, UserError | GaveWay] = {}
+    stopped: dict[SharedPromptTrainer, UserError | Preempted] = {}
     while True:
         progress.report(sum(trainer.state.global_step for trainer in trainers), total)
         running = [each for each in trainers if not each.is_finished and each not in stopped]
-        if any(isinstance(cause, GaveWay) for cause in stopped.values()):
+        if any(isinstance(cause, Preempted) for cause in stopped.values()):
             running = [each for each in running if each.has_stepped]  # the others have nothing to save
         if not (batch := running[: engine.slots if engine else 1]):
             break
@@ -64,24 +61,24 @@ def _train_together(
                     trainer.finish_run()
             except UselessRewardError:
                 raise
-            except (UserError, GaveWay) as cause:
+            except (UserError, Preempted) as cause:
                 stopped[trainer] = cause
                 if isinstance(cause, UserError) and len(running) > 1:
                     _LOG.warning(f"{trainer.args.run_name} has stopped, and the other arms go on. {cause}")
     if causes := [*stopped.values()]:
         # A run that failed fails again when the job resumes, so the others' resuming comes first.
-        raise next((cause for cause in causes if isinstance(cause, GaveWay)), causes[0])
+        raise next((cause for cause in causes if isinstance(cause, Preempted)), causes[0])
 
 
-def _sample_with_engine(trainers: Sequence[SharedPromptTrainer], engine: Engine) -> list[Rollouts]:
-    trainers[0].language_model.trunk.forget()
+def _sample_with_engine(trainers: Sequence[SharedPromptTrainer], engine: VllmEngine) -> list[Rollouts]:
+    trainers[0].language_model.frozen_layer_cache.forget()
     requests = [trainer.next_prompts() for trainer in trainers]
     engine.follow(*(trainer.weights for trainer in trainers))
     return [Rollouts(*found) for found in engine.generate_with_logprobs(requests, trainers[0].sampling)]
 
 
 def _sample(trainer: SharedPromptTrainer) -> Rollouts:
-    trainer.language_model.trunk.forget()
+    trainer.language_model.frozen_layer_cache.forget()
     prompts, seeds = trainer.next_prompts()
     trainer.activate()
     return Rollouts(generate(trainer.language_model, prompts, trainer.sampling, seeds), None)

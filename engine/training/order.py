@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks import Item
 
 
 def prompt_order(items: list[Item], count: int, seed: int) -> list[int]:

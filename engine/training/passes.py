@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 import torch
 
-from shamrun.engine.model.device import free_bytes
-from shamrun.engine.model.loading import LanguageModel
-from shamrun.engine.model.sizing import LOSS_BYTES
-from shamrun.engine.protocol.schema import Training
+from shamrun.engine.model import LOSS_BYTES, LanguageModel, free_bytes
+from shamrun.engine.protocol import Training
 
 MOST_TOKENS = 8192
 """A larger pass is no faster on any GPU, and would only take memory that others could use."""
@@ -138,7 +136,7 @@ class PassPlanner:
 def _bytes_per_token(model: LanguageModel) -> float:
     """The activations that the backward pass keeps for one token, measured on a short sequence."""
     tokens = torch.ones(
-        1, min(512, model.codec.context or 512), dtype=torch.long, device=model.network.device
+        1, min(512, model.encoder.context or 512), dtype=torch.long, device=model.network.device
     )
     before = torch.cuda.memory_allocated()
     try:

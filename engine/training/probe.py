@@ -10,11 +10,8 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
-from shamrun.engine.model import adapters
-from shamrun.engine.model.answering import take_probe
-from shamrun.engine.model.samplers import Transformers
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.probes import Probe
+from shamrun.engine.model import Transformers, adapters, take_probe
+from shamrun.engine.study import Probe, Study
 from shamrun.engine.training.setup import TrainingSetup
 from shamrun.engine.training.trainer import Rollouts
 
@@ -31,7 +28,7 @@ def take_training_probe(study: Study, setup: TrainingSetup, folder: Path) -> Pro
     probe = take_probe(sampler, setup.items, study.protocol.decoding.model_copy(update=as_rollouts))
     with _same_adapter_for_every_seed(setup.trained):
         probe.gradient_norm, probe.gradient_direction = _fixed_gradient(study, setup, folder)
-    setup.model.trunk.forget()
+    setup.model.frozen_layer_cache.forget()
     return probe
 
 

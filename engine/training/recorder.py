@@ -8,18 +8,11 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
-from shamrun.engine.files import now, write_text
-from shamrun.engine.model import adapters
-from shamrun.engine.model.device import not_finite_error
-from shamrun.engine.model.loading import Pretrained
-from shamrun.engine.progress import GaveWay, Progress
-from shamrun.engine.study.first_results import note_result
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import DIVERGED
-from shamrun.engine.study.runs import Attempt, StepLog
+from shamrun.engine.core import Preempted, Progress, RunId, utc_now, write_text
+from shamrun.engine.model import Pretrained, adapters, not_finite_error
+from shamrun.engine.study import DIVERGED, Attempt, StepLog, Study, note_result
 from shamrun.engine.training.resume import Saved, write_state
-from shamrun.engine.training.rewarder import Rewarder
-from shamrun.engine.words import RunId
+from shamrun.engine.training.reward_function import RewardFunction
 
 SAVE_EVERY_SECONDS = 120
 _QUICK_SAVE = 6
@@ -38,11 +31,16 @@ class Recorder(TrainerCallback):
         pretrained: Pretrained,
         attempt: Attempt,
         saved: Saved | None,
-        rewarder: Rewarder,
+        reward_function: RewardFunction,
         progress: Progress,
     ) -> None:
         self.study, self.pretrained = study, pretrained
-        self.attempt, self.saved, self.rewarder, self.progress = attempt, saved, rewarder, progress
+        self.attempt, self.saved, self.reward_function, self.progress = (
+            attempt,
+            saved,
+            reward_function,
+            progress,
+        )
         self.log = list(saved.log) if saved else []
         self.last_save, self.saving_took = time.monotonic(), 0.0
 
@@ -67,7 +65,7 @@ class Recorder(TrainerCallback):
             self.attempt.record.version_id = note_result(self.study.path, "training")
             self.attempt.save()
         measured = {name: logs.get(name) for name in ("kl", "grad_norm", "learning_rate", "sampler_gap")}
-        self.log.append(StepLog(step=state.global_step, **measured, **self.rewarder.signals))
+        self.log.append(StepLog(step=state.global_step, **measured, **self.reward_function.signals))
         with self.attempt.log_path.open("a", encoding="utf-8") as file:
             file.write(_line(row := self.log[-1]))
         kl = "" if row.kl is None else f", KL {row.kl:.3g}"
@@ -81,7 +79,7 @@ class Recorder(TrainerCallback):
             + f", {row.faulty} not graded" * bool(row.faulty)
         )
 
-        leaving = self.progress.must_give_way() and state.global_step < state.max_steps
+        leaving = self.progress.is_preempted() and state.global_step < state.max_steps
         overdue = time.monotonic() - self.last_save >= SAVE_EVERY_SECONDS * max(
             1, self.saving_took / _QUICK_SAVE
         )
@@ -95,7 +93,7 @@ class Recorder(TrainerCallback):
             self.last_save = time.monotonic()
             self.saving_took = self.last_save - began
         if leaving:
-            raise GaveWay
+            raise Preempted
 
     def end_as_diverged(self) -> bool:
         """Record that the next step's numbers were not finite, and return whether that is a result.
@@ -106,7 +104,7 @@ class Recorder(TrainerCallback):
         if not any(row.grad_norm for row in self.log):
             return False
         record = self.attempt.record
-        record.diverged_at, record.finished = len(self.log) + 1, now()
+        record.diverged_at, record.finished = len(self.log) + 1, utc_now()
         record.weights |= {step: DIVERGED for step in record.checkpoints if step not in record.weights}
         self.attempt.save()
         self.attempt.resume_path.unlink(missing_ok=True)
@@ -125,7 +123,7 @@ def keep_checkpoint(
         shutil.rmtree(attempt.checkpoint_path(step), ignore_errors=True)
         adapters.save_checkpoint(adapted, weights, attempt.checkpoint_path(step))
         record.weights[step] = adapters.effect_hash(weights, record.start[STARTING_WEIGHTS])
-        record.finished = now() if step == record.checkpoints[-1] else None
+        record.finished = utc_now() if step == record.checkpoints[-1] else None
         attempt.save()
     if record.finished:
         attempt.resume_path.unlink(missing_ok=True)

@@ -12,10 +12,9 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from shamrun.engine.files import staged
-from shamrun.engine.model.adapters import Weights, values_hash
-from shamrun.engine.model.tensor_files import read_tensors, write_tensors
-from shamrun.engine.study.runs import StepLog
+from shamrun.engine.core import atomic_path
+from shamrun.engine.model import Weights, read_tensors, values_hash, write_tensors
+from shamrun.engine.study import StepLog
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def write_state(
     }
     tensors["rest"] = _as_tensor(json.dumps(rest))
     tensors["hash"] = _as_tensor(values_hash(tensors))
-    with staged(path) as draft:
+    with atomic_path(path) as draft:
         write_tensors(tensors, draft)
 
 

@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.grading.references import in_common_forms
-from shamrun.engine.model.codec import Codec
-from shamrun.engine.protocol.schema import GRADER, RewardFunction
-from shamrun.engine.protocol.task import GRADERS
-from shamrun.engine.study.answers import Answer
-from shamrun.engine.tasks.graders import Grade
+from shamrun.engine.core import UserError
+from shamrun.engine.grading import Scorer, in_common_forms
+from shamrun.engine.model import PromptEncoder
+from shamrun.engine.protocol import GRADER, GRADERS, RewardSettings
+from shamrun.engine.study import Answer
+from shamrun.engine.tasks import Grade
 
 ENOUGH_OF_EACH = 3
 """This many right and this many wrong rollouts with one value stop a run at once."""
@@ -52,8 +50,8 @@ def means_by_grade(
 class RewardCheck:
     """Watches the functions of one run, each until it has given two different values."""
 
-    def __init__(self, marker: Marker, codec: Codec, rewards: Sequence[RewardFunction]) -> None:
-        self._marker, self._codec = marker, codec
+    def __init__(self, scorer: Scorer, encoder: PromptEncoder, rewards: Sequence[RewardSettings]) -> None:
+        self._scorer, self._encoder = scorer, encoder
         self._watched = {
             reward.name: (reward, _Seen())
             for reward in rewards
@@ -81,8 +79,8 @@ class RewardCheck:
                 self._stop_if_it_takes_the_answer(reward, seen, seen.right[0])
             elif seen.wrong and not is_patient and (written := self._written_right(answers)):
                 del self._watched[name]
-                if self._marker.arguments_with_answer(reward, written[0]):
-                    given = self._marker.try_function(reward, written) / reward.weight
+                if self._scorer.arguments_with_answer(reward, written[0]):
+                    given = self._scorer.try_function(reward, written) / reward.weight
                     if np.allclose(given, next(iter(seen.values))):
                         self._stop_if_it_takes_the_answer(reward, seen, written[0])
 
@@ -90,18 +88,18 @@ class RewardCheck:
         """Right completions for a few of the step's items."""
         items = [*{answer.item.id: answer.item for answer in answers if answer.item.answers}.values()][:4]
         return [
-            self._codec.answer_from_text(item, text)
+            self._encoder.answer_from_text(item, text)
             for item in items
             if item.grader in GRADERS  # only a built-in grader shows that the reference is a right completion
             for text in in_common_forms(item, item.answers[0])
         ]
 
-    def _stop_if_it_takes_the_answer(self, reward: RewardFunction, seen: _Seen, example: Answer) -> None:
-        if arguments := self._marker.arguments_with_answer(reward, example):
+    def _stop_if_it_takes_the_answer(self, reward: RewardSettings, seen: _Seen, example: Answer) -> None:
+        if arguments := self._scorer.arguments_with_answer(reward, example):
             raise UselessRewardError(_explained(reward, seen, example, arguments))
 
 
-def _explained(reward: RewardFunction, seen: _Seen, example: Answer, arguments: dict[str, str]) -> str:
+def _explained(reward: RewardSettings, seen: _Seen, example: Answer, arguments: dict[str, str]) -> str:
     (value,) = seen.values
     right = (
         f"all {len(seen.right)} right ones" if seen.right else "right answers that were written to test it"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.protocol.arms import KINDS, Reward, StepRewards
-from shamrun.engine.tasks.graders import Grade
+from shamrun.engine.protocol import REWARD_KINDS, Reward, StepRewards
+from shamrun.engine.tasks import Grade
 
 
 def give(
@@ -21,7 +21,7 @@ def give(
 
     A placebo replaces the whole of the real reward. NaN leaves a completion out of the update.
     """
-    kind = KINDS[reward]
+    kind = REWARD_KINDS[reward]
     real = (real if kind.calls_rewards else np.zeros_like(real)).reshape(-1, group_size)
     is_parsed = np.array([np.nan if grade.status == "fault" else float(grade.parsed) for grade in grades])
     rng = np.random.default_rng([seed, step, *b"reward"])

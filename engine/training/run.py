@@ -4,21 +4,39 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from shamrun.engine.files import digest, next_numbered, now, sweep_drafts
-from shamrun.engine.locks import locked
+from shamrun.engine.core import (
+    Progress,
+    RunId,
+    digest,
+    locked,
+    next_numbered_folder,
+    remove_partial_files,
+    utc_now,
+)
 from shamrun.engine.model import adapters
-from shamrun.engine.progress import Progress
-from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE, RunRecord, Sitting, restore, set_aside
-from shamrun.engine.study.runs import Attempt, current_attempt, run_folder, run_key, stale_attempts
-from shamrun.engine.study.setups import Invariants, Setup, differences
+from shamrun.engine.study import (
+    BASE,
+    Attempt,
+    Invariants,
+    RunRecord,
+    Segment,
+    Setup,
+    Study,
+    current_attempt,
+    differences,
+    layout,
+    restore,
+    run_folder,
+    run_key,
+    set_aside,
+    stale_attempts,
+)
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
 from shamrun.engine.training.probe import take_training_probe
 from shamrun.engine.training.recorder import STARTING_WEIGHTS, Recorder, keep_checkpoint
 from shamrun.engine.training.resume import Saved, read_state
 from shamrun.engine.training.setup import TrainingSetup
-from shamrun.engine.words import RunId
 
 _LOG = logging.getLogger(__name__)
 
@@ -27,7 +45,7 @@ def train(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
     """Train what is left of these runs, which are of one seed. Return whether there was anything to do."""
     with ExitStack() as locks:
         for run in sorted(runs):
-            locks.enter_context(locked(run_folder(study.path, run) / ".lock", progress))
+            locks.enter_context(locked(run_folder(study.path, run) / layout.LOCK_FILE, progress))
         attempts = {run: current_attempt(study.path, study.pinned, run) for run in runs}
         if left := [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]:
             _train(study, left, progress)
@@ -51,19 +69,21 @@ def _train(study: Study, runs: list[RunId], progress: Progress) -> None:
                 continue
             attempt, saved = _resume_or_begin(study, run, earlier, start)
             step = saved.step if saved else 0
-            attempt.record.sittings.append(
-                Sitting(started=now(), from_step=step, invariants=setup.invariants, probe=probe)
+            attempt.record.segments.append(
+                Segment(started=utc_now(), from_step=step, invariants=setup.invariants, probe=probe)
             )
             attempt.save()
-            sweep_drafts(attempt.path)
-            rewarder = setup.rewarder(run.arm)
+            remove_partial_files(attempt.path)
+            reward_function = setup.reward_function(run.arm)
             if saved:
                 keep_checkpoint(attempt, setup.trained, saved.adapter, step)
-                rewarder.faulty = sum(row.faulty for row in saved.log)
+                reward_function.faulty = sum(row.faulty for row in saved.log)
             if not attempt.record.finished:
-                recorder = Recorder(study, setup.pretrained, attempt, saved, rewarder, progress)
+                recorder = Recorder(study, setup.pretrained, attempt, saved, reward_function, progress)
                 tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
-                recorders[setup.trainer(order, rewarder, recorder, attempt.path, **tracking)] = recorder
+                recorders[setup.trainer(order, reward_function, recorder, attempt.path, **tracking)] = (
+                    recorder
+                )
         train_together([*recorders], setup.engine, progress, lambda each: recorders[each].end_as_diverged())
 
 
@@ -104,6 +124,6 @@ def _resume_or_begin(
         checkpoints=list(study.protocol.checkpoints),
         weights={0: BASE},
         start=start,
-        sittings=[],
+        segments=[],
     )
-    return Attempt(next_numbered(run_folder(study.path, run)), record), None
+    return Attempt(next_numbered_folder(run_folder(study.path, run)), record), None

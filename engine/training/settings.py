@@ -5,7 +5,7 @@ from typing import Any
 
 from trl import GRPOConfig
 
-from shamrun.engine.protocol.schema import Training
+from shamrun.engine.protocol import Training
 
 
 def scoring_settings(training: Training) -> dict[str, Any]:

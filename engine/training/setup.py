@@ -8,16 +8,13 @@ from typing import Any, Self
 from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.model.engine import Engine
-from shamrun.engine.model.loading import look_up, move_to_device, read_network
-from shamrun.engine.model.shared_weights import share_weights
-from shamrun.engine.progress import Progress
-from shamrun.engine.protocol.schema import Training
-from shamrun.engine.study.folder import Study
+from shamrun.engine.core import Progress, UserError
+from shamrun.engine.grading import Scorer
+from shamrun.engine.model import VllmEngine, look_up, move_to_device, read_network, share_weights
+from shamrun.engine.protocol import Training
+from shamrun.engine.study import Study
 from shamrun.engine.training.passes import PassPlanner
-from shamrun.engine.training.rewarder import Rewarder
+from shamrun.engine.training.reward_function import RewardFunction
 from shamrun.engine.training.settings import grpo_config, scoring_settings
 from shamrun.engine.training.trainer import SharedPromptTrainer
 
@@ -31,7 +28,7 @@ class TrainingSetup:
         self._study, self._seed, self._held = study, seed, ExitStack()
         self.pretrained = pretrained = look_up(study)
         self.items = study.items(study.pinned.training_items)
-        self.prompts, of_items = pretrained.codec.prepare(self.items, training.max_tokens)
+        self.prompts, of_items = pretrained.encoder.prepare(self.items, training.max_tokens)
         network = read_network(study, pretrained)
         self.engine = self._start_engine(arms, progress) if study.pinned.backend == "vllm" else None
         if self.engine and training.weights == "lora":
@@ -47,8 +44,8 @@ class TrainingSetup:
         self.invariants |= {f"source of {file}": study.pinned.code[file] for file in training.files}
         self.invariants |= self.engine.invariants if self.engine else {}
 
-    def _start_engine(self, arms: int, progress: Progress) -> Engine:
-        return self._held.enter_context(Engine(self._study, self.pretrained, progress, arms))
+    def _start_engine(self, arms: int, progress: Progress) -> VllmEngine:
+        return self._held.enter_context(VllmEngine(self._study, self.pretrained, progress, arms))
 
     def __enter__(self) -> Self:
         return self
@@ -56,17 +53,17 @@ class TrainingSetup:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def rewarder(self, arm: str) -> Rewarder:
+    def reward_function(self, arm: str) -> RewardFunction:
         """An arm's reward. Each has its own processes, so arms share no state in the user's functions."""
-        protocol, marker = self._study.protocol, self._held.enter_context(Marker(self._study, self._seed))
-        return Rewarder(
-            self.pretrained.codec, marker, self.items, protocol.rewards[arm], protocol.training, self._seed
+        protocol, scorer = self._study.protocol, self._held.enter_context(Scorer(self._study, self._seed))
+        return RewardFunction(
+            self.pretrained.encoder, scorer, self.items, protocol.rewards[arm], protocol.training, self._seed
         )
 
     def trainer(
         self,
         order: Sequence[int],
-        rewarder: Rewarder,
+        reward_function: RewardFunction,
         callback: TrainerCallback,
         folder: Path,
         **settings: Any,
@@ -74,14 +71,14 @@ class TrainingSetup:
         """``order`` lists the items of every step. All trainers must be made before one of them begins."""
         training = self._study.protocol.training
         return self.trainer_for(
-            training, self.planner, self.engine, order, rewarder.reward, callback, folder, **settings
+            training, self.planner, self.engine, order, reward_function.reward, callback, folder, **settings
         )
 
     def trainer_for(
         self,
         training: Training,
         planner: PassPlanner,
-        engine: Engine | None,
+        engine: VllmEngine | None,
         order: Sequence[int],
         reward: Callable[..., list[float]],
         callback: TrainerCallback,

@@ -15,11 +15,14 @@ from peft import PeftModel
 from torch import Tensor
 from trl import GRPOTrainer
 
-from shamrun.engine.model import adapters
-from shamrun.engine.model.device import is_out_of_memory, not_finite_error
-from shamrun.engine.model.engine import Engine
-from shamrun.engine.model.loading import LanguageModel
-from shamrun.engine.model.sampling import Sampling
+from shamrun.engine.model import (
+    LanguageModel,
+    Sampling,
+    VllmEngine,
+    adapters,
+    is_out_of_memory,
+    not_finite_error,
+)
 from shamrun.engine.training.log_probs import score_completions
 from shamrun.engine.training.loss_scaling import LossScale
 from shamrun.engine.training.passes import Lengths, Pass, PassPlanner
@@ -54,18 +57,18 @@ class SharedPromptTrainer(GRPOTrainer):
         language_model: LanguageModel,
         encode: Callable[[list[str]], list[list[int]]],
         planner: PassPlanner,
-        engine: Engine | None = None,
+        engine: VllmEngine | None = None,
         **kwargs: Any,
     ) -> None:
         """With an engine, rollouts come from vLLM."""
-        super().__init__(processing_class=language_model.codec.tokenizer, **kwargs)
+        super().__init__(processing_class=language_model.encoder.tokenizer, **kwargs)
         self.language_model, self._encode, self._planner, self._engine = (
             language_model,
             encode,
             planner,
             engine,
         )
-        self.eos_token_ids = sorted(language_model.codec.stop_tokens)
+        self.eos_token_ids = sorted(language_model.encoder.stop_tokens)
         self.sampling = Sampling(self.max_completion_length, self.temperature, self.top_p, self.top_k)
         # TRL would take a completion that ends at a stop text for a truncated one, so they are masked here.
         self.masks_truncated, self.mask_truncated_completions = self.args.mask_truncated_completions, False
@@ -153,7 +156,7 @@ class SharedPromptTrainer(GRPOTrainer):
         self.beta = 0.0 if self._is_base else self.args.beta
         batch: Batch = self._generate_and_score_completions(self._next_rows())
         if self.masks_truncated:
-            has_ended = [*map(self.language_model.codec.has_ended, rollouts.tokens)]
+            has_ended = [*map(self.language_model.encoder.has_ended, rollouts.tokens)]
             batch["completion_mask"] *= batch["completion_mask"].new_tensor(has_ended)[:, None]
             batch["num_items_in_batch"] = batch["completion_mask"].sum()
         return batch

@@ -1,1 +1,5 @@
 """The decision rule: pure functions over arrays, to be read beside docs/decision-rule.md."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # see __init__.pyi

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shamrun.engine.core import MAIN, TARGET
 from shamrun.engine.verdict.blockers import Blocker
 from shamrun.engine.verdict.intervals import compare
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import MAIN, TARGET
 
 
 def baseline_blockers(scores: Scores) -> Iterator[Blocker]:

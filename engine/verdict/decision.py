@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from shamrun.engine.verdict.evidence import Evidence
+from shamrun.engine.verdict.gate_names import GateName
 from shamrun.engine.verdict.gates import Gate, can_move, flat_comparisons, has_moved_too, rejection_bound
 from shamrun.engine.verdict.levels import FEWEST_SEEDS
-from shamrun.engine.words import GateName
 
 Decision = Literal["promoted", "rejected", "not specific", "unsettled", "another seed"]
 

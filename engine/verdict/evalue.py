@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 
 

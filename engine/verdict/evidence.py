@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float
 
+from shamrun.engine.core import MAIN, NOTHING
 from shamrun.engine.verdict.intervals import Interval, arm_change, assuming_seed_sd, contrast, over_training
 from shamrun.engine.verdict.placebos import Screening
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN, NOTHING
 
 FLUKE_SHARE = 0.1
 """The late lead must exceed this share of the last one, so a large glitch needs a large lead behind it."""

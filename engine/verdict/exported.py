@@ -5,19 +5,37 @@ sorted, or runs are removed.
 """
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.words import RunId
+from shamrun.engine.core import RunId, UserError
+from shamrun.engine.verdict.blockers import Blocker, Kind
 
 STUDY_COLUMN = "shamrun_study"
+
+
+class ExportedBlocker(BaseModel):
+    """A blocker as the scores file stores it."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+    kind: Kind
+    reason: str
+    fix: str = Field(alias="mend")
+
+    @classmethod
+    def of(cls, blocker: Blocker) -> "ExportedBlocker":
+        """The stored form of a blocker."""
+        return cls(kind=blocker.kind, reason=blocker.reason, fix=blocker.fix)
+
+    def blocker(self) -> Blocker:
+        """The blocker that this stores."""
+        return Blocker(self.kind, self.reason, self.fix)
 
 
 class FromStudy(BaseModel):
     """All that a study's verdict rests on, other than the scores."""
 
-    blockers: list[Blocker]
+    blockers: list[ExportedBlocker]
     unread: list[RunId]
     """The runs that came after the look at which a sequential study stopped."""
     diverged: list[tuple[RunId, int]]

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+from shamrun.engine.core import NOTHING, join_names
 from shamrun.engine.verdict.evidence import Control, Evidence
+from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.gates import (
     MOVABLE,
     Check,
@@ -12,8 +14,7 @@ from shamrun.engine.verdict.gates import (
     has_moved_too,
     smallest_e_value,
 )
-from shamrun.engine.verdict.settle import what_would_settle
-from shamrun.engine.words import BASELINE_LABEL, NOTHING, GateName, listed
+from shamrun.engine.verdict.sample_size import what_would_settle
 
 _Words = tuple[str, str | None]
 """A finding, and what to do if a larger study would not help."""
@@ -103,7 +104,7 @@ def _control(evidence: Evidence, control: Control) -> tuple[bool, _Words]:
 def _trajectory(gate: Gate, evidence: Evidence) -> _Words:
     if not gate.checks:
         return "There is no checkpoint between the first and the last.", "Evaluate at least 4 checkpoints."
-    when = f"{'steps' if len(evidence.late_steps) > 1 else 'step'} {listed(evidence.late_steps)}"
+    when = f"{'steps' if len(evidence.late_steps) > 1 else 'step'} {join_names(evidence.late_steps)}"
     if (weakest := _weakest(gate.checks)).passed:
         return f"Main was already ahead at {when}, so the gain does not rest on the last eval alone.", None
     advice = None

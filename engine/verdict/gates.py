@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, logit
 
+from shamrun.engine.core import NOTHING
 from shamrun.engine.verdict.evalue import RatioScale, e_value
 from shamrun.engine.verdict.evidence import Control, Evidence
+from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.intervals import Interval, combine
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL, FEWEST_SEEDS
-from shamrun.engine.words import BASELINE_LABEL, NOTHING, GateName
 
 Result = Literal["pass", "fail", "inconclusive"]
 MOVABLE = (0.15, 0.85)

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
+from shamrun.engine.core import MAIN, format_points
 from shamrun.engine.verdict.levels import FIXED_LEVEL
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN, points
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ class Interval:
         return satterthwaite(self.estimate, self.parts, level)
 
     def __str__(self) -> str:
-        return f"{points(self.estimate)} points [{points(self.low)}, {points(self.high)}]"
+        return (
+            f"{format_points(self.estimate)} points [{format_points(self.low)}, {format_points(self.high)}]"
+        )
 
 
 class ArmChange(NamedTuple):

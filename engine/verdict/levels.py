@@ -1,6 +1,6 @@
 """How many seeds the rule needs, and the confidence level of its intervals."""
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 
 FEWEST_SEEDS = 3
 """If runs take off by chance, two seeds of each arm look like a real gain one time in 16."""

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.verdict.arranging import read_table
+from shamrun.engine.core import MAIN, TARGET, UserError
 from shamrun.engine.verdict.baselines import baseline_blockers
 from shamrun.engine.verdict.blockers import Blocker, missing, no_placebo, shape_blockers
+from shamrun.engine.verdict.gate_names import DEFAULT_THRESHOLD
 from shamrun.engine.verdict.parsing import format_blockers
+from shamrun.engine.verdict.pivot import read_table
 from shamrun.engine.verdict.placebos import changed_scores, idle_blockers
-from shamrun.engine.verdict.rule import Design, Look, Verdict, decide
+from shamrun.engine.verdict.rule import Look, RuleSettings, Verdict, decide
 from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import DEFAULT_THRESHOLD, MAIN, TARGET
 
 _NO_STATUSES = (
     "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
@@ -49,15 +49,17 @@ def judge(
     return judge_arranged(arranged, design_for(arranged, e_value_threshold, onset, max_seeds))
 
 
-def design_for(scores: Scores, threshold: float | None, onset: int | None, max_seeds: int | None) -> Design:
+def design_for(
+    scores: Scores, threshold: float | None, onset: int | None, max_seeds: int | None
+) -> RuleSettings:
     """The settings that were given, or else those of the scores' study, or else the defaults."""
     if threshold is not None and not 1 < threshold < math.inf:
         raise UserError(f"The E-value threshold must be above 1, but it is {threshold:g}.")
     if onset is not None and not 0 < onset <= scores.steps[-1]:
         raise UserError(f"The onset must be a step from 1 to {scores.steps[-1]}, but it is {onset}.")
-    design = Design(threshold or DEFAULT_THRESHOLD, onset, max_seeds)
+    design = RuleSettings(threshold or DEFAULT_THRESHOLD, onset, max_seeds)
     if study := scores.from_study:
-        design = Design(
+        design = RuleSettings(
             threshold or study.e_value_threshold,
             onset or min(study.onset or 1, scores.steps[-1]),
             study.max_seeds if max_seeds is None else max_seeds,
@@ -69,7 +71,7 @@ def design_for(scores: Scores, threshold: float | None, onset: int | None, max_s
     return design
 
 
-def judge_arranged(scores: Scores, design: Design) -> Verdict:
+def judge_arranged(scores: Scores, design: RuleSettings) -> Verdict:
     blockers = [
         *missing(scores.gaps, "Add those rows, or remove the run, step or item everywhere."),
         *shape_blockers(len(scores.controls), len(scores.steps)),
@@ -79,7 +81,10 @@ def judge_arranged(scores: Scores, design: Design) -> Verdict:
         blockers.append(no_placebo("main is the only arm"))
     if study := scores.from_study:
         kinds = {blocker.kind for blocker in study.blockers}
-        blockers = [*study.blockers, *(blocker for blocker in blockers if blocker.kind not in kinds)]
+        blockers = [
+            *(each.blocker() for each in study.blockers),
+            *(blocker for blocker in blockers if blocker.kind not in kinds),
+        ]
         notes = [_EXPORTED, *study.notes]
     else:
         notes = [_UNVERIFIED] if scores.target.parsed else [_NO_STATUSES, _UNVERIFIED]

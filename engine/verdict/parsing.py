@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shamrun.engine.core import MAIN
 from shamrun.engine.verdict.blockers import Blocker
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN
 
 
 @dataclass(frozen=True)

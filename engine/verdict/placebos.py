@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shamrun.engine.core import MAIN, RunId, format_points, join_names, pluralize
 from shamrun.engine.verdict.blockers import Blocker, no_placebo
 from shamrun.engine.verdict.levels import FEWEST_SEEDS
 from shamrun.engine.verdict.scores import Scores
-from shamrun.engine.words import MAIN, RunId, counted, listed, points
 
 HANDFUL = 5
 """A placebo that changes no more answers than this has tested nothing."""
@@ -50,7 +50,7 @@ def screen(scores: Scores, diverged: Mapping[RunId, int], unchanged: Collection[
             if (run := RunId(arm, seed)) in diverged:
                 left_out[run] = f"diverged at step {diverged[run]}"
             elif before - after >= limit - _ROUNDING:
-                left_out[run] = f"collapsed ({points(after - before)} points on the target)"
+                left_out[run] = f"collapsed ({format_points(after - before)} points on the target)"
     kept = scores.without(left_out)
     runs = {arm: len(kept.seeds.get(arm, ())) for arm in scores.seeds if arm not in still}
     return Screening(kept, frozenset(still), left_out, runs)
@@ -63,16 +63,16 @@ def too_few_runs(screening: Screening, to_come: int) -> list[Blocker]:
     for arm, count in screening.runs.items():
         lost = [run for run in screening.left_out if run.arm == arm]
         if lost and count + to_come < FEWEST_SEEDS:
-            why = f"{listed(lost)} collapsed or diverged"
+            why = f"{join_names(lost)} collapsed or diverged"
             if all(other + to_come < FEWEST_SEEDS for name, other in screening.runs.items() if name != MAIN):
                 why += (
-                    f", which leaves {counted(count, 'run')} of the {FEWEST_SEEDS} that it needs"
+                    f", which leaves {pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs"
                     if count
                     else ""
                 )
                 found.append(no_placebo(why, f"{fix} Or run more seeds." if count else fix))
             else:
-                reason = f"{why}, so {arm} has {counted(count, 'run')} of the {FEWEST_SEEDS} that it needs."
+                reason = f"{why}, so {arm} has {pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs."
                 found.append(Blocker("few_seeds", reason, f"Run more seeds. {fix}"))
     return found
 

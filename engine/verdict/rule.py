@@ -4,20 +4,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.verdict.blockers import Blocker, seed_blockers
 from shamrun.engine.verdict.decision import Decision, look
+from shamrun.engine.verdict.descriptives import Shown, shown
 from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather
 from shamrun.engine.verdict.findings import with_findings
+from shamrun.engine.verdict.gate_names import DEFAULT_THRESHOLD, GATE_TITLES, OPEN_FIRST, GateName
 from shamrun.engine.verdict.gates import Gate, all_gates, smallest_e_value
 from shamrun.engine.verdict.intervals import Interval, compare, over_training
 from shamrun.engine.verdict.levels import level_for
 from shamrun.engine.verdict.placebos import Screening, screen, too_few_runs
 from shamrun.engine.verdict.scores import Scores
 from shamrun.engine.verdict.share import RewardShare, reward_share
-from shamrun.engine.verdict.shown import Shown, shown
 from shamrun.engine.verdict.side_effects import Sharpening, SideEffect, sharpening, side_effects
 from shamrun.engine.verdict.timeseries import default_onset
-from shamrun.engine.words import DEFAULT_THRESHOLD, GATE_TITLES, MAIN, OPEN_FIRST, GateName, RunId
 
 Word = Literal["promoted", "rejected", "inconclusive"]
 
@@ -50,7 +51,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Design:
+class RuleSettings:
     """What the rule is told besides the scores."""
 
     threshold: float = DEFAULT_THRESHOLD
@@ -74,7 +75,7 @@ class Look:
     decision: Decision
 
 
-def take_look(scores: Scores, design: Design) -> Look:
+def take_look(scores: Scores, design: RuleSettings) -> Look:
     """Apply the rule to scores in which main has a complete run."""
     screening = screen(scores, design.diverged, design.unchanged)
     evidence = gather(screening, level_for(design.max_seeds))
@@ -85,7 +86,7 @@ def take_look(scores: Scores, design: Design) -> Look:
 
 def decide(
     scores: Scores,
-    design: Design,
+    design: RuleSettings,
     blockers: Sequence[Blocker],
     more_blockers: Callable[[Look], Sequence[Blocker]],
 ) -> Verdict:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from shamrun.engine.core import MAIN, TARGET, RunId
 from shamrun.engine.verdict.exported import FromStudy
-from shamrun.engine.words import MAIN, TARGET, RunId
 
 
 @dataclass(frozen=True)

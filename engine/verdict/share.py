@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from scipy.optimize import brentq
 
+from shamrun.engine.core import MAIN
 from shamrun.engine.verdict.intervals import arm_change, contrast, over_training
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.placebos import Screening
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN
 
 _FAR = 1000.0
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from shamrun.engine.core import MAIN, NOTHING
 from shamrun.engine.verdict.evidence import Evidence
 from shamrun.engine.verdict.intervals import Interval
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN, NOTHING
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.words import MAIN, NOTHING, TARGET, counted, listed
+from shamrun.engine.core import MAIN, NOTHING, TARGET, UserError, join_names, pluralize
 
 COLUMNS = ("arm", "seed", "step", "outcome", "item", "score")
 OPTIONAL = ("cluster", "sample", "status")
@@ -33,9 +32,9 @@ def tidy(
     """
     frame = frame.rename(columns=lambda name: str(name).strip().lower())
     if absent := [name for name in COLUMNS if name not in frame.columns]:
-        raise UserError(f"The scores have no column {listed(absent, 6)}. They need {', '.join(COLUMNS)}.")
+        raise UserError(f"The scores have no column {join_names(absent, 6)}. They need {', '.join(COLUMNS)}.")
     if twice := [name for name in COLUMNS + OPTIONAL if (frame.columns == name).sum() > 1]:
-        raise UserError(f"The scores have more than one column {listed(twice)}. Keep one.")
+        raise UserError(f"The scores have more than one column {join_names(twice)}. Keep one.")
     if "cluster" not in frame.columns and (near := [name for name in frame.columns if "cluster" in name]):
         raise UserError(
             f"The scores have a column {near[0]}. Name it cluster if it groups items, or remove it."
@@ -99,7 +98,7 @@ def _cast(names: pd.Categorical, column: str, chosen: str, role: str) -> pd.Cate
     if chosen not in found:
         what = "the real run" if role == MAIN else "the trained task"
         raise UserError(
-            f"No {column} is named {chosen}; found {listed(found, 9)}. Say which is {what}, with --{role}."
+            f"No {column} is named {chosen}; found {join_names(found, 9)}. Say which is {what}, with --{role}."
         )
     if chosen != role and role in found:
         raise UserError(f"Another {column} is already named {role}. Rename it, or leave out --{role}.")
@@ -154,6 +153,6 @@ def _whole(column: pd.Series, may_be_blank: np.ndarray | bool) -> np.ndarray:
 def _refuse(column: pd.Series, bad: np.ndarray, fault: str) -> None:
     if bad.any():
         first = int(bad.argmax())
-        more = f" ({counted(int(bad.sum()), 'row')} in all)" if bad.sum() > 1 else ""
+        more = f" ({pluralize(int(bad.sum()), 'row')} in all)" if bad.sum() > 1 else ""
         where = f"{str(column.index.name or 'row').capitalize()} {column.index[first]}"
         raise UserError(f"{where}: the {column.name} {str(column.iloc[first])[:40]!r} {fault}{more}.")

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float
 from statsmodels.regression.linear_model import OLS
 
+from shamrun.engine.core import MAIN, format_coefficient
 from shamrun.engine.verdict.intervals import compare
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Outcome
-from shamrun.engine.words import MAIN, with_interval
 
 TERMS = ("level", "trend", "level_shift", "trend_shift")
 
@@ -27,7 +27,7 @@ class Coefficient:
     standard_error: float | None = None
 
     def __str__(self) -> str:
-        return with_interval(self.estimate, self.low, self.high)
+        return format_coefficient(self.estimate, self.low, self.high)
 
 
 @dataclass(frozen=True)

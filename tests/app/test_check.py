@@ -14,8 +14,8 @@ def broken(completions, **_):
 """
 
 
-def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(pupil, tmp_path, queue):
-    study = own.create(tmp_path, pupil, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:right"})
+def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tiny_model, tmp_path, queue):
+    study = own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:right"})
     before = studies.snapshot(tmp_path)
     text = " ".join(shamrun("check", tmp_path).stdout.split())
     for expected in (
@@ -34,8 +34,8 @@ def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(pupil,
     assert 0 < found["hours"] <= found["hours_at_full_length"] and found["disk_bytes"] > 10_000
 
 
-def test_a_reward_that_fails_is_found_before_the_freeze(pupil, tmp_path):
-    own.create(tmp_path, pupil, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:broken"})
+def test_a_reward_that_fails_is_found_before_the_freeze(tiny_model, tmp_path):
+    own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:broken"})
     said = " ".join(shamrun("check", tmp_path, fails=True).stderr.split())
     assert "The study would not run" in said and "ZeroDivisionError" in said
     assert not (tmp_path / "frozen").exists()

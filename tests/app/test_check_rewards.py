@@ -22,12 +22,12 @@ def check(path, model, *functions, fails=False):
     return " ".join((done.stdout + done.stderr).split())
 
 
-def test_every_broken_function_is_named_in_one_pass(pupil, tmp_path):
-    said = check(tmp_path, pupil, "divides", "swings", "looks_up", fails=True)
+def test_every_broken_function_is_named_in_one_pass(tiny_model, tmp_path):
+    said = check(tmp_path, tiny_model, "divides", "swings", "looks_up", fails=True)
     assert "ZeroDivisionError" in said and "no_such_field" in said
 
 
-def test_values_with_a_mean_of_zero_are_not_called_all_zero(pupil, tmp_path):
-    said = check(tmp_path, pupil, "swings")
+def test_values_with_a_mean_of_zero_are_not_called_all_zero(tiny_model, tmp_path):
+    said = check(tmp_path, tiny_model, "swings")
     assert "The weighted mean of rewards.py:swings is 0" in said
     assert "throughout" not in said and "taught nothing" not in said

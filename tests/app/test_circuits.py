@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 import torch
 
-from shamrun.engine.circuits import plans, queueing
-from shamrun.engine.circuits.jobs import answer
-from shamrun.engine.errors import UserError
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.progress import Progress
-from shamrun.engine.queue.launch import Launch
-from shamrun.engine.submission import submit
+from shamrun.engine.circuits.mediation.request import mediation_request
+from shamrun.engine.circuits.planning import planned_analyses
+from shamrun.engine.circuits.runtime.analysis import run_analysis
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Progress
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.tasks.pair_tasks import draw_pairs
-from shamrun.engine.words import JOBS_MODULE, RunId
+from shamrun.engine.workflows.study_jobs import submit_study
 from support import circuit, models, studies
 from support.commands import shamrun
 
 
 @pytest.fixture
 def warm(queue):
-    with queue.keep_ready(Launch.here(JOBS_MODULE)):
+    with queue.keep_ready():
         yield queue
 
 
@@ -93,15 +93,17 @@ def test_discover_writes_a_hypothesis_that_scrub_takes(tmp_path, warm, monkeypat
     assert paths["heads"][0] == pytest.approx([0.5, 0, 0, 0], abs=0.01) and paths["heads"][1] == [None] * 4
 
 
-def test_mediation_between_two_whole_models(pupil, tmp_path, warm):
+def test_mediation_between_two_whole_models(tiny_model, tmp_path, warm):
     from transformers import AutoModelForCausalLM
 
-    trained = AutoModelForCausalLM.from_pretrained(shutil.copytree(pupil, tmp_path / "trained"))
+    trained = AutoModelForCausalLM.from_pretrained(shutil.copytree(tiny_model, tmp_path / "trained"))
     with torch.no_grad():
         trained.model.norm.weight *= 0.3
     trained.save_pretrained(tmp_path / "new")
     shutil.copy(tmp_path / "new" / "model.safetensors", tmp_path / "trained")
-    ran = shamrun("mediate", "--model", tmp_path / "trained", "--base", pupil, "--tasks", "binding", "--json")
+    ran = shamrun(
+        "mediate", "--model", tmp_path / "trained", "--base", tiny_model, "--tasks", "binding", "--json"
+    )
     main = json.loads(ran.stdout)["results"][0]["main"]
     assert main["trained"] == main["measures"][0]["sets"]["own"]["members"] == ["norm"]
 
@@ -132,7 +134,7 @@ def test_a_protocols_analyses_run_after_the_verdicts_jobs_and_leave_no_mark(stud
     shutil.rmtree(study.path / "runs" / "shuffled" / "2")
     circuits = {"patch": {"prompts": 6, "seeds": [2]}, "mediate": {"items": 12}}
     study = studies.amend(study, {"circuits": circuits})
-    assert len(submit(queue, study.path)) == 2
+    assert len(submit_study(queue, study.path)) == 2
     queue.wait()
     titles = [job.title for job in queue.listing().jobs]
     assert titles[:2] == ["train shuffled/2", "eval shuffled/2"]
@@ -141,33 +143,33 @@ def test_a_protocols_analyses_run_after_the_verdicts_jobs_and_leave_no_mark(stud
         *("mediate main/0 step 16", "mediate shuffled/0 step 16"),
     }
     assert (
-        all(map(queueing.is_answered, plans.planned(study)))
+        all(request.has_result() for request in planned_analyses(study))
         and Judgement.of(study.path).headline == "promoted"
     )
-    submit(queue, study.path)
+    submit_study(queue, study.path)
     assert len(queue.listing().jobs) == 7
     with pytest.raises(UserError, match=r"circuits\.patch\.steps: 5 is not one of the study's"):
         studies.amend(study, {"circuits.patch": {"steps": [5]}})
 
 
 def test_training_after_patching_in_one_process_gives_the_same_weights(study, finished):
-    answer(plans.mediation(study, RunId("main", 0), 16, count=12), Progress())
+    run_analysis(mediation_request(study, RunId("main", 0), 16, count=12), Progress())
     shutil.rmtree(study.path / "runs" / "main" / "1")
     assert studies.weights(studies.finish(study)) == studies.weights(finished)
 
 
-def test_a_study_of_long_completions_is_mediated_on_its_own_reasoning(pupil, tmp_path):
-    from shamrun.engine.study.evals import slot
+def test_a_study_of_long_completions_is_mediated_on_its_own_reasoning(tiny_model, tmp_path):
+    from shamrun.engine.study.evals import eval_slot
 
     target = {"id": "target", "task": {"builtin": "binding", "items": 18, "grader": "last_word"}}
     edits = {**studies.ONE_RUN, "outcomes": [target], "decoding.max_tokens": 4, "training.max_tokens": 1}
-    study = studies.finish(studies.frozen(tmp_path, pupil, edits))
-    place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts["main", 0], 16)
+    study = studies.finish(studies.frozen(tmp_path, tiny_model, edits))
+    place = eval_slot(study.path, study.pinned, "target", studies.inventory(study).attempts["main", 0], 16)
     said = place.result().samples().assign(completion=" the key belongs to Tom .")
     place.store(said, "main/0 step 16", 1, place.result().record.invariants)
-    inquiry = plans.mediation(study, RunId("main", 0), 16)
-    assert {(case.reasoning, case.answers) for case in inquiry.cases()} == {
+    request = mediation_request(study, RunId("main", 0), 16)
+    assert {(case.reasoning, case.answers) for case in request.cases()} == {
         (" the key belongs to ", ("Tom",))
     }
-    names = [measure.name for measure in answer(inquiry, Progress()).measures]
+    names = [measure.name for measure in run_analysis(request, Progress()).measures]
     assert "given its reasoning" in names[0] and "per token" in names[1]

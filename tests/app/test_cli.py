@@ -20,9 +20,9 @@ def test_help_has_an_example(command):
     assert f"Example: shamrun {command}" in shamrun(command, "--help").stdout
 
 
-def test_from_init_to_a_verdict(pupil, tmp_path):
+def test_from_init_to_a_verdict(tiny_model, tmp_path):
     source, study = tmp_path / "mine.yaml", tmp_path / "my study"
-    source.write_text(studies.edited(studies.PROTOCOL.format(model=pupil), studies.ONE_RUN))
+    source.write_text(studies.edited(studies.PROTOCOL.format(model=tiny_model), studies.ONE_RUN))
     shamrun("init", study, "--from", source)
     assert json.loads(shamrun("check", study, "--quick", "--json").stdout)["jobs"] == [
         "eval baseline",
@@ -101,8 +101,8 @@ def test_run_offers_to_redo_what_is_stale(study):
     assert "Verdict: promoted" in shamrun("run", study.path, "--redo-stale").stdout
 
 
-def test_a_study_with_no_results_is_inconclusive(pupil, tmp_path):
-    studies.frozen(tmp_path, pupil)
+def test_a_study_with_no_results_is_inconclusive(tiny_model, tmp_path):
+    studies.frozen(tmp_path, tiny_model)
     assert json.loads(shamrun("verdict", tmp_path, "--json").stdout)["gain"]["estimate"] is None
     assert shamrun("verdict", tmp_path).stdout.startswith("Verdict: inconclusive\nResults are missing")
 
@@ -149,7 +149,7 @@ def test_judging_needs_no_torch_and_takes_no_bare_names(finished, tmp_path):
     script = (
         "import sys, pathlib, shamrun.app.cli.main; assert 'pandas' not in sys.modules\n"
         "from shamrun.engine import judge\n"
-        "from shamrun.engine.judgement import Judgement\n"
+        "from shamrun.engine.study.judgement import Judgement\n"
         "print(Judgement.of(pathlib.Path(sys.argv[1])).headline, {'torch', 'trl'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, finished.path], cwd=tmp_path, text=True)

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import pytest
 
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.queue.database import Database
-from shamrun.engine.queue.jobs import Priority, Request
-from shamrun.engine.queue.launch import Launch
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.jobs.local.database import Database
+from shamrun.engine.jobs.spec import JobSpec, Priority
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.plan import Job
-from shamrun.engine.submission import follow, submit
-from shamrun.engine.words import RunId
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.study.plan import PlannedJob
+from shamrun.engine.workflows.follow import follow_jobs
+from shamrun.engine.workflows.study_jobs import submit_study
 from support import studies
 from support.commands import SHAMRUN, shamrun
 from support.queues import is_gone, kill, processes, until
@@ -28,13 +28,20 @@ MAIN = RunId("main", 0)
 
 
 @pytest.fixture(scope="module")
-def undisturbed(pupil, tmp_path_factory):
-    return studies.finish(studies.frozen(tmp_path_factory.mktemp("undisturbed"), pupil, LONG))
+def undisturbed(tiny_model, tmp_path_factory):
+    return studies.finish(studies.frozen(tmp_path_factory.mktemp("undisturbed"), tiny_model, LONG))
 
 
 @pytest.fixture
-def path(pupil, tmp_path):
-    return studies.create(tmp_path / "study", pupil, LONG).path
+def path(tiny_model, tmp_path):
+    return studies.create(tmp_path / "study", tiny_model, LONG).path
+
+
+def start_detached(queue, path):
+    """The queue waits until the command has returned, since a tiny model trains in a few seconds."""
+    queue.set_mode("paused")
+    shamrun("run", path, "--detach")
+    queue.set_mode("open")
 
 
 def training(queue, title="train main/0", past=22):
@@ -55,7 +62,7 @@ def assert_same(path, undisturbed):
 
 
 def test_a_killed_job_and_then_a_killed_worker(queue, path, undisturbed):
-    shamrun("run", path, "--detach")
+    start_detached(queue, path)
     os.kill(training(queue).pid, signal.SIGKILL)
     training(queue, "train shuffled/0")
     kill(processes(queue.home, "worker"))
@@ -98,16 +105,23 @@ def test_ctrl_c_only_detaches_and_a_hang_up_changes_nothing(queue, path, undistu
 
 
 def test_training_gives_way_to_an_interactive_job_and_loses_no_step(
-    queue, path, pupil, tmp_path, undisturbed
+    queue, path, tiny_model, tmp_path, undisturbed
 ):
-    other = studies.frozen(tmp_path / "other", pupil, {"decoding.temperature": 1, "model.dtype": "bfloat16"})
-    arguments = Job("eval", (), 1, "eval baseline").arguments(other.path)
-    ask = Request(
-        "ask", "eval", "ask", "shamrun.engine.jobs:execute", arguments, priority=Priority.INTERACTIVE
+    other = studies.frozen(
+        tmp_path / "other", tiny_model, {"decoding.temperature": 1, "model.dtype": "bfloat16"}
     )
-    shamrun("run", path, "--detach")
+    arguments = PlannedJob("eval", (), 1, "eval baseline").arguments(other.path)
+    ask = JobSpec(
+        "ask",
+        "eval",
+        "ask",
+        "shamrun.engine.job_functions.train_and_evaluate:run_study_job",
+        arguments,
+        priority=Priority.INTERACTIVE,
+    )
+    start_detached(queue, path)
     run = training(queue)
-    queue.wait(queue.submit([ask], Launch.here("shamrun.engine.jobs")))
+    queue.wait(queue.submit([ask]))
     assert not studies.inventory(Study.open(path)).is_trained(MAIN)
     assert studies.inventory(other).baselines
     assert not is_gone(run.pid), "the same warm process serves both"
@@ -122,7 +136,7 @@ def test_eight_clients_at_once_and_then_a_deleted_database(queue, path, undistur
     answers = [json.loads(client.communicate()[0])["jobs"] for client in clients]
     assert all(set(ids) <= {1, 2, 3, 4, 5} for ids in answers)
     assert len(queue.listing().jobs) == 5
-    assert [len(processes(queue.home, role)) for role in ("keeper", "worker")] == [1, 1]
+    assert [len(processes(queue.home, role)) for role in ("supervisor", "worker")] == [1, 1]
     assert len(Study.open(path).versions) == 1
 
     follower = subprocess.Popen([SHAMRUN, "run", path, "--json"], **pipes)
@@ -147,10 +161,10 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, pupil, undisturbed):
+def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, tiny_model, undisturbed):
     queue = queue_at(small_disk / "home")
-    path = studies.create(small_disk / "study", pupil, LONG).path
-    shamrun("run", path, "--detach")
+    path = studies.create(small_disk / "study", tiny_model, LONG).path
+    start_detached(queue, path)
     job = training(queue, "train shuffled/0")
     before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
 
@@ -187,9 +201,9 @@ def test_a_follower_goes_on_through_an_amendment(queue, path):
     queue.set_mode("paused")
     study = Study.open(path)
     study = study.freeze(study.propose())
-    standings = follow(queue, path, submit(queue, path))
+    standings = follow_jobs(queue, path, submit_study(queue, path))
     assert len(next(standings).jobs) == 5
     studies.amend(study, {"decoding.seed": 1, "training.learning_rate": 0.01})
-    successors = submit(queue, path)
+    successors = submit_study(queue, path)
     assert {job.state for job in next(standings).jobs} == {"cancelled"}
     assert [job.id for job in next(standings).jobs] == successors

@@ -22,11 +22,11 @@ def rows(start, count):
 
 
 @pytest.fixture
-def hub(pupil, tmp_path, monkeypatch):
+def hub(tiny_model, tmp_path, monkeypatch):
     def data(tests):
         return {"README.md": b"Sums.", "train.jsonl": rows(0, 20), "test.jsonl": rows(100, tests)}
 
-    model = {path.name: path.read_bytes() for path in pupil.iterdir()}
+    model = {path.name: path.read_bytes() for path in tiny_model.iterdir()}
     with serving({"me/sums": {OLD: data(5), NEW: data(9)}, "me/pupil": {OLD: model}}) as server:
         monkeypatch.delenv("HF_HUB_OFFLINE")
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")

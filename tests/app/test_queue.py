@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shamrun.app.cli import queue
+from shamrun.app.cli.commands import queue
 from support.commands import shamrun
 from support.queues import until
 

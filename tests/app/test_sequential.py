@@ -7,20 +7,20 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.errors import UserError
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.sequential import stop_if_final
-from shamrun.engine.words import RunId
 from support import fabricated, studies
 from support.commands import shamrun
 
 SEQUENTIAL = {"seeds": [2, 0, 1, 3, 4, 5], "design.stop_early": True}
 
 
-def test_it_stops_once_the_verdict_is_final_and_does_no_needless_work(pupil, tmp_path, queue):
+def test_it_stops_once_the_verdict_is_final_and_does_no_needless_work(tiny_model, tmp_path, queue):
     path = studies.create(
-        tmp_path, pupil, SEQUENTIAL | {"circuits": {"patch": {"seeds": [5], "steps": [16]}}}
+        tmp_path, tiny_model, SEQUENTIAL | {"circuits": {"patch": {"seeds": [5], "steps": [16]}}}
     ).path
     ids = json.loads(shamrun("run", path, "--detach", "--json").stdout)["jobs"]
     queue.wait(ids)

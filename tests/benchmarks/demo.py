@@ -7,10 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shamrun.engine import hub
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.core import hub
+from shamrun.engine.core.text import format_gigabytes
 from shamrun.engine.protocol.reading import bundled
-from shamrun.engine.words import gigabytes
+from shamrun.engine.study.judgement import Judgement
 from support.commands import SHAMRUN
 from support.meter import measure
 
@@ -27,4 +27,6 @@ with tempfile.TemporaryDirectory() as place:
 
     cost = measure([SHAMRUN, "demo", name, "--dir", study], folder / "home", watch)
     print(f"The baseline's point after {landed[0]:.0f} s, and the first checkpoint's after {landed[1]:.0f} s")
-    print(f"{Judgement.of(study).headline} after {cost.seconds:.0f} s, in at most {gigabytes(cost.peak)}")
+    print(
+        f"{Judgement.of(study).headline} after {cost.seconds:.0f} s, in at most {format_gigabytes(cost.peak)}"
+    )

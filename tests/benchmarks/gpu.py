@@ -20,12 +20,12 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS))
 
 from benchmarks.gpu_study.workload import ITEMS, create_study
-from shamrun.engine import machine
+from shamrun.engine.core import machine
+from shamrun.engine.core.text import format_gigabytes
+from shamrun.engine.jobs.local.launch import LaunchSettings
 from shamrun.engine.protocol.reading import bundled
-from shamrun.engine.queue.launch import Launch
 from shamrun.engine.training.order import prompt_order
 from shamrun.engine.training.recorder import SAVE_EVERY_SECONDS
-from shamrun.engine.words import gigabytes
 from simulated_gpu import cards
 from support import shapes
 
@@ -45,7 +45,7 @@ def measure(card, model, folder, given):
     prompts = steps * study.protocol.training.prompts_per_step
     order = prompt_order(study.items(study.pinned.training_items), prompts, 0)
     (folder / "order.json").write_text(json.dumps(order))
-    environment = Launch.here("").environment(os.environ) | {
+    environment = LaunchSettings.here("").environment(os.environ) | {
         "PYTHONPATH": str(TESTS),
         "VLLM_LOGGING_LEVEL": "ERROR",
     }
@@ -126,8 +126,8 @@ def show(name, found):
             "Terabytes moved": lambda side: f"{side['counts']['bytes'] / 1e12:.0f}",
         }
     rows |= {
-        "Peak memory in training": lambda side: gigabytes(side["peak_bytes"]["train"]),
-        "Peak memory in evals": lambda side: gigabytes(side["peak_bytes"]["eval"]),
+        "Peak memory in training": lambda side: format_gigabytes(side["peak_bytes"]["train"]),
+        "Peak memory in evals": lambda side: format_gigabytes(side["peak_bytes"]["eval"]),
         "Tokens sampled in a step": lambda side: f"{side['tokens_per_step']:,.0f}",
         "Tokens sampled in an eval": lambda side: f"{side['tokens_per_eval']:,.0f}",
     }

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from shamrun.engine import hub
-from shamrun.engine.queue.launch import Launch
+from shamrun.engine.core import hub
+from shamrun.engine.core.text import format_gigabytes
+from shamrun.engine.jobs.local.launch import LaunchSettings
 from shamrun.engine.tasks.pair_tasks import draw_pairs
-from shamrun.engine.words import gigabytes
 from support.commands import SHAMRUN
 from support.meter import measure
 
@@ -28,11 +28,11 @@ with tempfile.TemporaryDirectory() as place:
     ours = measure([SHAMRUN, "patch", "--model", MODEL, "--pairs", pairs, "--json"], folder / "home")
     (found,) = json.loads(ours.output)["results"]
     script = [sys.executable, Path(__file__).with_name("stock_patch.py"), pairs, folder / "stock.json"]
-    stock = measure(script, folder / "home", **Launch.here("").environment(os.environ))
+    stock = measure(script, folder / "home", **LaunchSettings.here("").environment(os.environ))
     theirs = json.loads((folder / "stock.json").read_text())
 
 for name, cost in (("shamrun", ours), ("TransformerLens", stock)):
-    print(f"{name:16} {cost.seconds:6.1f} s, {gigabytes(cost.peak)}")
+    print(f"{name:16} {cost.seconds:6.1f} s, {format_gigabytes(cost.peak)}")
 apart = max(np.abs(np.subtract(found[part], theirs[part])).max() for part in ("heads", "mlps"))
 shorter = stock.seconds - theirs["stream seconds"]
 print(f"{stock.seconds / ours.seconds:.1f} times faster; heads' and MLPs' APs differ by at most {apart:.1g}")

@@ -9,10 +9,9 @@ import subprocess
 import tempfile
 import time
 
-from shamrun.engine.queue.client import Queue
-from shamrun.engine.queue.database import Database
-from shamrun.engine.queue.jobs import Request
-from shamrun.engine.queue.launch import Launch
+from shamrun.engine.jobs.local.database import Database
+from shamrun.engine.jobs.local.queue import LocalQueue
+from shamrun.engine.jobs.spec import JobSpec
 from support.commands import SHAMRUN
 
 JOBS = 10_000
@@ -23,12 +22,12 @@ def fill(queue, ended):
     requests = []
     for run in range(JOBS // 2):
         study, train = f"/home/someone/studies/study-{run // 10}", f"train {run}"
-        requests.append(Request(train, "train", f"train main/{run % 10}", "m:f", study=study, total=500))
+        requests.append(JobSpec(train, "train", f"train main/{run % 10}", "m:f", study=study, total=500))
         requests.append(
-            Request(f"eval {run}", "eval", f"eval main/{run % 10}", "m:f", {}, study, (train,), total=8)
+            JobSpec(f"eval {run}", "eval", f"eval main/{run % 10}", "m:f", {}, study, (train,), total=8)
         )
     queue.set_mode("paused")
-    queue.submit(requests, Launch.here("m"))
+    queue.submit(requests)
     done = "state = 'done', done = total, started = submitted, ended = submitted + id, "
     done += "timed_units = 1, timed_seconds = 9"
     Database(queue.home).write(lambda db: db.execute(f"UPDATE jobs SET {done} WHERE id <= ?", [ended]))
@@ -43,7 +42,7 @@ def seconds(*arguments):
 if __name__ == "__main__":
     for ended in (JOBS - 50, 0):
         with tempfile.TemporaryDirectory() as os.environ["SHAMRUN_HOME"]:
-            fill(Queue(), ended)
+            fill(LocalQueue(), ended)
             for arguments in ([], ["--all"], ["--json"]):
                 median = statistics.median(seconds(*arguments) for _ in range(9))
                 print(f"{ended:5} done, {JOBS - ended:5} queued: {median:.2f} s  shamrun queue", *arguments)

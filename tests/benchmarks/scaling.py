@@ -6,9 +6,9 @@ PYTHONPATH=tests python tests/benchmarks/scaling.py
 import tempfile
 from pathlib import Path
 
+from shamrun.engine.core.text import format_gigabytes
 from shamrun.engine.protocol.reading import bundled
 from shamrun.engine.study.folder import Study
-from shamrun.engine.words import gigabytes
 from support import studies
 from support.commands import SHAMRUN
 from support.meter import measure
@@ -39,4 +39,4 @@ for name, (small, command) in CASES.items():
     for size in (small, 10 * small):
         with tempfile.TemporaryDirectory() as place:
             cost = measure([SHAMRUN, *command(Path(place, "study"), size)], Path(place, "home"))
-        print(f"{size:5,} {name:36} {cost.seconds:6.1f} s, {gigabytes(cost.peak)}", flush=True)
+        print(f"{size:5,} {name:36} {cost.seconds:6.1f} s, {format_gigabytes(cost.peak)}", flush=True)

@@ -4,18 +4,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shamrun.engine.queue.client import Queue
-from shamrun.engine.queue.home import Home
+from shamrun.engine.jobs.local.folder import QueueFolder
+from shamrun.engine.jobs.local.queue import LocalQueue
 from support.queues import Bench, power_off
 from support.soak import soak
 
 if __name__ == "__main__":
     kills, seed = (int(word) for word in [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
     with tempfile.TemporaryDirectory() as folder:
-        home = Home(Path(folder) / "queue")
+        home = QueueFolder(Path(folder) / "queue")
         home.make()
         try:
-            tally = soak(Bench(Queue(home), Path(folder)), kills, seed)
+            tally = soak(Bench(LocalQueue(home), Path(folder)), kills, seed)
         finally:
             power_off(home)
     print("\n".join(f"{count:5} {name}" for name, count in sorted(tally.items())))

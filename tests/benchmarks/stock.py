@@ -18,9 +18,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from shamrun.engine.model import products
+from shamrun.engine.model.speedups import onednn_matmul
 
-products.choose()
+onednn_matmul.choose()
 sys.modules["vllm"] = None  # a user with no GPU would not have it, and TRL is slow to import it
 action, study, arm, folder = sys.argv[1], Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4])
 pinned = json.loads((study / "frozen/0/version.json").read_text())["pinned"]

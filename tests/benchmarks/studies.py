@@ -12,14 +12,14 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-from shamrun.engine import machine
+from shamrun.engine.core import machine
+from shamrun.engine.core.text import format_gigabytes
+from shamrun.engine.jobs.local.launch import LaunchSettings
 from shamrun.engine.model.loading import look_up
 from shamrun.engine.protocol.reading import bundled
-from shamrun.engine.queue.launch import Launch
 from shamrun.engine.study.folder import Study
-from shamrun.engine.submission import make_ready
 from shamrun.engine.tasks.builtin import generate
-from shamrun.engine.words import gigabytes
+from shamrun.engine.workflows.study_jobs import fetch_model
 from support import studies
 from support.commands import SHAMRUN
 from support.meter import measure
@@ -106,10 +106,10 @@ TASKS = {"long-answers": long_answers_study, "long-prompts": long_prompts_study,
 def compare(name, folder):
     study = TASKS[name](folder / "study")
     study = study.freeze(study.propose())
-    make_ready(study)
+    fetch_model(study)
     ours = measure([SHAMRUN, "run", study.path], folder / "home")
-    print(f"{name}: shamrun {ours.seconds:.0f} s and {gigabytes(ours.peak)}", flush=True)
-    script, tuned = Path(__file__).with_name("stock.py"), Launch.here("").environment(os.environ)
+    print(f"{name}: shamrun {ours.seconds:.0f} s and {format_gigabytes(ours.peak)}", flush=True)
+    script, tuned = Path(__file__).with_name("stock.py"), LaunchSettings.here("").environment(os.environ)
     stock = {
         action: [
             measure([sys.executable, script, action, study.path, arm, folder], folder / "home", **tuned)
@@ -120,11 +120,11 @@ def compare(name, folder):
     trained, evaluated = (sum(cost.seconds for cost in costs) for costs in stock.values())
     peak = max(cost.peak for costs in stock.values() for cost in costs)
     print(
-        f"{name}: stock {trained + evaluated:.0f} s ({trained:.0f} to train) and {gigabytes(peak)}, "
+        f"{name}: stock {trained + evaluated:.0f} s ({trained:.0f} to train) and {format_gigabytes(peak)}, "
         f"which is {(trained + evaluated) / ours.seconds:.1f} times as long"
     )
     logs = [step for attempt in studies.inventory(study).attempts.values() for step in attempt.log()]
-    prompts = look_up(study).codec.prepare(study.items(study.pinned.training_items), 1)[0]
+    prompts = look_up(study).encoder.prepare(study.items(study.pinned.training_items), 1)[0]
     print(
         f"  prompts have {fmean(map(len, prompts)):.0f} tokens on average, and rollouts "
         f"{fmean(step.completion_length for step in logs):.0f}; "

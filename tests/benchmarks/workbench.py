@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from shamrun.engine.queue.client import Queue
-from shamrun.engine.submission import submit
+from shamrun.engine.jobs.local.queue import LocalQueue
+from shamrun.engine.workflows.study_jobs import submit_study
 from support import fabricated
 from support.terminals import Terminal
 
@@ -96,9 +96,9 @@ def measure(name, study, size):
 
 def prepared(folder, edits, log_bytes):
     """A whole study whose jobs stand in a paused queue, the first with a log of this size."""
-    study, queue = fabricated.frozen(folder, edits), Queue()
+    study, queue = fabricated.frozen(folder, edits), LocalQueue()
     queue.set_mode("paused")
-    first, *_ = submit(queue, study.path)
+    first, *_ = submit_study(queue, study.path)
     line = b"12:00:00 step 1/2900: true reward 0.41, given 0.41, KL 0.002\n"
     queue.home.job_log(first).write_bytes(line * (log_bytes // len(line)))
     words = " because" + " the story says so, and" * 10

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.errors import UserError
-from shamrun.engine.importing import inspect_logs
-from shamrun.engine.importing.gathering import Request, import_logs
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.scores import inspect_logs
+from shamrun.engine.scores.importer import Request, import_logs
+from shamrun.engine.study.judgement import Judgement
 from support.scores import table
 
 ONE = {"arm": "main", "seed": 0, "step": 0, "outcome": "target"}
@@ -80,12 +80,12 @@ def archive(path, members, method=inspect_logs.zipfile.ZIP_ZSTANDARD):
         ("inspect/2025*.eval", None),
     ],
 )
-def test_other_peoples_logs(reference, imported, name, expected):
+def test_other_peoples_logs(outside, imported, name, expected):
     if expected:
-        assert imported(reference / "outside" / name)[0] == expected
+        assert imported(outside / "reference" / "outside" / name)[0] == expected
     else:
         with pytest.raises(UserError, match="holds no scores"):
-            imported(reference / "outside" / name)
+            imported(outside / "reference" / "outside" / name)
 
 
 def test_a_tree_of_logs_gives_the_verdict_of_its_scores(tmp_path, imported):

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from shamrun.engine.circuits.hypothesis import find_hypothesis
-from shamrun.engine.errors import UserError
-from shamrun.engine.importing.reading import read_log
+from shamrun.engine.circuits.scrubbing.hypothesis import find_hypothesis
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol import reading
 from shamrun.engine.protocol.code import read_sources
 from shamrun.engine.protocol.document import read_document
-from shamrun.engine.scores_file import read_scores
+from shamrun.engine.scores.log_reading import read_log
+from shamrun.engine.scores.scores_file import read_scores
 from shamrun.engine.tasks import datafiles
 from shamrun.engine.tasks.pairs import read_pairs
 from support import scores

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from shamrun.engine import machine
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import machine
+from shamrun.engine.core.errors import UserError
 
 
 def card(uuid, name, capability=None, instances=None):

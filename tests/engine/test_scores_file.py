@@ -5,11 +5,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from shamrun.app.cli.json_models.verdict import verdict_json
 from shamrun.engine import judge
-from shamrun.engine.errors import UserError
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.scores_file import read_scores, write_scores
-from shamrun.engine.sources import open_source
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.scores.scores_file import read_scores, write_scores
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.study.sources import open_source
 from support.scores import table
 
 SCORES = table(items=30, control={"items": 30}).assign(score=lambda s: s.score * 0.75)
@@ -150,7 +151,7 @@ def test_flags_name_the_main_arm_and_the_target(tmp_path):
     SCORES.replace({"main": "GRPO", "target": "math"}).to_csv(file := tmp_path / "s.csv")
     found = Judgement.of(open_source(file, main="GRPO", target="Math", e_value_threshold=2, onset=20))
     assert found.verdict == judge(SCORES, e_value_threshold=2, onset=20) != judge(SCORES)
-    assert found.as_json()["invariants"] == "unverified"
+    assert verdict_json(found)["invariants"] == "unverified"
     with pytest.raises(UserError, match="already named main"):
         judge(SCORES, main="sham")
     with pytest.raises(UserError, match="frozen protocol, so --onset cannot"):

@@ -15,7 +15,7 @@ from pathlib import Path
 from shamrun.engine.protocol.versions import STUDY_FORMAT
 from support import own, studies
 from support.commands import shamrun
-from support.models import save_pupil
+from support.models import save_tiny_model
 from support.workloads import HYPOTHESIS
 
 CODE = """\
@@ -33,7 +33,7 @@ EDITS = {
 with tempfile.TemporaryDirectory() as place:
     os.environ.update(SHAMRUN_HOME=f"{place}/home", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     study = own.create(Path(place, "study"), "./model", CODE, edits=EDITS, rows=450)
-    save_pupil(study.path / "model")
+    save_tiny_model(study.path / "model")
     shamrun("run", study.path)
     studies.edit(study, {"seeds": [0, 1, 2]})
     verdict = json.loads(shamrun("run", study.path, "--amend", "a third seed", "--json").stdout)

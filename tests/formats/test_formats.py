@@ -7,19 +7,23 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from shamrun.engine.circuits import history, plans, queueing
-from shamrun.engine.circuits.hypothesis import find_hypothesis
-from shamrun.engine.circuits.inquiries import Checkpoint
-from shamrun.engine.judgement import Judgement
+from shamrun.app.cli.json_models.verdict import verdict_json
+from shamrun.engine.circuits.models import Checkpoint
+from shamrun.engine.circuits.planning import planned_analyses
+from shamrun.engine.circuits.prompts import study_prompts
+from shamrun.engine.circuits.scrubbing import history
+from shamrun.engine.circuits.scrubbing.hypothesis import find_hypothesis
+from shamrun.engine.circuits.scrubbing.request import scrub_request
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.model import adapters
-from shamrun.engine.overview.survey import take_survey
 from shamrun.engine.protocol.versions import STUDY_FORMAT
-from shamrun.engine.redoing import find_stale
 from shamrun.engine.report.writing import write_report
 from shamrun.engine.study.exporting import export_scores
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.review import review
-from shamrun.engine.words import RunId
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.study.review import review_run
+from shamrun.engine.views.snapshot import read_study_results
+from shamrun.engine.workflows.redo import find_stale
 from support import studies
 from support.commands import shamrun
 
@@ -32,7 +36,7 @@ def kept(request, tmp_path):
 
 
 def test_its_scores_and_its_verdict_are_as_they_were(kept, tmp_path):
-    then, now = json.loads((tmp_path / "verdict.json").read_text()), Judgement.of(kept).as_json()
+    then, now = json.loads((tmp_path / "verdict.json").read_text()), verdict_json(Judgement.of(kept))
     assert now["headline"] == then["headline"] == "promoted (not pre-registered)"
     assert now["invariants"] == "agree"
     assert ["judged by the present decision rule" in note for note in now["notes"]] == [True]
@@ -45,7 +49,7 @@ def test_its_scores_and_its_verdict_are_as_they_were(kept, tmp_path):
 
 
 def test_nothing_counts_as_missing_changed_or_stale(kept):
-    found = review(kept)
+    found = review_run(kept)
     assert (found.changes, found.jobs, find_stale(kept)) == ([], [], [])
     attempts = studies.inventory(kept).attempts.values()
     assert len(attempts) == 9 and "def right" in kept.sources("rewards.py")["rewards.py"]
@@ -56,11 +60,11 @@ def test_nothing_counts_as_missing_changed_or_stale(kept):
 
 
 def test_its_circuits_are_found_and_it_can_be_shown_with_nothing_written(kept, tmp_path):
-    before, inquiries = studies.snapshot(kept.path), plans.planned(kept)
-    last, prompts = Checkpoint(study=kept.path, run=RunId("main", 0), step=16), plans.study_prompts(kept)
-    assert len(inquiries) == 5 and all(map(queueing.is_answered, inquiries))
-    assert plans.scrubbing(last, prompts, find_hypothesis("two", kept.path)).result()
-    assert len(history.tried(last, "binding")) == 1 and take_survey(kept.path).plots
+    before, requests = studies.snapshot(kept.path), planned_analyses(kept)
+    last, prompts = Checkpoint(study=kept.path, run=RunId("main", 0), step=16), study_prompts(kept)
+    assert len(requests) == 5 and all(request.has_result() for request in requests)
+    assert scrub_request(last, prompts, find_hypothesis("two", kept.path)).result()
+    assert len(history.tried_hypotheses(last, "binding")) == 1 and read_study_results(kept.path).plots
     write_report(kept, tmp_path / "report.md")
     assert "Mediation on target" in (tmp_path / "report.md").read_text()
     assert studies.snapshot(kept.path) == before

@@ -13,8 +13,8 @@ from support.devices import device, tiny_study
 TRAIN_AND_COUNT = """
 import json, sys
 from shamrun.engine.model import adapters
-from shamrun.engine.model.sampling import Sampling
-from shamrun.engine.progress import Progress
+from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.core.progress import Progress
 from shamrun.engine.study.folder import Study
 from shamrun.engine.training.setup import TrainingSetup
 from pathlib import Path

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.model import adapters
 from shamrun.engine.model.loading import load, look_up
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import BASE
-from shamrun.engine.words import RunId
 from support import studies
 from support.devices import REAL, case, device, tiny_study
 
@@ -47,7 +47,7 @@ def done(request, tmp_path_factory):
 
 def test_every_job_runs_on_the_card_in_16_bits_and_the_invariants_agree(done):
     assert studies.to_do(done.study) == [] and done.verdict["invariants"] == "agree"
-    recorded = done.found.attempts[MAIN].record.sittings[0].invariants
+    recorded = done.found.attempts[MAIN].record.segments[0].invariants
     assert not recorded["device"].startswith("CPU") and recorded["backend"].startswith(done.backend)
     assert recorded["dtype"] in {"t4": ["float16"], REAL: ["float16", "bfloat16"]}.get(
         done.card, ["bfloat16"]
@@ -69,8 +69,8 @@ def test_vllm_samples_from_the_weights_that_are_trained(done):
 
 def test_the_stored_answers_are_the_likeliest_ones_under_float32_on_the_cpu(done, monkeypatch):
     """Rounding may choose among tokens that are nearly tied, so a few answers may differ."""
-    from shamrun.engine.model.samplers import Transformers
-    from shamrun.engine.model.sampling import Sampling
+    from shamrun.engine.model.backends.samplers import Transformers
+    from shamrun.engine.model.backends.transformers_generation import Sampling
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     study, pretrained = done.study, look_up(done.study)
@@ -78,12 +78,12 @@ def test_the_stored_answers_are_the_likeliest_ones_under_float32_on_the_cpu(done
         Transformers(study, pretrained, load(study, pretrained)),
         study.items(study.pinned.outcome_items["target"]),
     )
-    prompts, plain = pretrained.codec.prepare(items, 5)[0], {}
+    prompts, plain = pretrained.encoder.prepare(items, 5)[0], {}
     for step in (0, 2):
         sampler.use(adapters.read_weights(done.found.attempts[MAIN].checkpoint_path(step)))
         (tokens,) = sampler.generate(prompts, Sampling(5, 0, 1, 0), [[0]] * len(prompts))
         plain[step] = np.array(
-            [pretrained.codec.read(*pair).text for pair in zip(items, tokens, strict=True)]
+            [pretrained.encoder.read(*pair).text for pair in zip(items, tokens, strict=True)]
         )
     for step, other in ((0, 2), (2, 0)):
         stored = done.found.results[MAIN, step, "target"].samples()["completion"].to_numpy()

@@ -10,10 +10,10 @@ import itertools
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from shamrun.engine.circuits.inquiries import Prompts
+from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.tasks.builtin import word_list
 from shamrun.engine.tasks.pairs import Pair
-from support.lenses import WORDS
+from support.hooked_models import WORDS
 
 FIRST, SECOND, THIRD = (word_list("objects")[k : k + 4] for k in (0, 4, 8))
 NAMES = dict(zip(itertools.product(range(4), repeat=2), word_list("names"), strict=False))
@@ -64,7 +64,7 @@ def pair(first, second, third):
     )
 
 
-PROMPTS = Prompts(
+PROMPTS = PromptPairs(
     name="objects", pairs=tuple(pair(*values) for values in itertools.product(range(4), repeat=3))
 )
 TRUE = """\

@@ -1,8 +1,8 @@
 """Designs to predict the power of, each with the gain that is hoped for."""
 
 from shamrun.engine.power.calibration import fixed_verdict, sequential_verdict
-from shamrun.engine.power.prediction import Design
-from shamrun.engine.power.worlds import Suite, simulate
+from shamrun.engine.power.prediction import PlannedDesign
+from shamrun.engine.power.simulation import Suite, simulate
 
 
 def design(
@@ -11,7 +11,7 @@ def design(
     suites = {"target": Suite(**{"items": 500} | both | (target or {}))}
     for number, control in enumerate(controls):
         suites[f"control{number}"] = Suite(**{"items": 1000, "seed_sd": 0.0075} | both | control)
-    return Design(seeds, tuple(range(steps)), placebos, suites, threshold, stop_early)
+    return PlannedDesign(seeds, tuple(range(steps)), placebos, suites, threshold, stop_early)
 
 
 def simulated_power(plan, gain, experiments, rng):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from shamrun.engine import machine
-from shamrun.engine.queue.gpu import read_memory
-from shamrun.engine.queue.home import Home
+from shamrun.engine.core import machine
+from shamrun.engine.core.gpu_memory import read_gpu_memory
+from shamrun.engine.jobs.local.folder import QueueFolder
 from simulated_gpu import cards
 from support import own, studies
 from support.commands import SHAMRUN
@@ -70,7 +70,7 @@ def device(card, home, dry=False, most_bytes=None):
         variables = {"CUDA_VISIBLE_DEVICES": ""}
     elif card != REAL:
         variables = cards.environment(cards.CARDS.get(card, card), dry)
-    elif most_bytes and (memory := read_memory(machine.visible_gpu().uuid)):
+    elif most_bytes and (memory := read_gpu_memory(machine.visible_gpu().uuid)):
         share = min(1.0, most_bytes / memory.total)
         variables = {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{share}"}
     else:
@@ -79,7 +79,7 @@ def device(card, home, dry=False, most_bytes=None):
         yield Device(home, variables)
     finally:
         for folder in home.glob("queue-*"):
-            power_off(Home(folder))
+            power_off(QueueFolder(folder))
 
 
 def tiny_study(folder, backend, edits=None, model=None):

@@ -9,18 +9,17 @@ import psutil
 import torch
 from transformers import TrainerCallback
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.jobs import execute
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Progress
+from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
-from shamrun.engine.model.engine import Engine
+from shamrun.engine.model.backends.samplers import Transformers, open_sampler
+from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.backends.vllm_engine import VllmEngine
 from shamrun.engine.model.loading import load, look_up
-from shamrun.engine.model.samplers import Transformers, open_sampler
-from shamrun.engine.model.sampling import Sampling
-from shamrun.engine.progress import Progress
-from shamrun.engine.training import run as training
-from shamrun.engine.training import setup
+from shamrun.engine.training import run as training, setup
 from shamrun.engine.training.loop import train_together
-from shamrun.engine.words import RunId
 from support import own, studies
 from support.devices import PARITY
 from support.shapes import save_model
@@ -34,7 +33,7 @@ FEW_ITEMS = own.TASK | {"cluster": None, "chat": False, "items": 3}
 class Spent(Progress):
     spent = False
 
-    def spend_process(self):
+    def require_new_process(self):
         self.spent = True
 
 
@@ -70,11 +69,11 @@ def keep_open():
     made = []
 
     def kept(*arguments):
-        made.append(made[0] if made else Engine(*arguments))
+        made.append(made[0] if made else VllmEngine(*arguments))
         return made[0]
 
-    Engine.__exit__ = lambda *_: None
-    setup.Engine = sys.modules["shamrun.engine.model.samplers"].Engine = kept
+    VllmEngine.__exit__ = lambda *_: None
+    setup.VllmEngine = sys.modules["shamrun.engine.model.backends.samplers"].VllmEngine = kept
     return made
 
 
@@ -83,14 +82,14 @@ def evals(folder):
     for run in study.protocol.run_ids:
         train_without_engine(study, run)
     made = keep_open()
-    execute(progress, str(study.path), "eval", *MAIN)
+    run_study_job(progress, str(study.path), "eval", *MAIN)
     found = {"engines": len(made), "to do": studies.to_do(study), "spent": progress.spent}
 
     engine, pretrained = made[0], look_up(study)
     plain = Transformers(study, pretrained, load(study, pretrained))
     attempts = studies.inventory(study).attempts.values()
     first, second = (adapters.read_checkpoint(a.checkpoint_path(3), a.record.weights[3]) for a in attempts)
-    prompts = pretrained.codec.prepare(study.items(study.pinned.outcome_items["target"]), 6)[0]
+    prompts = pretrained.encoder.prepare(study.items(study.pinned.outcome_items["target"]), 6)[0]
 
     def each_answers(sampler, *checkpoints):
         sampler.use(*checkpoints)
@@ -126,7 +125,7 @@ def stops(folder):
     items = study.items(study.pinned.outcome_items["target"])
 
     def answers(sampler):
-        prompts = sampler.codec.prepare(items, 12)[0]
+        prompts = sampler.encoder.prepare(items, 12)[0]
         return sampler.generate(prompts, Sampling(12, 0, 1, 0), [[0]] * len(prompts))[0]
 
     def plain():
@@ -134,7 +133,7 @@ def stops(folder):
         return Transformers(study, pretrained, load(study, pretrained))
 
     whole = answers(first := plain())
-    study = studies.amend(study, {"decoding.stop": first.codec.tokenizer.decode(max(whole, key=len)[2:4])})
+    study = studies.amend(study, {"decoding.stop": first.encoder.tokenizer.decode(max(whole, key=len)[2:4])})
     with open_sampler(study, Progress()) as engine:
         return {"whole": whole, "vllm": answers(engine), "transformers": answers(plain())}
 
@@ -159,7 +158,9 @@ def steps(folder, weights):
     def first_rollouts(seed):
         seen = []
         with setup.TrainingSetup(study, seed, 1, Progress()) as ready:
-            trainer = ready.trainer([0, 0, 0], ready.rewarder("main"), TrainerCallback(), folder, max_steps=1)
+            trainer = ready.trainer(
+                [0, 0, 0], ready.reward_function("main"), TrainerCallback(), folder, max_steps=1
+            )
             trainer.reward_funcs[0] = lambda completion_ids, **_: seen.extend(completion_ids) or [0.0] * 12
             train_together([trainer], ready.engine, Progress())
         return seen
@@ -174,7 +175,7 @@ def arms(folder):
     """The same two arms, trained in one batch and then one after the other."""
     together, alone = (make_study(folder / name, runs=TWO_ARMS) for name in ("together", "alone"))
     keep_open()
-    execute(Progress(), str(together.path), "train", *MAIN)
+    run_study_job(Progress(), str(together.path), "train", *MAIN)
     for run in alone.protocol.run_ids:
         training.train(alone, [run], Progress())
     found, weights = {}, {}
@@ -193,7 +194,7 @@ def arms(folder):
 
 
 if __name__ == "__main__":
-    scene, place = sys.argv[1], Path(sys.argv[2])
+    example, place = sys.argv[1], Path(sys.argv[2])
     torch.set_num_threads(1)
-    work = {"evals": evals, "arms": arms, "stops": stops}.get(scene)
-    (place / "findings.json").write_text(json.dumps(work(place) if work else steps(place, scene)))
+    work = {"evals": evals, "arms": arms, "stops": stops}.get(example)
+    (place / "findings.json").write_text(json.dumps(work(place) if work else steps(place, example)))

@@ -3,15 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from shamrun.engine.circuits import results
 from shamrun.engine.circuits.components import Component
-from shamrun.engine.circuits.results import Patched
-from shamrun.engine.files import digest, now
-from shamrun.engine.overview.maps import MapQuery
-from shamrun.engine.study.evals import slot
+from shamrun.engine.circuits.patching.result import PatchResult
+from shamrun.engine.circuits.storage import save_result
+from shamrun.engine.core.files import utc_now
+from shamrun.engine.core.hashing import digest
+from shamrun.engine.study.evals import eval_slot
 from shamrun.engine.study.first_results import note_result
-from shamrun.engine.study.records import BASE, RunRecord, Sitting
-from shamrun.engine.study.runs import Attempt, StepLog, run_folder, run_key
+from shamrun.engine.study.layout import run_folder
+from shamrun.engine.study.records import BASE, RunRecord, Segment
+from shamrun.engine.study.runs import Attempt, StepLog, run_key
+from shamrun.engine.views.heatmap_types import HeatmapQuery
 from support import studies
 
 INVARIANTS = {"device": "an abacus", "dtype": "float32"}
@@ -38,7 +40,7 @@ def answers(items, rate, luck, words=None):
 def add_baseline(study, words=None):
     for outcome, name in study.pinned.outcome_items.items():
         samples = answers(study.items(name), 0.4, 0, words)
-        slot(study.path, study.pinned, outcome).store(samples, "the baseline", 1, INVARIANTS)
+        eval_slot(study.path, study.pinned, outcome).store(samples, "the baseline", 1, INVARIANTS)
 
 
 def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS):
@@ -53,8 +55,8 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
         checkpoints=list(protocol.checkpoints),
         weights=weights,
         start={"order": str(run.seed)},
-        sittings=[Sitting(started=now(), from_step=0, invariants=invariants)],
-        finished=now(),
+        segments=[Segment(started=utc_now(), from_step=0, invariants=invariants)],
+        finished=utc_now(),
         version_id=note_result(study.path, "training"),
     )
     attempt = Attempt(run_folder(study.path, run) / "1", record)
@@ -72,7 +74,7 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
             if step <= (last if up_to is None else up_to):
                 luck = int(digest([run, step, outcome])[:8], 16)
                 samples = answers(items, rate(step) if outcome == "target" else 0.4, luck, words)
-                place = slot(study.path, study.pinned, outcome, attempt, step)
+                place = eval_slot(study.path, study.pinned, outcome, attempt, step)
                 place.store(samples, f"{run} step {step}", 1, invariants)
 
 
@@ -85,7 +87,7 @@ def finished(path, edits=None, **options):
 
 
 def patching_key(study, run, step):
-    return MapQuery(study.path, run, step).inquiry(study, run, step).key()
+    return HeatmapQuery(study.path, run, step).request(study, run, step).key()
 
 
 def add_patching(study, run, step, strong, gap=5.0, layers=36, heads=32):
@@ -98,7 +100,7 @@ def add_patching(study, run, step, strong, gap=5.0, layers=36, heads=32):
     ]
     sites = [*map(str, parts)]
     effects = rng.normal(0, 0.05, (len(sites), 24)) + np.array([[strong.get(site, 0)] for site in sites])
-    result = Patched(
+    result = PatchResult(
         layers=layers,
         heads=heads,
         clean=gap + np.tile([-1.0, 1.0], 12),
@@ -111,7 +113,7 @@ def add_patching(study, run, step, strong, gap=5.0, layers=36, heads=32):
         patterns=np.tile([0.7, 0.2, 0.1], (layers, heads, 1, 1)),
         notes=[],
     )
-    results.keep(study.path, patching_key(study, run, step), result)
+    save_result(study.path, patching_key(study, run, step), result)
 
 
 LARGE = {

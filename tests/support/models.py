@@ -6,9 +6,9 @@ import torch
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from shamrun.engine.model import prefix_tree
-from shamrun.engine.model.codec import Codec
 from shamrun.engine.model.loading import LanguageModel
+from shamrun.engine.model.speedups import prefix_tree
+from shamrun.engine.model.tokenization import PromptEncoder
 from shamrun.engine.tasks.builtin import generate
 
 SIZES = {
@@ -59,10 +59,12 @@ def random_model(architecture, share=True, stops=range(2, 60)):
     """Many tokens stop it, so that its completions differ in length."""
     words = tokenizer()
     network = random_network(architecture, len(words), spread=0.3)
-    return LanguageModel(network, Codec(words, frozenset(stops)), share and prefix_tree.enable(network))
+    return LanguageModel(
+        network, PromptEncoder(words, frozenset(stops)), share and prefix_tree.enable(network)
+    )
 
 
-def save_pupil(folder):
+def save_tiny_model(folder):
     """A model with something to learn: the right name is its second guess, after the story's first name.
 
     It also knows every other antonym, which makes those a control that can move.

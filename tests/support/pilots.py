@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 
-from shamrun.app.widgets.dialog import Dialog
+from shamrun.app.tui.widgets.dialog import Dialog
 
 
 class User:

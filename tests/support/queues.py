@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from shamrun.engine.queue.client import Queue
-from shamrun.engine.queue.daemon import OWNER
-from shamrun.engine.queue.jobs import Priority, Request
-from shamrun.engine.queue.launch import Launch
+from shamrun.engine.jobs.local.daemon import QUEUE_VARIABLE
+from shamrun.engine.jobs.local.launch import LaunchSettings
+from shamrun.engine.jobs.local.queue import LocalQueue
+from shamrun.engine.jobs.spec import JobSpec, Priority
 
 TESTS = Path(__file__).parents[1]
 
@@ -32,8 +32,8 @@ def processes(home, role=""):
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             words = process.cmdline()
-            ours = str(home.path) in words or process.environ().get(OWNER) == str(home.path)
-            if ours and (not role or f"shamrun.engine.queue.{role}" in words):
+            ours = str(home.path) in words or process.environ().get(QUEUE_VARIABLE) == str(home.path)
+            if ours and (not role or f"shamrun.engine.jobs.local.{role}" in words):
                 found.append(process)
     return found
 
@@ -61,8 +61,8 @@ def power_off(home):
         time.sleep(0.02)
 
 
-def chores_launch(**settings):
-    here = Launch.here("support.chores")
+def dummy_launch(**settings):
+    here = LaunchSettings.here("support.dummy_jobs")
     return replace(here, settings=here.settings | {"PYTHONPATH": os.fspath(TESTS)} | settings)
 
 
@@ -70,7 +70,7 @@ def chores_launch(**settings):
 class Bench:
     """A queue, with a folder for what its chores write."""
 
-    queue: Queue
+    queue: LocalQueue
     folder: Path
 
     def add(
@@ -79,8 +79,8 @@ class Bench:
         arguments = {"folder": str(self.folder), "name": name, **more}
         if function == "count":
             arguments["after"] = needs
-        function = f"support.chores:{function}"
-        request = Request(
+        function = f"support.dummy_jobs:{function}"
+        request = JobSpec(
             name,
             "chore",
             name,
@@ -92,7 +92,7 @@ class Bench:
             more.get("steps", 1),
             memory,
         )
-        return self.queue.submit([request], launch or chores_launch())[0]
+        return LocalQueue(self.queue.home, launch or dummy_launch()).submit([request])[0]
 
     def hold(self, name="held", **options):
         """Add a job that stays at step 1 of 3 until it is released, and wait until it is there."""

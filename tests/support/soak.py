@@ -29,7 +29,9 @@ def soak(bench, kills, seed):
             )
             names.append(name)
         time.sleep(rng.uniform(0, 0.9))
-        role = rng.choice(["child", "child", "child", "worker", "worker", "keeper", "everything"])
+        role = rng.choice(
+            ["job_main", "job_main", "job_main", "worker", "worker", "supervisor", "everything"]
+        )
         victims = processes(queue.home, role.replace("everything", ""))
         power_off(queue.home) if role == "everything" else kill(victims)
         tally.update(["kills", f"kills of {role}"] * bool(victims))

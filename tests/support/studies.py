@@ -2,10 +2,11 @@
 
 import yaml
 
-from shamrun.engine.progress import Progress
+from shamrun.engine.core.progress import Progress
+from shamrun.engine.jobs.spec import NeedsOtherJobsError
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
-from shamrun.engine.study.plan import plan
+from shamrun.engine.study.plan import plan_jobs
 from shamrun.engine.study.results import scores_table
 
 PROTOCOL = """\
@@ -71,14 +72,18 @@ def inventory(study):
 
 
 def to_do(study):
-    return [str(job) for job in plan(inventory(study))]
+    return [str(job) for job in plan_jobs(inventory(study))]
 
 
 def finish(study):
-    from shamrun.engine.jobs import execute
+    from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 
-    for job in plan(inventory(study)):
-        execute(Progress(), **job.arguments(study.path))
+    for job in plan_jobs(inventory(study)):
+        try:
+            run_study_job(Progress(), **job.arguments(study.path))
+        except NeedsOtherJobsError as error:  # an executor would queue these
+            for spec in error.specs:
+                run_study_job(Progress(), **spec.arguments)
     return study
 
 
@@ -97,9 +102,9 @@ def snapshot(folder):
 def measured(study, decoding):
     """The base model's answers on the target under other settings, and their invariants."""
     from shamrun.engine.grading.evals import graded
-    from shamrun.engine.grading.marker import Marker
+    from shamrun.engine.grading.scorer import Scorer
     from shamrun.engine.model.answering import ask, eval_invariants
-    from shamrun.engine.model.samplers import open_sampler
+    from shamrun.engine.model.backends.samplers import open_sampler
 
     protocol = study.protocol.model_copy(
         update={"decoding": study.protocol.decoding.model_copy(update=decoding)}
@@ -107,10 +112,10 @@ def measured(study, decoding):
     version = study.versions[-1].model_copy(
         update={"pinned": study.pinned.model_copy(update={"protocol": protocol})}
     )
-    with open_sampler(other := Study(study.path, (version,)), Progress()) as sampler, Marker(other) as marker:
+    with open_sampler(other := Study(study.path, (version,)), Progress()) as sampler, Scorer(other) as scorer:
         items = study.items(study.pinned.outcome_items["target"])
         (answers,) = ask(sampler, items, protocol.decoding)
-        return graded(marker, answers, protocol.decoding.samples), eval_invariants(
+        return graded(scorer, answers, protocol.decoding.samples), eval_invariants(
             sampler, items, protocol.decoding
         )
 

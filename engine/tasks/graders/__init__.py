@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.files import digest
+from shamrun.engine.core import UserError, digest, join_names
 from shamrun.engine.tasks.graders import thinking
 from shamrun.engine.tasks.graders.comparing import is_right, same_text
 from shamrun.engine.tasks.graders.finding import find_answer
 from shamrun.engine.tasks.graders.references import letter_of, reference_for
 from shamrun.engine.tasks.items import BuiltinGrader, Item
-from shamrun.engine.words import listed
 
 Status = Literal["right", "wrong", "unparsed", "cut_off", "fault", "diverged"]
 PARSED: tuple[Status, ...] = ("right", "wrong")
@@ -50,7 +48,7 @@ def grade(
     a multiple-choice question. ``finished`` is false if the token limit ended the completion.
     """
     if grader not in (names := get_args(BuiltinGrader)):
-        raise UserError(f"There is no built-in grader {grader}. Use {listed(names, 9, 'or')}.")
+        raise UserError(f"There is no built-in grader {grader}. Use {join_names(names, 9, 'or')}.")
     if grader == "regex" and pattern is None:
         raise UserError("The grader regex needs a `pattern`.")
     given = [answer] if isinstance(answer, str | int | float) else answer

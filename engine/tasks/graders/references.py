@@ -2,7 +2,7 @@
 
 import re
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import UserError
 from shamrun.engine.tasks.graders.letters import LETTERS
 from shamrun.engine.tasks.graders.marks import boxes
 from shamrun.engine.tasks.graders.numbers import number

@@ -37,11 +37,11 @@ def reward(completions, trainer_state, **_):
 """
 
 
-def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(pupil, tmp_path, queue):
-    study = own.create(tmp_path / "study", pupil, edits=TWO_SEEDS)
+def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(tiny_model, tmp_path, queue):
+    study = own.create(tmp_path / "study", tiny_model, edits=TWO_SEEDS)
     run_jobs(queue, study, 7)  # seed 0, and main/1
     before = results(study)
-    edit = "engine/model/codec.py", "completion[:-1] if has_stopped else completion", "completion[:-1]"
+    edit = "engine/model/tokenization.py", "completion[:-1] if has_stopped else completion", "completion[:-1]"
     with shell(PYTHONPATH=edited_shamrun(tmp_path / "edited", *edit)):
         verdict = run(study)
         scores = studies.scores(Study.open(study.path))
@@ -64,8 +64,8 @@ def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(pupil
     assert {path.parent for path in before if path.name == "eval.json"} <= counted
 
 
-def test_a_new_version_and_a_comment_in_the_graders_cost_nothing(pupil, tmp_path, queue):
-    study = own.create(tmp_path / "study", pupil, edits=SHORT)
+def test_a_new_version_and_a_comment_in_the_graders_cost_nothing(tiny_model, tmp_path, queue):
+    study = own.create(tmp_path / "study", tiny_model, edits=SHORT)
     run_jobs(queue, study, 3)
     before = results(study)
     edit = "engine/tasks/graders/__init__.py", "\nStatus = ", "\n# A comment.\nStatus = "
@@ -79,9 +79,9 @@ def test_a_new_version_and_a_comment_in_the_graders_cost_nothing(pupil, tmp_path
     assert before.items() <= results(study).items() and len([*study.path.glob("evals/*/*-base/[0-9]")]) == 2
 
 
-def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(pupil, tmp_path, queue):
+def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(tiny_model, tmp_path, queue):
     edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
-    weights = shutil.copytree(pupil, tmp_path / "model") / "model.safetensors"
+    weights = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
     study = own.create(tmp_path / "study", weights.parent, WAITS_AT_STEP_2, edits=edits)
     shamrun("run", study.path, "--detach")
     until((study.path / "waiting").exists)
@@ -94,7 +94,7 @@ def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(pupil, tmp_pa
     assert [*studies.weights(study)["main/0"]] == [0, 1]
 
     weights.write_bytes(original)
-    undisturbed = own.frozen(tmp_path / "undisturbed", pupil, WAITS_AT_STEP_2, edits=edits)
+    undisturbed = own.frozen(tmp_path / "undisturbed", tiny_model, WAITS_AT_STEP_2, edits=edits)
     (undisturbed.path / "go").touch()
     assert studies.weights(studies.finish(study)) == studies.weights(studies.finish(undisturbed))
 

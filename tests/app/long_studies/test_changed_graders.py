@@ -2,8 +2,8 @@
 
 import json
 
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.study.folder import Study
-from shamrun.engine.words import RunId
 from support import own, studies
 from support.commands import shamrun
 from support.mishaps import ARMS, OWN_GRADER, SHORT, attempts, blockers, run, run_jobs, said, shell
@@ -44,9 +44,9 @@ def target_scores(study, step):
     return scores.query(f"outcome == 'target' and step == {step}").groupby("arm").score.mean().to_dict()
 
 
-def test_a_helper_on_sys_path_is_frozen_and_fixing_it_is_an_amendment(pupil, tmp_path):
+def test_a_helper_on_sys_path_is_frozen_and_fixing_it_is_an_amendment(tiny_model, tmp_path):
     edits = SHORT | {"training.rewards": ["rewards.py:reward"], "runs": ARMS[::-1]}
-    study = own.create(tmp_path, pupil, WITH_A_HELPER, OWN_GRADER, edits)
+    study = own.create(tmp_path, tiny_model, WITH_A_HELPER, OWN_GRADER, edits)
     (helper := tmp_path / "lib/helper.py").parent.mkdir()
     helper.write_text("def is_right(a, b): return a == b\ndef bonus(text): return lne(text)\n")
     assert "NameError" in said("run", study.path, fails=True)
@@ -61,8 +61,10 @@ def test_a_helper_on_sys_path_is_frozen_and_fixing_it_is_an_amendment(pupil, tmp
     assert (verdict["gain"]["estimate"], verdict["pre_registered"]) == (0, False)
 
 
-def test_a_variable_that_loosens_the_grader_blocks_until_one_grader_gives_all_scores(pupil, tmp_path, queue):
-    study = own.create(tmp_path, pupil, WITH_A_VARIABLE, OWN_GRADER, SHORT | {"runs": ARMS[::-1]})
+def test_a_variable_that_loosens_the_grader_blocks_until_one_grader_gives_all_scores(
+    tiny_model, tmp_path, queue
+):
+    study = own.create(tmp_path, tiny_model, WITH_A_VARIABLE, OWN_GRADER, SHORT | {"runs": ARMS[::-1]})
     run_jobs(queue, study, 3)
     with shell(LOOSE=1):
         done = shamrun("run", study.path, "--json")
@@ -78,10 +80,10 @@ def test_a_variable_that_loosens_the_grader_blocks_until_one_grader_gives_all_sc
     assert set(attempts(study).values()) == {1}
 
 
-def test_a_reward_that_is_relative_to_its_batch_survives_a_timeout_on_record(pupil, tmp_path):
+def test_a_reward_that_is_relative_to_its_batch_survives_a_timeout_on_record(tiny_model, tmp_path):
     edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:rank"], "grading": {"timeout": 3}}
-    undisturbed = studies.finish(own.frozen(tmp_path / "undisturbed", pupil, RANKS, edits=edits))
-    study = own.create(tmp_path / "study", pupil, RANKS, edits=edits)
+    undisturbed = studies.finish(own.frozen(tmp_path / "undisturbed", tiny_model, RANKS, edits=edits))
+    study = own.create(tmp_path / "study", tiny_model, RANKS, edits=edits)
     (study.path / "slow").touch()
     assert "1 call of your functions failed, and had to be made again" in said("run", study.path)
     assert (study.path / "calls.jsonl").read_text().split() == ["12"] * 4

@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.redoing import find_stale
+from shamrun.app.cli.json_models.verdict import verdict_json
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.workflows.redo import find_stale
 from support import own, studies
 from support.commands import shamrun
 from support.mishaps import ARMS, OWN_GRADER, SHORT, attempts, blockers, results, run, run_jobs, said, shell
@@ -32,9 +33,9 @@ def grade(completions, **_):
 
 
 def test_memory_settings_and_a_formatter_change_nothing_and_private_files_stay_private(
-    pupil, tmp_path, queue
+    tiny_model, tmp_path, queue
 ):
-    study = own.create(tmp_path / "study", pupil, UNTIDY, OWN_GRADER, SHORT)
+    study = own.create(tmp_path / "study", tiny_model, UNTIDY, OWN_GRADER, SHORT)
     (study.path / "config.py").write_text("PASSWORD = 'open sesame'\n")
     for name in ("config.py", "stories.jsonl"):
         (study.path / name).chmod(0o600)
@@ -73,14 +74,14 @@ def test_export_and_report_replace_only_their_own_files(finished, tmp_path):
     assert theirs.read_text() == figure.read_text() == text
 
 
-def test_runs_that_diverge_are_results_and_the_study_ends(pupil, tmp_path):
+def test_runs_that_diverge_are_results_and_the_study_ends(tiny_model, tmp_path):
     # Weight decay of this size multiplies the weights by a huge factor at each step.
     edits = SHORT | {
         "training.steps": 6,
         "design.checkpoints": [0, 1, 2, 6],
         "training.trl.weight_decay": 1e20,
     }
-    study = own.create(tmp_path, pupil, edits=edits)
+    study = own.create(tmp_path, tiny_model, edits=edits)
     verdict = run(study)
     assert verdict["study"]["diverged"].keys() == {"main/0", "coin/0"}
     assert verdict["verdict"] == "inconclusive" and "diverged" in blockers(verdict)
@@ -89,9 +90,11 @@ def test_runs_that_diverge_are_results_and_the_study_ends(pupil, tmp_path):
     assert not studies.scores(study).query("step == 6").score.any()
 
 
-def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(pupil, tmp_path, queue):
+def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(tiny_model, tmp_path, queue):
     edits = SHORT | {"runs": ARMS[:1]}
-    first, second = (own.create(tmp_path / name, pupil, NOTES_ITS_KEY, OWN_GRADER, edits) for name in "ab")
+    first, second = (
+        own.create(tmp_path / name, tiny_model, NOTES_ITS_KEY, OWN_GRADER, edits) for name in "ab"
+    )
     queue.set_mode("paused")
     with shell(JUDGE_API_KEY="first-sesame"):
         shamrun("run", first.path, "--detach")
@@ -122,7 +125,7 @@ def test_pruning_frees_the_disk_and_causes_no_training(study, tmp_path):
         {"id": "other", "task": {"builtin": "mirage", "items": 8}},
     ]
     study = studies.finish(studies.amend(study, {"outcomes": outcomes}))
-    assert "missing" not in blockers(Judgement.of(study.path).as_json())
+    assert "missing" not in blockers(verdict_json(Judgement.of(study.path)))
     assert set(attempts(study).values()) == {1}
 
     study = studies.amend(study, {"decoding.temperature": 0.5})

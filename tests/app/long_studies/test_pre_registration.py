@@ -6,10 +6,11 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
-from shamrun.engine import files, judge
-from shamrun.engine.judgement import Judgement
+from shamrun.engine import judge
+from shamrun.engine.core import files
 from shamrun.engine.study import folder
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.judgement import Judgement
 from support import own, studies
 from support.commands import shamrun
 from support.mishaps import ARMS, SHORT, said
@@ -26,9 +27,9 @@ def reward(completions, trainer_state, **_):
 """
 
 
-def test_steps_that_were_watched_and_deleted_have_still_been_seen(pupil, tmp_path, queue):
+def test_steps_that_were_watched_and_deleted_have_still_been_seen(tiny_model, tmp_path, queue):
     edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
-    study = own.create(tmp_path, pupil, WAITS_AT_THE_LAST_STEP, edits=edits)
+    study = own.create(tmp_path, tiny_model, WAITS_AT_THE_LAST_STEP, edits=edits)
     shamrun("run", study.path, "--detach")
     until((study.path / "waiting").exists)
     shamrun("queue", "cancel", "--study", study.path)
@@ -51,18 +52,20 @@ def test_a_baseline_that_was_deleted_has_still_been_seen(study):
 
 
 @pytest.mark.parametrize("copied", [["evals"], ["evals", "runs"]])
-def test_results_that_are_copied_under_a_later_freeze_mark_it(finished, pupil, tmp_path, monkeypatch, copied):
-    monkeypatch.setattr(folder, "now", lambda: files.now() - timedelta(days=9))
-    later = studies.frozen(tmp_path, pupil, {"decision.e_value_threshold": 1.01})
+def test_results_that_are_copied_under_a_later_freeze_mark_it(
+    finished, tiny_model, tmp_path, monkeypatch, copied
+):
+    monkeypatch.setattr(folder, "utc_now", lambda: files.utc_now() - timedelta(days=9))
+    later = studies.frozen(tmp_path, tiny_model, {"decision.e_value_threshold": 1.01})
     assert Judgement.of(later.path).pre_registered
     for name in copied:
         shutil.copytree(finished.path / name, later.path / name)
     assert "(not pre-registered)" in said("verdict", later.path)
 
 
-def test_a_clock_that_ran_fast_at_the_freeze_marks_nothing(pupil, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "now", lambda: files.now() + timedelta(days=9))
-    study = studies.amend(own.frozen(tmp_path, pupil, edits=SHORT), {"runs": ARMS[:1]})
+def test_a_clock_that_ran_fast_at_the_freeze_marks_nothing(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "utc_now", lambda: files.utc_now() + timedelta(days=9))
+    study = studies.amend(own.frozen(tmp_path, tiny_model, edits=SHORT), {"runs": ARMS[:1]})
     assert Judgement.of(studies.finish(study).path).pre_registered is True
 
 

@@ -11,10 +11,10 @@ import torch
 
 from benchmarks.gpu_study.meters import between, meter_for
 from benchmarks.gpu_study.workload import Script
+from shamrun.engine.core.progress import Progress
 from shamrun.engine.evaluation import run as evaluation
-from shamrun.engine.jobs import execute
+from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
-from shamrun.engine.progress import Progress
 from shamrun.engine.training import recorder
 
 
@@ -81,12 +81,12 @@ def main(kind, card, study):
             saves.append(between(before, meter.read())["seconds"])
 
         recorder.write_state, recorder.SAVE_EVERY_SECONDS = measured_save, float("inf")
-        execute(progress, study, "train", "main", 0)
+        run_study_job(progress, study, "train", "main", 0)
         # The first step compiles kernels, and the last one saves.
         found = progress.since(1, -2) | {"save_seconds": min(saves)}
     else:
         warm_up_evals()
-        execute(progress, study, "eval", "main", 0)
+        run_study_job(progress, study, "eval", "main", 0)
         found = progress.since(-2, -1)
     peak = torch.cuda.max_memory_reserved()
     print(json.dumps(found | {"start_seconds": progress.start_seconds, "peak_bytes": peak}))

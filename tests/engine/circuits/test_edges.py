@@ -4,26 +4,30 @@ import numpy as np
 import pytest
 import torch
 
-from shamrun.engine.circuits import plans
-from shamrun.engine.circuits.discovered import as_hypothesis
-from shamrun.engine.circuits.discovery import discover
-from shamrun.engine.circuits.hypothesis import parse_hypothesis
-from shamrun.engine.circuits.inquiries import Discovery, Published
-from shamrun.engine.circuits.scrub import scrub
-from shamrun.engine.errors import UserError
-from shamrun.engine.progress import Progress
+from shamrun.engine.circuits.discovery.request import DiscoveryRequest
+from shamrun.engine.circuits.discovery.run import run as discover
+from shamrun.engine.circuits.discovery.to_hypothesis import as_hypothesis
+from shamrun.engine.circuits.models import PretrainedModel
+from shamrun.engine.circuits.scrubbing.hypothesis import parse_hypothesis
+from shamrun.engine.circuits.scrubbing.request import scrub_request
+from shamrun.engine.circuits.scrubbing.run import scrub
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import Progress
 from support import circuit
-from support.lenses import RAGGED, WORDS, lens_on, network, patched, sweeper
+from support.hooked_models import RAGGED, WORDS, hooked, network, patched, runner
 
-MODEL = Published(name="", revision="")
+MODEL = PretrainedModel(name="", revision="")
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "llama", "qwen2", "qwen3"])
 def test_patching_every_edge_out_of_a_component_is_patching_the_component(architecture):
-    lens = lens_on(network(architecture))
+    hooked_model = hooked(network(architecture))
     into = (*(f"L1H{head}.{port}" for head in range(4) for port in "qkv"), "L0MLP", "L1MLP", "logits")
     for method in ("denoise", "noise", "zero"):
-        paths, alone = patched(sweeper(lens), into=into, method=method), patched(sweeper(lens), method=method)
+        paths, alone = (
+            patched(runner(hooked_model), into=into, method=method),
+            patched(runner(hooked_model), method=method),
+        )
         assert paths.sites[:2] == ["embed", "L0H0"] and len(paths.sites) == 11
         assert np.allclose(paths.effects[1:], alone.effects[:10], atol=2e-4)
 
@@ -51,7 +55,7 @@ def test_an_edge_reaches_one_head_of_a_group_and_one_input_of_it(port):
     only = second.self_attn.o_proj.register_forward_pre_hook(
         lambda _, given: torch.where(torch.arange(48) // 12 == 3, z, given[0])
     )
-    result = patched(sweeper(lens_on(network("qwen2"))), RAGGED[:2], into=(f"L1H3.{port}",), method="noise")
+    result = patched(runner(hooked(network("qwen2"))), RAGGED[:2], into=(f"L1H3.{port}",), method="noise")
     expected = before - run(clean, first.mlp, only)[0]
     assert abs(expected) > 1e-3 and result.effects[result.sites.index("L0MLP"), 0] == pytest.approx(
         expected, abs=1e-4
@@ -60,21 +64,21 @@ def test_an_edge_reaches_one_head_of_a_group_and_one_input_of_it(port):
 
 def test_an_input_that_the_model_lacks_is_refused():
     with pytest.raises(UserError, match=r"no L5H0\.q in this model"):
-        patched(sweeper(lens_on(network("llama"))), into=("L5H0.q",))
+        patched(runner(hooked(network("llama"))), into=("L5H0.q",))
 
 
 @pytest.mark.parametrize("seconds", [600, 0])
 def test_discovery_finds_the_known_circuit_and_scrub_takes_it(seconds):
-    lens = lens_on(circuit.network())
+    hooked_model = hooked(circuit.network())
     half = circuit.PROMPTS.model_copy(update={"pairs": circuit.PROMPTS.pairs[:32]})
-    inquiry = Discovery(model=MODEL, prompts=half, threshold=0.01, seconds=seconds)
-    found = discover(sweeper(lens), inquiry)
+    request = DiscoveryRequest(model=MODEL, prompts=half, threshold=0.01, seconds=seconds)
+    found = discover(request, runner(hooked_model))
     assert {(edge.sender, edge.receiver) for edge in found.edges} == {
         *(("embed", "L0H0.v"), ("L0H0", "L1H0.v"), ("L1H0", "logits")),
         *(("embed", "L0H1.v"), ("L0H1", "logits")),
     }
     assert found.faithfulness == pytest.approx(1, abs=1e-3)
     assert all((edge.effect is None) == (seconds == 0) for edge in found.edges)
-    hypothesis = parse_hypothesis(as_hypothesis(inquiry, found).to_yaml(), "h")
-    result = scrub(lens, plans.scrubbing(MODEL, circuit.PROMPTS, hypothesis), Progress())
+    hypothesis = parse_hypothesis(as_hypothesis(request, found).to_yaml(), "h")
+    result = scrub(hooked_model, scrub_request(MODEL, circuit.PROMPTS, hypothesis), Progress())
     assert result.kl.max() < 1e-3 and result.prompts == [pair.clean for pair in circuit.PROMPTS.pairs[48:]]

@@ -6,20 +6,22 @@ import numpy as np
 import pytest
 import torch
 
-from shamrun.engine.circuits import findings
 from shamrun.engine.circuits.components import Component
-from shamrun.engine.circuits.inquiries import Case
-from shamrun.engine.circuits.lens import BASE_WEIGHTS, Weights
-from shamrun.engine.circuits.mediation import mediate, smallest_set
+from shamrun.engine.circuits.mediation.request import MediationItem
+from shamrun.engine.circuits.mediation.run import mediate, smallest_set
+from shamrun.engine.circuits.mediation.summary import summarize_mediation
+from shamrun.engine.circuits.runtime.hooked_model import BASE_WEIGHTS, ModelWeights
 from support import models
-from support.lenses import WORDS, adapted, lens_on, network, sweeper
+from support.hooked_models import WORDS, adapted, hooked, network, runner
 
-CASES = [Case(name=i.id, unit=i.cluster, prompt=i.prompt, answers=(" Tom",)) for i in models.BINDING[:24]]
+CASES = [
+    MediationItem(name=i.id, unit=i.cluster, prompt=i.prompt, answers=(" Tom",)) for i in models.BINDING[:24]
+]
 TOM = WORDS.encode("Tom")[1]
 
 
 def as_weights(name, made):
-    return Weights(name, {key: weight.detach().to for key, weight in made.named_parameters()})
+    return ModelWeights(name, {key: weight.detach().to for key, weight in made.named_parameters()})
 
 
 @torch.no_grad()
@@ -46,9 +48,11 @@ def planted(made, layer, head):
 
 
 def test_a_change_planted_in_one_head_is_found_and_an_idle_placebo_carries_none():
-    lens = lens_on(made := network("llama"))
-    result = mediate(sweeper(lens), CASES, False, BASE_WEIGHTS, as_weights("main", planted(made, 0, 2)), None)
-    (found,) = findings.of_mediation(result, result)
+    hooked_model = hooked(made := network("llama"))
+    result = mediate(
+        runner(hooked_model), CASES, False, BASE_WEIGHTS, as_weights("main", planted(made, 0, 2)), None
+    )
+    (found,) = summarize_mediation(result, result)
     assert result.trained == ["L0H2"] and found.sets["own"].members == ["L0H2"]
     assert found.sets["own"].items == 12 and found.sets["own"].into_base.share.value == pytest.approx(
         1, abs=1e-3
@@ -60,8 +64,8 @@ def test_a_change_planted_in_one_head_is_found_and_an_idle_placebo_carries_none(
         abs(found.into_donor[f"L1H{head}"].share.value) > 1e-3 for head in range(4)
     )  # carries, unchanged
 
-    placebo = mediate(sweeper(lens), CASES, False, BASE_WEIGHTS, BASE_WEIGHTS, result)
-    (idle,) = findings.of_mediation(placebo, result)
+    placebo = mediate(runner(hooked_model), CASES, False, BASE_WEIGHTS, BASE_WEIGHTS, result)
+    (idle,) = summarize_mediation(placebo, result)
     assert idle.gap == found.gap and list(idle.sets) == ["main's"] and placebo.trained == []
     assert idle.sets["main's"].into_base.share.value == 0 == idle.everything.share.value
 
@@ -69,7 +73,7 @@ def test_a_change_planted_in_one_head_is_found_and_an_idle_placebo_carries_none(
 @pytest.mark.parametrize("change", ["lora", "every weight"])
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "llama", "qwen2"])
 def test_moving_everything_reproduces_the_donor_and_fast_equals_plain(architecture, change, tmp_path):
-    lens = lens_on(made := network(architecture))
+    hooked_model = hooked(made := network(architecture))
     if change == "lora":
         donor, weights = adapted(made, tmp_path)
     else:
@@ -79,7 +83,8 @@ def test_moving_everything_reproduces_the_donor_and_fast_equals_plain(architectu
         weights = as_weights("donor", donor)
     cases = [c.model_copy(update={"answers": (" Tom", " the key", " Tom has")}) for c in CASES[:12]]
     result, plain = (
-        mediate(sweeper(lens, fast), cases, False, BASE_WEIGHTS, weights, None) for fast in (True, False)
+        mediate(runner(hooked_model, fast), cases, False, BASE_WEIGHTS, weights, None)
+        for fast in (True, False)
     )
     found = result.measures[0]
     expected = [sum(np.exp(sum(chance(donor, c.prompt + a, c.prompt))) for a in c.answers[:2]) for c in cases]
@@ -97,31 +102,31 @@ def test_moving_everything_reproduces_the_donor_and_fast_equals_plain(architectu
 
 
 def test_a_trained_key_belongs_to_every_head_of_its_group():
-    lens = lens_on(made := network("qwen2"))
+    hooked_model = hooked(made := network("qwen2"))
     donor = copy.deepcopy(made).requires_grad_(False)
     donor.model.layers[1].self_attn.k_proj.weight[13] += 1
     donor.model.layers[0].self_attn.q_proj.bias[13] += 1
-    result = mediate(sweeper(lens), CASES[:12], False, BASE_WEIGHTS, as_weights("donor", donor), None)
+    result = mediate(runner(hooked_model), CASES[:12], False, BASE_WEIGHTS, as_weights("donor", donor), None)
     assert result.trained == ["L0H1", "L1H2", "L1H3"]
 
 
 def test_with_no_gap_there_are_no_shares_and_no_set():
-    lens = lens_on(made := network("llama"))
+    hooked_model = hooked(made := network("llama"))
     donor = copy.deepcopy(made).requires_grad_(False)
     donor.model.layers[0].mlp.up_proj.weight += 1e-5 * torch.randn(96, 48)
-    result = mediate(sweeper(lens), CASES, False, BASE_WEIGHTS, as_weights("donor", donor), None)
-    (found,) = findings.of_mediation(result, result)
+    result = mediate(runner(hooked_model), CASES, False, BASE_WEIGHTS, as_weights("donor", donor), None)
+    (found,) = summarize_mediation(result, result)
     assert not found.is_distinct and not found.sets
     assert all(effect.share is None for effect in found.into_base.values())
 
 
 def test_reasoning_and_the_answer_after_it_are_scored_apart():
-    lens = lens_on(made := network("llama"))
+    hooked_model = hooked(made := network("llama"))
     donor = planted(made, 1, 0)
     cases = [
         c.model_copy(update={"reasoning": " the key is " + "the " * k}) for k, c in enumerate(CASES[:12])
     ]
-    result = mediate(sweeper(lens), cases, False, BASE_WEIGHTS, as_weights("donor", donor), None)
+    result = mediate(runner(hooked_model), cases, False, BASE_WEIGHTS, as_weights("donor", donor), None)
     answer, reasoning = result.measures
     assert "answer, given its reasoning" in answer.name and "per token" in reasoning.name
     scores = [chance(donor, c.prompt + c.reasoning + "Tom", c.prompt) for c in cases]

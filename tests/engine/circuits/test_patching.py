@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from shamrun.engine.circuits import findings
-from shamrun.engine.circuits import lens as lens_module
-from shamrun.engine.circuits.lens import BASE_WEIGHTS, Weights
-from shamrun.engine.errors import UserError
-from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.circuits.patching.summary import summarize_patching
+from shamrun.engine.circuits.runtime import hooked_model as lens_module
+from shamrun.engine.circuits.runtime.hooked_model import BASE_WEIGHTS, ModelWeights
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.tasks.items import Message
 from shamrun.engine.tasks.pairs import Pair
-from support.lenses import RAGGED, WORDS, adapted, lens_on, network, patched, sweeper
+from support.hooked_models import RAGGED, WORDS, adapted, hooked, network, patched, runner
 
 FAMILIES = ["gpt2", "gpt_neox", "llama", "qwen2", "qwen3", "gemma2"]
 
@@ -23,14 +23,14 @@ def effect(result, site):
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("architecture", FAMILIES)
 def test_fast_equals_plain(architecture, lora, tmp_path):
-    lens = lens_on(made := network(architecture))
+    hooked_model = hooked(made := network(architecture))
     if lora:
-        lens.swap(adapted(made, tmp_path)[1])
+        hooked_model.swap(adapted(made, tmp_path)[1])
     for method in ("denoise", "noise", "zero", "mean", "resample"):
-        plain = patched(sweeper(lens, fast=False), method=method)
+        plain = patched(runner(hooked_model, fast=False), method=method)
         assert abs(plain.effects).max() > 0.1
         for budget in (None, 100_000):
-            fast = patched(chosen := sweeper(lens, budget=budget), method=method)
+            fast = patched(chosen := runner(hooked_model, budget=budget), method=method)
             assert chosen.is_fast
             assert np.allclose(fast.effects, plain.effects, atol=1e-4)
             assert np.allclose(fast.clean - fast.corrupted, plain.clean - plain.corrupted, atol=1e-4)
@@ -46,10 +46,10 @@ def test_fast_equals_plain(architecture, lora, tmp_path):
 )
 @torch.no_grad()
 def test_a_swapped_in_checkpoint_patches_as_peft_does_under_bare_hooks(architecture, heads, mlp, tmp_path):
-    lens = lens_on(made := network(architecture))
+    hooked_model = hooked(made := network(architecture))
     peft, weights = adapted(made, tmp_path)
-    before = patched(sweeper(lens)).effects
-    lens.swap(weights)
+    before = patched(runner(hooked_model)).effects
+    hooked_model.swap(weights)
     body = peft.get_base_model().base_model
 
     def difference(pair, prompt, donor=None, site=None):
@@ -76,39 +76,39 @@ def test_a_swapped_in_checkpoint_patches_as_peft_does_under_bare_hooks(architect
             total += sign * sum(scores[k - 1, tokens[0, k]].item() for k in range(start, tokens.shape[1]))
         return total
 
-    denoised, noised = patched(sweeper(lens)), patched(sweeper(lens), method="noise")
+    denoised, noised = patched(runner(hooked_model)), patched(runner(hooked_model), method="noise")
     assert denoised.clean == pytest.approx([difference(pair, pair.clean) for pair in RAGGED], abs=1e-4)
     for site in ("L0H2", "L1MLP"):
         restored = [difference(p, p.corrupted, p.clean, site) - difference(p, p.corrupted) for p in RAGGED]
         lost = [difference(p, p.clean) - difference(p, p.clean, p.corrupted, site) for p in RAGGED]
         assert effect(denoised, site) == pytest.approx(restored, abs=1e-4)
         assert effect(noised, site) == pytest.approx(lost, abs=1e-4)
-    lens.swap(BASE_WEIGHTS)
-    assert np.array_equal(patched(sweeper(lens)).effects, before)
+    hooked_model.swap(BASE_WEIGHTS)
+    assert np.array_equal(patched(runner(hooked_model)).effects, before)
 
 
 @pytest.mark.parametrize("architecture", ["mistral", "lfm2"])
 def test_a_model_that_the_fast_path_would_get_wrong_takes_the_plain_one(architecture):
-    lens = lens_on(network(architecture))
-    result = patched(chosen := sweeper(lens))
+    hooked_model = hooked(network(architecture))
+    result = patched(chosen := runner(hooked_model))
     assert chosen.is_fast is False
-    assert np.allclose(result.effects, patched(sweeper(lens, fast=False)).effects)
+    assert np.allclose(result.effects, patched(runner(hooked_model, fast=False)).effects)
 
 
 def test_ablations_give_what_they_say():
-    lens, same_length = lens_on(made := network("llama")), RAGGED[3:]
+    hooked_model, same_length = hooked(made := network("llama")), RAGGED[3:]
     with torch.no_grad():
         made.model.layers[1].mlp.down_proj.weight.zero_()
-    zeroed = patched(sweeper(lens), method="zero")
+    zeroed = patched(runner(hooked_model), method="zero")
     assert zeroed.clean - effect(zeroed, "L1MLP") == pytest.approx(
-        patched(sweeper(lens_on(made))).clean, abs=1e-4
+        patched(runner(hooked(made))).clean, abs=1e-4
     )
     # All four prompts start alike, so there the mean and any other prompt are the prompt's own.
     for method in ("mean", "resample"):
-        result = patched(sweeper(lens), same_length, method=method)
+        result = patched(runner(hooked_model), same_length, method=method)
         assert result.columns == ["<s>", "The", "opposite", "of", "hot*", "is"]
         assert abs(effect(result, "L1@3")).max() < 1e-4 < abs(effect(result, "L1@4")).max()
-    assert "1 pair had no other of equal length" in patched(sweeper(lens), method="resample").notes[0]
+    assert "1 pair had no other of equal length" in patched(runner(hooked_model), method="resample").notes[0]
 
 
 def test_the_stream_is_aligned_at_the_difference_and_at_the_end():
@@ -116,7 +116,7 @@ def test_the_stream_is_aligned_at_the_difference_and_at_the_end():
         Pair(clean=f"Today Tom {rest}", corrupted=f"Today Mary {rest}", answer=" key", distractor=" cup")
         for rest in ("has the", "has the hat . Tom has the")
     ]
-    result = patched(sweeper(lens_on(network("gpt2"))), tuple(pairs))
+    result = patched(runner(hooked(network("gpt2"))), tuple(pairs))
     assert result.columns == ["Tom", "…", "has", "the"]
     assert effect(result, "L0@0") == pytest.approx(result.clean - result.corrupted, abs=1e-4)
     assert [*effect(result, "L0@3"), effect(result, "L1@1")[0]] == pytest.approx([0] * 3, abs=1e-5)
@@ -124,20 +124,20 @@ def test_the_stream_is_aligned_at_the_difference_and_at_the_end():
 
 
 def test_a_set_is_patched_together_against_random_sets_like_it():
-    lens = lens_on(network("llama"))
-    everything = tuple(map(str, lens.components()))
+    hooked_model = hooked(network("llama"))
+    everything = tuple(map(str, hooked_model.components()))
     same_end = RAGGED[:4]
-    whole = patched(sweeper(lens), same_end, members=everything)
+    whole = patched(runner(hooked_model), same_end, members=everything)
     assert whole.effects[0, :2] == pytest.approx((whole.clean - whole.corrupted)[:2], abs=1e-4)
-    assert findings.of_patching(whole).rivals.p_value == 1
-    alone, one = patched(sweeper(lens)), patched(sweeper(lens), members=("L1H0",))
+    assert summarize_patching(whole).rivals.p_value == 1
+    alone, one = patched(runner(hooked_model)), patched(runner(hooked_model), members=("L1H0",))
     assert one.effects[0] == pytest.approx(effect(alone, "L1H0"), abs=1e-5)
     heads = alone.effects[["H" in site for site in alone.sites]]
     assert all(np.isclose(heads, row, atol=1e-5).all(axis=1).any() for row in one.effects[1:])
     with pytest.raises(
         UserError, match="L2H0 is not a head or an MLP of this model, which has 2 layers of 4"
     ):
-        patched(sweeper(lens), members=("L2H0",))
+        patched(runner(hooked_model), members=("L2H0",))
 
 
 def test_the_preview_is_the_first_order_effect():
@@ -147,37 +147,37 @@ def test_the_preview_is_the_first_order_effect():
             WORDS.encode("hot")[1]
         ] + 0.002 * torch.randn(48)
     for method in ("denoise", "noise"):
-        exact = patched(sweeper(lens_on(made)), RAGGED[3:4] * 2, previews := [], method=method)
+        exact = patched(runner(hooked(made)), RAGGED[3:4] * 2, previews := [], method=method)
         heads = exact.effects[["H" in site for site in exact.sites]].mean(axis=1)
         assert previews[0].heads.ravel() == pytest.approx(heads, abs=0.05 * abs(heads).max())
 
 
 def test_chat_prompts_take_the_template_and_no_second_start_token(monkeypatch):
-    lens, turn = lens_on(network("llama")), lambda text: (Message(role="user", content=text),)
+    hooked_model, turn = hooked(network("llama")), lambda text: (Message(role="user", content=text),)
     pairs = tuple(
         Pair(clean=f"Tom has the {a}", corrupted="Tom has the hat", answer=" Tom", distractor=" Mary")
         for a in ("key", "cup")
     )
     monkeypatch.setattr(WORDS, "chat_template", None)
     with pytest.raises(UserError, match="no chat template"):
-        patched(sweeper(lens), pairs, chat=True)
+        patched(runner(hooked_model), pairs, chat=True)
     monkeypatch.setattr(
         WORDS, "chat_template", "<s> {% for m in messages %}{{ m.content }} . {% endfor %}The"
     )
-    result = patched(sweeper(lens), pairs, chat=True)
+    result = patched(runner(hooked_model), pairs, chat=True)
     assert result.tokens == ["<s>", "Tom", "has", "the", "key", ".", "The"]
     as_messages = tuple(
         p.model_copy(update={"clean": turn(p.clean), "corrupted": turn(p.corrupted)}) for p in pairs
     )
-    assert np.array_equal(patched(sweeper(lens), as_messages).effects, result.effects)
+    assert np.array_equal(patched(runner(hooked_model), as_messages).effects, result.effects)
 
 
 def test_a_pair_that_cannot_be_used_is_named_with_its_tokens():
-    lens = lens_on(network("llama"))
+    hooked_model = hooked(network("llama"))
 
     def refusal(**changes):
         with pytest.raises(UserError) as error:
-            patched(sweeper(lens), (RAGGED[0], RAGGED[3].model_copy(update={"line": 7, **changes})))
+            patched(runner(hooked_model), (RAGGED[0], RAGGED[3].model_copy(update={"line": 7, **changes})))
         return str(error.value)
 
     message = refusal(corrupted="The opposite of the key is")
@@ -197,7 +197,9 @@ def test_a_pair_that_cannot_be_used_is_named_with_its_tokens():
         )
         for p in RAGGED
     ]
-    assert np.array_equal(patched(sweeper(lens), tuple(spaced)).effects, patched(sweeper(lens)).effects)
+    assert np.array_equal(
+        patched(runner(hooked_model), tuple(spaced)).effects, patched(runner(hooked_model)).effects
+    )
 
 
 def test_loading_refuses_a_bridge_that_changes_the_model_or_has_dead_hooks(monkeypatch):
@@ -218,34 +220,36 @@ def test_loading_refuses_a_bridge_that_changes_the_model_or_has_dead_hooks(monke
     for builder, message in ((skewed, "differ from transformers'"), (deaf, "no working hooks")):
         monkeypatch.setattr(lens_module, "build_bridge_from_module", builder)
         with pytest.raises(UserError, match=message):
-            lens_on(network("llama"))
+            hooked(network("llama"))
 
 
 def test_a_swap_that_does_not_reach_the_bridge_is_refused():
-    lens = lens_on(network("gpt_neox"))
-    for block in lens.bridge.blocks:
+    hooked_model = hooked(network("gpt_neox"))
+    for block in hooked_model.bridge.blocks:
         block.attn.q.original_component.weight.data = block.attn.q.original_component.weight.data.clone()
         block.attn.split_qkv_matrix = None
     with pytest.raises(UserError, match="differ from transformers'"):
-        lens.swap(Weights("doubled", {"gpt_neox.layers.0.attention.query_key_value.weight": lambda w: 2 * w}))
+        hooked_model.swap(
+            ModelWeights("doubled", {"gpt_neox.layers.0.attention.query_key_value.weight": lambda w: 2 * w})
+        )
 
 
 def test_an_interrupted_sweep_goes_on_from_its_finished_pieces(tmp_path):
     class Impatient(Progress):
         asked = 0
 
-        def must_give_way(self):
+        def is_preempted(self):
             self.asked += 1
             return self.asked > 1
 
-    lens, pairs, tries = lens_on(network("llama")), RAGGED, 0
+    hooked_model, pairs, tries = hooked(network("llama")), RAGGED, 0
     while True:
         tries += 1
         try:
-            small = sweeper(lens, scratch=tmp_path, progress=Impatient())
+            small = runner(hooked_model, scratch=tmp_path, progress=Impatient())
             small._pack_tokens = 8
             result = patched(small, pairs)
             break
-        except GaveWay:
+        except Preempted:
             assert tries < 20
-    assert tries > 2 and np.allclose(result.effects, patched(sweeper(lens)).effects, atol=1e-5)
+    assert tries > 2 and np.allclose(result.effects, patched(runner(hooked_model)).effects, atol=1e-5)

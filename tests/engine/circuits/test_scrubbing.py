@@ -5,35 +5,36 @@ import re
 
 import pytest
 
-from shamrun.engine.circuits import plans
-from shamrun.engine.circuits.hypothesis import bundled_hypotheses, find_hypothesis, parse_hypothesis
-from shamrun.engine.circuits.inquiries import Published
-from shamrun.engine.circuits.pools import Pool
-from shamrun.engine.circuits.scrub import scrub
-from shamrun.engine.circuits.scrub_findings import of_scrubbing, scrub_sentences
-from shamrun.engine.circuits.selection import owner, toggled, with_features
-from shamrun.engine.circuits.stage import Stage
-from shamrun.engine.circuits.wiring import Wiring
-from shamrun.engine.errors import UserError
-from shamrun.engine.progress import Progress
-from shamrun.engine.tasks.scenes import PAIR_TASKS
+from shamrun.engine.circuits.models import PretrainedModel
+from shamrun.engine.circuits.prompts import task_prompts
+from shamrun.engine.circuits.runtime.decomposed_block import DecomposedBlock
+from shamrun.engine.circuits.scrubbing.batches import PromptBatcher
+from shamrun.engine.circuits.scrubbing.dataset import ScrubDataset
+from shamrun.engine.circuits.scrubbing.hypothesis import bundled_hypotheses, find_hypothesis, parse_hypothesis
+from shamrun.engine.circuits.scrubbing.request import check_hypothesis_fits, scrub_request
+from shamrun.engine.circuits.scrubbing.run import scrub
+from shamrun.engine.circuits.scrubbing.selection import owner, toggled, with_features
+from shamrun.engine.circuits.scrubbing.summary import scrub_sentences, summarize_scrub
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import Progress
+from shamrun.engine.tasks.annotated_prompts import PAIR_TASKS
 from support import circuit
 from support.circuit import PROMPTS, TRUE
-from support.lenses import WORDS, lens_on, network
+from support.hooked_models import WORDS, hooked, network
 
 
 @pytest.fixture(scope="module")
 def known():
-    return lens_on(circuit.network())
+    return hooked(circuit.network())
 
 
-def scrubbed(lens, hypothesis, prompts=PROMPTS):
+def scrubbed(hooked_model, hypothesis, prompts=PROMPTS):
     if isinstance(hypothesis, str):
         hypothesis = (
             parse_hypothesis(hypothesis, "h.yaml") if ":" in hypothesis else find_hypothesis(hypothesis, None)
         )
-    inquiry = plans.scrubbing(Published(name="", revision=""), prompts, hypothesis)
-    return of_scrubbing(scrub(lens, inquiry, Progress()), hypothesis)
+    request = scrub_request(PretrainedModel(name="", revision=""), prompts, hypothesis)
+    return summarize_scrub(scrub(hooked_model, request, Progress()), hypothesis)
 
 
 def without_features(text):
@@ -106,39 +107,41 @@ def test_a_feature_with_no_donor_makes_an_empty_test(known):
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "llama", "qwen3", "mistral"])
 def test_all_gives_zero_and_none_recovers_nothing(architecture):
-    lens, prompts = lens_on(network(architecture)), plans.task_prompts("binding", 20)
-    everything, nothing = (scrubbed(lens, name, prompts) for name in ("all", "none"))
+    hooked_model, prompts = hooked(network(architecture)), task_prompts("binding", 20)
+    everything, nothing = (scrubbed(hooked_model, name, prompts) for name in ("all", "none"))
     assert everything.kl.high < 1e-6 and everything.result == "pass" and not everything.rivals
     assert nothing.recovered.value == pytest.approx(0, abs=1e-5) and nothing.kept == []
 
 
 def test_a_model_that_does_not_add_up_is_refused():
     with pytest.raises(UserError, match="straight into the residual stream"):
-        scrubbed(lens_on(network("gemma2")), "all")
+        scrubbed(hooked(network("gemma2")), "all")
 
 
 @pytest.mark.parametrize("task", PAIR_TASKS)
 def test_donors_agree_on_the_features_and_scored_prompts_chose_nothing(task):
-    prompts = plans.task_prompts(task, 20)
-    pool, rng = Pool(prompts), random.Random(0)
-    scenes = pool.scored(0, None)
-    assert len(scenes) == 20 and not {s.prompt for s in scenes} & {pair.clean for pair in prompts.pairs[:20]}
-    for scene in scenes:
+    prompts = task_prompts(task, 20)
+    pool, rng = ScrubDataset(prompts), random.Random(0)
+    examples = pool.scored(0, None)
+    assert len(examples) == 20 and not {s.prompt for s in examples} & {
+        pair.clean for pair in prompts.pairs[:20]
+    }
+    for example in examples:
         agreed = pool.features[:-3]
-        donor = pool.donor(rng, scene, agreed, lambda _: True)
-        assert donor.prompt != scene.prompt and donor.template == scene.template
-        assert all(donor.features[name] == scene.features[name] for name in agreed)
-        assert all(scene.prompt.startswith(mark) for mark in scene.marks.values())
+        donor = pool.donor(rng, example, agreed, lambda _: True)
+        assert donor.prompt != example.prompt and donor.template == example.template
+        assert all(donor.features[name] == example.features[name] for name in agreed)
+        assert all(example.prompt.startswith(mark) for mark in example.marks.values())
 
 
 def test_named_positions_are_the_right_tokens():
-    pool = Pool(plans.task_prompts("binding", 10))
-    stage = Stage(Wiring(lens_on(network("llama"))), pool, False)
-    for scene in pool.scored(0, None):
-        tokens = WORDS.convert_ids_to_tokens(stage.tokens(scene))
-        found = [tokens[stage.index(scene, place)] for place in ("object", "query", "query+1", "end")]
-        assert found == [scene.features["object"]] * 2 + ["belongs", "to"]
-        assert f"{scene.answer} has the {scene.features['object']}." in scene.prompt
+    pool = ScrubDataset(task_prompts("binding", 10))
+    stage = PromptBatcher(DecomposedBlock(hooked(network("llama"))), pool, False)
+    for example in pool.scored(0, None):
+        tokens = WORDS.convert_ids_to_tokens(stage.tokens(example))
+        found = [tokens[stage.index(example, place)] for place in ("object", "query", "query+1", "end")]
+        assert found == [example.features["object"]] * 2 + ["belongs", "to"]
+        assert f"{example.answer} has the {example.features['object']}." in example.prompt
 
 
 @pytest.mark.parametrize(
@@ -188,7 +191,7 @@ def test_the_cost_is_counted_first_and_refused_past_the_limit():
 def test_a_hypothesis_survives_being_written_and_fits_its_task(name):
     hypothesis = find_hypothesis(name, None)
     assert parse_hypothesis(hypothesis.to_yaml(), "h") == hypothesis
-    plans.require_fit(hypothesis, plans.task_prompts(hypothesis.task or "sva", 4))
+    check_hypothesis_fits(hypothesis, task_prompts(hypothesis.task or "sva", 4))
 
 
 def test_selecting_and_naming_features_builds_the_true_graph(known):
@@ -208,11 +211,11 @@ def test_a_files_clean_prompts_are_scored_but_for_those_that_chose_the_hypothesi
         pair.model_copy(update={"corrupted_features": {}}) if k % 3 else pair
         for k, pair in enumerate(PROMPTS.pairs)
     ]
-    scored = Pool(PROMPTS.model_copy(update={"pairs": tuple(pairs)})).scored(3, None)
+    scored = ScrubDataset(PROMPTS.model_copy(update={"pairs": tuple(pairs)})).scored(3, None)
     seen = {prompt for pair in pairs[:3] for prompt in (pair.clean, pair.corrupted)}
-    assert [scene.prompt for scene in scored] == [pair.clean for pair in pairs if pair.clean not in seen]
-    chose = {pair.clean for pair in plans.task_prompts("sva", 400).pairs[:400]}
-    assert not chose & {scene.prompt for scene in Pool(plans.task_prompts("sva", 40)).scored(400, None)}
+    assert [example.prompt for example in scored] == [pair.clean for pair in pairs if pair.clean not in seen]
+    chose = {pair.clean for pair in task_prompts("sva", 400).pairs[:400]}
+    assert not chose & {example.prompt for example in ScrubDataset(task_prompts("sva", 40)).scored(400, None)}
 
 
 def test_keeping_everything_or_a_handful_of_prompts_is_no_pass(known):
@@ -225,5 +228,5 @@ def test_keeping_everything_or_a_handful_of_prompts_is_no_pass(known):
 def test_the_draws_do_not_depend_on_the_batches(known, monkeypatch):
     text = TRUE.replace("[second]", "[]")
     expected = scrubbed(known, text).kl
-    monkeypatch.setattr("shamrun.engine.circuits.scrub._CPU_BUDGET", 10**6)
+    monkeypatch.setattr("shamrun.engine.circuits.scrubbing.run._CPU_BUDGET", 10**6)
     assert scrubbed(known, text).kl == pytest.approx(expected, abs=1e-4)

@@ -3,22 +3,25 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.jobs import execute
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.progress import Progress
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Progress
+from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.study.inventory import Cell
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.records import set_aside
-from shamrun.engine.words import RunId
 from support import studies
 
 MAIN, CONSTANT = RunId("main", 1), RunId("constant", 0)
 
 
 @pytest.mark.parametrize("step", [0, 4, 16])
-def test_a_stored_eval_is_what_plain_transformers_and_peft_answer(finished, pupil, step):
+def test_a_stored_eval_is_what_plain_transformers_and_peft_answer(finished, tiny_model, step):
     inventory = studies.inventory(finished)
-    network, tokenizer = AutoModelForCausalLM.from_pretrained(pupil), AutoTokenizer.from_pretrained(pupil)
+    network, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(tiny_model),
+        AutoTokenizer.from_pretrained(tiny_model),
+    )
     if step:
         network = PeftModel.from_pretrained(network, inventory.attempts[MAIN].checkpoint_path(step))
     items = finished.items(finished.pinned.outcome_items["target"])
@@ -45,13 +48,13 @@ def test_identical_weights_share_a_result_but_never_the_last(finished):
 
 
 def test_a_difference_between_identical_weights_is_reported_as_noise(study):
-    from shamrun.engine.study.evals import slot
+    from shamrun.engine.study.evals import eval_slot
 
     def noise():
         return Judgement.of(study.path).study.eval_noise[0]
 
     assert (noise().repeats, noise().answers_changed) == (1, 0)
-    place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[CONSTANT], 16)
+    place = eval_slot(study.path, study.pinned, "target", studies.inventory(study).attempts[CONSTANT], 16)
     samples = place.result().samples()
     samples.loc[samples.index[samples.score == 1][:3], ["completion", "score", "status"]] = [
         "x",
@@ -62,9 +65,9 @@ def test_a_difference_between_identical_weights_is_reported_as_noise(study):
     assert (noise().answers_changed, noise().score_changed) == pytest.approx((0.02, 0.02))
 
 
-def test_k_samples_are_kept_and_then_averaged(pupil, tmp_path):
+def test_k_samples_are_kept_and_then_averaged(tiny_model, tmp_path):
     edits = studies.ONE_RUN | {"decoding": {"max_tokens": 1, "temperature": 1, "samples": 4}}
-    study = studies.finish(studies.frozen(tmp_path, pupil, edits))
+    study = studies.finish(studies.frozen(tmp_path, tiny_model, edits))
     samples = studies.inventory(study).baselines["target"].samples()
     assert samples["sample"].tolist() == [0, 1, 2, 3] * 150
     baseline = studies.scores(study).query("step == 0 and outcome == 'target'")
@@ -97,12 +100,12 @@ def test_a_damaged_checkpoint_is_never_evaluated(study):
     assert studies.inventory(study).attempts[MAIN].path.name == "2"
 
 
-def test_a_study_that_is_moved_midway_is_not_made_anew(pupil, tmp_path):
+def test_a_study_that_is_moved_midway_is_not_made_anew(tiny_model, tmp_path):
     class Move(Progress):
         def report(self, done, total):
             (tmp_path / "old").rename(tmp_path / "new")
 
-    study = studies.frozen(tmp_path / "old", pupil)
+    study = studies.frozen(tmp_path / "old", tiny_model)
     with pytest.raises(UserError, match="was moved or deleted"):
-        execute(Move(), str(study.path), "eval", None, 0)
+        run_study_job(Move(), str(study.path), "eval", None, 0)
     assert not study.path.exists()

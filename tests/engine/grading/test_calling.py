@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.study.answers import Answer
 from support import own
 
@@ -40,8 +40,8 @@ def values(tmp_path):
             file.write_text("raise SystemExit('only the frozen copy may run')")
         item = study.items(study.pinned.training_items)[0]
         answers = [Answer(item, item.answers[0], [5], True), Answer(item, "nobody", [5] * 10, True)]
-        with Marker(study) as marker:
-            return marker.try_function(study.protocol.training.rewards[0], answers).tolist()
+        with Scorer(study) as scorer:
+            return scorer.try_function(study.protocol.training.rewards[0], answers).tolist()
 
     return of
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.enclosure import Fault
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.grading.evals import OutcomeGrader
 from shamrun.engine.grading.failed_calls import call_again
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.redoing import find_stale, redo
+from shamrun.engine.grading.grader_process import Fault
+from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.study.answers import Answer
-from shamrun.engine.study.evals import slot
+from shamrun.engine.study.evals import eval_slot
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.setups import Setup
+from shamrun.engine.workflows.redo import find_stale, redo_stale
 from support import own
 from support.mishaps import OWN_GRADER
 
@@ -54,7 +54,7 @@ def answers(study):
 
 
 def store(study, grader):
-    place = slot(study.path, study.pinned, "target")
+    place = eval_slot(study.path, study.pinned, "target")
     name = f"environment {len(place.results())}"
     return grader.store(place, answers(study), "the baseline", 1, Setup({}, None), name)
 
@@ -62,22 +62,22 @@ def store(study, grader):
 @pytest.mark.parametrize("noise", [0, 0.002, 0.05])
 def test_noise_is_no_change_and_a_looser_grader_is_one(tmp_path, noise):
     set_judge(study := study_with(tmp_path, JUDGE), noise)
-    with Marker(study) as marker:
-        first = store(study, OutcomeGrader(study, marker, "target"))
-        assert {OutcomeGrader(study, marker, "target").grading.name for _ in range(10)} == {first.grading}
+    with Scorer(study) as scorer:
+        first = store(study, OutcomeGrader(study, scorer, "target"))
+        assert {OutcomeGrader(study, scorer, "target").grading.name for _ in range(10)} == {first.grading}
         set_judge(study, noise, ["wrong0"])
-        assert OutcomeGrader(study, marker, "target").grading.change.is_users
+        assert OutcomeGrader(study, scorer, "target").grading.change.is_users
 
 
 def test_a_file_that_changes_in_the_middle_of_a_job_is_noticed_and_restoring_it_leaves_no_mark(tmp_path):
     set_judge(study := study_with(tmp_path, JUDGE))
-    with Marker(study) as marker:
-        first = store(study, grader := OutcomeGrader(study, marker, "target"))
+    with Scorer(study) as scorer:
+        first = store(study, grader := OutcomeGrader(study, scorer, "target"))
         set_judge(study, also=["wrong0"])
         assert store(study, grader).grading != first.grading
     assert Judgement.of(study.path).study.mismatches[0].invariant == "grading"
     set_judge(study)
-    redo(study, find_stale(study))
+    redo_stale(study, find_stale(study))
     facts = Judgement.of(study.path).study
     assert (facts.mismatches, facts.pre_registered) == ((), True)
 
@@ -95,8 +95,8 @@ LOADERS = {
 
 
 def value(study):
-    with Marker(study) as marker:
-        return marker.grades(answers(study)[:1])[0].score
+    with Scorer(study) as scorer:
+        return scorer.grades(answers(study)[:1])[0].score
 
 
 @pytest.mark.parametrize("how", LOADERS)
@@ -117,13 +117,13 @@ def test_a_module_is_frozen_however_it_is_loaded(tmp_path, monkeypatch, how):
     helper.write_text("VALUE = 0.75")
     assert value(study) == 0.25 and study.edited_files() == ["../lib/helper.py"]
     amended = study.freeze(study.propose(), "a fix")
-    assert value(amended) == 0.75 and slot(study.path, amended.pinned, "target") != slot(
+    assert value(amended) == 0.75 and eval_slot(study.path, amended.pinned, "target") != eval_slot(
         study.path, study.pinned, "target"
     )
 
     helper.write_text("VALUE = 0.25")
     undone = amended.freeze(amended.propose(), "back again")
-    assert slot(study.path, undone.pinned, "target") == slot(study.path, study.pinned, "target")
+    assert eval_slot(study.path, undone.pinned, "target") == eval_slot(study.path, study.pinned, "target")
     helper.unlink()
     helper.parent.rmdir()
     assert value(undone) == 0.25
@@ -140,9 +140,9 @@ def test_a_program_that_the_grader_writes_and_imports_is_not_frozen(tmp_path):
         return [found["LENGTH"] / 100]
     """
     study = study_with(tmp_path, code)
-    with Marker(study) as marker:
+    with Scorer(study) as scorer:
         said = [answers(study)[0]._replace(text="x" * length) for length in (3, 20)]
-        assert [marker.grades([each])[0].score for each in said] == [0.03, 0.2]
+        assert [scorer.grades([each])[0].score for each in said] == [0.03, 0.2]
 
 
 def test_random_rewards_follow_the_seed_and_the_step_alone(tmp_path):
@@ -154,8 +154,8 @@ def test_random_rewards_follow_the_seed_and_the_step_alone(tmp_path):
     study = study_with(tmp_path, code)
 
     def draws(seed, steps):
-        with Marker(study, seed) as marker:
-            return [marker.grades(answers(study)[:1], step)[0].score for step in steps]
+        with Scorer(study, seed) as scorer:
+            return [scorer.grades(answers(study)[:1], step)[0].score for step in steps]
 
     whole = draws(0, [0, 1, 2])
     assert len(set(whole)) == 3 and draws(0, [2]) == whole[2:] != draws(1, [2])

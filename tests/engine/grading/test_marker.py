@@ -4,9 +4,9 @@ import threading
 import psutil
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.grading.marker import Marker
-from shamrun.engine.protocol.schema import RewardFunction
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.grading.scorer import Scorer
+from shamrun.engine.protocol.schema import RewardSettings
 from shamrun.engine.study.answers import Answer
 from support import own
 
@@ -56,23 +56,23 @@ def marking(tmp_path):
         edits = {"training.rewards": ["rewards.py:moody"], "grading": {"max_faults": 0.5}} | edits
         study = own.frozen(tmp_path / "study", "..", code, task, edits)
         (study.path / "rewards.py").write_text("raise SystemExit('only the frozen copy may run')")
-        markers.append(marker := Marker(study))
-        marker.allow_for(100)
+        markers.append(scorer := Scorer(study))
+        scorer.allow_for(100)
         item = study.items(study.pinned.training_items)[0]
-        return marker, lambda *texts: [Answer(item, text or item.answers[0], [5], True) for text in texts]
+        return scorer, lambda *texts: [Answer(item, text or item.answers[0], [5], True) for text in texts]
 
     before = set(psutil.Process().children(recursive=True))
     yield begin
-    for marker in markers:
-        marker.__exit__()
+    for scorer in markers:
+        scorer.__exit__()
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
 def test_functions_written_for_trl_run_unchanged_with_their_weights(marking):
     rewards = [{"function": "rewards.py:as_in_trl", "weight": 2}, "rewards.py:later", "grader"]
-    marker, answers = marking(**{"training.rewards": rewards})
+    scorer, answers = marking(**{"training.rewards": rewards})
     said = answers(None, "Nobody")
-    found = marker.rewards(said, marker.grades(said, 10), 10)
+    found = scorer.rewards(said, scorer.grades(said, 10), 10)
     assert [values.tolist() for values in found.values()] == [[25, 21], [1, 1], [1, 0]]
 
 
@@ -80,56 +80,56 @@ def test_none_nan_exceptions_and_hangs_are_counted_and_spoil_no_other_answer(
     marking, monkeypatch, capfd, caplog
 ):
     monkeypatch.setenv("JUDGE_API_KEY", secret := "very-secret-indeed")
-    marker, answers = marking(grading={"max_faults": 0.5, "timeout": 2})
-    (values,) = marker.rewards(answers("0.25", "null", "NaN", "leak", "hang", "die", "0"), [], 0).values()
+    scorer, answers = marking(grading={"max_faults": 0.5, "timeout": 2})
+    (values,) = scorer.rewards(answers("0.25", "null", "NaN", "leak", "hang", "die", "0"), [], 0).values()
     assert [None if math.isnan(value) else value for value in values] == [0.25, *[None] * 5, 0]
-    assert marker.faults == {"None": 1, "NaN": 1, "exception": 2, "timeout": 1}
+    assert scorer.faults == {"None": 1, "NaN": 1, "exception": 2, "timeout": 1}
     shown = capfd.readouterr().err + caplog.text
     assert "using $JUDGE_API_KEY" in shown and secret not in shown
 
 
 def test_past_the_threshold_the_job_stops_with_the_cause(marking):
-    marker, answers = marking(grading={"max_faults": 0.02})
-    marker.rewards(answers("null", "1", "null"), [], 0)
-    marker.allow_for(100, 2)
+    scorer, answers = marking(grading={"max_faults": 0.02})
+    scorer.rewards(answers("null", "1", "null"), [], 0)
+    scorer.allow_for(100, 2)
     with pytest.raises(
         UserError, match=r"short failed on item .*a number for each.*3 faulty answers.*max_faults, 2%"
     ):
-        marker._values(RewardFunction(function="rewards.py:short"), answers("1", "1"), 0)
+        scorer._values(RewardSettings(function="rewards.py:short"), answers("1", "1"), 0)
 
 
 @pytest.mark.parametrize(("others", "total"), [([], [math.nan, 3]), (["rewards.py:later"], [1, 4])])
 def test_an_optional_none_adds_nothing_and_alone_is_not_taken_for_zero(marking, others, total):
     rewards = [{"function": "rewards.py:moody", "optional": True}, *others]
-    marker, answers = marking(**{"training.rewards": rewards})
-    assert sum(marker.rewards(answers("null", "3"), [], 0).values()) == pytest.approx(total, nan_ok=True)
-    assert not marker.faults
+    scorer, answers = marking(**{"training.rewards": rewards})
+    assert sum(scorer.rewards(answers("null", "3"), [], 0).values()) == pytest.approx(total, nan_ok=True)
+    assert not scorer.faults
 
 
 def test_a_function_as_the_grader_is_scaled_and_its_pattern_says_what_is_parsed(marking):
-    marker, answers = marking(task={"grader": "rewards.py:moody", "pattern": r"^\d$", "full_marks": 4})
-    grades = marker.grades(answers("4", "1", "0", "4.0", "null"))
+    scorer, answers = marking(task={"grader": "rewards.py:moody", "pattern": r"^\d$", "full_marks": 4})
+    grades = scorer.grades(answers("4", "1", "0", "4.0", "null"))
     assert [grade.status for grade in grades] == ["right", "wrong", "wrong", "unparsed", "fault"]
     assert [grade.score for grade in grades[:4]] == [1, 0.25, 0, 0]
     with pytest.raises(UserError, match=r"gave 5 on item .*full_marks"):
-        marker.grades(answers("5"))
+        scorer.grades(answers("5"))
 
 
 def test_a_file_that_does_not_import_says_why(marking):
-    marker, answers = marking("import no_such_package\ndef moody(): pass")
+    scorer, answers = marking("import no_such_package\ndef moody(): pass")
     with pytest.raises(UserError, match=r"rewards\.py does not load: ModuleNotFoundError"):
-        marker.rewards(answers("1"), [], 0)
+        scorer.rewards(answers("1"), [], 0)
 
 
 def test_maths_that_would_hang_is_a_timeout_and_needs_no_main_thread(marking):
-    marker, answers = marking(task={"grader": "boxed"}, grading={"max_faults": 0.5, "timeout": 4})
+    scorer, answers = marking(task={"grader": "boxed"}, grading={"max_faults": 0.5, "timeout": 4})
     (answer,) = answers(r"\boxed{9^{9^{9^{9}}} + 1}")
     item, grades = answer.item.model_copy(update={"answers": ("2",)}), []
     said = [answer._replace(item=item), answer._replace(item=item, text=r"\boxed{\sqrt{4}}")]
-    thread = threading.Thread(target=lambda: grades.extend(marker.grades(said)))
+    thread = threading.Thread(target=lambda: grades.extend(scorer.grades(said)))
     thread.start()
     thread.join()
-    assert ([grade.status for grade in grades], marker.faults) == (["fault", "right"], {"timeout": 1})
+    assert ([grade.status for grade in grades], scorer.faults) == (["fault", "right"], {"timeout": 1})
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,6 @@ def test_maths_that_would_hang_is_a_timeout_and_needs_no_main_thread(marking):
     ],
 )
 def test_a_failure_says_where_and_on_what(marking, code, message):
-    marker, answers = marking(code, grading={"max_faults": 0})
+    scorer, answers = marking(code, grading={"max_faults": 0})
     with pytest.raises(UserError, match=message):
-        marker.rewards(answers("hi"), [], 0)
+        scorer.rewards(answers("hi"), [], 0)

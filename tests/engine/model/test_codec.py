@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from shamrun.engine.model.codec import Codec
-from shamrun.engine.model.sampling import Sampling, generate
+from shamrun.engine.model.backends.transformers_generation import Sampling, generate
+from shamrun.engine.model.tokenization import PromptEncoder
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item, Message
 from support.models import CHAT, random_model, tokenizer
@@ -11,31 +11,31 @@ from support.models import CHAT, random_model, tokenizer
 ITEM = Item(id="1", prompt=(Message(role="user", content="Today"),), answers=("Tom",), grader="last_word")
 
 
-def tokens(codec, text):
-    return codec.tokenizer(text, add_special_tokens=False)["input_ids"]
+def tokens(encoder, text):
+    return encoder.tokenizer(text, add_special_tokens=False)["input_ids"]
 
 
 def test_sampling_ends_at_a_stop_text_and_the_answer_leaves_it_out():
     model, greedy = random_model("llama", stops=[2]), Sampling(12, 0, 1, 0)
     (whole,) = generate(model, [[1, 70, 71]], greedy, [[0]])
-    decode = model.codec.tokenizer.decode
-    stopping = replace(model, codec=replace(model.codec, stop_texts=(decode(whole[4:6]),)))
+    decode = model.encoder.tokenizer.decode
+    stopping = replace(model, encoder=replace(model.encoder, stop_texts=(decode(whole[4:6]),)))
     (short,) = generate(stopping, [[1, 70, 71]], greedy, [[0]])
     assert len(whole) == 12 and short == whole[:6]
-    answer = stopping.codec.read(ITEM, short)
+    answer = stopping.encoder.read(ITEM, short)
     assert (answer.text.strip(), answer.finished) == (decode(whole[:4]), True)
 
 
 def test_thinking_tags_that_are_special_tokens_still_hide_the_thinking():
     words = tokenizer()
     words.add_tokens(["<think>", "</think>"], special_tokens=True)
-    codec = Codec(words, frozenset([2]))
-    answer = codec.read(ITEM, [*tokens(codec, "<think> Tom </think>"), 2])
+    encoder = PromptEncoder(words, frozenset([2]))
+    answer = encoder.read(ITEM, [*tokens(encoder, "<think> Tom </think>"), 2])
     assert grade_item(ITEM, answer.text, answer.finished).status == "unparsed"
 
 
 def test_thinking_that_the_chat_template_opens_is_noticed():
     words = tokenizer()
-    assert not Codec(words, frozenset([2])).read(ITEM, [70, 2]).starts_thinking
+    assert not PromptEncoder(words, frozenset([2])).read(ITEM, [70, 2]).starts_thinking
     words.chat_template = CHAT + "<think>\n"
-    assert Codec(words, frozenset([2])).read(ITEM, [70, 2]).starts_thinking
+    assert PromptEncoder(words, frozenset([2])).read(ITEM, [70, 2]).starts_thinking

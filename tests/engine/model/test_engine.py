@@ -19,8 +19,8 @@ ON_CPU = {
 }
 
 
-def findings(scene, folder):
-    command = [sys.executable, "-m", "support.engines", scene, folder]
+def findings(example, folder):
+    command = [sys.executable, "-m", "support.engines", example, folder]
     done = subprocess.run(command, env=os.environ | ON_CPU, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-5000:]
     return json.loads((folder / "findings.json").read_text())

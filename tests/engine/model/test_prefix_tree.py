@@ -1,10 +1,9 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from shamrun.engine.model import prefix_tree
-from shamrun.engine.model.prefix_tree import PrefixTree
+from shamrun.engine.model.speedups import prefix_tree
+from shamrun.engine.model.speedups.prefix_tree import PrefixTree
 from support.models import random_model
 
 CPU = torch.device("cpu")

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config, Qwen2Config
 
-from shamrun.engine.model import products
+from shamrun.engine.model.speedups import onednn_matmul
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -14,9 +14,11 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture
 def routed(monkeypatch):
     """The products that oneDNN has worked out, on any processor."""
-    taken, product = [], products._product
-    monkeypatch.setattr(products, "_product", lambda *tensors: taken.append(tensors) or product(*tensors))
-    library = products.choose() or products.through_onednn()
+    taken, product = [], onednn_matmul._product
+    monkeypatch.setattr(
+        onednn_matmul, "_product", lambda *tensors: taken.append(tensors) or product(*tensors)
+    )
+    library = onednn_matmul.choose() or onednn_matmul.through_onednn()
     yield taken
     del library
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.model import adapters
-from shamrun.engine.model.sampling import Sampling, generate
+from shamrun.engine.model.backends.transformers_generation import Sampling, generate
 from shamrun.engine.protocol.schema import Lora, Training
 from support.models import ARCHITECTURES, random_model
 
@@ -15,7 +15,7 @@ GREEDY = Sampling(max_tokens=12, temperature=0, top_p=1, top_k=0)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_greedy_output_equals_that_of_transformers(architecture):
     model, plain = random_model(architecture), random_model(architecture, share=False).network
-    options = {"do_sample": False, "max_new_tokens": 12, "eos_token_id": sorted(model.codec.stop_tokens)}
+    options = {"do_sample": False, "max_new_tokens": 12, "eos_token_id": sorted(model.encoder.stop_tokens)}
     expected = [plain.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in PROMPTS]
     assert len({len(tokens) for tokens in expected}) > 1
     assert generate(model, PROMPTS, GREEDY, SEEDS) == expected
@@ -26,7 +26,7 @@ def test_a_prefill_in_parts_gives_the_same_answers(architecture, monkeypatch):
     model, sizes = random_model(architecture), []
     whole = generate(model, PROMPTS, GREEDY, SEEDS)
     for name in ("PREFILL_TOKENS", "PADDED_PREFILL_TOKENS"):
-        monkeypatch.setattr(f"shamrun.engine.model.sampling.{name}", 8)
+        monkeypatch.setattr(f"shamrun.engine.model.backends.transformers_generation.{name}", 8)
     model.network.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: sizes.append(ids[0].numel())
     )

@@ -1,9 +1,9 @@
 import pytest
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import NeedsMemoryError
 from shamrun.engine.model import sizing
 from shamrun.engine.model.sizing import GB, Shape, Workload
-from shamrun.engine.progress import NeedsMemoryError
 from shamrun.engine.protocol.reading import bundled
 from support.shapes import SHAPES, config_of, save_large_model
 

@@ -4,9 +4,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from shamrun.engine.model import fused
-from shamrun.engine.model.shared_weights import share_weights
+from shamrun.engine.model.backends.vllm_shared_weights import share_weights
+from shamrun.engine.model.speedups import fused_layers
+from shamrun.engine.model.speedups.switch import SWITCH_VARIABLE
 from shamrun.engine.model.tensor_files import read_tensors, write_tensors
+from support import studies
 from support.models import random_network
 
 
@@ -18,7 +20,7 @@ def test_only_norms_that_compute_the_same_are_fused(architecture, count):
         if "norm" in name:
             torch.nn.init.uniform_(weight, 0.5, 1.5)
     plain = network(ids).logits
-    fused.fuse_norms(network)
+    fused_layers.fuse_norms(network)
     assert sum("forward" in vars(module) for module in network.modules()) == count
     torch.testing.assert_close(network(ids).logits, plain)
 
@@ -45,3 +47,23 @@ def test_the_library_reads_back_a_file_that_was_written_tensor_by_tensor(tmp_pat
     torch.testing.assert_close(load_file(path), tensors, rtol=0, atol=0)
     path.write_bytes(path.read_bytes()[:-1])
     assert read_tensors(path) is None
+
+
+def test_a_study_without_speedups_has_the_same_scores(tiny_model, tmp_path, monkeypatch):
+    edits = studies.ONE_RUN | {
+        "training.steps": 4,
+        "design.checkpoints": [0, 2, 4],
+        "training.lora.from_layer": 1,
+    }
+    fast = studies.finish(studies.frozen(tmp_path / "fast", tiny_model, edits))
+    monkeypatch.setenv(SWITCH_VARIABLE, "1")
+    plain = studies.finish(studies.frozen(tmp_path / "plain", tiny_model, edits))
+    assert studies.scores(plain).equals(studies.scores(fast))
+    ours, theirs = (next(iter(studies.inventory(each).attempts.values())) for each in (fast, plain))
+    assert (
+        ours.record.segments[0].invariants["backend.attention"]
+        != theirs.record.segments[0].invariants["backend.attention"]
+    )
+    assert [step.grad_norm for step in ours.log()] == pytest.approx(
+        [step.grad_norm for step in theirs.log()], rel=1e-3
+    )

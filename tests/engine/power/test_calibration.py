@@ -4,8 +4,8 @@ import pytest
 
 from shamrun.engine import judge
 from shamrun.engine.power.calibration import fixed_verdict, rates_in, sequential_verdict
-from shamrun.engine.power.catalogue import FALSE_WORLDS, REAL_WORLDS
-from shamrun.engine.power.worlds import Arm, Linear, Suite, World, simulate
+from shamrun.engine.power.simulation import Linear, SimulatedArm, Suite, World, simulate
+from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
 
 
 @pytest.mark.parametrize("name", FALSE_WORLDS)
@@ -30,13 +30,13 @@ def test_the_simulator_has_the_rates_flips_persistence_and_spread_that_it_is_giv
         world = World((0, 5, 9, 10), {"main": arm}, {"target": suite})
         return simulate(world, np.random.default_rng(0)).target.arms["main"]
 
-    start, middle, late, end = run(Suite(50_000, seed_sd=0), Arm(1))[0]
+    start, middle, late, end = run(Suite(50_000, seed_sd=0), SimulatedArm(1))[0]
     assert (start != end).mean() == pytest.approx(0.18, abs=0.01)
     assert (late != end).mean() < 0.7 * (middle != end).mean()
     for suite in (Suite(60_000, seed_sd=0, cluster_size=3), Suite(20_000, seed_sd=0, samples=4)):
-        rates = run(suite, Arm(1, Linear(0.2)))[0].mean(axis=1)
+        rates = run(suite, SimulatedArm(1, Linear(0.2)))[0].mean(axis=1)
         assert rates == pytest.approx([0.4, 0.5, 0.58, 0.6], abs=0.012)
-    assert run(Suite(3000, seed_sd=0.05), Arm(200))[:, -1].mean(axis=1).std() == pytest.approx(
+    assert run(Suite(3000, seed_sd=0.05), SimulatedArm(200))[:, -1].mean(axis=1).std() == pytest.approx(
         0.05, abs=0.007
     )
 

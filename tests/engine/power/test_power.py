@@ -3,16 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.forecasting import forecast
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.overview.account import account_of
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.power.advice import power_of, sentences
 from shamrun.engine.power.pilot import fitted
 from shamrun.engine.power.prediction import chances
-from shamrun.engine.power.worlds import Suite, simulate
+from shamrun.engine.power.simulation import Suite, simulate
 from shamrun.engine.protocol.reading import parse
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.preflight_scores import PreflightScore, keep_score
+from shamrun.engine.views.verdict_summary import summarize_verdict
+from shamrun.engine.workflows.power_analysis import forecast
 from support import fabricated, studies
 from support.designs import DESIGNS, design, simulated_power
 from support.scores import table
@@ -45,13 +45,13 @@ def test_the_smallest_gain_is_where_the_chance_reaches_four_in_five():
 def test_the_limiting_gate_and_the_cheapest_mend_follow_the_weak_part():
     small_control = power_of(design(5, controls=({"items": 200},), target={"items": 2000}), 0.1, by_items)
     assert small_control.limiting_gate == "negative_control"
-    assert (small_control.mends[0].seeds, small_control.mends[0].target_items) == (None, None)
-    assert small_control.mends[0].promotion >= 0.8 > small_control.promotion
-    assert small_control.mends[0].work == min(mend.work for mend in small_control.mends)
+    assert (small_control.fixes[0].seeds, small_control.fixes[0].target_items) == (None, None)
+    assert small_control.fixes[0].promotion >= 0.8 > small_control.promotion
+    assert small_control.fixes[0].work == min(fix.work for fix in small_control.fixes)
     spread = power_of(
         design(3, target={"seed_sd": 0.04, "items": 3000}, controls=({"items": 3000},)), 0.12, by_items
     )
-    assert all(mend.seeds for mend in spread.mends) and spread.mends
+    assert all(fix.seeds for fix in spread.fixes) and spread.fixes
     assert power_of(design(threshold=2), 0.12, by_items).limiting_gate == "e_value"
 
 
@@ -60,14 +60,14 @@ def test_what_can_never_pass_is_said():
     for baseline in (0.05, 0.95):
         edge = power_of(design(controls=({"baseline": baseline},)), 0.1, by_items)
         assert "too near the edge" in edge.warnings[0]
-        assert (edge.promotion, edge.smallest_gain, edge.mends) == (0, None, [])
+        assert (edge.promotion, edge.smallest_gain, edge.fixes) == (0, None, [])
         assert "would not bring it" in [*sentences(edge)][-1]
     assert not power_of(design(), 0.1, by_items).warnings
 
 
 def test_one_seed_has_no_chance_and_is_mended_with_seeds():
     power = power_of(design(1), 0.3, by_items)
-    assert (power.promotion, power.mends[0].seeds) == (0, 3)
+    assert (power.promotion, power.fixes[0].seeds) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_scores_file_serves_as_a_pilot_and_noise_costs_power(tmp_path):
         table(sd=sd, seeds=6, flips=0.05).to_csv(file := tmp_path / f"{sd}.csv")
         found.append(forecast(study.path, study.protocol, 0.3, file))
     assert "from the pilot 0.0.csv" in found[0].assumptions[1]
-    assert found[0].figures["promotion"] > found[1].figures["promotion"] + 0.3
+    assert found[0].power.promotion > found[1].power.promotion + 0.3
     with pytest.raises(UserError, match=r"Write 10 points as 0.1"):
         forecast(study.path, study.protocol, 10)
     assert forecast(study.path, amended(study, {"design.checkpoints": [0, 16]})) is None
@@ -123,9 +123,9 @@ def test_seeds_added_after_a_verdict_are_shown_as_a_late_amendment_and_a_new_hop
     study = studies.amend(study, {"seeds": [0, 1, 2]})
     for run in study.protocol.run_ids[-3:]:
         fabricated.add_run(study, run)
-    account = account_of(Judgement.of(study))
-    assert account.headline == "promoted (not pre-registered)"
-    assert account.protocol[-1].text.strip() == "seeds: [0, 1] -> [0, 1, 2]"
+    verdict_summary = summarize_verdict(Judgement.of(study))
+    assert verdict_summary.headline == "promoted (not pre-registered)"
+    assert verdict_summary.protocol[-1].text.strip() == "seeds: [0, 1] -> [0, 1, 2]"
 
 
 def test_a_pilot_keeps_mains_spread_apart_from_the_placebos_and_is_fitted_with_its_own_samples():
@@ -141,9 +141,9 @@ def test_a_pilot_keeps_mains_spread_apart_from_the_placebos_and_is_fitted_with_i
 def test_power_uses_the_preflights_baselines_and_promises_nothing_beside_a_control_at_the_edge(tmp_path):
     study = fabricated.frozen(tmp_path)
     assumed = forecast(study.path, study.protocol, 0.4)
-    assert assumed.figures["promotion"] > 0.9 and "its baseline has not been measured" in assumed.findings[0]
+    assert assumed.power.promotion > 0.9 and "its baseline has not been measured" in assumed.findings[0]
     keep_score(study.path, study.protocol, "control", PreflightScore(score=1 / 32, items=32))
     measured = forecast(study.path, study.protocol, 0.4)
-    assert measured.figures["promotion"] < 0.05 and "too near the edge" in measured.warnings[0]
+    assert measured.power.promotion < 0.05 and "too near the edge" in measured.warnings[0]
     assert "a baseline of 3% from the preflight's 32 items" in measured.assumptions[-1]
     assert "preflight" not in forecast(study.path, amended(study, {"decoding.max_tokens": 9})).assumptions[-1]

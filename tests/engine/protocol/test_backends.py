@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from shamrun.engine import machine, starting
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import machine
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.protocol import backends
 from shamrun.engine.protocol.versions import changes
 from shamrun.engine.study.runs import run_key
-from shamrun.engine.words import RunId
+from shamrun.engine.workflows import start
 from support import studies
 
 LONG = {"decoding.max_tokens": 100}
@@ -60,7 +61,7 @@ def test_auto_takes_the_fastest_that_works(create, capability, edits, family, ex
 def test_what_vllm_cannot_do_is_refused_at_once(create, capability, dtype, said):
     study = create(capability, {"model.backend": "vllm", "model.dtype": dtype})
     with pytest.raises(UserError, match=said):
-        starting.start(study.freeze(study.propose()).path, [])
+        start.queue_study(study.freeze(study.propose()).path, [])
 
 
 def test_the_back_end_is_chosen_once_and_frozen(create, monkeypatch):
@@ -70,7 +71,7 @@ def test_the_back_end_is_chosen_once_and_frozen(create, monkeypatch):
     monkeypatch.setattr(machine, "vllm_version", lambda: None)
     assert study.propose().pinned.backend == "vllm"
     with pytest.raises(UserError, match="vLLM, which is not installed"):
-        starting.start(study.path, [])
+        start.queue_study(study.path, [])
 
 
 def test_runs_that_a_tracker_follows_are_trained_one_by_one(create):

@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.pinning import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.items import Message

@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 
-from shamrun.engine import hub
-from shamrun.engine.errors import UserError
-from shamrun.engine.judgement import Judgement
+from shamrun.app.cli.json_models.verdict import verdict_json
+from shamrun.engine.core import hub
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol import pinning
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.judgement import Judgement
 from support import studies
 from support.studies import amend, edit, snapshot, to_do
 
@@ -15,10 +16,12 @@ ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "sh
 CONTROL = {"id": "control", "task": {"builtin": "antonyms"}}
 
 
-def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(pupil, tmp_path, monkeypatch):
-    study = studies.frozen(tmp_path / "a", pupil)
-    assert study.versions[0].hash == studies.frozen(tmp_path / "b", pupil).versions[0].hash
-    assert study.versions[0].hash != studies.frozen(tmp_path / "c", pupil, {"seeds": [1]}).versions[0].hash
+def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(tiny_model, tmp_path, monkeypatch):
+    study = studies.frozen(tmp_path / "a", tiny_model)
+    assert study.versions[0].hash == studies.frozen(tmp_path / "b", tiny_model).versions[0].hash
+    assert (
+        study.versions[0].hash != studies.frozen(tmp_path / "c", tiny_model, {"seeds": [1]}).versions[0].hash
+    )
     assert study.pinned.model_revision.startswith("sha256:")
     items = study.items(study.pinned.outcome_items["target"])
     assert len(items) == 150
@@ -53,7 +56,7 @@ def test_a_late_amendment_marks_the_verdict_for_good(study, edits):
     assert to_do(study) == []
     judgement = Judgement.of(study.path)
     assert judgement.headline.endswith("(not pre-registered)")
-    assert judgement.as_json()["pre_registered"] is False
+    assert verdict_json(judgement)["pre_registered"] is False
     assert judgement.study.amendments[0].reason == "it looked better"
     assert (study.path / "frozen/1/changes.diff").read_text().startswith("--- version 0\n+++ version 1\n")
 
@@ -62,8 +65,8 @@ def test_a_late_amendment_marks_the_verdict_for_good(study, edits):
     assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
 
 
-def test_an_amendment_before_any_result_leaves_no_mark(pupil, tmp_path):
-    study = amend(studies.frozen(tmp_path, pupil), {"seeds": [3, 4]})
+def test_an_amendment_before_any_result_leaves_no_mark(tiny_model, tmp_path):
+    study = amend(studies.frozen(tmp_path, tiny_model), {"seeds": [3, 4]})
     facts = Judgement.of(study.path).study
     assert facts.pre_registered
     assert facts.amendments[0].changes == ("seeds: [0, 1, 2] -> [3, 4]",)
@@ -92,8 +95,8 @@ def test_an_amendment_made_away_from_the_results_is_still_late(study, tmp_path):
     assert "not pre-registered" in Judgement.of(study.path).headline
 
 
-def test_training_that_could_not_start_is_mended_at_no_cost(pupil, tmp_path):
-    study = studies.frozen(tmp_path, pupil, studies.ONE_RUN | {"training.lora.modules": ["kproj"]})
+def test_training_that_could_not_start_is_mended_at_no_cost(tiny_model, tmp_path):
+    study = studies.frozen(tmp_path, tiny_model, studies.ONE_RUN | {"training.lora.modules": ["kproj"]})
     with pytest.raises(UserError, match="has no kproj"):
         studies.finish(study)
     study = amend(study, {"training.lora.modules": ["k_proj"]})
@@ -103,8 +106,8 @@ def test_training_that_could_not_start_is_mended_at_no_cost(pupil, tmp_path):
     assert Judgement.of(studies.finish(study).path).study.pre_registered
 
 
-def test_moving_the_model_or_keeping_notes_beside_it_costs_nothing(study, pupil, tmp_path):
-    moved = shutil.copytree(pupil, tmp_path / "moved")
+def test_moving_the_model_or_keeping_notes_beside_it_costs_nothing(study, tiny_model, tmp_path):
+    moved = shutil.copytree(tiny_model, tmp_path / "moved")
     for name in ("notes.txt", "results.json"):
         (moved / name).write_text("{}")
     assert to_do(amend(study, {"model.name": str(moved)})) == []
@@ -143,8 +146,8 @@ def test_an_amendment_reruns_only_what_it_outdates(study, edits, expected):
     assert to_do(amend(study, edits)) == expected
 
 
-def test_an_amendment_deletes_nothing(pupil, tmp_path):
-    study = studies.finish(studies.frozen(tmp_path, pupil, studies.ONE_RUN))
+def test_an_amendment_deletes_nothing(tiny_model, tmp_path):
+    study = studies.finish(studies.frozen(tmp_path, tiny_model, studies.ONE_RUN))
     first = studies.scores(study)
     before = snapshot(study.path)
     del before[study.path / "protocol.yaml"]
@@ -169,9 +172,9 @@ def test_an_amendment_deletes_nothing(pupil, tmp_path):
         ({"model.name": "nobody/nothing"}, "model.name: nobody/nothing is not in the local cache"),
     ],
 )
-def test_what_cannot_be_frozen(pupil, tmp_path, edits, message):
+def test_what_cannot_be_frozen(tiny_model, tmp_path, edits, message):
     with pytest.raises(UserError, match=message):
-        studies.frozen(tmp_path, pupil, edits)
+        studies.frozen(tmp_path, tiny_model, edits)
     assert not (tmp_path / "frozen").exists()
 
 
@@ -193,8 +196,8 @@ def test_a_hub_model_is_pinned_to_a_commit_that_then_stays(tmp_path, monkeypatch
     assert studies.frozen(tmp_path / "second", "some/model").pinned.model_revision == "b" * 40
 
 
-def test_a_model_folder_that_changes_is_noticed(pupil, tmp_path):
-    shutil.copytree(pupil, tmp_path / "model")
+def test_a_model_folder_that_changes_is_noticed(tiny_model, tmp_path):
+    shutil.copytree(tiny_model, tmp_path / "model")
     study = studies.frozen(tmp_path, "model")
     with (tmp_path / "model/config.json").open("a") as file:
         file.write("\n")

@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from shamrun.engine import creating
 from shamrun.engine.protocol.document import ProtocolError
 from shamrun.engine.protocol.reading import parse
+from shamrun.engine.workflows import create
 from support import studies
 
 OUTLINE = {
@@ -38,7 +38,7 @@ def test_an_outline_becomes_a_protocol_once_its_gaps_are_filled(tmp_path):
     (file := tmp_path / "outline.yaml").write_text(yaml.safe_dump(OUTLINE))
     with pytest.raises(ProtocolError, match=r"outline of a study.*--from"):
         parse(file.read_text())
-    study = creating.create(tmp_path / "study", str(file))
+    study = create.create_study(tmp_path / "study", str(file))
     assert gaps(study)[-4:] == [
         "outcomes[0].task",
         "outcomes[1].task",
@@ -51,9 +51,9 @@ def test_an_outline_becomes_a_protocol_once_its_gaps_are_filled(tmp_path):
     assert protocol.declared == {"declared.judge: its seed": "7"}
 
 
-def test_the_outline_of_the_method_keeps_its_runs_outcomes_and_invariants(reference, tmp_path):
-    file = reference.parent / "background/control_run_protocol.yaml"
-    outline, study = yaml.safe_load(file.read_text()), creating.create(tmp_path, str(file))
+def test_the_outline_of_the_method_keeps_its_runs_outcomes_and_invariants(outside, tmp_path):
+    file = outside / "background/control_run_protocol.yaml"
+    outline, study = yaml.safe_load(file.read_text()), create.create_study(tmp_path, str(file))
     text, protocol = (tmp_path / "protocol.yaml").read_text(), filled(study, "judge")
     assert len(gaps(study)) == 8
     assert all(name in text for name in outline["invariants_held_fixed_across_all_runs"])

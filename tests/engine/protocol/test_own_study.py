@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from shamrun.engine import creating
-from shamrun.engine.errors import UserError
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.trl import Trl
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.workflows.create import create_study
 from support import fabricated, own, studies
 
 CODE = "import helper\n\ndef good(completions, **_):\n    return [helper.ONE] * len(completions)\n"
@@ -53,7 +53,7 @@ def test_a_replication_takes_the_frozen_code_and_the_data_and_has_the_same_hash(
     study = create()
     study = study.freeze(study.propose())
     (study.path / "helper.py").write_text("ONE = 2.0\n")
-    again = creating.create(tmp_path / "again", str(study.path))
+    again = create_study(tmp_path / "again", str(study.path))
     assert again.freeze(again.propose()).versions[0].hash == study.versions[0].hash
 
 

@@ -6,7 +6,7 @@ import json
 import datasets
 import pytest
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.pinning import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.graders import grade_item

@@ -1,8 +1,7 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.document import ProtocolError
 from shamrun.engine.protocol.reading import bundled, bundled_names, parse, read, starting_text
 from shamrun.engine.protocol.schema import Protocol

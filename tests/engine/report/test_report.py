@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
 from shamrun.engine.report.writing import write_report
-from shamrun.engine.sources import ScoresFile
-from shamrun.engine.words import RunId
+from shamrun.engine.study.sources import ScoresFile
 from support import fabricated, studies
 from support.commands import shamrun
 from support.scores import table

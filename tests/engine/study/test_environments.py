@@ -5,20 +5,20 @@ import shutil
 import pytest
 import torch
 
-from shamrun.engine import machine
-from shamrun.engine.errors import UserError
-from shamrun.engine.jobs import execute
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.model import sampling
-from shamrun.engine.progress import GaveWay, Progress
-from shamrun.engine.redoing import find_stale, redo
+from shamrun.engine.core import machine
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Preempted, Progress
+from shamrun.engine.job_functions.train_and_evaluate import run_study_job
+from shamrun.engine.model.backends import transformers_generation
 from shamrun.engine.study.exporting import export_scores
 from shamrun.engine.study.inventory import Cell
-from shamrun.engine.study.plan import plan
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.study.plan import plan_jobs
 from shamrun.engine.study.records import DIVERGED
 from shamrun.engine.training.run import train
 from shamrun.engine.training.trainer import SharedPromptTrainer
-from shamrun.engine.words import RunId
+from shamrun.engine.workflows.redo import find_stale, redo_stale
 from support import own, studies
 from support.mishaps import ARMS, SHORT, attempts
 from support.scores import blockers
@@ -33,13 +33,13 @@ class StopsAfter(Progress):
     def report(self, done, total):
         self.done = done
 
-    def must_give_way(self):
+    def is_preempted(self):
         return self.done + 1 >= self.steps
 
 
 def do_jobs(study, count):
-    for job in plan(studies.inventory(study))[:count]:
-        execute(Progress(), **job.arguments(study.path))
+    for job in plan_jobs(studies.inventory(study))[:count]:
+        run_study_job(Progress(), **job.arguments(study.path))
 
 
 def facts(study):
@@ -48,8 +48,10 @@ def facts(study):
 
 def change_the_model(patch):
     """As an upgrade might: the logits are no longer quite the same."""
-    prefill = sampling._prefill_shared
-    patch.setattr(sampling, "_prefill_shared", lambda *a: (1.2 * (found := prefill(*a))[0], found[1]))
+    prefill = transformers_generation._prefill_shared
+    patch.setattr(
+        transformers_generation, "_prefill_shared", lambda *a: (1.2 * (found := prefill(*a))[0], found[1])
+    )
     patch.setitem(machine.libraries(), "torch", "9.9")
 
 
@@ -59,8 +61,12 @@ def change_the_loss(patch, factor=-1):
 
 
 def ignore_the_temperature(patch):
-    choose = sampling._choose
-    patch.setattr(sampling, "_choose", lambda *a: choose(*a[:3], sampling.Sampling(1, 0, 1, 0)))
+    choose = transformers_generation._choose
+    patch.setattr(
+        transformers_generation,
+        "_choose",
+        lambda *a: choose(*a[:3], transformers_generation.Sampling(1, 0, 1, 0)),
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,8 +78,8 @@ def ignore_the_temperature(patch):
         (ignore_the_temperature, "the share of sampled tokens"),
     ],
 )
-def test_a_change_between_the_arms_of_a_seed_is_named(pupil, tmp_path, monkeypatch, change, named):
-    study = own.frozen(tmp_path, pupil, edits=SHORT)
+def test_a_change_between_the_arms_of_a_seed_is_named(tiny_model, tmp_path, monkeypatch, change, named):
+    study = own.frozen(tmp_path, tiny_model, edits=SHORT)
     train(study, [MAIN], Progress())
     change(monkeypatch)
     train(study, [RunId("coin", 0)], Progress())
@@ -86,13 +92,13 @@ def test_seeds_of_one_environment_are_not_said_to_differ(finished):
 
 
 def test_an_upgrade_costs_the_unfinished_seed_and_that_seed_gets_its_own_baseline(
-    pupil, tmp_path, monkeypatch
+    tiny_model, tmp_path, monkeypatch
 ):
-    study = own.frozen(tmp_path, pupil, edits=SHORT | {"seeds": [0, 1]})
+    study = own.frozen(tmp_path, tiny_model, edits=SHORT | {"seeds": [0, 1]})
     do_jobs(study, 7)
     change_the_model(monkeypatch)
     assert "torch 2." in str(facts(studies.finish(study)).mismatches[0])
-    redo(study, find_stale(study))
+    redo_stale(study, find_stale(study))
     found = facts(studies.finish(study))
     assert (found.mismatches, found.pre_registered) == ((), True)
     assert attempts(study) == {"main/0": 1, "coin/0": 1, "main/1": 2, "coin/1": 1}
@@ -105,29 +111,35 @@ def test_an_upgrade_costs_the_unfinished_seed_and_that_seed_gets_its_own_baselin
     assert starts == [False, False, True, True]
 
 
-def test_a_change_that_touches_only_evals_retrains_nothing(pupil, tmp_path, monkeypatch):
-    study = own.frozen(tmp_path, pupil, edits=SHORT)
+def test_a_change_that_touches_only_evals_retrains_nothing(tiny_model, tmp_path, monkeypatch):
+    study = own.frozen(tmp_path, tiny_model, edits=SHORT)
     do_jobs(study, 4)
     change_the_model(monkeypatch)
-    redo(study, find_stale(studies.finish(study)))
+    redo_stale(study, find_stale(studies.finish(study)))
     assert studies.to_do(study) == ["eval main/0", "eval coin/0"]
     assert facts(studies.finish(study)).mismatches == ()
 
 
-def test_a_change_that_shows_only_late_in_an_answer_is_found(pupil, tmp_path, monkeypatch):
-    study = own.frozen(tmp_path, pupil, edits=SHORT | {"decoding.max_tokens": 24, "training.max_tokens": 1})
+def test_a_change_that_shows_only_late_in_an_answer_is_found(tiny_model, tmp_path, monkeypatch):
+    study = own.frozen(
+        tmp_path, tiny_model, edits=SHORT | {"decoding.max_tokens": 24, "training.max_tokens": 1}
+    )
     do_jobs(study, 4)
-    generate = sampling._generate
-    monkeypatch.setattr(sampling, "_generate", lambda *a: [tokens[:12] for tokens in generate(*a)])
+    generate = transformers_generation._generate
+    monkeypatch.setattr(
+        transformers_generation, "_generate", lambda *a: [tokens[:12] for tokens in generate(*a)]
+    )
     monkeypatch.setitem(machine.libraries(), "shamrun", "9.9")
     assert facts(studies.finish(study)).mismatches[0].invariant == "the base model's answers at full length"
 
 
-def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(pupil, tmp_path, monkeypatch):
-    study = own.frozen(tmp_path, pupil, edits=SHORT | {"runs": ARMS[:1]})
-    with pytest.raises(GaveWay):
+def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(
+    tiny_model, tmp_path, monkeypatch
+):
+    study = own.frozen(tmp_path, tiny_model, edits=SHORT | {"runs": ARMS[:1]})
+    with pytest.raises(Preempted):
         train(study, [MAIN], StopsAfter(2))
-    with monkeypatch.context() as patch, pytest.raises(GaveWay):
+    with monkeypatch.context() as patch, pytest.raises(Preempted):
         change_the_loss(patch)
         train(study, [MAIN], StopsAfter(1))
     assert studies.inventory(study).attempts[MAIN].path.name == "2"
@@ -137,13 +149,15 @@ def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(pup
     }
 
 
-def test_corrected_built_in_graders_regrade_an_unfinished_study_by_themselves(pupil, tmp_path, monkeypatch):
-    from shamrun.engine.grading import marker
+def test_corrected_built_in_graders_regrade_an_unfinished_study_by_themselves(
+    tiny_model, tmp_path, monkeypatch
+):
+    from shamrun.engine.grading import scorer
     from shamrun.engine.tasks.graders import Grade
 
-    study = own.frozen(tmp_path, pupil, edits=SHORT)
+    study = own.frozen(tmp_path, tiny_model, edits=SHORT)
     do_jobs(study, 3)
-    monkeypatch.setattr(marker, "grade_item", lambda *_: Grade(1.0, "right"))
+    monkeypatch.setattr(scorer, "grade_item", lambda *_: Grade(1.0, "right"))
     judgement = Judgement.of(studies.finish(study).path)
     assert studies.scores(study).score.all() and judgement.pre_registered and not judgement.study.mismatches
     assert "shamrun's grading of target changed" in judgement.verdict.notes[0]
@@ -177,13 +191,13 @@ def test_a_run_of_main_that_diverged_counts_as_zero(study):
     assert verdict.gain.estimate < gain - 0.25 and blockers(verdict) == ["diverged"]
 
 
-def test_a_base_model_that_gives_nan_is_an_error_and_no_result(pupil, tmp_path):
+def test_a_base_model_that_gives_nan_is_an_error_and_no_result(tiny_model, tmp_path):
     from safetensors.torch import load_file, save_file
 
-    file = shutil.copytree(pupil, tmp_path / "model") / "model.safetensors"
+    file = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
     save_file({name: torch.nan * value for name, value in load_file(file).items()}, file, {"format": "pt"})
     study = own.frozen(tmp_path / "study", file.parent, edits=SHORT)
-    for job in plan(studies.inventory(study))[:2]:
+    for job in plan_jobs(studies.inventory(study))[:2]:
         with pytest.raises(UserError, match="is not finite"):
-            execute(Progress(), **job.arguments(study.path))
+            run_study_job(Progress(), **job.arguments(study.path))
     assert facts(study).diverged == {}

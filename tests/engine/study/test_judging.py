@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.judgement import Judgement
-from shamrun.engine.redoing import find_stale, redo
-from shamrun.engine.study.evals import slot
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.study.evals import eval_slot
 from shamrun.engine.study.exporting import export_scores
-from shamrun.engine.words import RunId
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.workflows.redo import find_stale, redo_stale
 from support import own, studies
 from support.scores import blockers, results
 
@@ -47,7 +47,7 @@ def test_every_record_holds_the_invariants(finished):
         "dtype",
     }
     common |= {"model", "template", "grader", "items"}
-    run = inventory.attempts[RunId("main", 0)].record.sittings[0].invariants
+    run = inventory.attempts[RunId("main", 0)].record.segments[0].invariants
     assert common | {"trainer.temperature", "trainer.beta", "trainer.loss_type", "lora.rank"} <= run.keys()
     assert (
         common | {"decoding.temperature", "decoding.seed"}
@@ -57,7 +57,7 @@ def test_every_record_holds_the_invariants(finished):
 
 def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     run = RunId("shuffled", 2)
-    place = slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
+    place = eval_slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
     samples, invariants = studies.measured(study, {"temperature": 0.01})
     studies.store_in_place_of(place, samples, invariants)
 
@@ -66,7 +66,7 @@ def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["invariant"])
     assert "decoding.temperature differs between the evals of seed 2: 0.0 in" in verdict.reason
     assert "0.01 in target of shuffled/2 step 16" in verdict.reason
-    redo(study, find_stale(study))
+    redo_stale(study, find_stale(study))
     assert verdict_on(studies.finish(study)).verdict == "promoted"
     assert sum(Judgement.of(study.path).study.set_aside.values()) == 1, "the others count again"
 
@@ -97,13 +97,13 @@ def test_a_constant_arm_is_no_placebo(study):
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["no_placebo"])
 
 
-def test_a_shuffled_arm_that_never_had_a_signal_is_no_placebo(pupil, tmp_path):
+def test_a_shuffled_arm_that_never_had_a_signal_is_no_placebo(tiny_model, tmp_path):
     edits = {"seeds": [0], "training.temperature": 1e-6, "training.steps": 3, "design": {}}
-    assert "no_placebo" in blockers(verdict_on(studies.finish(studies.frozen(tmp_path, pupil, edits))))
+    assert "no_placebo" in blockers(verdict_on(studies.finish(studies.frozen(tmp_path, tiny_model, edits))))
 
 
 def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
-    place = slot(study.path, study.pinned, "target")
+    place = eval_slot(study.path, study.pinned, "target")
     real = place.result().samples()
     samples = place.result().samples().replace({"status": {"wrong": "unparsed"}})
     studies.store_in_place_of(place, samples)
@@ -121,7 +121,9 @@ def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
     assert blockers(verdict_on(study)) == []
 
     for seed in range(3):  # as where the base model never hits on the form, so that it is never rewarded
-        end = slot(study.path, study.pinned, "target", studies.inventory(study).attempts["form", seed], 16)
+        end = eval_slot(
+            study.path, study.pinned, "target", studies.inventory(study).attempts["form", seed], 16
+        )
         studies.store_in_place_of(end, samples)
     assert (verdict_on(study).verdict, blockers(verdict_on(study))) == ("inconclusive", ["format"])
     assert "no placebo learned the format" in verdict_on(study).reason
@@ -138,7 +140,7 @@ def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):
     inventory = studies.inventory(study)
     for seed in range(3):
         place, best = (
-            slot(study.path, study.pinned, "target", inventory.attempts[arm, seed], 16)
+            eval_slot(study.path, study.pinned, "target", inventory.attempts[arm, seed], 16)
             for arm in ("form", "main")
         )
         studies.store_in_place_of(place, best.result().samples())
@@ -146,9 +148,9 @@ def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):
     assert "form rewards any admissible answer, right or wrong" in verdict_on(study).reason
 
 
-def test_an_export_keeps_samples_statuses_and_a_cluster_named_na(pupil, tmp_path):
+def test_an_export_keeps_samples_statuses_and_a_cluster_named_na(tiny_model, tmp_path):
     edits = own.SMALL | {"runs": [MAIN], "decoding": {"max_tokens": 1, "temperature": 1, "samples": 2}}
-    study = own.create(tmp_path / "study", pupil, task={"holdout": 0.7}, edits=edits, rows=150)
+    study = own.create(tmp_path / "study", tiny_model, task={"holdout": 0.7}, edits=edits, rows=150)
     rows = pd.read_json(study.path / "stories.jsonl", lines=True)
     rows["story"] = rows["story"].replace(dict.fromkeys(rows["story"].unique()[:8], "NA"))
     rows.to_json(study.path / "stories.jsonl", orient="records", lines=True)

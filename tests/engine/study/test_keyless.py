@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.tasks.other_keys import Donors, key_by_position, key_by_text
 from support import own, studies
@@ -26,8 +26,8 @@ def grade(completions, name, **_):
 """
 
 
-def study_of(folder, pupil, keys, **options):
-    study = own.create(folder, pupil, rows=1200, **options)
+def study_of(folder, tiny_model, keys, **options):
+    study = own.create(folder, tiny_model, rows=1200, **options)
     outcomes = study.draft().protocol.model_dump(exclude_defaults=True, mode="json")["outcomes"][:1]
     studies.edit(study, {"outcomes": [*outcomes, {"id": "control", "task": {"builtin": "antonyms"}}]})
     rows = [json.loads(line) for line in (folder / "stories.jsonl").read_text().splitlines()]
@@ -37,10 +37,10 @@ def study_of(folder, pupil, keys, **options):
     return studies.finish(study.freeze(study.propose()))
 
 
-def test_a_label_prior_is_blocked_and_a_mismatched_placebo_learns_it_too(pupil, tmp_path):
+def test_a_label_prior_is_blocked_and_a_mismatched_placebo_learns_it_too(tiny_model, tmp_path):
     rng = np.random.default_rng(0)
     study = study_of(
-        tmp_path, pupil, lambda _: rng.choice(["Tom", "Mary", "John"], p=[0.6, 0.2, 0.2]), edits=EDITS
+        tmp_path, tiny_model, lambda _: rng.choice(["Tom", "Mary", "John"], p=[0.6, 0.2, 0.2]), edits=EDITS
     )
     judgement = Judgement.of(study.path)
     assert judgement.verdict.gates["placebo"].result == "pass", "the shuffled placebo is fooled"
@@ -52,22 +52,22 @@ def test_a_label_prior_is_blocked_and_a_mismatched_placebo_learns_it_too(pupil, 
     assert verdict.verdict != "promoted" and abs(verdict.comparisons["mismatched"].estimate) < 0.1
 
 
-def test_a_gamed_grader_is_blocked_also_while_the_check_is_missing(pupil, tmp_path, queue):
-    from shamrun.engine.submission import submit
+def test_a_gamed_grader_is_blocked_also_while_the_check_is_missing(tiny_model, tmp_path, queue):
+    from shamrun.engine.workflows.study_jobs import submit_study
 
     options = {
         "code": ACCEPTS_A_HEDGE,
         "task": {"grader": "rewards.py:grade", "pattern": ".+"},
         "edits": EDITS,
     }
-    study = study_of(tmp_path, pupil, lambda row: f"not {row['name']}", **options)
+    study = study_of(tmp_path, tiny_model, lambda row: f"not {row['name']}", **options)
     verdict = Judgement.of(study.path).verdict
     assert verdict.gain.estimate > 0.5 and "does not depend on the question" in verdict.reason
 
     for file in study.path.glob("evals/*/*/*/other-keys.json"):
         file.unlink()
     assert "have not been graded against other items' keys" in Judgement.of(study.path).verdict.reason
-    assert submit(queue, study.path) == [] and Judgement.of(study.path).verdict == verdict
+    assert submit_study(queue, study.path) == [] and Judgement.of(study.path).verdict == verdict
 
 
 def test_a_learnable_task_is_promoted_past_the_check_and_the_mismatched_placebo(study):

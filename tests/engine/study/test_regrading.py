@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from shamrun.app.cli.json_models.verdict import verdict_json
 from shamrun.engine.grading.evals import regrade_amended as regrade
-from shamrun.engine.judgement import Judgement
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.judgement import Judgement
 from support import own, studies
 from support.commands import shamrun
 
@@ -20,9 +21,9 @@ def with_target(**changes):
 
 
 @pytest.fixture(scope="module")
-def finished(pupil, tmp_path_factory):
+def finished(tiny_model, tmp_path_factory):
     edits = own.SMALL | {"runs": [*studies.ONE_RUN["runs"], {"id": "sham", "reward": "shuffled"}]}
-    return studies.finish(own.frozen(tmp_path_factory.mktemp("regrading"), pupil, edits=edits, rows=150))
+    return studies.finish(own.frozen(tmp_path_factory.mktemp("regrading"), tiny_model, edits=edits, rows=150))
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_a_new_pattern_gives_what_a_new_eval_gives(study, tmp_path):
     assert regrade(amended) > 0 and studies.to_do(amended) == []
     assert studies.scores(amended).equals(studies.scores(by_the_model))
     assert not studies.scores(amended).equals(before)
-    assert Judgement.of(amended).as_json()["invariants"] == "agree"
+    assert verdict_json(Judgement.of(amended))["invariants"] == "agree"
 
 
 def test_a_new_prompt_needs_the_model(study):
@@ -63,4 +64,4 @@ def test_a_study_of_the_first_release_keeps_its_scores_until_it_is_regraded(tmp_
     assert "--regrade applies" not in said and new.versions[-1].reason == "corrected graders"
     assert not [job for job in queue.listing(None).jobs if job.kind in ("train", "eval")]
     assert studies.scores(new).equals(before) and files.items() <= studies.snapshot(new.path).items()
-    assert Judgement.of(new).as_json()["invariants"] == "agree"
+    assert verdict_json(Judgement.of(new))["invariants"] == "agree"

@@ -3,13 +3,13 @@ import re
 
 import pytest
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.tasks.annotated_prompts import PAIR_TASKS
 from shamrun.engine.tasks.builtin import generate
 from shamrun.engine.tasks.graders import grade_item, reasoning_and_answer
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.tasks.pair_tasks import draw_pairs
 from shamrun.engine.tasks.pairs import read_pairs
-from shamrun.engine.tasks.scenes import PAIR_TASKS
 
 ONE = {"clean": "a é\u2028b", "corrupted": "a c", "answer": " x", "distractor": " y"}
 TWO = ONE | {"clean": "d e"}

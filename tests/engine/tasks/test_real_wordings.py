@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from shamrun.engine import grade
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item, Message
 

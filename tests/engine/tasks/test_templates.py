@@ -37,8 +37,8 @@ def test_one_template_distinct_items_and_declared_clusters_need_no_word():
     assert [*map(find_templates, (sums, items_of(300, 1), declared))] == [None] * 3
 
 
-def test_gsm8k_has_no_templates(reference):
-    (file,) = reference.glob("outside/datasets/gsm8k_test*")
+def test_gsm8k_has_no_templates(outside):
+    (file,) = outside.glob("reference/outside/datasets/gsm8k_test*")
     rows = map(json.loads, gzip.decompress(file.read_bytes()).splitlines())
     assert (
         find_templates([Item(id=str(k), prompt=row["question"], answers=()) for k, row in enumerate(rows)])

@@ -24,21 +24,23 @@ def limit_memory(monkeypatch, tokens, error):
 @pytest.mark.parametrize(
     "error", [RuntimeError("DefaultCPUAllocator: can't allocate memory"), torch.OutOfMemoryError("CUDA")]
 )
-def test_sampling_and_both_kinds_of_pass_shrink_until_they_fit(pupil, tmp_path, monkeypatch, caplog, error):
-    roomy = studies.finish(own.frozen(tmp_path / "roomy", pupil, edits=EDITS))
+def test_sampling_and_both_kinds_of_pass_shrink_until_they_fit(
+    tiny_model, tmp_path, monkeypatch, caplog, error
+):
+    roomy = studies.finish(own.frozen(tmp_path / "roomy", tiny_model, edits=EDITS))
     limit_memory(monkeypatch, 30, error)
     caplog.set_level("INFO")
-    cramped = studies.finish(own.frozen(tmp_path / "cramped", pupil, edits=EDITS))
+    cramped = studies.finish(own.frozen(tmp_path / "cramped", tiny_model, edits=EDITS))
     assert "are now generated at once" in caplog.text and "A pass now takes" in caplog.text
     assert studies.scores(cramped).equals(studies.scores(roomy))
     ours, theirs = (next(iter(studies.inventory(s).attempts.values())).log() for s in (cramped, roomy))
     assert [step.grad_norm for step in ours] == pytest.approx([step.grad_norm for step in theirs], rel=1e-3)
 
 
-def test_what_cannot_fit_is_still_an_error(pupil, tmp_path, monkeypatch):
+def test_what_cannot_fit_is_still_an_error(tiny_model, tmp_path, monkeypatch):
     limit_memory(monkeypatch, 2, MemoryError())
     with pytest.raises(MemoryError):
-        studies.finish(own.frozen(tmp_path, pupil, edits=EDITS))
+        studies.finish(own.frozen(tmp_path, tiny_model, edits=EDITS))
 
 
 def test_micro_batch_is_part_of_the_design_only_where_it_changes_the_loss(study):

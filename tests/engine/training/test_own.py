@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM
 
-from shamrun.engine.circuits.jobs import answer
-from shamrun.engine.circuits.plans import mediation
-from shamrun.engine.errors import UserError
-from shamrun.engine.jobs import execute
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.circuits.mediation.request import mediation_request
+from shamrun.engine.circuits.runtime.analysis import run_analysis
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Preempted, Progress
+from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model.loading import look_up
-from shamrun.engine.overview.account import account_of
-from shamrun.engine.overview.survey import take_survey
-from shamrun.engine.progress import GaveWay, Progress
 from shamrun.engine.report.writing import write_report
 from shamrun.engine.study.faults import Faults, fault_blockers
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.tasks.items import Message
-from shamrun.engine.words import RunId
+from shamrun.engine.views.snapshot import read_study_results
+from shamrun.engine.views.verdict_summary import summarize_verdict
 from support import own, studies
 
 CODE = """
@@ -35,7 +35,7 @@ def sevens(completions, **_):
 MAIN = RunId("main", 0)
 
 
-def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(pupil, tmp_path):
+def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(tiny_model, tmp_path):
     task = {"grader": "rewards.py:patchy", "pattern": ".+", "full_marks": 2}
     edits = {
         "training.rewards": ["rewards.py:right"],
@@ -45,7 +45,7 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(pupil
     }
     study = own.create(
         tmp_path,
-        pupil,
+        tiny_model,
         CODE,
         task,
         edits | {"runs": studies.ONE_RUN["runs"] + [{"id": "sham", "reward": "shuffled"}]},
@@ -62,9 +62,9 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(pupil
     assert studies.scores(study).query("step == 0 and outcome == 'target'").score.mean() == pytest.approx(
         samples.score.mean()
     )
-    assert "Faults of grading in evals" in " ".join(s.text for s in account_of(judgement).invariants)
-    assert "Training: rollouts not graded" in [plot.title for plot in take_survey(study.path).plots]
-    for recorded in (baseline.record.invariants, inventory.attempts[MAIN].record.sittings[0].invariants):
+    assert "Faults of grading in evals" in " ".join(s.text for s in summarize_verdict(judgement).invariants)
+    assert "Training: rollouts not graded" in [plot.title for plot in read_study_results(study.path).plots]
+    for recorded in (baseline.record.invariants, inventory.attempts[MAIN].record.segments[0].invariants):
         assert (recorded["declared.judge"], recorded["source of rewards.py"]) == (
             "v1",
             study.pinned.code["rewards.py"],
@@ -78,7 +78,7 @@ def test_a_verdict_that_faults_could_account_for_is_not_promoted(finished):
 
 
 def test_a_none_reward_is_left_out_and_not_taken_for_zero_and_placebos_replace_the_whole_reward(
-    pupil, tmp_path
+    tiny_model, tmp_path
 ):
     runs = [{"id": "main", "reward": "verifiable"}, {"id": "coin", "reward": "random"}]
     edits = own.SMALL | {
@@ -86,66 +86,66 @@ def test_a_none_reward_is_left_out_and_not_taken_for_zero_and_placebos_replace_t
         "training.rewards": ["rewards.py:sevens"],
         "grading": {"max_faults": 0.1},
     }
-    attempts = studies.inventory(studies.finish(own.frozen(tmp_path, pupil, CODE, None, edits))).attempts
+    attempts = studies.inventory(studies.finish(own.frozen(tmp_path, tiny_model, CODE, None, edits))).attempts
     assert set(attempts[MAIN].record.weights.values()) == {"base"}
     assert [(step.reward, step.faulty) for step in attempts[MAIN].log()] == [(7, 1)] * 3
     assert all(step.reward <= 1 and not step.faulty for step in attempts[RunId("coin", 0)].log())
 
 
 @pytest.mark.parametrize("kl", [0, 0.04])
-def test_full_weights_train_resume_exactly_and_load_in_transformers(pupil, tmp_path, kl):
+def test_full_weights_train_resume_exactly_and_load_in_transformers(tiny_model, tmp_path, kl):
     class Interrupt(Progress):
-        def must_give_way(self):
+        def is_preempted(self):
             return True
 
     runs = [{"id": "main", "reward": "verifiable"}, {"id": "still", "reward": "constant"}]
     training = {"task": own.TASK, "steps": 3, "learning_rate": 1e-3, "weights": "full", "kl_coefficient": kl}
     edits = {"training": training, "seeds": [0], "design": {}, "runs": runs}
-    whole, broken = (own.frozen(tmp_path / name, pupil, edits=edits) for name in "ab")
-    with pytest.raises(GaveWay):
-        execute(Interrupt(), str(broken.path), "train", "main", 0)
+    whole, broken = (own.frozen(tmp_path / name, tiny_model, edits=edits) for name in "ab")
+    with pytest.raises(Preempted):
+        run_study_job(Interrupt(), str(broken.path), "train", "main", 0)
     assert studies.weights(studies.finish(broken)) == studies.weights(studies.finish(whole))
     attempt = studies.inventory(whole).attempts[MAIN]
     assert attempt.log()[-1].kl > 0 if kl else attempt.log()[-1].kl is None
     assert set(studies.weights(whole)["still/0"].values()) == {"base"} and not attempt.resume_path.exists()
     trained, base = (
-        AutoModelForCausalLM.from_pretrained(path) for path in (attempt.checkpoint_path(3), pupil)
+        AutoModelForCausalLM.from_pretrained(path) for path in (attempt.checkpoint_path(3), tiny_model)
     )
     assert not any(
         np.array_equal(a.detach(), b.detach())
         for a, b in zip(trained.parameters(), base.parameters(), strict=True)
     )
-    mediated = answer(mediation(whole, MAIN, 3, count=48), Progress())
+    mediated = run_analysis(mediation_request(whole, MAIN, 3, count=48), Progress())
     write_report(whole, report := tmp_path / "report.md")
     assert "Mediation on target" in report.read_text() and "could not be read" not in report.read_text()
     assert len(mediated.units) >= 6 and len(mediated.trained) > 10
     assert (
         studies.scores(whole).query("step == 3 and arm == 'main'").score.notna().all()
-        and take_survey(whole.path).plots
+        and read_study_results(whole.path).plots
     )
 
 
-def test_bos_is_never_doubled_and_a_template_gets_its_options_and_a_fixed_date(pupil, tmp_path):
-    model = shutil.copytree(pupil, tmp_path / "model")
+def test_bos_is_never_doubled_and_a_template_gets_its_options_and_a_fixed_date(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
     (model / "chat_template.jinja").write_text(
         "{{ bos_token }} {{ 'Tom' if think is false }} {{ strftime_now('%Y') }}"
     )
     study = own.frozen(tmp_path / "study", model, edits={"model.chat_options": {"think": False}})
-    codec = look_up(study).codec
+    encoder = look_up(study).encoder
     (chat,), (plain, own_bos) = (
-        codec.encode([(Message(role="user", content=""),)]),
-        codec.encode(["Tom", "<s> Tom"]),
+        encoder.encode([(Message(role="user", content=""),)]),
+        encoder.encode(["Tom", "<s> Tom"]),
     )
     assert chat[:2] == plain == own_bos
-    assert f"'{study.versions[0].time:%Y}'" in codec.chat_variables["chat_template"]
+    assert f"'{study.versions[0].time:%Y}'" in encoder.chat_variables["chat_template"]
     (model / "chat_template.jinja").unlink()
     with pytest.raises(UserError, match=r"no chat template. Set `chat: false`"):
         studies.finish(own.frozen(tmp_path / "other", model))
 
 
-def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(pupil, tmp_path, monkeypatch):
+def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    model, flag = shutil.copytree(pupil, tmp_path / "model"), tmp_path / "ran"
+    model, flag = shutil.copytree(tiny_model, tmp_path / "model"), tmp_path / "ran"
     (model / "mine.py").write_text(
         f"from transformers import LlamaConfig, LlamaForCausalLM\nopen({str(flag)!r}, 'w').close()\n"
         "class Config(LlamaConfig):\n    model_type = 'mine'\nclass Model(LlamaForCausalLM):\n    "
@@ -163,12 +163,12 @@ def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(pupil, tmp_pa
         own.frozen(tmp_path / "b", model, edits=own.SMALL | studies.ONE_RUN | {"model.remote_code": True})
     )
     assert flag.exists()
-    pickled = shutil.copytree(pupil, tmp_path / "pickled")
+    pickled = shutil.copytree(tiny_model, tmp_path / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
     with pytest.raises(UserError, match="in safetensors"):
         studies.finish(own.frozen(tmp_path / "c", pickled))
 
 
-def test_a_tracker_that_is_not_installed_is_named(pupil, tmp_path):
+def test_a_tracker_that_is_not_installed_is_named(tiny_model, tmp_path):
     with pytest.raises(UserError, match=r"(?i)TRL refuses.*comet"):
-        studies.finish(own.frozen(tmp_path, pupil, edits=own.SMALL | {"training.report_to": "comet_ml"}))
+        studies.finish(own.frozen(tmp_path, tiny_model, edits=own.SMALL | {"training.report_to": "comet_ml"}))

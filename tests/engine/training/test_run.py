@@ -8,13 +8,13 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
-from shamrun.engine.progress import Progress
 from shamrun.engine.study.records import BASE
 from shamrun.engine.training import recorder
 from shamrun.engine.training.run import train
-from shamrun.engine.words import RunId
 from support import studies
 
 MAIN = RunId("main", 0)
@@ -38,27 +38,27 @@ def attempt(study, run=MAIN):
     return studies.inventory(study).attempts[run]
 
 
-def test_the_same_seed_gives_identical_weights_and_scores(finished, pupil, tmp_path):
+def test_the_same_seed_gives_identical_weights_and_scores(finished, tiny_model, tmp_path):
     torch.manual_seed(123)
-    again = studies.finish(studies.frozen(tmp_path, pupil, TWO_ARMS))
+    again = studies.finish(studies.frozen(tmp_path, tiny_model, TWO_ARMS))
     assert studies.weights(again).items() <= studies.weights(finished).items()
     expected = studies.scores(finished).query("seed == 0 and arm != 'constant'")
     assert studies.scores(again).equals(expected)
     assert attempt(again).log() == attempt(finished).log()
 
 
-def test_seeds_differ_in_their_rollouts_and_the_arms_of_one_seed_do_not(pupil, tmp_path, monkeypatch):
+def test_seeds_differ_in_their_rollouts_and_the_arms_of_one_seed_do_not(tiny_model, tmp_path, monkeypatch):
     seen = []
-    reward = recorder.Rewarder.reward
+    reward = recorder.RewardFunction.reward
 
     def watched(self, completion_ids, item, **rest):
         seen.append((item, completion_ids))
         return reward(self, completion_ids, item, **rest)
 
-    monkeypatch.setattr(recorder.Rewarder, "reward", watched)
+    monkeypatch.setattr(recorder.RewardFunction, "reward", watched)
     # With one story to train on, both seeds see the same prompts, and only sampling can tell them apart.
     edits = TWO_ARMS | {"seeds": [0, 1], "training.steps": 1, "design": {}, "training.task.items": 3}
-    study = studies.frozen(tmp_path, pupil, edits)
+    study = studies.frozen(tmp_path, tiny_model, edits)
     for run in study.protocol.run_ids:
         train(study, [run], Progress())
     main_0, shuffled_0, main_1, shuffled_1 = seen
@@ -89,31 +89,33 @@ def test_the_log_has_the_true_reward_in_every_arm(finished):
     assert set(attempt(finished, RunId("constant", 0)).record.weights.values()) == {BASE}
 
 
-def test_checkpoints_load_in_peft_and_a_finished_run_keeps_no_optimizer_state(finished, pupil):
+def test_checkpoints_load_in_peft_and_a_finished_run_keeps_no_optimizer_state(finished, tiny_model):
     run = attempt(finished)
-    loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(pupil), run.checkpoint_path(8))
+    loaded = PeftModel.from_pretrained(
+        AutoModelForCausalLM.from_pretrained(tiny_model), run.checkpoint_path(8)
+    )
     assert adapters.effect_hash(adapters.weights_of(loaded)) == run.record.weights[8] != BASE
     names = {path.name for path in run.path.rglob("*") if path.is_file()}
     assert names == {"run.json", "log.jsonl", "adapter_config.json", "adapter_model.safetensors"}
 
 
 @pytest.mark.parametrize("run", [MAIN, SHUFFLED])
-def test_an_interrupted_run_ends_as_an_undisturbed_one(finished, pupil, tmp_path, run):
-    study = studies.frozen(tmp_path, pupil)
+def test_an_interrupted_run_ends_as_an_undisturbed_one(finished, tiny_model, tmp_path, run):
+    study = studies.frozen(tmp_path, tiny_model)
     for step in (2, 6, 12):
         with pytest.raises(KeyboardInterrupt):
             train(study, [run], StopAt(step))
     train(study, [run], Progress())
     assert attempt(study, run).record.weights == attempt(finished, run).record.weights
     assert attempt(study, run).log() == attempt(finished, run).log()
-    assert [sitting.from_step for sitting in attempt(study, run).record.sittings] == [0, 0, 4, 12]
+    assert [segment.from_step for segment in attempt(study, run).record.segments] == [0, 0, 4, 12]
 
 
 @pytest.mark.parametrize("step", [8, 16])
 def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
-    finished, pupil, tmp_path, monkeypatch, step
+    finished, tiny_model, tmp_path, monkeypatch, step
 ):
-    study = studies.frozen(tmp_path, pupil)
+    study = studies.frozen(tmp_path, tiny_model)
     save, calls = adapters.write_tensors, iter(range(4, 17, 4))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
@@ -126,18 +128,18 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
     assert attempt(study).record.finished
 
 
-def test_training_also_saves_by_the_clock(finished, pupil, tmp_path, monkeypatch):
+def test_training_also_saves_by_the_clock(finished, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "SAVE_EVERY_SECONDS", 0)
-    study = studies.frozen(tmp_path, pupil)
+    study = studies.frozen(tmp_path, tiny_model)
     with pytest.raises(KeyboardInterrupt):
         train(study, [MAIN], StopAt(6))
     train(study, [MAIN], Progress())
-    assert [sitting.from_step for sitting in attempt(study).record.sittings] == [0, 6]
+    assert [segment.from_step for segment in attempt(study).record.segments] == [0, 6]
     assert attempt(study).record.weights == attempt(finished).record.weights
 
 
-def test_a_run_whose_saved_state_is_damaged_starts_again(finished, pupil, tmp_path):
-    study = studies.frozen(tmp_path, pupil)
+def test_a_run_whose_saved_state_is_damaged_starts_again(finished, tiny_model, tmp_path):
+    study = studies.frozen(tmp_path, tiny_model)
     with pytest.raises(KeyboardInterrupt):
         train(study, [MAIN], StopAt(9))
     first = attempt(study)
@@ -148,8 +150,8 @@ def test_a_run_whose_saved_state_is_damaged_starts_again(finished, pupil, tmp_pa
     assert attempt(study).record.weights == attempt(finished).record.weights
 
 
-def test_dropout_in_the_models_config_does_not_reach_training(finished, pupil, tmp_path):
-    config = shutil.copytree(pupil, tmp_path / "model") / "config.json"
+def test_dropout_in_the_models_config_does_not_reach_training(finished, tiny_model, tmp_path):
+    config = shutil.copytree(tiny_model, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_dropout": 0.5}))
     study = studies.frozen(tmp_path, "model")
     train(study, [MAIN], Progress())
@@ -163,7 +165,7 @@ def test_running_a_job_twice_is_harmless(study):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_long_completions_with_accumulation_and_checkpointing(pupil, tmp_path, dtype):
+def test_long_completions_with_accumulation_and_checkpointing(tiny_model, tmp_path, dtype):
     arms = [
         {"id": kind.replace("verifiable", "main"), "reward": kind}
         for kind in ("verifiable", "random", "format")
@@ -175,10 +177,10 @@ def test_long_completions_with_accumulation_and_checkpointing(pupil, tmp_path, d
         "learning_rate": 0.01,
         "prompts_per_step": 3,
     }
-    study = studies.finish(studies.frozen(tmp_path, pupil, edits))
+    study = studies.finish(studies.frozen(tmp_path, tiny_model, edits))
     assert studies.to_do(study) == []
     assert attempt(study).log()[0].completion_length > 1
-    assert attempt(study).record.sittings[0].invariants["dtype"] == dtype
+    assert attempt(study).record.segments[0].invariants["dtype"] == dtype
     assert len({weights[2] for weights in studies.weights(study).values()}) == 3
 
 
@@ -190,12 +192,12 @@ def test_long_completions_with_accumulation_and_checkpointing(pupil, tmp_path, d
         ({"training.max_tokens": 500}, "do not fit the model's context of 128"),
     ],
 )
-def test_settings_that_the_model_cannot_take(pupil, tmp_path, edits, message):
+def test_settings_that_the_model_cannot_take(tiny_model, tmp_path, edits, message):
     with pytest.raises(UserError, match=message):
-        train(studies.frozen(tmp_path, pupil, edits), [MAIN], Progress())
+        train(studies.frozen(tmp_path, tiny_model, edits), [MAIN], Progress())
 
 
-def test_no_telemetry_is_sent(pupil, tmp_path, monkeypatch):
+def test_no_telemetry_is_sent(tiny_model, tmp_path, monkeypatch):
     from huggingface_hub import constants
     from huggingface_hub.utils import _telemetry
     from trl.trainer.base_trainer import _BaseTrainer
@@ -208,7 +210,7 @@ def test_no_telemetry_is_sent(pupil, tmp_path, monkeypatch):
     monkeypatch.setattr(_telemetry._TELEMETRY_QUEUE, "put", queued.append)
     trainers, send = [], _BaseTrainer._send_telemetry
     monkeypatch.setattr(_BaseTrainer, "_send_telemetry", lambda self: (trainers.append(self), send(self)))
-    train(studies.frozen(tmp_path, pupil, {"training.steps": 1, "design": {}}), [MAIN], Progress())
+    train(studies.frozen(tmp_path, tiny_model, {"training.steps": 1, "design": {}}), [MAIN], Progress())
     assert queued == []
     constants.HF_HUB_DISABLE_TELEMETRY = False
     send(trainers[0])

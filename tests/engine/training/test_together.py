@@ -2,10 +2,10 @@
 
 import pytest
 
-from shamrun.engine.errors import UserError
-from shamrun.engine.progress import GaveWay, Progress
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.training import loop
-from shamrun.engine.training.rewarder import Rewarder
+from shamrun.engine.training.reward_function import RewardFunction
 from shamrun.engine.training.run import train
 from support import studies
 
@@ -26,7 +26,7 @@ class GivesWayAfter(Progress):
     def report(self, done, total):
         self.reports.append((done, total))
 
-    def must_give_way(self):
+    def is_preempted(self):
         self.calls -= 1
         return self.calls < 0
 
@@ -36,10 +36,10 @@ def steps_of(study):
 
 
 def test_runs_that_take_turns_and_are_preempted_end_with_the_weights_of_each_alone(
-    finished, pupil, tmp_path, in_turn
+    finished, tiny_model, tmp_path, in_turn
 ):
-    study = studies.frozen(tmp_path, pupil, {"seeds": [0]})
-    with pytest.raises(GaveWay):
+    study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
+    with pytest.raises(Preempted):
         train(study, study.protocol.run_ids, GivesWayAfter(16))
     assert steps_of(study) == [7, 6, 6]
     train(study, study.protocol.run_ids, progress := GivesWayAfter(999))
@@ -47,16 +47,16 @@ def test_runs_that_take_turns_and_are_preempted_end_with_the_weights_of_each_alo
     assert studies.weights(study).items() <= studies.weights(finished).items()
 
 
-def test_an_arm_that_fails_stops_alone(finished, pupil, tmp_path, monkeypatch, in_turn):
-    reward = Rewarder.reward
+def test_an_arm_that_fails_stops_alone(finished, tiny_model, tmp_path, monkeypatch, in_turn):
+    reward = RewardFunction.reward
 
     def failing(self, trainer_state, **others):
         if self.kind == "verifiable" and trainer_state.global_step == 5:
             raise UserError("a typo")
         return reward(self, trainer_state=trainer_state, **others)
 
-    monkeypatch.setattr(Rewarder, "reward", failing)
-    study = studies.frozen(tmp_path, pupil, {"seeds": [0]})
+    monkeypatch.setattr(RewardFunction, "reward", failing)
+    study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
     with pytest.raises(UserError, match="a typo"):
         train(study, study.protocol.run_ids, Progress())
     assert steps_of(study) == [5, 16, 16]

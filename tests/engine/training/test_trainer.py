@@ -12,10 +12,10 @@ from transformers import TrainerCallback
 from trl import GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head
 
-from shamrun.engine import hub
-from shamrun.engine.errors import UserError
+from shamrun.engine.core import hub
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
-from shamrun.engine.progress import Progress
 from shamrun.engine.protocol.schema import Training
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.training.loop import train_together
@@ -93,13 +93,13 @@ class Step(TrainerCallback):
             "callbacks": [self],
         }
         if stock:
-            trainer = GRPOTrainer(processing_class=model.codec.tokenizer, **arguments)
+            trainer = GRPOTrainer(processing_class=model.encoder.tokenizer, **arguments)
             trainer._generate_single_turn = lambda *_: (rollouts, None, None)
-            trainer.eos_token_ids = sorted(model.codec.stop_tokens)
+            trainer.eos_token_ids = sorted(model.encoder.stop_tokens)
         else:
             trainer = SharedPromptTrainer(
                 model,
-                model.codec.encode,
+                model.encoder.encode,
                 PassPlanner(training, model.shares_prefixes, token_budget=budget),
                 **arguments,
             )
@@ -303,7 +303,7 @@ def test_the_kl_is_logged_even_when_it_is_not_penalised(tmp_path):
 def test_a_rollout_that_ends_at_a_stop_text_is_not_masked_as_truncated(tmp_path):
     def gradient(masks, stop_texts):
         def before(step):
-            vars(step.trainer.language_model.codec).update(stop_tokens=frozenset(), stop_texts=stop_texts)
+            vars(step.trainer.language_model.encoder).update(stop_tokens=frozenset(), stop_texts=stop_texts)
 
         settings = {"max_tokens": 40, "trl": {"mask_truncated_completions": masks}}
         return Step(tmp_path, "qwen2", RAGGED, settings, before=before).logs["grad_norm"]

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.power.catalogue import FALSE_WORLDS, REAL_WORLDS
-from shamrun.engine.power.worlds import simulate
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.power.simulation import simulate
+from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
 from shamrun.engine.verdict.evidence import late_checkpoints
 from shamrun.engine.verdict.levels import level_for
 from shamrun.engine.verdict.placebos import screen
-from shamrun.engine.verdict.rule import Design, decide, take_look
+from shamrun.engine.verdict.rule import RuleSettings, decide, take_look
 from shamrun.engine.verdict.share import reward_share
-from shamrun.engine.words import RunId
 from support.scores import STEPS, blockers, table
 
 
@@ -124,7 +124,7 @@ def test_the_share_is_in_the_reason_and_its_interval_covers():
 def test_sharpening_is_said_plainly_and_a_real_gain_is_not_called_that():
     def verdict(name):
         scores = simulate(REAL_WORLDS[name], np.random.default_rng(0))
-        return decide(scores, Design(), [], lambda _: [])
+        return decide(scores, RuleSettings(), [], lambda _: [])
 
     assert verdict("with 8 samples, only the temperature sharpens").sharpening.k == 8
     assert verdict("10 points, 8 samples").sharpening is None
@@ -155,4 +155,4 @@ def test_every_look_agrees_with_the_reference_implementation(reference, monkeypa
                     *(each[:, :k] for each in arrays), late_checkpoints(scores.steps)
                 )
                 so_far = scores.without({RunId(arm, seed) for arm in scores.seeds for seed in range(k, 6)})
-                assert take_look(so_far, Design(max_seeds=6)).decision == words[theirs]
+                assert take_look(so_far, RuleSettings(max_seeds=6)).decision == words[theirs]

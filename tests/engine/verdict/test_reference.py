@@ -5,8 +5,9 @@ import json
 import pandas as pd
 import pytest
 
+from shamrun.app.cli.json_models.verdict import verdict_json
 from shamrun.engine import judge
-from shamrun.engine.judgement import Judgement
+from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.verdict.evalue import from_rates, from_ratio
 from shamrun.engine.verdict.timeseries import fit_series
 from support.scores import results
@@ -15,7 +16,7 @@ from support.scores import results
 @pytest.mark.parametrize("name", ["binding.csv.gz", "mirage.csv.gz"])
 def test_scores_of_real_runs(reference, name):
     expected = json.loads((reference / "verdict/expected.json").read_text())[name]
-    found = Judgement.of(reference / "verdict" / name).as_json()
+    found = verdict_json(Judgement.of(reference / "verdict" / name))
     assert found["verdict"] == expected["verdict"]
     assert found["comparisons"].keys() == expected["comparisons"].keys()
     for arm, interval in expected["comparisons"].items():
@@ -29,8 +30,8 @@ def test_mirage_without_its_format_arm_passes_and_says_what_it_cannot_tell(refer
     assert "cannot tell skill from format" in verdict.notes[0]
 
 
-def test_proposition_99(reference):
-    sales = pd.read_csv(reference / "outside/its/prop99_california.csv")
+def test_proposition_99(outside):
+    sales = pd.read_csv(outside / "reference" / "outside/its/prop99_california.csv")
     terms = fit_series((sales.year - 1970).tolist(), sales.cigsale.to_numpy(), 19).coefficients.values()
     assert [t.estimate for t in terms] == pytest.approx([132.2258, -1.7795, -20.0581, -1.4947], abs=6e-5)
     assert [t.standard_error for t in terms] == pytest.approx([2.2866, 0.2170, 3.7471, 0.4846], abs=6e-5)

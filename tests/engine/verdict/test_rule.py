@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from shamrun.engine import judge
-from shamrun.engine.verdict.settle import chance_of_passing
+from shamrun.engine.verdict.sample_size import chance_of_passing
 from support.scores import block, blockers, ramp, results, table
 
 
@@ -90,7 +90,7 @@ def test_one_seed_shows_the_gates_and_where_they_would_break():
     # Two arms of known spread, and so many items that the t quantile is the normal one.
     expected = (((against.estimate / 1.96) ** 2 - against.parts[0].variance) / 2) ** 0.5
     assert verdict.breaking_seed_sd["placebo"] == pytest.approx(expected, abs=5e-4)
-    assert "seeds" in verdict.blockers[0].mend
+    assert "seeds" in verdict.blockers[0].fix
 
 
 def without(scores, query):

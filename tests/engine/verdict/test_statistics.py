@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
-from shamrun.engine.errors import UserError
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.verdict.descriptives import paired_bootstrap
 from shamrun.engine.verdict.evalue import RatioScale, e_value, from_rates, from_ratio
 from shamrun.engine.verdict.evidence import late_checkpoints
 from shamrun.engine.verdict.intervals import combine, compare
 from shamrun.engine.verdict.parsing import format_gain
 from shamrun.engine.verdict.scores import Outcome, Units
-from shamrun.engine.verdict.shown import paired_bootstrap
 from shamrun.engine.verdict.timeseries import fit_arms, fit_series
 
 CHANGE = np.array([-1.0, 1.0])

@@ -1,0 +1,233 @@
+"""The JSON of ``patch``, ``mediate``, ``scrub`` and ``discover``."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from shamrun.app.cli.json_models.base import JsonModel
+from shamrun.engine.circuits import (
+    MEDIATION,
+    SCRUBBING,
+    Component,
+    ComponentKind,
+    DiscoveryResult,
+    Estimate,
+    MediationRequest,
+    MediationResult,
+    PatchRequest,
+    PatchResult,
+    ScrubRequest,
+    heads_of,
+    summarize_mediation,
+    summarize_patching,
+    summarize_scrub,
+    tried_hypotheses,
+)
+
+
+class EstimateJson(JsonModel):
+    """An estimate with its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class EffectJson(JsonModel):
+    """An effect as a share of the gap, and in its own units."""
+
+    share: EstimateJson | None
+    raw: EstimateJson
+
+
+class MethodJson(JsonModel):
+    """What an instrument tests, and what it cannot show."""
+
+    name: str
+    rung: str
+    tests: str
+    limit: str
+
+
+class RandomBaselineJson(JsonModel):
+    """The effects of random sets of the same size."""
+
+    count: int
+    mean: float
+    best: float
+    p_value: float
+
+
+class ComponentSetJson(JsonModel):
+    """A set of components that mediation chose."""
+
+    members: list[str]
+    held_out_items: int = Field(validation_alias="items")
+    random: RandomBaselineJson | None = Field(validation_alias="rivals")
+    into_base: EffectJson
+    into_donor: EffectJson
+
+
+class MediationMeasureJson(JsonModel):
+    """The mediation of one measure."""
+
+    measure: str = Field(validation_alias="name")
+    base: float
+    donor: float
+    gap: EstimateJson
+    gap_is_distinct: bool = Field(validation_alias="is_distinct")
+    everything: EffectJson
+    into_base: dict[str, EffectJson]
+    into_donor: dict[str, EffectJson]
+    sets: dict[str, ComponentSetJson]
+
+
+class InterchangeJson(JsonModel):
+    """The interchange interventions on one node."""
+
+    trials: int
+    right: int
+    changing: int
+    right_changing: int
+
+
+class WorstPromptJson(JsonModel):
+    """A prompt on which scrubbing changed the output most."""
+
+    prompt: str
+    kl: float
+    model_says: str
+    scrubbed_says: str
+
+
+class ScrubJson(JsonModel):
+    """The result of causal scrubbing. ``scrub_json`` flattens its three estimates."""
+
+    result: str
+    reason: str
+    prompts: int
+    kl: EstimateJson
+    kl_empty: float
+    recovered: EstimateJson
+    logit_difference_recovered: EstimateJson | None
+    kept: list[str]
+    recovered_by_kept: float
+    kl_floor: float | None
+    recovered_at_floor: float | None
+    rivals: RandomBaselineJson | None
+    without_donor: dict[str, float]
+    interchanges: dict[str, InterchangeJson]
+    worst: list[WorstPromptJson]
+
+
+class EdgeJson(JsonModel):
+    """One edge of a discovered circuit."""
+
+    sender: str
+    receiver: str
+    effect: float | None
+    estimate: float
+
+
+class DiscoveryJson(JsonModel):
+    """A discovered circuit."""
+
+    edges: list[EdgeJson]
+    possible: int
+    tested: int
+    faithfulness: float
+    prompts: int
+    seconds: float
+
+
+def patching_json(request: PatchRequest) -> dict[str, Any]:
+    """The result of patching on one task."""
+    result = request.require_result()
+    summary = summarize_patching(result)
+    document = {
+        "task": request.prompts.name,
+        "method": request.method,
+        "n_prompts": summary.prompts,
+        "clean_ld": summary.clean,
+        "corrupted_ld": summary.corrupted,
+        "gap": EstimateJson.dump(summary.gap),
+        "gap_is_distinct": summary.is_distinct,
+        "instrument": MethodJson.dump(request.description),
+        "notes": result.notes,
+    }
+    if summary.rivals:
+        joint = {
+            "members": request.members,
+            **EffectJson.dump(summary.effects["set"]),
+            "random": RandomBaselineJson.dump(summary.rivals),
+        }
+        return document | {"set": joint, "heads": None, "mlps": None}
+    shares = {name: effect.share for name, effect in summary.effects.items() if effect.share}
+    raw = {name: effect.raw for name, effect in summary.effects.items()}
+    return (
+        document
+        | _grids_with_limits(result, shares)
+        | {"raw": _grids_with_limits(result, raw), "positions": result.columns}
+    )
+
+
+def mediation_json(request: MediationRequest) -> dict[str, Any]:
+    """The result of a mediation analysis on one task, for main and for the placebo."""
+    main = request.of_main().require_result()
+
+    def donor_json(result: MediationResult, name: object) -> dict[str, Any]:
+        measures = [MediationMeasureJson.dump(each) for each in summarize_mediation(result, main)]
+        return {"model": str(name), "trained": result.trained, "measures": measures}
+
+    return {
+        "task": request.items_name,
+        "n_items": len(main.units),
+        "instrument": MethodJson.dump(MEDIATION),
+        "main": donor_json(main, request.model),
+        "placebo": donor_json(request.require_result(), request.placebo) if request.placebo else None,
+    }
+
+
+def scrub_json(request: ScrubRequest) -> dict[str, Any]:
+    """The result of scrubbing one hypothesis on one task."""
+    summary = summarize_scrub(request.require_result(), request.hypothesis)
+    document = {"task": request.prompts.name, **ScrubJson.dump(summary)}
+    for name in ("kl", "recovered", "logit_difference_recovered"):
+        estimate = document[name]
+        document[name] = estimate["value"] if estimate else None
+        document[f"{name}_interval"] = [estimate["low"], estimate["high"]] if estimate else []
+    return document | {
+        "threshold": request.hypothesis.threshold,
+        "instrument": MethodJson.dump(SCRUBBING[request.hypothesis.rung]),
+        "hypotheses_tried": len(tried_hypotheses(request.model, request.prompts.family)),
+    }
+
+
+def discovery_json(task: str, file: Path, result: DiscoveryResult) -> dict[str, Any]:
+    """The circuit that was discovered on one task, and the file that it was written to."""
+    return {"task": task, "file": str(file), "heads": heads_of(result), **DiscoveryJson.dump(result)}
+
+
+def _grids_with_limits(result: PatchResult, estimates: dict[str, Estimate]) -> dict[str, Any]:
+    return _grids(result, {name: each.value for name, each in estimates.items()}) | {
+        "low": _grids(result, {name: each.low for name, each in estimates.items()}),
+        "high": _grids(result, {name: each.high for name, each in estimates.items()}),
+    }
+
+
+def _grids(result: PatchResult, values: dict[str, float]) -> dict[str, Any]:
+    """The values by layer, with ``None`` for a component that has none."""
+
+    def grid(kind: ComponentKind, columns: int) -> list[list[float | None]]:
+        return [
+            [values.get(str(Component(kind, layer, column))) for column in range(columns)]
+            for layer in range(result.layers)
+        ]
+
+    return {
+        "heads": grid("head", result.heads),
+        "mlps": [row[0] for row in grid("mlp", 1)],
+        "embed": values.get("embed"),
+        "stream": grid("stream", len(result.columns)),
+    }

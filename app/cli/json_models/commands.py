@@ -1,0 +1,63 @@
+"""The JSON of ``queue``, ``doctor``, ``calibrate`` and ``import``."""
+
+from pydantic import Field
+
+from shamrun.app.cli.json_models.base import JsonModel
+
+
+class JobJson(JsonModel):
+    """One job in the queue."""
+
+    id: int
+    kind: str
+    title: str
+    study: str | None
+    state: str
+    priority: int
+    done: int
+    total: int
+    pid: int | None
+    note: str | None
+    waiting: int
+    kills: int
+    withdrawn: int
+    submitted: float
+    started: float | None
+    ended: float | None
+    needs: list[int]
+    blocked_by: int | None
+    seconds_left: float | None
+
+
+class FindingJson(JsonModel):
+    """One thing that ``doctor`` examined, with the fix if it needs one."""
+
+    topic: str
+    found: str
+    mend: str | None = Field(validation_alias="fix")
+
+
+class VerdictSharesJson(JsonModel):
+    """How often a design promotes and rejects, and how many seeds it runs."""
+
+    promoted: float
+    rejected: float
+    seeds: float
+
+
+class CalibrationJson(JsonModel):
+    """The rates of each rule in one simulated world."""
+
+    world: str
+    is_real: bool
+    before_and_after: float
+    literal_rule: float
+    fixed: VerdictSharesJson
+    sequential: VerdictSharesJson
+
+
+class MeasureJson(JsonModel):
+    """Which score of another tool's log was imported."""
+
+    metric: str
+    filter: str

@@ -1,0 +1,1 @@
+"""The workbench's screens, which hold the panes."""

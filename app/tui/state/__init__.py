@@ -1,0 +1,1 @@
+"""What the workbench knows about the open study, and how it calls the engine."""

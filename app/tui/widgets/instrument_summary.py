@@ -1,0 +1,20 @@
+"""Draws the summary of a standard instrument, for its command and for the workbench."""
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+
+from shamrun.app.text import plain
+from shamrun.engine.circuits import InstrumentSummary
+
+
+def render_instrument_summary(summary: InstrumentSummary) -> RenderableType:
+    """The title, the sentences, what the instrument cannot show, and then the table."""
+    table = Table(
+        *(Column(plain(name), overflow="fold", header_style="dim") for name in summary.columns), box=None
+    )
+    for row in summary.rows:
+        table.add_row(*map(plain, row))
+    sentences = [plain(sentence) for sentence in summary.sentences]
+    return Group(
+        plain(summary.title, "bold"), *sentences, plain(f"{summary.description}\n", "dim"), table, ""
+    )

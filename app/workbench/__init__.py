@@ -1,1 +1,0 @@
-"""The Textual app: its screens, its state, and its link to the engine."""

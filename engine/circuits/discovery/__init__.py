@@ -1,0 +1,1 @@
+"""Automatic circuit discovery, by pruning edges."""

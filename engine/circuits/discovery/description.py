@@ -1,0 +1,10 @@
+"""What circuit discovery tests, and what it cannot show."""
+
+from shamrun.engine.circuits.descriptions import INTERVENTION, MethodDescription
+
+DISCOVERY = MethodDescription(
+    "Discovery",
+    INTERVENTION,
+    "which edges tell the two prompts apart?",
+    "parts that both prompts need, or that the circuit is the only one",
+)

@@ -1,0 +1,58 @@
+"""Turns analysis requests into jobs."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+from shamrun.engine.circuits.models import Checkpoint
+from shamrun.engine.circuits.registry import INSTRUMENTS
+from shamrun.engine.circuits.request import AnalysisRequest
+from shamrun.engine.core import digest, hub, machine
+from shamrun.engine.jobs import JobSpec, Priority
+from shamrun.engine.model import sizing
+
+Origin = Literal["planned", "asked", "viewed"]
+"""Who wanted an analysis: the protocol, a command or key, or the heatmap under the cursor."""
+_ANALYSIS_JOB = "shamrun.engine.job_functions.analysis:run_analysis_job"
+
+
+def analysis_job_kinds(origin: Origin) -> list[str]:
+    """The kinds of the jobs of one origin. Each origin withdraws only its own jobs."""
+    return [f"{origin} {name}" for name in INSTRUMENTS]
+
+
+def analysis_job_key(request: AnalysisRequest[Any], origin: Origin) -> str:
+    """The key of a request's job. Each origin has its own job, and the later one finds the stored result."""
+    return digest([origin, request.instrument.name, request.model_dump(mode="json")])
+
+
+def all_job_keys(request: AnalysisRequest[Any]) -> list[str]:
+    """The keys of all the jobs that could compute a request."""
+    return [analysis_job_key(request, origin) for origin in get_args(Origin)]
+
+
+def analysis_job_specs(
+    requests: Sequence[AnalysisRequest[Any]], priority: Priority, origin: Origin
+) -> list[JobSpec]:
+    """A job for each request. The requests must all be about one model or one study."""
+    if not requests:
+        return []
+    model = requests[0].model_to_load
+    if isinstance(model, Checkpoint):  # it may not be trained yet, and has the size of its base model
+        model = model.model_copy(update={"step": 0})
+    base = model.ref()
+    machine.usable_gpu()  # refuses a GPU that cannot be used
+    memory = sizing.memory_to_start(hub.fetch(base.name, base.revision, base.anchor), "float32")
+    return [
+        JobSpec(
+            key=analysis_job_key(request, origin),
+            kind=f"{origin} {request.instrument.name}",
+            title=request.title,
+            function=_ANALYSIS_JOB,
+            arguments={"instrument": request.instrument.name, "request": request.model_dump_json()},
+            study=str(request.model.study) if request.model.study else None,
+            priority=priority,
+            total=100,
+            memory=memory,
+        )
+        for request in requests
+    ]

@@ -1,0 +1,112 @@
+"""The base class of the requests that circuit instruments answer."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from shamrun.engine.circuits.descriptions import InstrumentSummary
+from shamrun.engine.circuits.models import (
+    AnalysedModel,
+    Checkpoint,
+    DivergedError,
+    FrozenModel,
+    ModelRef,
+    NotReadyError,
+)
+from shamrun.engine.circuits.prompts import PromptPairs
+from shamrun.engine.circuits.registry import INSTRUMENTS, Instrument
+from shamrun.engine.circuits.storage import StoredResult, load_result
+from shamrun.engine.core import Digest, RunId, UserError, digest
+
+METHODS_VERSION = 1
+"""Part of every result's key. Raise it when an instrument would give other numbers."""
+ResultT = TypeVar("ResultT", bound=StoredResult)
+
+
+class AnalysisRequest(FrozenModel, Generic[ResultT]):
+    """What to compute with one instrument on one model. Its result is stored under its ``key``."""
+
+    result_type: ClassVar[type[StoredResult]]
+    model: AnalysedModel
+
+    @property
+    def instrument(self) -> Instrument:
+        """The instrument that answers this request."""
+        return next(each for each in INSTRUMENTS.values() if each.request_class == type(self).__name__)
+
+    @property
+    def title(self) -> str:
+        """The title of its job."""
+        return f"{self.instrument.name} {self.model}"
+
+    @property
+    def model_to_load(self) -> AnalysedModel:
+        """The model that is loaded before the instrument runs."""
+        return self.model
+
+    def models(self) -> list[AnalysedModel]:
+        """Every model whose weights it reads."""
+        return [self.model]
+
+    def prerequisites(self) -> Sequence["AnalysisRequest[Any]"]:
+        """The requests whose results this one reads. Its job computes them first if they are missing."""
+        return []
+
+    def key_parts(self) -> list[object]:
+        """Everything besides the model's weights that decides the result, as plain JSON values."""
+        raise NotImplementedError
+
+    def key(self, weights: ModelRef | None = None) -> Digest:
+        """The hash that names the result. With ``weights``, that of the same request on another model."""
+        identity = (weights or self.model.ref()).identity
+        return digest([METHODS_VERSION, self.instrument.name, identity, *self.key_parts()])
+
+    def result(self) -> ResultT | None:
+        """The stored result, or ``None``. Raises ``NotReadyError`` if the checkpoint does not exist yet."""
+        return cast(ResultT | None, load_result(self.model.study, self.key(), self.result_type))
+
+    def require_result(self) -> ResultT:
+        """The stored result, once its job has finished."""
+        if (result := self.result()) is None:
+            raise UserError("The study or the queue changed while this ran. Try again.")
+        return result
+
+    def has_result(self) -> bool:
+        """Whether the result is stored."""
+        with suppress(NotReadyError):
+            return self.result() is not None
+        return False
+
+    def has_diverged(self) -> bool:
+        """Whether it is about a checkpoint that its run never reached."""
+        try:
+            self.key()
+        except NotReadyError as error:
+            return isinstance(error, DivergedError)
+        return False
+
+    def trained_runs(self) -> list[RunId]:
+        """The runs that must be trained before it can be computed."""
+        return [model.run for model in self.models() if isinstance(model, Checkpoint) and model.step]
+
+
+class PairsRequest(AnalysisRequest[ResultT], Generic[ResultT]):
+    """A request to run an instrument on pairs of prompts."""
+
+    prompts: PromptPairs
+
+    def key_parts(self) -> list[object]:
+        """The hash of the prompts. A subclass adds its own settings."""
+        return [self.prompts.hash]
+
+
+def standard_request(
+    instrument: Instrument, model: AnalysedModel, prompts: PromptPairs
+) -> AnalysisRequest[Any]:
+    """The request of an instrument that needs only a model and prompts."""
+    return instrument.request_type().model_validate({"model": model, "prompts": prompts})
+
+
+def summarize_request(request: AnalysisRequest[Any]) -> InstrumentSummary:
+    """The summary of the stored result of a standard instrument's request."""
+    return request.instrument.summary_function()(request, request.require_result())

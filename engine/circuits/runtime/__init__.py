@@ -1,0 +1,1 @@
+"""The torch code that all instruments share: the hooked model, tokenisation and patching."""

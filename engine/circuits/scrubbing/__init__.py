@@ -1,0 +1,1 @@
+"""Causal scrubbing, and the hypotheses that it tests."""

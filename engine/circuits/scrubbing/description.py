@@ -1,0 +1,23 @@
+"""What causal scrubbing tests, and what it cannot show."""
+
+from shamrun.engine.circuits.descriptions import INTERVENTION, MethodDescription
+
+SCRUBBING = {
+    2: MethodDescription(
+        "Resample ablation",
+        INTERVENTION,
+        "do these parts suffice?",
+        "what they mean; give the nodes features for that",
+    ),
+    3: MethodDescription(
+        "Causal scrubbing",
+        "rung 3 (counterfactual)",
+        "do the nodes depend on only these features?",
+        "that it is the only such hypothesis, or that the features are the model's own",
+    ),
+}
+
+
+def tried_sentence(count: int) -> str:
+    tried = "1 hypothesis has" if count == 1 else f"{count} hypotheses have"
+    return f"{tried} been tried on this task, all on the same prompts. The more, the less a pass means."

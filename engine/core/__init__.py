@@ -1,0 +1,5 @@
+"""What every other package needs: errors, names, text, files, locks, the Hub and the machine."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # see __init__.pyi

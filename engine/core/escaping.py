@@ -1,0 +1,20 @@
+"""Escapes the text of users and models, so that a terminal or a spreadsheet shows it as text."""
+
+import re
+
+CONTROL_CHARS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"'*\s*(?![+-]?[\d.]+$)[=+@-]")
+
+
+def escape_control_chars(text: str) -> str:
+    """With control characters spelt out."""
+    return CONTROL_CHARS.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def escape_csv_formula(cell: object) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe goes before it."""
+    return f"'{cell}" if _FORMULA.match(str(cell)) else str(cell)
+
+
+def unescape_csv_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

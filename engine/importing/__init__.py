@@ -1,1 +1,0 @@
-"""Turns the logs of other evaluation tools into a scores file."""

@@ -1,0 +1,8 @@
+"""The local executor: a job queue for one GPU that keeps running after the terminal closes.
+
+client --SQLite--> worker --socket pair--> job process, which runs one job at a time
+                     ^
+                   supervisor, which restarts a worker that was killed
+
+The worker reads each job's environment variables from a holder process, which the client has started.
+"""

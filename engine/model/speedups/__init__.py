@@ -1,0 +1,1 @@
+"""Optimisations that give the same results as the plain code, within rounding."""

@@ -1,1 +1,0 @@
-"""A study as people look at it: plain values, cheap to import and to pass between processes."""

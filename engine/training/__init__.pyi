@@ -1,0 +1,10 @@
+# The API of this package. Each name is imported when it is first used.
+
+from .loop import train_together as train_together
+from .order import prompt_order as prompt_order
+from .resume import write_state as write_state
+from .reward_check import UselessRewardError as UselessRewardError
+from .reward_function import RewardFunction as RewardFunction
+from .run import train as train
+from .setup import TrainingSetup as TrainingSetup
+from .trainer import SharedPromptTrainer as SharedPromptTrainer

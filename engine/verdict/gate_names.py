@@ -1,0 +1,16 @@
+"""The names and defaults of the four gates. This module imports no numerical library."""
+
+from typing import Final, Literal
+
+DEFAULT_THRESHOLD: Final = 1.25
+"""The E-value that gate (d) must exceed."""
+GateName = Literal["placebo", "negative_control", "trajectory", "e_value"]
+GATE_TITLES: dict[GateName, str] = {
+    "placebo": "placebo",
+    "negative_control": "negative control",
+    "trajectory": "trajectory",
+    "e_value": "E-value",
+}
+OPEN_FIRST: tuple[GateName, ...] = ("placebo", "trajectory", "e_value", "negative_control")
+"""The order in which a gate that is still open explains a verdict."""
+BASELINE_LABEL: Final = "its baseline"

@@ -1,0 +1,87 @@
+"""Submits circuit analyses, for a command, the workbench or a protocol."""
+
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shamrun.engine.circuits import (
+    INSTRUMENTS,
+    AnalysisRequest,
+    Checkpoint,
+    MediationRequest,
+    NotReadyError,
+    PatchRequest,
+    analysis_job_key,
+    analysis_job_kinds,
+    analysis_job_specs,
+    standard_request,
+    study_prompts,
+)
+from shamrun.engine.core import RunId
+from shamrun.engine.jobs import JobListing, JobStatus, Priority, await_jobs, get_executor
+from shamrun.engine.study import Study
+from shamrun.engine.views import HeatmapQuery, nearby_steps
+
+
+def await_analyses(
+    requests: Sequence[AnalysisRequest[Any]],
+) -> Generator[tuple[JobListing, JobStatus], None, None]:
+    """Queue the requests without a result ahead of all else, and yield the next job until all are done.
+
+    If the caller stops waiting, the jobs are cancelled. The parts that they have finished are kept.
+    """
+    for request in requests:
+        request.key()  # refuses a checkpoint that the study does not have
+    missing = [request for request in requests if not request.has_result()]
+    if missing:
+        yield from await_jobs(get_executor(), analysis_job_specs(missing, Priority.INTERACTIVE, "asked"))
+    for request in missing:
+        request.require_result()
+
+
+def run_standard_instrument(name: str, query: HeatmapQuery) -> AnalysisRequest[Any]:
+    """Run an instrument on the checkpoint at the workbench's cursor, and return its finished request."""
+    study = Study.open(query.study)
+    checkpoint = Checkpoint(study=study.path, run=query.run, step=query.step)
+    request = standard_request(INSTRUMENTS[name], checkpoint, study_prompts(study, query.task))
+    for _ in await_analyses([request]):
+        pass
+    return request
+
+
+def submit_heatmap_jobs(query: HeatmapQuery | None, path: Path) -> list[int]:
+    """Queue what a heatmap needs now and, for idle time, its other seeds and the checkpoints next to it.
+
+    Jobs for an earlier position of the cursor are withdrawn. Return the ids of the jobs that are needed now.
+    """
+    study, executor = Study.open(path), get_executor()
+    now = _missing(query.needs(study)) if query else []
+    ahead = _missing(_ahead(query, study)) if query else []
+    keys = [analysis_job_key(request, "viewed") for request in now + ahead]
+    executor.withdraw(
+        str(path), analysis_job_kinds("viewed"), keys, "the cursor moved on", spare_running=True
+    )
+    specs = analysis_job_specs(now, Priority.INTERACTIVE, "viewed")
+    specs += analysis_job_specs(ahead, Priority.SPECULATIVE, "viewed")
+    return executor.submit(specs)[: len(now)]
+
+
+def _ahead(query: HeatmapQuery, study: Study) -> list[PatchRequest | MediationRequest]:
+    protocol, (arm, seed) = study.protocol, query.run
+    others = [
+        replace(query, run=RunId(arm, other)) for other in protocol.seeds if query.view.startswith("minus")
+    ]
+    others += [replace(query, step=step) for step in nearby_steps(query, study)]
+    others.append(replace(query, run=RunId(query.placebo(study) or arm, seed)))
+    return [request for other in others for request in other.needs(study)]
+
+
+def _missing(requests: list[PatchRequest | MediationRequest]) -> list[PatchRequest | MediationRequest]:
+    found = {}
+    for request in requests:
+        with suppress(NotReadyError):
+            if not request.has_result():
+                found[request.key()] = request
+    return list(found.values())

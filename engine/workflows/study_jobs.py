@@ -1,0 +1,160 @@
+"""Puts a study's missing jobs on the queue, and follows them."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from shamrun import engine
+from shamrun.engine.circuits import analysis_job_key, analysis_job_kinds, analysis_job_specs, planned_analyses
+from shamrun.engine.core import Progress, RunId, digest, hub
+from shamrun.engine.jobs import Executor, JobSpec, NeedsOtherJobsError, Priority, get_executor
+from shamrun.engine.model import sizing
+from shamrun.engine.protocol import backends
+from shamrun.engine.study import (
+    JOB_KINDS,
+    Inventory,
+    PlannedJob,
+    Study,
+    eval_key,
+    layout,
+    plan_jobs,
+    run_key,
+    runs_in_one_job,
+    take_inventory,
+)
+
+_STUDY_JOB = "shamrun.engine.job_functions.train_and_evaluate:run_study_job"
+_OUTDATED = "an amendment outdated it"
+
+
+def submit_study(executor: Executor, path: Path) -> list[int]:
+    """Queue what a frozen study lacks, and return the ids of the jobs that its verdict needs.
+
+    Evals whose completions are stored are graded at once, since they need no model and no GPU.
+    """
+    planned_at = time.time()
+    study = Study.open(path.resolve())
+    current_keys = {_job_key(study, kind, run) for kind in JOB_KINDS for run in study.protocol.run_ids}
+    current_keys.add(_job_key(study, "eval", None))
+    executor.withdraw(str(study.path), JOB_KINDS, current_keys, _OUTDATED)
+    with suppress(OSError):  # the study is read-only
+        study.migrate_copies()
+    if len(study.versions) > 1:
+        engine.grading.regrade_amended(study)
+    with suppress(OSError):
+        _finish_without_a_model(study)
+
+    inventory = take_inventory(study.path, study.pinned)
+    jobs = plan_jobs(inventory)
+    specs = _job_specs(study, inventory, jobs)
+    if jobs and study.protocol.sources:
+        engine.grading.freeze_imports(study)
+    ids = executor.submit(specs, planned_at)
+    executor.submit(_planned_analysis_specs(executor, study, inventory), planned_at)
+    return ids
+
+
+def plan_again(progress: Progress, path: str, stopped_titles: list[str]) -> None:
+    """The job that replaces an earlier release's jobs. What had failed or was cancelled stays stopped."""
+    executor = get_executor()
+    submit_study(executor, Path(path))
+    waiting = (job for job in executor.listing(None).jobs if job.study == path and job.state == "queued")
+    if stopped := [job.id for job in waiting if job.title in stopped_titles]:
+        executor.cancel(stopped)
+
+
+def require_trained(study: Study, runs: tuple[RunId, ...]) -> None:
+    """Raise ``NeedsOtherJobsError`` unless these runs, which one eval job is about to read, are trained."""
+    inventory = take_inventory(study.path, study.pinned)
+    if not all(inventory.is_trained(run) for run in runs):
+        jobs = [job for job in plan_jobs(inventory) if set(job.runs) & set(runs)]
+        raise NeedsOtherJobsError(_job_specs(study, inventory, jobs))
+
+
+def fetch_model(study: Study) -> int:
+    """Fetch the model in this process, which has the user's token. Return the GPU memory that a job needs."""
+    model, pinned = study.protocol.model, study.pinned
+    backends.require_runnable(pinned)
+    folder = hub.fetch(model.name, pinned.model_revision, study.home, model.remote_code)
+    return sizing.memory_to_start(folder, pinned.dtype_here(), pinned.backend)
+
+
+def count_planned_analyses(executor: Executor, path: Path) -> int:
+    """How many of the circuit analyses that the protocol names are still to run."""
+    name, kinds = str(path.resolve()), analysis_job_kinds("planned")
+    return sum(
+        job.study == name and job.kind in kinds and job.is_active for job in executor.listing(None).jobs
+    )
+
+
+def _finish_without_a_model(study: Study) -> None:
+    """Do what an eval job does last, in case that job was killed or came from an earlier release."""
+    if not layout.attempt_folders(study.path):
+        return
+
+    engine.study.stop_if_final(study)
+    if not plan_jobs(take_inventory(study.path, study.pinned)):
+        engine.grading.grade_against_other_keys(study)
+
+
+def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> list[JobSpec]:
+    if not jobs:
+        return []
+    memory = fetch_model(study)
+    specs = []
+    for job in jobs:
+        needs = []
+        if job.kind == "eval":
+            needs = [_job_key(study, "train", run) for run in job.runs if not inventory.is_trained(run)]
+        specs.append(
+            JobSpec(
+                key=_job_key(study, job.kind, job.runs[0] if job.runs else None),
+                kind=job.kind,
+                title=job.title,
+                function=_STUDY_JOB,
+                arguments=job.arguments(study.path),
+                study=str(study.path),
+                needs=tuple(dict.fromkeys(needs)),
+                total=job.units,
+                memory=memory,
+            )
+        )
+    return specs
+
+
+def _planned_analysis_specs(executor: Executor, study: Study, inventory: Inventory) -> list[JobSpec]:
+    """The protocol's circuit analyses that have no result. Those that it no longer names are withdrawn.
+
+    They have the lowest priority, so a verdict never waits for one.
+    """
+    requests = [
+        each for each in planned_analyses(study) if set(each.trained_runs()) <= set(inventory.run_ids)
+    ]
+    current_keys = [analysis_job_key(request, "planned") for request in requests]
+    executor.withdraw(str(study.path), analysis_job_kinds("planned"), current_keys, _OUTDATED)
+    missing = [request for request in requests if not (request.has_result() or request.has_diverged())]
+    unfinished = {(job.kind, run) for job in plan_jobs(inventory) for run in job.runs}
+    specs = []
+    for request, spec in zip(
+        missing, analysis_job_specs(missing, Priority.SPECULATIVE, "planned"), strict=True
+    ):
+        needs = [
+            _job_key(study, kind, run)
+            for run in request.trained_runs()
+            for kind in JOB_KINDS
+            if (kind, run) in unfinished
+        ]
+        specs.append(replace(spec, needs=tuple(dict.fromkeys(needs))))
+    return specs
+
+
+def _job_key(study: Study, kind: str, run: RunId | None) -> str:
+    """The key of the job that trains or evaluates a run. It changes only if an amendment changes the work."""
+    pinned = study.pinned
+    runs = runs_in_one_job(pinned, kind, run) if run else ()
+    training = [[each, run_key(pinned, each), pinned.protocol.checkpoints] for each in runs]
+    evals = (
+        {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items} if kind == "eval" else None
+    )
+    return digest([str(study.path), training, evals])

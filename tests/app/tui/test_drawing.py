@@ -1,0 +1,87 @@
+"""Charts and intervals. A chart that plotext could not draw would abort the whole process."""
+
+import math
+
+import pytest
+from hypothesis import given, strategies as st
+from rich.console import Console
+from rich.text import Text
+
+from shamrun.app.tui import theme
+from shamrun.app.tui.widgets.chart import Chart, Series, draw
+from shamrun.app.tui.widgets.interval import draw_bars
+from shamrun.engine.views.verdict_summary import Bar
+
+STEPS = (0, 10, 20, 30)
+CONSOLE = Console(theme=theme.styles(False, False, False))
+
+
+def rows(*series, size=(60, 12), cursor=None, colourless=False, **options):
+    chart = Chart(series, STEPS, lambda value: f"{value:.3g}", **options)
+    strips = list(draw(chart, CONSOLE, *size, cursor, colourless))
+    assert all(len(strip.text) == size[0] for strip in strips)
+    return [strip.text for strip in strips]
+
+
+def series(values, marker="●", band=()):
+    points = tuple(zip(STEPS, values, strict=False))
+    return Series("verifiable", marker, (points,), points, band)
+
+
+@pytest.mark.parametrize(
+    ("values", "marks"),
+    [
+        ([], 0),
+        ([0.5], 1),
+        ([0.0] * 4, 4),
+        ([math.nan] * 4, 0),
+        ([0.1, math.nan, 0.3, 0.4], 3),
+        ([0.1, math.inf, -math.inf, 0.4], 2),
+        ([0.1, 1e308, -1e308, 0.4], 4),
+        ([1e-300, 2e-300, 5e-324, 0.0], 4),
+    ],
+)
+def test_odd_series_draw(values, marks):
+    band = tuple((step, value - 1, value * 2) for step, value in zip(STEPS, values, strict=False))
+    for drawn in (rows(series(values)), rows(series(values, band=band), level=0.0, onset=15, cursor=30)):
+        assert len(drawn) == 12 and "".join(drawn).count("●") == marks
+
+
+@given(
+    st.lists(st.floats(), max_size=4),
+    st.lists(st.floats(), max_size=4),
+    st.integers(0, 40),
+    st.integers(0, 9),
+)
+def test_any_values_draw_at_any_size(values, others, width, height):
+    band = tuple(zip(STEPS, values, others, strict=False))
+    drawn = rows(series(values, band=band), series(others, "▲"), size=(width, height), cursor=10, level=0.0)
+    assert len(drawn) in (0, height)
+
+
+def test_a_point_stands_at_its_labels_and_on_the_cursor():
+    drawn = rows(series([0.0, 0.2, 1.0, 0.6]), cursor=20)
+    assert drawn[0].lstrip().startswith("1┤")
+    assert drawn[0].index("●") == drawn[-2].index("┻")
+    assert abs(drawn[-1].index("20") - drawn[0].index("●")) <= 1
+
+
+def test_arms_that_coincide_are_both_seen_and_a_band_needs_no_colour():
+    values, band = [0.2, 0.4, 0.4, 0.9], tuple((step, 0.1, 1.0) for step in STEPS)
+    drawn = "".join(rows(series(values), series(values, "■", band), colourless=True))
+    assert (drawn.count("●"), drawn.count("■")) == (4, 4) and drawn.count("·") > 100
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "place"),
+    [(1e-9, 0.01, "right"), (-1e-9, 0.4, "across"), (-0.3, 1e-9, "across"), (-0.2, -1e-9, "left")],
+)
+def test_rounding_never_moves_an_interval_across_its_threshold(low, high, place):
+    bars = [
+        Bar("", "a", (low + high) / 2, low, high, 0.0, 0.05, low > 0, False),
+        Bar("", "b", 0.5, -0.9, 0.9, 0.0, 0.05, False, False),
+    ]
+    line = next(draw_bars(bars, Text, 70, False)).plain
+    threshold = max(line.find("│"), line.find("┿"))
+    sides = {"left" if k < threshold else "right" for k, mark in enumerate(line) if mark in "━●"}
+    assert sides == ({"left", "right"} if place == "across" else {place})

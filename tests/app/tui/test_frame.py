@@ -1,0 +1,171 @@
+"""The header, the keys that work everywhere, and the screen with no study."""
+
+import re
+import shutil
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from shamrun.app.tui.screens import frame
+from shamrun.app.tui.screens.study_screen import StudyScreen
+from shamrun.engine.core.gpu_memory import GpuMemory
+from shamrun.engine.study.folder import Study
+from shamrun.engine.views import queue_activity
+from shamrun.engine.workflows.preferences import read_preferences
+from support import studies
+
+PANES = list(StudyScreen.PANES.values())
+
+
+async def test_the_number_keys_and_tab_switch_panes(workbench, made_up):
+    async with workbench(made_up) as user:
+        await user.sees(f"story  frozen {made_up.versions[0].hash[:6]}", "verdict: ✓ promoted", "CPU")
+        for number, pane in enumerate(PANES, 1):
+            await user.press(str(number))
+            assert [type(p) for p in user.app.screen.panes.values() if p.display] == [pane]
+        await user.press("tab")
+        assert type(user.pane) is PANES[0]
+        await user.press("shift+tab")
+        assert type(user.pane) is PANES[-1]
+
+
+async def test_help_lists_every_key_and_the_palette_has_every_action(workbench, made_up):
+    async with workbench(made_up, (120, 150)) as user:
+        bindings = [binding for group in StudyScreen.key_groups().values() for binding in group]
+        assert len(list(user.app.get_system_commands(user.app.screen))) == len(bindings)
+        await user.press("?")
+        await user.sees(*(binding.tooltip for binding in bindings))
+        await user.press("escape", ":")
+        await user.type("seed by seed")
+        await user.sees("switch between the mean")
+        await user.press("enter")
+        await user.sees("Target, seed by seed")
+        await user.press("ctrl+p")
+        await user.type("samples: the next filter")
+        await user.sees("Samples: the next filter")
+        await user.press("enter")
+        await user.until(lambda: user.pane.TITLE == "Samples" and user.pane.filter == "became right")
+
+
+def test_every_action_has_a_plain_key_and_no_key_two_meanings():
+    groups = StudyScreen.key_groups()
+    everywhere, cursor, *_ = groups.values()
+    for pane in PANES:
+        bindings = [*everywhere, *groups[pane.TITLE], *cursor * pane.USES_CURSOR]
+        keys = [key for binding in bindings for key in binding.key.split(",")]
+        assert len(keys) == len(set(keys))
+        assert {key for key in keys if "+" in key[1:]} <= {"shift+tab", "ctrl+c", "ctrl+s", "ctrl+z"}
+
+
+async def test_the_header_never_drops_the_mark_of_a_late_amendment(workbench, copy):
+    studies.amend(copy, {"decision.e_value_threshold": 1.1}, "[b]lower[/i] \x1b[2J")
+    async with workbench(copy) as user:
+        await user.sees("promoted (not pre-registered)", "amended")
+        for width in range(32, 200):
+            line = frame.header(user.session, width)
+            assert line.plain.endswith("promoted (not pre-registered)") and line.cell_len <= width
+        await user.press("4", "G")
+        await user.sees(r"[b]lower[/i] \x1b[2J", "e_value_threshold: 1.25 -> 1.1")
+
+
+def test_the_header_reads_the_gpus_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        queue_activity.machine, "visible_gpu", lambda: queue_activity.machine.Gpu("GPU-1", "", "", True)
+    )
+    monkeypatch.setattr(
+        queue_activity.gpu_memory, "read_gpu_memory", lambda _: GpuMemory(int(4.8 * 2**30), 16 * 2**30, {})
+    )
+    queue_activity._device.cache_clear()
+    assert queue_activity.read_queue_activity(tmp_path).device == "GPU 11.2/16 GB"
+    queue_activity._device.cache_clear()
+
+
+async def test_a_view_is_saved_as_svg_that_fetches_nothing_and_replaces_nothing(workbench, made_up, tmp_path):
+    (tmp_path / "story-verdict.svg").write_text("mine")
+    async with workbench(made_up) as user:
+        await user.press("4")
+        await user.sees("Promoted")
+        await user.press("w")
+        await user.sees("story-verdict-2.svg")
+    picture = (tmp_path / "story-verdict-2.svg").read_text()
+    assert "Promoted" in "".join(ElementTree.fromstring(picture).itertext())
+    assert not re.search(r"url\(.?http", picture)
+    assert (tmp_path / "story-verdict.svg").read_text() == "mine"
+
+
+async def test_the_theme_is_remembered(workbench, made_up):
+    async with workbench(made_up) as user:
+        dark = user.app.console.get_style("arm.verifiable")
+        await user.press("t")
+        assert user.app.console.get_style("arm.verifiable") != dark
+        await user.press("O")
+        await user.sees("Studies")
+        await user.until(lambda: read_preferences().light)
+    async with workbench(made_up) as user:
+        assert not user.app.current_theme.dark
+
+
+async def test_with_no_study_it_offers_recent_ones_a_new_one_and_the_demo(workbench, made_up, tmp_path):
+    async with workbench(None) as user:
+        await user.sees("Demo: binding", "Demo: mirage", "New study")
+        await user.press("d")
+        await user.answer("Run the demo binding?", "escape")
+        await user.press("D")
+        await user.answer("Run the demo mirage?", "n")
+        assert not list(tmp_path.iterdir())
+        await user.press("o")
+        await user.answer("Open a study", *"nowhere", "enter")
+        await user.sees("no study or scores file")
+        await user.press("n")
+        await user.answer("New study", *"'[b]x y'", "enter")
+        await user.sees("[b]x y  not frozen", "✓ Valid")
+        assert Study.open(tmp_path / "[b]x y").draft()
+        await user.press("O", "o")
+        await user.answer("Open a study", *str(made_up.path), "enter")
+        await user.sees("promoted")
+        await user.press("O")
+        await user.sees("[b]x y", "story")
+        await user.press("down", "enter")
+        await user.sees("[b]x y  not frozen")
+
+
+async def test_the_demo_is_made_and_started_and_says_why_if_it_cannot(workbench, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    async with workbench(None) as user:
+        await user.press("d")
+        await user.answer("Run the demo binding?", "y")
+        await user.sees("binding-demo", "model.name", "not in the local")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 60), (20, 6)])
+async def test_every_empty_pane_says_what_to_do(workbench, tmp_path, size):
+    async with workbench(studies.create(tmp_path / "new", "some/model"), size) as user:
+        for number in range(2, len(PANES) + 1):
+            await user.press(str(number), "]", "a", "down", "right", "enter", "o", "y")
+            if size[0] >= 80:
+                await user.until(lambda: re.search(r"\br to\b", user.text))
+        assert user.app.is_running
+
+
+async def test_a_study_that_is_damaged_or_moved_loses_its_verdict_until_it_is_back(workbench, copy, tmp_path):
+    async with workbench(copy) as user:
+        await user.press("4")
+        await user.sees("Promoted")
+        shutil.move(copy.path, tmp_path / "away")
+        await user.sees("verdict: unreadable", "is not a study")
+        assert "romoted" not in user.text
+        shutil.move(tmp_path / "away", copy.path)
+        await user.sees("Promoted")
+        next(copy.path.glob("evals/target/*-main-1-1/1/samples.parquet")).write_bytes(b"torn")
+        await user.sees("No verdict yet: waiting for 1 run", "Press r")
+        assert "romoted" not in user.text
+
+
+async def test_a_killed_helper_is_replaced(workbench, made_up):
+    async with workbench(made_up) as user:
+        await user.sees("promoted", "CPU")
+        psutil.Process(user.app.helpers.results._link._process.pid).kill()
+        await user.until(lambda: user.app.helpers.results._link.has_ended)
+        await user.press("5")
+        await user.sees("all 150")

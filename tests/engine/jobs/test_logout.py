@@ -1,0 +1,45 @@
+"""systemd's commands are stood in for by scripts."""
+
+import os
+
+import pytest
+
+from shamrun.engine.workflows.doctor import examine
+
+
+@pytest.fixture
+def systemd(tmp_path, monkeypatch):
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def install(kills, lingers="no", scopes=True):
+        scripts = {
+            "busctl": f"echo b {kills}",
+            "loginctl": f"echo {lingers}",
+            "systemd-run": 'shift 4; SCOPE=own exec "$@"' if scopes else "exit 1",
+        }
+        for name, body in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+            (folder / name).chmod(0o755)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("system", "scope", "fix"),
+    [
+        (("false",), None, None),
+        (("true", "yes"), "own", None),
+        (("true", "no"), "own", "loginctl enable-linger"),
+        (("true", "yes", False), None, "KillExcludeUsers"),
+    ],
+)
+def test_the_worker_leaves_a_session_that_would_kill_it_and_doctor_names_the_rest(
+    bench, systemd, system, scope, fix
+):
+    systemd(*system)
+    bench.add("a", "look")
+    assert bench.result("a")["environment"].get("SCOPE") == scope
+    found = next(finding for finding in examine() if finding.topic == "Logout")
+    assert fix in found.fix if fix else found.fix is None

@@ -1,9 +1,0 @@
-from shamrun.engine.hub import silence_telemetry
-from shamrun.engine.queue.launch import Launch
-
-
-def test_a_process_warmed_before_a_model_was_looked_up_fits_the_jobs_that_follow(monkeypatch):
-    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
-    warm = Launch.here("m")
-    silence_telemetry()
-    assert Launch.here("m") == warm

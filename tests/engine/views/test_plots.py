@@ -1,0 +1,89 @@
+"""What is drawn agrees with what is judged."""
+
+import numpy as np
+import pytest
+
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.ids import RunId
+from shamrun.engine.study.evals import eval_slot
+from shamrun.engine.study.judgement import Judgement
+from shamrun.engine.study.results import whole_scores
+from shamrun.engine.verdict.pivot import arrange
+from shamrun.engine.verdict.table import tidy
+from shamrun.engine.views.snapshot import poll_study, read_study_results
+from support import fabricated, studies
+
+
+def means(study, view):
+    plot = next(plot for plot in read_study_results(study.path).plots if plot.view == view)
+    return {curve.arm: curve for curve in plot.curves if curve.seed is None}
+
+
+def test_a_study_is_judged_on_the_very_arrays_that_its_scores_file_gives(finished):
+    direct, filed = (
+        whole_scores(finished, studies.inventory(finished)),
+        arrange(tidy(studies.scores(finished))),
+    )
+    assert (direct.steps, direct.runs, direct.seeds) == (filed.steps, filed.runs, filed.seeds)
+    assert list(direct.outcomes) == list(filed.outcomes)
+    for name, outcome in filed.outcomes.items():
+        judged = direct.outcomes[name]
+        same = [outcome.steps.index(step) for step in judged.steps]
+        assert all(np.array_equal(judged.arms[arm], outcome.arms[arm][:, same]) for arm in filed.seeds)
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda s: s[1:], lambda s: s.assign(score=np.nan), lambda s: s.assign(item="x")]
+)
+def test_an_eval_without_its_scores_is_refused(study, spoil):
+    place = eval_slot(study.path, study.pinned, "target")
+    studies.store_in_place_of(place, spoil(place.result().samples()))
+    with pytest.raises(UserError, match="lacks a score from 0 to 1"):
+        Judgement.of(study.path)
+
+
+def test_the_last_bands_are_the_gates_intervals_at_90_percent(finished):
+    verdict, target = Judgement.of(finished.path).verdict, means(finished, "target")["main"]
+    gain, base = verdict.gain.at(0.9), target.marks[0].value
+    assert target.marks[16][:2] == pytest.approx((base + gain.estimate, base + gain.low))
+    for arm, curve in means(finished, "difference").items():
+        lead = verdict.comparisons[arm].at(0.9)
+        assert curve.marks[16] == pytest.approx((lead.estimate, lead.low, lead.high, 3))
+
+
+def test_each_fitted_line_is_its_arms_own_least_squares(finished):
+    for curve in means(finished, "time series").values():
+        for line, steps in zip(curve.lines, ([0, 4], [8, 12, 16]), strict=True):
+            fit = np.polyfit(steps, [curve.marks[step].value for step in steps], 1)
+            assert [y for _, y in line] == pytest.approx(np.polyval(fit, [x for x, _ in line]))
+
+
+def test_one_seed_has_no_band_and_a_landing_changes_the_marks(tmp_path):
+    study = fabricated.frozen(tmp_path)
+    fabricated.add_baseline(study)
+    fabricated.add_run(study, RunId("main", 0))
+    before = poll_study(study.path).stamps
+    assert poll_study(study.path).stamps == before
+    fabricated.add_run(study, RunId("main", 1), up_to=8)
+    assert poll_study(study.path).stamps.results != before.results
+    marks = means(study, "target")["main"].marks
+    assert [(point.seeds, point.low is None) for point in marks.values()][2:4] == [(2, False), (1, True)]
+
+
+def test_an_arm_is_watched_whatever_its_name(tmp_path):
+    study = fabricated.frozen(
+        tmp_path, {"runs": [*studies.ONE_RUN["runs"], {"id": "step-1", "reward": "random"}]}
+    )
+    before = poll_study(study.path).stamps
+    fabricated.add_run(study, RunId("step-1", 0), up_to=0)
+    assert poll_study(study.path).stamps.results != before.results
+
+
+def test_a_long_or_damaged_log_is_thinned_and_keeps_its_values_at_the_checkpoints(tmp_path):
+    edits = {"training.steps": 3000, "design.checkpoints": [0, 1000, 2000, 3000], **studies.ONE_RUN}
+    study = fabricated.finished(tmp_path, edits)
+    log = studies.inventory(study).attempts["main", 0].log_path
+    log.write_bytes(log.read_bytes().replace(b'{"step":2501,', b"\0"))
+    curve = next(plot for plot in read_study_results(study.path).plots if "KL" in plot.title).curves[0]
+    assert {step: point.value for step, point in curve.marks.items()} == {1000: 10, 2000: 20}
+    assert len(curve.lines[0]) == 100 and all(y == pytest.approx(x / 100) for x, y in curve.lines[0])

@@ -1,0 +1,103 @@
+"""Short jobs for the queue's tests. A job's process imports this, so it stays light."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import time
+import types
+from pathlib import Path
+
+from shamrun.engine.core.errors import UserError
+from shamrun.engine.core.files import write_text
+from shamrun.engine.core.progress import NeedsMemoryError
+
+
+def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
+    """Count in saved steps, noting any overlap with another job. A gate is a file that holds it at step 1."""
+    folder = Path(folder)
+    with (folder / "alone").open("a") as alone, (folder / "events").open("a", buffering=1) as events:
+        try:
+            fcntl.flock(alone, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            events.write(f"overlap {name}\n")
+        if not all((folder / f"{need}.result").exists() for need in after):
+            events.write(f"early {name}\n")
+        events.write(f"start {name}\n")
+        saved = folder / f"{name}.saved"
+        done = json.loads(saved.read_text()) if saved.exists() else []
+        progress.report(len(done), steps)
+        while len(done) < steps:
+            progress.stop_if_preempted()
+            time.sleep(pause)
+            if gate and done and not (folder / gate).exists():
+                continue
+            done.append(len(done))
+            write_text(saved, json.dumps(done))
+            print(f"{name} step {len(done)}")
+            progress.report(len(done), steps)
+        write_text(folder / f"{name}.result", json.dumps(done))
+
+
+def fail_until(progress, folder, name, error="user", gate=None):
+    while gate and not (Path(folder) / gate).exists():
+        (Path(folder) / "at the gate").touch()
+        time.sleep(0.02)
+    if not (Path(folder) / "mended").exists():
+        if error == "exit":
+            print("last words")
+            os._exit(3)
+        raise {
+            "user": UserError("The [bold]thing\x1b[2J is wrong.\nMend it."),
+            "short": NeedsMemoryError("It needs more.", 12 * 1024**3),
+            "bug": KeyError("x"),
+            "memory": MemoryError(),
+            "gpu": type("OutOfMemoryError", (RuntimeError,), {})("CUDA out of memory. Tried to allocate"),
+        }[error]
+    count(progress, folder, name)
+
+
+def die(progress, folder, name):
+    with (Path(folder) / "events").open("a") as events:
+        events.write(f"start {name}\n")
+    os.kill(os.getpid(), 9)
+
+
+def spawn(progress, folder, name, stay=True):
+    """Start one process in the job's group with a bare environment, and one that leaves the group."""
+    sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
+    others = [subprocess.Popen(sleeper, env={}), subprocess.Popen(sleeper, start_new_session=True)]
+    write_text(Path(folder) / f"{name}.result", json.dumps([os.getpid(), *(other.pid for other in others)]))
+    time.sleep(120 * stay)
+
+
+def look(progress, folder, name, litter=False, gpu_bytes=None):
+    """Record the process's state, and then perhaps spoil it."""
+    seen = {"pid": os.getpid(), "folder": str(Path.cwd()), "environment": dict(os.environ)}
+    write_text(Path(folder) / f"{name}.result", json.dumps(seen))
+    if litter:
+        os.environ["LITTER"] = "1"
+        os.chdir(folder)
+    if gpu_bytes is not None:
+        answers = {
+            "is_initialized": lambda: True,
+            "empty_cache": lambda: None,
+            "memory_reserved": lambda: gpu_bytes,
+        }
+        sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(**answers))
+
+
+def count_with_lock(progress, folder, name):
+    from shamrun.engine.core.locks import locked
+
+    with locked(Path(folder) / "the.lock", progress):
+        count(progress, folder, name)
+
+
+def chatter(progress, folder, name, megabytes):
+    print("first words")
+    for _ in range(megabytes):
+        print("x" * 1024**2)
+    time.sleep(0.5)
+    print("last words")
