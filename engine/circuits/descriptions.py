@@ -12,6 +12,10 @@ class MethodDescription(NamedTuple):
     tests: str
     limit: str
 
+    def as_json(self) -> dict[str, str]:
+        """The description as every instrument's ``--json`` prints it."""
+        return {"name": self.name, "rung": self.rung, "tests": self.tests, "limit": self.limit}
+
     def __str__(self) -> str:
         return f"{self.name}, {self.rung}: {self.tests} It does not show {self.limit}."
 

@@ -41,15 +41,6 @@ class EffectJson(JsonModel):
     raw: EstimateJson
 
 
-class MethodJson(JsonModel):
-    """What an instrument tests, and what it cannot show."""
-
-    name: str
-    rung: str
-    tests: str
-    limit: str
-
-
 class RandomBaselineJson(JsonModel):
     """The effects of random sets of the same size."""
 
@@ -153,7 +144,7 @@ def patching_json(request: PatchRequest) -> dict[str, Any]:
         "corrupted_ld": summary.corrupted,
         "gap": EstimateJson.dump(summary.gap),
         "gap_is_distinct": summary.is_distinct,
-        "instrument": MethodJson.dump(request.description),
+        "instrument": request.description.as_json(),
         "notes": result.notes,
     }
     if summary.rivals:
@@ -183,7 +174,7 @@ def mediation_json(request: MediationRequest) -> dict[str, Any]:
     return {
         "task": request.items_name,
         "n_items": len(main.units),
-        "instrument": MethodJson.dump(MEDIATION),
+        "instrument": MEDIATION.as_json(),
         "main": donor_json(main, request.model),
         "placebo": donor_json(request.require_result(), request.placebo) if request.placebo else None,
     }
@@ -199,7 +190,7 @@ def scrub_json(request: ScrubRequest) -> dict[str, Any]:
         document[f"{name}_interval"] = [estimate["low"], estimate["high"]] if estimate else []
     return document | {
         "threshold": request.hypothesis.threshold,
-        "instrument": MethodJson.dump(SCRUBBING[request.hypothesis.rung]),
+        "instrument": SCRUBBING[request.hypothesis.rung].as_json(),
         "hypotheses_tried": len(tried_hypotheses(request.model, request.prompts.family)),
     }
 
