@@ -59,6 +59,7 @@ _REGISTRY = (
     Instrument("mediate", "mediation", "MediationRequest"),
     Instrument("scrub", "scrubbing", "ScrubRequest"),
     Instrument("discover", "discovery", "DiscoveryRequest"),
+    Instrument("logit-lens", "logit_lens", "LogitLensRequest", "Show what each layer would predict."),
 )
 INSTRUMENTS = {instrument.name: instrument for instrument in _REGISTRY}
 STANDARD_INSTRUMENTS = [instrument for instrument in _REGISTRY if instrument.help]
