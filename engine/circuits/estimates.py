@@ -15,7 +15,7 @@ GAP_LEVEL = 0.99
 FALSE_DISCOVERIES = 0.10
 _RESAMPLES = 1000
 _ROUNDING = 1e-4
-Values = Float[np.ndarray, "*sites prompts"]
+PromptValues = Float[np.ndarray, "*sites prompts"]
 
 
 class EstimateArrays(NamedTuple):
@@ -24,12 +24,12 @@ class EstimateArrays(NamedTuple):
     high: Float[np.ndarray, "*sites"]
 
 
-def mean(values: Values, units: Sequence[int] | None = None) -> EstimateArrays:
+def mean(values: PromptValues, units: Sequence[int] | None = None) -> EstimateArrays:
     return ratio(values, np.ones(values.shape[-1]), units)
 
 
 def ratio(
-    effects: Values, gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None
+    effects: PromptValues, gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None
 ) -> EstimateArrays:
     """A ratio of means, with a percentile bootstrap over units that is widened as a t interval is."""
     above, below = _by_unit(effects, units), _by_unit(gap, units)
@@ -98,7 +98,7 @@ def contrast(
     ) <= FALSE_DISCOVERIES
 
 
-def _by_unit(values: Values, units: Sequence[int] | None) -> np.ndarray:
+def _by_unit(values: PromptValues, units: Sequence[int] | None) -> np.ndarray:
     if units is None:
         return values
     codes = np.asarray(units)

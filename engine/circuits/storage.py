@@ -42,15 +42,15 @@ class StoredResult(BaseModel):
         return self is other
 
 
-Result = TypeVar("Result", bound=StoredResult)
+StoredResultT = TypeVar("StoredResultT", bound=StoredResult)
 
 
-def load_result(study: Path | None, key: Digest, kind: type[Result]) -> Result | None:
+def load_result(study: Path | None, key: Digest, kind: type[StoredResultT]) -> StoredResultT | None:
     """The result with this key, or ``None``. A damaged result counts as missing."""
     for folder in result_folders(study):
         with suppress(OSError, ValueError, EOFError):
             file = folder / layout.circuit_result_name(key, kind.is_preview)
-            return cast(Result, _read(file, file_stamp(file), kind))
+            return cast(StoredResultT, _read(file, file_stamp(file), kind))
     return None
 
 

@@ -16,7 +16,7 @@ from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.intervals import Interval, combine
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL, FEWEST_SEEDS
 
-Result = Literal["pass", "fail", "inconclusive"]
+GateResult = Literal["pass", "fail", "inconclusive"]
 MOVABLE = (0.15, 0.85)
 _ROUNDING = 1e-9
 
@@ -50,7 +50,7 @@ class Check:
 class Gate:
     """A gate's result. Only gate (a) can fail."""
 
-    result: Result
+    result: GateResult
     finding: str = ""
     would_settle: str | None = None
     checks: tuple[Check, ...] = ()

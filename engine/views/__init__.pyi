@@ -26,7 +26,7 @@ from .samples import (
     Filter as Filter,
     Page as Page,
     Query as Query,
-    Row as Row,
+    SampleRow as SampleRow,
     ShownAnswer as ShownAnswer,
     read_page as read_page,
 )

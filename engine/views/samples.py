@@ -33,7 +33,7 @@ class ShownAnswer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class SampleRow:
     number: int
     """Its place among all of the outcome's answers, which is the same at every checkpoint."""
     name: str
@@ -48,7 +48,7 @@ class Page:
     query: Query
     counts: dict[Filter, int]
     """How many answers each filter would leave of those that the search finds."""
-    rows: dict[int, Row]
+    rows: dict[int, SampleRow]
     """By their place among the answers that are left. Only the selected one has its texts whole."""
     selected: int
 
@@ -81,7 +81,7 @@ def read_page(query: Query, anchor: int, move: int, reach: int) -> Page | None:
     rows = {}
     for place, row in zip(places, table.loc[numbers[places.start : places.stop]].itertuples(), strict=True):
         end, item = None if place == selected else GLIMPSE, items[row.item]
-        rows[place] = Row(
+        rows[place] = SampleRow(
             row.Index,
             row.item if study.protocol.decoding.samples == 1 else f"{row.item} #{row.sample + 1}",
             item.text if place == selected else item.text[-GLIMPSE:],

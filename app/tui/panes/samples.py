@@ -19,7 +19,7 @@ from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.fields import LineInput
 from shamrun.app.tui.widgets.sheet import Drawing, Sheet, row, tabs, window, wrapped
 from shamrun.engine.core import TARGET, UserError, join_names
-from shamrun.engine.views import FILTERS, GLIMPSE, Filter, Page, Query, Row, ShownAnswer, read_page
+from shamrun.engine.views import FILTERS, GLIMPSE, Filter, Page, Query, SampleRow, ShownAnswer, read_page
 
 _STATUS = {
     "right": ("✓", "good"),
@@ -68,7 +68,7 @@ class SamplesPane(Pane[StudySession]):
         return self._outcome if self._outcome in self.session.study.pinned.outcome_items else TARGET
 
     @property
-    def selected(self) -> Row | None:
+    def selected(self) -> SampleRow | None:
         return self.page.rows.get(self.page.selected) if self.page else None
 
     def redraw(self) -> None:

@@ -25,7 +25,7 @@ from shamrun.engine.core import UserError
 
 _PRUNINGS = 3
 _FEWEST_UNITS = 4
-Scores = Float[np.ndarray, "measures edits items"]
+MeasureScores = Float[np.ndarray, "measures edits items"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Bench:
 
     def effects(
         self, edits: Sequence[PatchSet], items: Sequence[int], into_base: bool, stage: tuple[int, int]
-    ) -> Scores:
+    ) -> MeasureScores:
         """The recipient's own score, then how far each edit moves it towards the donor's."""
         hooked_model, (recipient, giver) = (
             self.runner.hooked_model,

@@ -25,7 +25,7 @@ from shamrun.engine.model.speedups.kv_cache import PreallocatedKVCache
 from shamrun.engine.model.speedups.prefix_tree import PrefixTree, spread
 
 _LOG = logging.getLogger(__name__)
-Prompt = tuple[int, ...]
+PromptTokens = tuple[int, ...]
 PADDED_PREFILL_TOKENS = 4 * PREFILL_TOKENS
 """For a model that takes no prefix trees. It decodes each part of a batch alone, so the parts are larger."""
 PROBE_TOKENS = 1024
@@ -71,7 +71,7 @@ def next_token_log_probs(
 ) -> list[dict[int, float]]:
     """For each prompt, the log-probabilities of the likeliest tokens after it."""
     waiting = [*dict.fromkeys(map(tuple, prompts))]
-    found: dict[Prompt, dict[int, float]] = {}
+    found: dict[PromptTokens, dict[int, float]] = {}
     prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
     most_tokens = PROBE_TOKENS
     while waiting:
@@ -143,7 +143,7 @@ def _generate(
 
 
 def _prefill_shared(
-    model: LanguageModel, prompts: list[Prompt], mask: Tensor, keep: bool
+    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, keep: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
     """Each part of the prompts is one tree. Its keys and values go straight to their rows in the cache."""
     logits, layers = [], defaultdict[int, PreallocatedKVCache](PreallocatedKVCache)
@@ -159,7 +159,7 @@ def _prefill_shared(
 
 
 def _prefill_padded(
-    model: LanguageModel, prompts: list[Prompt], mask: Tensor, keep: bool
+    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, keep: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
     output = model.network(
         input_ids=_left_padded(prompts, mask.device),
