@@ -1,4 +1,4 @@
-"""What every other package needs: errors, names, text, files, locks, the Hub and the machine."""
+"""Utilities for all other packages: errors, ids, text, files, locks, the Hugging Face Hub and the GPU."""
 
 import lazy_loader
 

@@ -22,7 +22,7 @@ from .files import (
     write_once as write_once,
     write_text as write_text,
 )
-from .gpu_memory import read_gpu_memory as read_gpu_memory
+from .gpu_memory import GpuMemory as GpuMemory, read_gpu_memory as read_gpu_memory
 from .hashing import Digest as Digest, digest as digest, file_hash as file_hash, file_stamp as file_stamp
 from .ids import MAIN as MAIN, NOTHING as NOTHING, TARGET as TARGET, RunId as RunId
 from .locks import locked as locked

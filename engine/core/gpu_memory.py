@@ -1,55 +1,66 @@
-"""A GPU's free memory, and who holds the rest, from NVML. Nothing here signals anyone."""
+"""Reads a GPU's free memory, and which processes hold the rest, from NVIDIA's management library (NVML).
+
+This module only reads. It never sends a signal to a process.
+"""
 
 from dataclasses import dataclass
 
 import psutil
 import pynvml
 
-from shamrun.engine.core.machine import nvml
+from shamrun.engine.core.machine import nvml_session
 from shamrun.engine.core.progress import MAX_SHARE_TO_WAIT_FOR
 from shamrun.engine.core.text import format_gigabytes, join_names
 
 
 @dataclass(frozen=True)
 class GpuMemory:
+    """A GPU's memory at one moment, in bytes."""
+
     free: int
     total: int
     holders: dict[int, int | None]
-    """Bytes by process id. NVML gives no figure on some systems."""
+    """The bytes that each process holds, by process id. On some systems NVML gives ``None``."""
 
-    def shortage(self, needed: int) -> str | None:
-        """Why a job that needs this much must wait, if it must."""
-        needed = min(needed, int(MAX_SHARE_TO_WAIT_FOR * self.total))
-        if self.free >= needed:
+    def reason_to_wait(self, needed_bytes: int) -> str | None:
+        """Why a job that needs this much memory must wait, or ``None`` if it can start."""
+        needed_bytes = min(needed_bytes, int(MAX_SHARE_TO_WAIT_FOR * self.total))
+        if self.free >= needed_bytes:
             return None
-        return f"waiting for {format_gigabytes(needed)} of GPU memory; {format_gigabytes(self.free)} is free, {self.held_by()}"
+        return (
+            f"waiting for {format_gigabytes(needed_bytes)} of GPU memory; "
+            f"{format_gigabytes(self.free)} is free, {self.describe_holders()}"
+        )
 
-    def held_by(self) -> str:
-        largest = sorted(self.holders.items(), key=lambda holder: -(holder[1] or 0))
-        names = join_names((_describe(*holder) for holder in largest), 3)
-        return f"the rest held by {names or 'no process that can be seen'}"
+    def describe_holders(self) -> str:
+        """A phrase that names the three processes that hold the most memory."""
+        largest_first = sorted(self.holders.items(), key=lambda holder: -(holder[1] or 0))
+        names = join_names((_describe_process(pid, held_bytes) for pid, held_bytes in largest_first), 3)
+        return f"the rest held by {names or 'no visible process'}"
 
 
 def read_gpu_memory(uuid: str) -> GpuMemory | None:
-    """``None`` where NVML gives no figures, as with unified memory or in some containers."""
-    with nvml():
-        card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    """Read a GPU's memory. Return ``None`` if NVML cannot, as with unified memory or in some containers."""
+    with nvml_session():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
         try:
-            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
             return None
         try:
-            users = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
-            users += pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+            processes += pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
         except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
-            users = []
-    return GpuMemory(memory.free, memory.total, {user.pid: user.usedGpuMemory for user in users})
+            processes = []
+    return GpuMemory(memory.free, memory.total, {process.pid: process.usedGpuMemory for process in processes})
 
 
-def _describe(pid: int, held: int | None) -> str:
+def _describe_process(pid: int, held_bytes: int | None) -> str:
     try:
         process = psutil.Process(pid)
-        who = f"{process.username()}'s {process.name()}"
+        name = f"{process.username()}'s {process.name()}"
     except psutil.Error:  # as in a container, where NVML gives the host's ids
-        who = "a process"
-    return f"{who} (pid {pid}{f', {format_gigabytes(held)}' if held else ''})"
+        name = "a process"
+    if held_bytes:
+        return f"{name} (pid {pid}, {format_gigabytes(held_bytes)})"
+    return f"{name} (pid {pid})"

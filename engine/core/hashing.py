@@ -16,16 +16,17 @@ def digest(value: Any) -> Digest:
 
 
 def file_stamp(path: Path | os.DirEntry[str]) -> tuple[int, ...]:
-    """Changes whenever the file does, so what was read from it can be kept under this."""
+    """A cheap cache key that changes whenever the file does: its inode, size and modification times."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def file_hash(path: Path) -> Digest:
+    """The hash of a file's contents, cached until the file changes."""
     return _file_hash(path, file_stamp(path))
 
 
 @lru_cache(maxsize=100_000)
-def _file_hash(path: Path, _: tuple[int, ...]) -> Digest:
+def _file_hash(path: Path, _cache_key: tuple[int, ...]) -> Digest:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,7 @@
-"""Where models and datasets come from: a folder, or the Hugging Face Hub at a pinned commit."""
+"""Pins and fetches models and datasets, from a local folder or from the Hugging Face Hub.
+
+To pin one is to record its exact version: its commit on the Hub, or the hash of its folder.
+"""
 
 import gc
 import json
@@ -13,24 +16,25 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.files import resolve_path
 from shamrun.engine.core.hashing import digest, file_hash, file_stamp
 
-_FOLDER = "sha256:"
-_FILES = (
-    *("*config.json", "*.safetensors", "*.safetensors.index.json"),
-    *(
-        "tokenizer*",
-        "*token*.json",
-        "tekken.json",
-        "vocab.*",
-        "merges.txt",
-        "*.model",
-        "*.tiktoken",
-        "*.jinja",
-    ),
+_FOLDER_HASH_PREFIX = "sha256:"
+"""Starts the pinned revision of a model that is in a local folder. That of a Hub model is a commit."""
+_MODEL_FILE_PATTERNS = (
+    "*config.json",
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "tokenizer*",
+    "*token*.json",
+    "tekken.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "*.tiktoken",
+    "*.jinja",
 )
 
 
 def silence_telemetry() -> None:
-    """TRL reports every trainer that it builds, through the Hub's client, unless told not to."""
+    """Turn off the Hub client's telemetry, through which TRL would report every trainer that it builds."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import constants
 
@@ -38,27 +42,27 @@ def silence_telemetry() -> None:
 
 
 def pin(name: str, revision: str | None, study: Path, pinned: str | None) -> str:
-    """The model's commit, or its folder's hash. A commit that is already pinned stays."""
-    if pinned and not pinned.startswith(_FOLDER):
+    """Return a model's commit, or its folder's hash. If ``pinned`` is already a commit, it is returned."""
+    if pinned and not pinned.startswith(_FOLDER_HASH_PREFIX):
         return pinned
     folder = resolve_path(study, name)
     if pinned or folder.is_dir() or name.startswith((".", "/", "~")):
         return _folder_hash(folder)
     from huggingface_hub import hf_hub_download
 
-    with _reaching(name):
-        # The client resolves the revision, from its cache when offline, and files the result by commit.
+    with _explain_hub_errors(name):
+        # The client resolves the revision, from its cache when offline, and names the folder by the commit.
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
 
 
 def read_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
-    """The pinned model's config.json, without its weights being fetched."""
+    """Read the pinned model's config.json, without fetching its weights."""
     from huggingface_hub import hf_hub_download
 
-    if pinned.startswith(_FOLDER):
+    if pinned.startswith(_FOLDER_HASH_PREFIX):
         path = resolve_path(study, name) / "config.json"
     else:
-        with _reaching(name):
+        with _explain_hub_errors(name):
             path = Path(hf_hub_download(name, "config.json", revision=pinned))
     try:
         return dict(json.loads(path.read_bytes()))
@@ -67,8 +71,11 @@ def read_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
 
 
 def fetch(name: str, pinned: str, study: Path, with_code: bool = False) -> Path:
-    """A folder that holds exactly the pinned model."""
-    if pinned.startswith(_FOLDER):
+    """Return a folder that holds exactly the pinned model, downloading it if necessary.
+
+    ``with_code`` also downloads the model's Python files.
+    """
+    if pinned.startswith(_FOLDER_HASH_PREFIX):
         folder = resolve_path(study, name)
         if _folder_hash(folder) != pinned:
             raise UserError(
@@ -78,74 +85,86 @@ def fetch(name: str, pinned: str, study: Path, with_code: bool = False) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Fleeting(tqdm):
+    class TransientProgressBar(tqdm):
+        """A progress bar that is shown only on a terminal, and disappears when it is done."""
+
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
-    with _reaching(name):
-        patterns = [*_FILES, *["*.py"] * with_code]
-        found = snapshot_download(
-            name, revision=pinned, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Fleeting
+    patterns = list(_MODEL_FILE_PATTERNS)
+    if with_code:
+        patterns.append("*.py")
+    with _explain_hub_errors(name):
+        snapshot_folder = snapshot_download(
+            name,
+            revision=pinned,
+            allow_patterns=patterns,
+            ignore_patterns="*/*",
+            tqdm_class=TransientProgressBar,
         )
     if sys.stderr.isatty():  # the client leaves its bars open, and they would garble what is printed next
         gc.collect()
         sys.stderr.write("\r")
-    return Path(found)
+    return Path(snapshot_folder)
 
 
 def pin_dataset(name: str, revision: str | None) -> str:
+    """Return the commit of a Hub dataset's revision."""
     from huggingface_hub import errors, hf_hub_download
 
-    with _reaching(name, "dataset"):
+    with _explain_hub_errors(name, "dataset"):
         try:
-            return Path(
-                hf_hub_download(name, "README.md", repo_type="dataset", revision=revision)
-            ).parent.name
-        except errors.RemoteEntryNotFoundError as error:
+            readme = hf_hub_download(name, "README.md", repo_type="dataset", revision=revision)
+        except errors.RemoteEntryNotFoundError as error:  # it has no README, but the reply names the commit
             return str(error.response.headers["x-repo-commit"])
+    return Path(readme).parent.name
 
 
 def fetch_dataset(name: str, config: str | None, split: str | None, commit: str) -> Any:
-    """No code of the dataset's is run: the library reads data files only."""
+    """Load a Hub dataset at a commit. Only its data files are read, and none of its code is run."""
     silence_telemetry()
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     datasets.disable_progress_bars()
     try:
-        with _reaching(name, "dataset"):
-            found = datasets.load_dataset(name, config, split=split, revision=commit)
+        with _explain_hub_errors(name, "dataset"):
+            dataset = datasets.load_dataset(name, config, split=split, revision=commit)
     except UserError:
         raise
-    except Exception as error:  # it has a kind for each format, and for each way of not reaching the Hub
+    except Exception as error:  # the library has an error type for each format and each network failure
+        cause = " ".join(str(error).split())[:400]
         raise UserError(
-            f"{name} does not load: {' '.join(str(error).split())[:400]} Check `config`, `split` and the "
-            "network, or save the rows as a file."
+            f"{name} could not be loaded: {cause} Check `config`, `split` and the network, "
+            "or save the rows as a file."
         ) from None
-    if not all(commit in file["filename"] for file in found.cache_files):  # offline, it takes any that it has
+    # When it is offline, the library loads whichever revision is in its cache.
+    if not all(commit in file["filename"] for file in dataset.cache_files):
         raise UserError(
-            f"The cache has another revision of {name} than {commit[:12]}. Connect to the Hub once."
+            f"The cached revision of {name} is not {commit[:12]}. Connect to the Hub once to download it."
         )
-    return found
+    return dataset
 
 
 def _folder_hash(folder: Path) -> str:
     if not (folder / "config.json").is_file():
-        raise UserError(f"There is no model in {folder}: it has no config.json. Mend the path.")
-    return _FOLDER + digest({path.name: file_hash(path) for path in _model_files(folder)})
+        raise UserError(f"There is no model in {folder}: it has no config.json. Fix the path.")
+    return _FOLDER_HASH_PREFIX + digest({path.name: file_hash(path) for path in _model_files(folder)})
 
 
 def stamps(folder: Path) -> dict[str, tuple[int, ...]]:
-    """Values that change whenever one of a model's files is written or replaced."""
+    """The ``file_stamp`` of each of a model's files, which changes when the file is written or replaced."""
     return {path.name: file_stamp(path) for path in _model_files(folder)}
 
 
 def _model_files(folder: Path) -> set[Path]:
-    return {path for pattern in (*_FILES, "*.py") for path in folder.glob(pattern) if path.is_file()}
+    patterns = (*_MODEL_FILE_PATTERNS, "*.py")
+    return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
 
 
 @contextmanager
-def _reaching(name: str, kind: str = "model") -> Iterator[None]:
+def _explain_hub_errors(name: str, kind: str = "model") -> Iterator[None]:
+    """Turn the Hub client's errors into ``UserError``. ``kind`` is "model" or "dataset"."""
     from huggingface_hub import errors
 
     silence_telemetry()
@@ -154,14 +173,15 @@ def _reaching(name: str, kind: str = "model") -> Iterator[None]:
     except errors.GatedRepoError:
         raise UserError(f"{name} is gated. Accept its terms on the Hub, then run `hf auth login`.") from None
     except errors.RevisionNotFoundError:
-        raise UserError(f"{name} has no such revision. Mend or remove its `revision`.") from None
+        raise UserError(f"{name} has no such revision. Fix or remove its `revision`.") from None
     except errors.LocalEntryNotFoundError:
         raise UserError(
-            f"{name} is not in the local cache, and the Hugging Face Hub did not give it. Check the name, "
-            f"the revision and the network, or use a copy of the {kind} on disk."
+            f"{name} is not in the local cache, and could not be downloaded from the Hugging Face Hub. "
+            f"Check the name, the revision and the network, or use a copy of the {kind} on disk."
         ) from None
     except (errors.HfHubHTTPError, errors.HFValidationError):
+        expected = "a folder, or a model" if kind == "model" else f"a {kind}"
         raise UserError(
-            f"{name} is not {'a folder, or ' * (kind == 'model')}a {kind} that the Hugging Face Hub offers "
-            f"you. Check the name; for a private {kind}, run `hf auth login`."
+            f"{name} is not {expected} that you can access on the Hugging Face Hub. Check the name; for a "
+            f"private {kind}, run `hf auth login`."
         ) from None

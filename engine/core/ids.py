@@ -3,13 +3,15 @@
 from typing import Final, NamedTuple
 
 MAIN: Final = "main"
+"""The id of the arm that trains on the real reward."""
 TARGET: Final = "target"
+"""The id of the outcome that the training is meant to improve."""
 NOTHING: Final = "nothing"
-"""What main is compared with when it is compared with no arm. No arm may take this name."""
+"""The name of the comparison that subtracts no placebo from main's gain. No arm may have this name."""
 
 
 class RunId(NamedTuple):
-    """One arm at one seed, written ``main/0``."""
+    """The id of a run, which is one arm at one seed. It is written ``main/0``."""
 
     arm: str
     seed: int

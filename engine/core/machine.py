@@ -28,6 +28,7 @@ LIBRARIES = (
     "numpy",
     "math-verify",
 )
+"""The libraries whose versions are recorded with each result."""
 PRIVATE = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
@@ -37,17 +38,20 @@ PRIVATE = {
     "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
 }
-"""Set for every job. Nothing is reported, only loopback is used, and vLLM's engine ends with its job."""
+"""The environment variables that are set for every job.
+
+They turn telemetry off, restrict networking to loopback, and make vLLM's engine end with its job.
+"""
 
 
-_USE_THE_CPU = "To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
-_OLDEST_DRIVERS = {12: 525, 13: 580}
-"""The first driver that runs each major version of CUDA."""
+_HOW_TO_USE_CPU = "To use the CPU, set CUDA_VISIBLE_DEVICES to an empty string."
+_MIN_DRIVER_VERSIONS = {12: 525, 13: 580}
+"""The oldest driver that runs each major version of CUDA."""
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """A GPU, or one MIG instance of a GPU."""
+    """A GPU, or one instance of a GPU that is split by MIG (Multi-Instance GPU)."""
 
     uuid: str
     name: str
@@ -57,19 +61,23 @@ class Gpu:
 
     @property
     def has_bfloat16(self) -> bool:
+        """Whether the GPU supports bfloat16."""
         return self.capability >= (8, 0)
 
     @property
     def has_fast_float16(self) -> bool:
+        """Whether the GPU has tensor cores, which make float16 fast."""
         return self.capability >= (7, 0)
 
     @property
     def runs_vllm(self) -> bool:
+        """Whether the GPU is new enough for vLLM."""
         return self.capability >= (7, 5)
 
 
 @contextmanager
-def nvml() -> Iterator[None]:
+def nvml_session() -> Iterator[None]:
+    """Keep NVIDIA's management library (NVML) initialised while this context lasts."""
     pynvml.nvmlInit()
     try:
         yield
@@ -79,129 +87,147 @@ def nvml() -> Iterator[None]:
 
 def visible_gpu() -> Gpu | None:
     """The first GPU that CUDA_VISIBLE_DEVICES allows, numbered as nvidia-smi numbers them."""
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    first = "0" if setting is None else setting.split(",")[0].strip()
-    if first in ("", "-1"):
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpu_id = "0" if visible_devices is None else visible_devices.split(",")[0].strip()
+    if gpu_id in ("", "-1"):
         return None
     try:
-        with nvml():
+        with nvml_session():
             count = pynvml.nvmlDeviceGetCount()
-            if gpu := _find_gpu(first, count):
+            if gpu := _find_gpu(gpu_id, count):
                 return gpu
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return None
     except pynvml.NVMLError as error:
         raise UserError(
-            f"The GPU's driver does not answer ({error}). After a driver update, restart the machine. "
-            + _USE_THE_CPU
+            f"The GPU's driver does not respond ({error}). After a driver update, restart the machine. "
+            + _HOW_TO_USE_CPU
         ) from None
-    if setting is None:
+    if visible_devices is None:
         return None
     raise UserError(
-        f"CUDA_VISIBLE_DEVICES asks for GPU {first}, which is not among the {pluralize(count, 'GPU')} of this "
-        f"machine. `nvidia-smi -L` lists them. {_USE_THE_CPU}"
+        f"CUDA_VISIBLE_DEVICES asks for GPU {gpu_id}, which is not among the {pluralize(count, 'GPU')} of "
+        f"this machine. `nvidia-smi -L` lists them. {_HOW_TO_USE_CPU}"
     )
 
 
-def _find_gpu(wanted: str, count: int) -> Gpu | None:
-    """The GPU with this index or UUID. Of a GPU that is split by MIG, only an instance can run a job."""
-    for index in range(count):
-        card = pynvml.nvmlDeviceGetHandleByIndex(index)
-        instances = _mig_instances(card)
-        if wanted == str(index) or _has_uuid(card, wanted):
+def _find_gpu(gpu_id: str, gpu_count: int) -> Gpu | None:
+    """The GPU with this index or UUID. On a GPU that is split by MIG, only an instance can run a job."""
+    for index in range(gpu_count):
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        instances = _mig_instances(handle)
+        if gpu_id == str(index) or _has_uuid(handle, gpu_id):
             if instances == []:
                 raise UserError(
                     f"GPU {index} is in MIG mode and has no MIG instance. Create one, or switch MIG off."
                 )
-            device = instances[0] if instances else card
-        elif not (device := next((each for each in instances or () if _has_uuid(each, wanted)), None)):
-            continue
+            device = instances[0] if instances else handle
+        else:
+            device = next((instance for instance in instances or () if _has_uuid(instance, gpu_id)), None)
+            if not device:
+                continue
         return Gpu(
-            pynvml.nvmlDeviceGetUUID(device),
-            pynvml.nvmlDeviceGetName(device),
-            pynvml.nvmlSystemGetDriverVersion(),
-            tuple(pynvml.nvmlDeviceGetCudaComputeCapability(card)),
+            uuid=pynvml.nvmlDeviceGetUUID(device),
+            name=pynvml.nvmlDeviceGetName(device),
+            driver=pynvml.nvmlSystemGetDriverVersion(),
+            capability=tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
         )
     return None
 
 
-def _has_uuid(device: Any, start: str) -> bool:
-    return start.startswith(("GPU-", "MIG-")) and pynvml.nvmlDeviceGetUUID(device).startswith(start)
+def _has_uuid(device: Any, prefix: str) -> bool:
+    return prefix.startswith(("GPU-", "MIG-")) and pynvml.nvmlDeviceGetUUID(device).startswith(prefix)
 
 
-def _mig_instances(card: Any) -> list[Any] | None:
+def _mig_instances(handle: Any) -> list[Any] | None:
     """The MIG instances that this user may use, or ``None`` if the GPU is not in MIG mode."""
     try:
-        if not pynvml.nvmlDeviceGetMigMode(card)[0]:
+        if not pynvml.nvmlDeviceGetMigMode(handle)[0]:
             return None
     except pynvml.NVMLError_NotSupported:
         return None
     instances = []
-    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         with suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
-            instances.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+            instances.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index))
     return instances
 
 
 @cache
 def torch_cuda() -> tuple[int, ...] | None:
     """The version of CUDA that the installed torch is built for, or ``None`` for a CPU build."""
-    built = runpy.run_path(str(distribution("torch").locate_file("torch/version.py")))["cuda"]
-    return tuple(map(int, built.split("."))) if built else None
+    version_file = distribution("torch").locate_file("torch/version.py")
+    cuda_version = runpy.run_path(str(version_file))["cuda"]
+    return tuple(map(int, cuda_version.split("."))) if cuda_version else None
 
 
 def why_torch_cannot_use(gpu: Gpu) -> str | None:
-    """The cause and the fix, if the installed torch cannot run on this GPU. torch itself only warns."""
-    cuda, capability = torch_cuda(), "{}.{}".format(*gpu.capability)
-    install = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{}".format
+    """Why the installed torch cannot run on this GPU and what to do, or ``None`` if it can.
+
+    torch itself only warns in these cases.
+    """
+    cuda = torch_cuda()
     if cuda is None:
-        return f"The installed torch is built without CUDA. Install a CUDA build: {install('cu130')}"
-    built = f"The installed torch is built for CUDA {cuda[0]}.{cuda[1]}"
+        return f"The installed torch is built without CUDA. Install a CUDA build: {_install_command('cu130')}"
+    built_for = f"The installed torch is built for CUDA {cuda[0]}.{cuda[1]}"
     if cuda >= (12, 8) and gpu.capability < (7, 5):
+        major, minor = gpu.capability
         return (
-            f"{built}, which needs compute capability 7.5, and the {gpu.name} has {capability}. Install "
-            f"the cu126 build: {install('cu126')}"
+            f"{built_for}, which needs compute capability 7.5, and the {gpu.name} has {major}.{minor}. "
+            f"Install the cu126 build: {_install_command('cu126')}"
         )
     if cuda < (12, 8) and gpu.capability >= (10, 0):
-        return f"{built}, which is older than the {gpu.name}. Install the cu130 build: {install('cu130')}"
-    if int(gpu.driver.partition(".")[0]) < (needed := _OLDEST_DRIVERS.get(cuda[0], 0)):
-        fix = f"Update the driver, or install the cu126 build: {install('cu126')}"
-        return f"{built}, which needs driver {needed} or later, and this machine has {gpu.driver}. " + (
-            fix if cuda >= (13, 0) else "Update the driver."
+        return (
+            f"{built_for}, which is older than the {gpu.name}. "
+            f"Install the cu130 build: {_install_command('cu130')}"
         )
+    min_driver = _MIN_DRIVER_VERSIONS.get(cuda[0], 0)
+    if int(gpu.driver.partition(".")[0]) < min_driver:
+        cause = f"{built_for}, which needs driver {min_driver} or later, and this machine has {gpu.driver}."
+        if cuda >= (13, 0):
+            return f"{cause} Update the driver, or install the cu126 build: {_install_command('cu126')}"
+        return f"{cause} Update the driver."
     return None
 
 
+def _install_command(build: str) -> str:
+    return f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{build}"
+
+
 def usable_gpu() -> Gpu | None:
-    """The visible GPU. One that torch cannot use is an error."""
+    """The visible GPU, if there is one. Raise ``UserError`` if torch cannot use it."""
     gpu = visible_gpu()
     if gpu and (cause := why_torch_cannot_use(gpu)):
-        raise UserError(f"{cause}\n{_USE_THE_CPU}")
+        raise UserError(f"{cause}\n{_HOW_TO_USE_CPU}")
     return gpu
 
 
 def resolve_dtype(setting: str, gpu: Gpu | None, allows_float16: bool) -> str:
-    """The type that a protocol's ``model.dtype`` stands for on this device."""
+    """The dtype that a protocol's ``model.dtype`` stands for on this device."""
     if setting != "auto":
         return setting
     if gpu and gpu.has_bfloat16:
         return "bfloat16"
-    return "float16" if gpu and gpu.has_fast_float16 and allows_float16 else "float32"
+    if gpu and gpu.has_fast_float16 and allows_float16:
+        return "float16"
+    return "float32"
 
 
 def vllm_version() -> str | None:
+    """The installed version of vLLM, or ``None`` if it is not installed."""
     with suppress(PackageNotFoundError):
         return version("vllm")
     return None
 
 
 def device_name() -> str:
+    """The name of the visible GPU, or of the CPU if there is none."""
     gpu = visible_gpu()
-    return gpu.name if gpu else _processor()
+    return gpu.name if gpu else _cpu_name()
 
 
 def describe(dtype: str, backend: str) -> dict[str, str]:
-    """The invariants that this machine would give a job."""
+    """The invariants that a job on this machine would record: library versions, device and settings."""
     gpu = visible_gpu()
     return {
         **libraries(),
@@ -214,11 +240,15 @@ def describe(dtype: str, backend: str) -> dict[str, str]:
 
 @cache
 def libraries() -> dict[str, str]:
-    """As of the first call: a process keeps the code that it imported, whatever is installed later."""
+    """The version of each recorded library.
+
+    The result is cached, because a process keeps the code that it imported, whatever is installed later.
+    """
     return {library: version(library) for library in LIBRARIES}
 
 
-def _processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    name = re.search(r"^model name\s*: (.+)", listing.read_text(), re.MULTILINE) if listing.exists() else None
-    return f"CPU: {name.group(1) if name else platform.machine()}"
+def _cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    match = re.search(r"^model name\s*: (.+)", text, re.MULTILINE)
+    return f"CPU: {match.group(1) if match else platform.machine()}"

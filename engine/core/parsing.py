@@ -11,11 +11,13 @@ from typing import Any
 from shamrun.engine.core.errors import UserError
 
 MAX_JSON_DEPTH = 100
-_HEADER_WITHIN = 50
+_MAX_LINES_TO_HEADER = 50
+_DELIMITERS = ",;\t|"
 _NOT_BLANK = re.compile(r"\S")
 
 
 def decode_utf8(data: bytes, source: object) -> str:
+    """Decode a file's bytes, dropping any byte order mark. ``source`` names the file in an error."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -23,55 +25,65 @@ def decode_utf8(data: bytes, source: object) -> str:
         raise UserError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def find_header(text: str, wanted: Collection[str]) -> tuple[int, str, list[str]]:
-    """A table's header may lie under a title. It is the line that names most of the wanted columns.
+def find_header(text: str, columns: Collection[str]) -> tuple[int, str, list[str]]:
+    """Find a table's header, and return the number of lines before it, its delimiter and its cells.
 
-    Return how many lines come before it, its delimiter, and its cells.
+    A title may come before the header, so the header is the line that names the most of ``columns``.
     """
-    lines = [line[:10_000] for line in islice(io.StringIO(text[: 1024**2], newline=None), _HEADER_WITHIN)]
-    readings = [
-        (
-            number,
-            delimiter,
-            [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ],
-        )
+    first_lines = islice(io.StringIO(text[: 1024**2], newline=None), _MAX_LINES_TO_HEADER)
+    lines = [line[:10_000] for line in first_lines]
+    candidates = [
+        (number, delimiter, _split_cells(line, delimiter))
         for number, line in enumerate(lines or [""])
-        for delimiter in ",;\t|"
+        for delimiter in _DELIMITERS
     ]
-    names = {name.casefold() for name in wanted}
-    return max(readings, key=lambda found: (len(names & {*map(str.casefold, found[2])}), len(found[2]) > 1))
+    column_names = {name.casefold() for name in columns}
+
+    def rank(candidate: tuple[int, str, list[str]]) -> tuple[int, bool]:
+        _, _, cells = candidate
+        matches = column_names & {cell.casefold() for cell in cells}
+        return len(matches), len(cells) > 1
+
+    return max(candidates, key=rank)
+
+
+def _split_cells(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
 
 
 def json_documents(text: str, source: object, unique_keys: bool = False) -> Iterator[tuple[int, Any]]:
-    """Those of JSON Lines, or the one of a JSON file, each with the line on which it starts."""
-    line, last, end = 1, 0, 0
+    """Yield each document of a JSON or JSON Lines file, with the number of the line on which it starts.
 
-    def checked(entries: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(entries)) < len(entries):
+    ``source`` names the file in an error. With ``unique_keys``, a repeated key in an object is an error.
+    """
+    line = 1
+    start = end = 0  # the position of the latest document in the text
+
+    def dict_with_unique_keys(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(entries)
+        if len(mapping) < len(entries):
             raise UserError(f"{source}, line {line}: a key is given twice. Keep one.")
-        return found
+        return mapping
 
-    decoder = json.JSONDecoder(object_pairs_hook=checked if unique_keys else None)
-    while start := _NOT_BLANK.search(text, end):
-        line, last = line + text.count("\n", last, start.start()), start.start()
+    decoder = json.JSONDecoder(object_pairs_hook=dict_with_unique_keys if unique_keys else None)
+    while first_character := _NOT_BLANK.search(text, end):
+        line += text.count("\n", start, first_character.start())
+        start = first_character.start()
         try:
-            document, end = decoder.raw_decode(text, last)
+            document, end = decoder.raw_decode(text, start)
         except UserError:
             raise
         except (ValueError, RecursionError) as error:
-            where, why = (
-                getattr(error, "lineno", line),
-                getattr(error, "msg", "too deep, or a number too long"),
-            )
+            error_line = getattr(error, "lineno", line)
+            reason = getattr(error, "msg", "too deep, or a number too long")
             raise UserError(
-                f"{source}, line {where}: this is not JSON ({why}). Mend it, or save the file again."
+                f"{source}, line {error_line}: this is not JSON ({reason}). Fix it, or save the file again."
             ) from None
         if _is_too_deep(document):
             raise UserError(
-                f"{source}, line {line}: this nests more than {MAX_JSON_DEPTH} levels deep, the limit."
+                f"{source}, line {line}: this is nested more than {MAX_JSON_DEPTH} levels deep, which is "
+                "the limit."
             )
         yield line, document
 
@@ -79,10 +91,10 @@ def json_documents(text: str, source: object, unique_keys: bool = False) -> Iter
 def _is_too_deep(document: Any) -> bool:
     level = [document]
     for _ in range(MAX_JSON_DEPTH + 1):
-        holders = [value for value in level if isinstance(value, dict | list)]
-        if not holders:
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
             return False
-        level = [
-            value for holder in holders for value in (holder.values() if isinstance(holder, dict) else holder)
-        ]
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
     return True

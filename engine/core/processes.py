@@ -19,11 +19,12 @@ def start_module(
 
     ``options`` go to ``subprocess.Popen``. The module calls ``connect_to_parent`` for the other end.
     """
-    ours, theirs = Pipe()
-    with theirs:
+    parent_end, child_end = Pipe()
+    with child_end:
         # -P keeps the working folder off sys.path, so that a user's file cannot hide a library.
-        process = Popen([python, "-P", "-u", "-m", module, *arguments], stdin=theirs.fileno(), **options)
-    return process, ours
+        command = [python, "-P", "-u", "-m", module, *arguments]
+        process = Popen(command, stdin=child_end.fileno(), **options)
+    return process, parent_end
 
 
 def connect_to_parent() -> Connection:

@@ -1,19 +1,22 @@
-"""What passes between a job and whoever runs it."""
+"""How a job communicates with whatever runs it: progress reports, preemption and requests for memory."""
 
 from shamrun.engine.core.errors import UserError
 
 MAX_SHARE_TO_WAIT_FOR = 0.9
-"""The largest share of a GPU that a job waits for. A display and the driver always keep some."""
+"""The largest share of a GPU's memory that a job waits for. A display and the driver always hold some."""
 ENVIRONMENT_LOST = "SHAMRUN_ENVIRONMENT_LOST"
-"""Set for a job whose submitter's environment variables are gone, as after a restart of the machine."""
+"""An environment variable that is set for a job whose submitter's variables are lost, as after a reboot."""
 
 
 class Preempted(Exception):
-    """The job has saved its work and stopped, as it was asked to. Running it again goes on from there."""
+    """Raised by a job that has saved its work and stopped on request. Running it again continues the work."""
 
 
 class NeedsMemoryError(UserError):
-    """The job fits on the GPU, but not in what is free now. The queue runs it again when that much is."""
+    """Raised by a job that fits on the GPU, but not in the memory that is free now.
+
+    The queue runs the job again when ``needed`` bytes are free.
+    """
 
     def __init__(self, message: str, needed: int) -> None:
         super().__init__(message)
@@ -21,21 +24,25 @@ class NeedsMemoryError(UserError):
 
 
 class Progress:
-    """This one tells nobody, and never asks a job to stop."""
+    """The object through which a job reports its progress and learns that it should stop.
+
+    This base class ignores the reports and never preempts the job. Whatever runs jobs uses a subclass.
+    """
 
     def report(self, done: int, total: int) -> None:
-        """Called when the work starts, and after each unit of it."""
+        """Report how many units of work are done. A job calls this when it starts, and after each unit."""
 
     def set_note(self, note: str | None) -> None:
-        """Called with the reason why the job stands still, and with ``None`` when it goes on."""
+        """Say why the job is waiting, or pass ``None`` when it continues."""
 
     def require_new_process(self) -> None:
-        """Called by a job that leaves its process unfit for another."""
+        """Say that no other job may run in this process after this one."""
 
     def is_preempted(self) -> bool:
+        """Whether the job has been asked to save its work and stop."""
         return False
 
     def stop_if_preempted(self) -> None:
-        """Called where all that has been done is saved."""
+        """Raise ``Preempted`` if the job has been asked to stop. Call it only where all work is saved."""
         if self.is_preempted():
             raise Preempted

@@ -11,8 +11,9 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s]*@")
-_SHORTEST_IN_LOGS, _SHORTEST_TO_REFUSE = 8, 12
-"""A short value, such as `none` for a local server's key, also matches ordinary text."""
+# Shorter values are ignored, because one such as `none`, for a local server's key, is also ordinary text.
+_MIN_LENGTH_TO_REDACT = 8
+_MIN_LENGTH_TO_REFUSE = 12
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -20,15 +21,20 @@ def is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value) or _TOKEN.search(value))
 
 
-def redact_secrets(text: str, shortest: int = _SHORTEST_IN_LOGS) -> str:
-    """The text without anything that looks like a token, or is the value of a secret variable."""
+def redact_secrets(text: str, min_length: int = _MIN_LENGTH_TO_REDACT) -> str:
+    """Replace everything that looks like a token, or is the value of a secret environment variable."""
     for name, value in os.environ.items():
-        if len(value) >= shortest and value in text and is_secret(name, value):
+        if len(value) >= min_length and value in text and is_secret(name, value):
             text = text.replace(value, f"${name}")
     return _TOKEN.sub("(a token)", text)
 
 
 def line_with_secret(text: str) -> int | None:
-    """The number of the first line that holds a secret."""
-    pairs = zip(text.split("\n"), redact_secrets(text, _SHORTEST_TO_REFUSE).split("\n"), strict=False)
-    return next((number for number, (line, shown) in enumerate(pairs, 1) if line != shown), None)
+    """The number of the first line that holds a secret, or ``None`` if no line does."""
+    redacted = redact_secrets(text, _MIN_LENGTH_TO_REFUSE)
+    for number, (line, redacted_line) in enumerate(
+        zip(text.split("\n"), redacted.split("\n"), strict=False), 1
+    ):
+        if line != redacted_line:
+            return number
+    return None

@@ -11,9 +11,9 @@ _LOG = logging.getLogger(__name__)
 
 def run_analysis_job(progress: Progress, instrument: str, request: str) -> None:
     """Compute and store the result of a request, which is given as JSON."""
-    began = time.monotonic()
+    start_time = time.monotonic()
     try:
         run_analysis(INSTRUMENTS[instrument].request_type().model_validate_json(request), progress)
     except DivergedError as error:  # the job was queued before the run was trained
         _LOG.warning(f"There is nothing to analyse. {error}")
-    _LOG.info(f"It took {time.monotonic() - began:.1f} s.")
+    _LOG.info(f"It took {time.monotonic() - start_time:.1f} s.")

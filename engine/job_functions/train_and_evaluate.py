@@ -15,63 +15,76 @@ from shamrun.engine.study import JOB_KINDS, Study, runs_in_one_job, stop_if_fina
 from shamrun.engine.training import UselessRewardError, train
 from shamrun.engine.workflows import require_trained
 
+_LOG = logging.getLogger(__name__)
+
 disable_progress_bar()
-machine.libraries()  # fixes the versions on record as those just imported
+machine.libraries()  # caches the versions that were just imported, which are the ones to record
 
 
 def run_study_job(progress: Progress, path: str, kind: str, arm: str | None, seed: int) -> None:
-    """Do what is left of one job of a study, under the protocol now in force."""
+    """Do what is left of one job of a study, under its latest frozen protocol.
+
+    ``kind`` is "train" or "eval". An ``arm`` of ``None`` means the eval of the base model.
+    """
     try:
-        _execute(Study.open(Path(path)), progress, kind, arm, seed)
+        _train_or_evaluate(Study.open(Path(path)), progress, kind, arm, seed)
     except UselessRewardError:
-        if waiting := _waiting_jobs(path):
-            get_executor().cancel(waiting)
+        if queued := _queued_job_ids(path):
+            get_executor().cancel(queued)
         raise
     except (OSError, UserError):
-        Study(Path(path), ()).require_in_place()
+        Study(Path(path), ()).require_in_place()  # a moved or deleted folder is the likelier cause
         raise
 
 
-def _waiting_jobs(path: str) -> list[int]:
+def _queued_job_ids(path: str) -> list[int]:
     jobs = get_executor().listing(None).jobs
     return [job.id for job in jobs if job.study == path and job.kind in JOB_KINDS and job.state == "queued"]
 
 
-def _has_stopped(study: Study) -> bool:
-    """Whether a sequential study's verdict is final. If so, its other jobs are taken off the queue."""
+def _stop_early_if_final(study: Study) -> bool:
+    """Stop a sequential study whose verdict is final, and drop its queued jobs. Return whether it stopped."""
     if stopped := stop_if_final(study):
-        get_executor().drop(_waiting_jobs(str(study.path)), "not needed, since the verdict is final")
+        get_executor().drop(_queued_job_ids(str(study.path)), "not needed, since the verdict is final")
     return stopped
 
 
 def _require_environment(study: Study) -> None:
-    """Only the user's own functions and trackers may depend on variables that the queue does not store."""
-    training, tasks = study.protocol.training, study.protocol.tasks.values()
-    needs_it = training.calls_functions or training.report_to or any(is_function(t.grader) for t in tasks)
-    if needs_it and ENVIRONMENT_LOST in os.environ:
+    """Refuse to run if the submitter's environment variables are lost and the study may need them.
+
+    Only the user's own functions and experiment trackers can depend on variables that are not stored.
+    """
+    training = study.protocol.training
+    has_custom_grader = any(is_function(task.grader) for task in study.protocol.tasks.values())
+    may_need_variables = training.calls_functions or training.report_to or has_custom_grader
+    if may_need_variables and ENVIRONMENT_LOST in os.environ:
         raise UserError(
             "The environment variables that this job was queued with are gone, probably because the machine "
             "restarted. Set those that your functions read, and then run the study again. No work is lost."
         )
 
 
-def _execute(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:
+def _train_or_evaluate(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:
     _require_environment(study)
     if arm is None:
         evaluate_baseline(study, progress)
-    elif not _has_stopped(study) and (run := RunId(arm, seed)) in study.protocol.run_ids:
-        if kind == "train":
-            train(study, _needed_with(study, kind, run), progress)
-        else:
-            _evaluate(study, _needed_with(study, kind, run), progress)
-            grade_against_other_keys(study)
-            _has_stopped(study)
+        return
+    run = RunId(arm, seed)
+    if _stop_early_if_final(study) or run not in study.protocol.run_ids:
+        return
+    runs = _needed_runs_of_job(study, kind, run)
+    if kind == "train":
+        train(study, runs, progress)
+    else:
+        _evaluate(study, runs, progress)
+        grade_against_other_keys(study)
+        _stop_early_if_final(study)
 
 
-def _needed_with(study: Study, kind: str, run: RunId) -> tuple[RunId, ...]:
-    """The runs of this one's job that the study needs."""
+def _needed_runs_of_job(study: Study, kind: str, run: RunId) -> tuple[RunId, ...]:
+    """The runs that share a job with ``run``, itself included, and that the study still needs."""
     needed = take_inventory(study.path, study.pinned).run_ids
-    return tuple(each for each in runs_in_one_job(study.pinned, kind, run) if each in needed)
+    return tuple(job_run for job_run in runs_in_one_job(study.pinned, kind, run) if job_run in needed)
 
 
 def _evaluate(study: Study, runs: tuple[RunId, ...], progress: Progress) -> None:
@@ -80,6 +93,6 @@ def _evaluate(study: Study, runs: tuple[RunId, ...], progress: Progress) -> None
     try:
         evaluate_runs(study, runs, progress)
     except DamagedCheckpointError as error:
-        logging.getLogger(__name__).warning(error)
+        _LOG.warning(error)
         require_trained(study, runs)
         raise

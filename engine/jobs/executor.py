@@ -27,12 +27,20 @@ class Executor(ABC):
 
     @abstractmethod
     def withdraw(
-        self, study: str, kinds: Collection[str], keep: Collection[str], why: str, spare_running: bool = False
+        self,
+        study: str,
+        kinds: Collection[str],
+        keep: Collection[str],
+        reason: str,
+        keep_running: bool = False,
     ) -> None:
-        """Cancel a study's unfinished jobs of these kinds, except those whose key is in ``keep``."""
+        """Cancel a study's unfinished jobs of these kinds, except those whose key is in ``keep``.
+
+        With ``keep_running``, a running job is not cancelled either. A withdrawn job cannot be retried.
+        """
 
     @abstractmethod
-    def drop(self, ids: Sequence[int], why: str) -> None:
+    def drop(self, ids: Sequence[int], reason: str) -> None:
         """Cancel waiting jobs that are no longer needed, and their dependents. This is not a failure."""
 
     @abstractmethod
@@ -85,7 +93,7 @@ class Executor(ABC):
 
     @abstractmethod
     def keep_ready(self) -> AbstractContextManager[None]:
-        """Keep a process with its imports done waiting for jobs, while this context lasts."""
+        """Keep an idle job process, with its imports done, while this context lasts."""
 
     def worker_pid(self) -> int | None:
         """The id of the process that starts the jobs, if it is on this machine and running."""

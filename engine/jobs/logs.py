@@ -1,6 +1,7 @@
 """Reads a job's log, and follows it as it grows."""
 
 import codecs
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,49 +9,61 @@ from dataclasses import dataclass
 from shamrun.engine.core import open_private
 from shamrun.engine.jobs.executor import POLL_SECONDS, Executor, get_executor
 
-_STRETCH_BYTES = 16 * 1024
+_CHUNK_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
 class LogChunk:
-    """The bytes of a log from ``start`` to ``end``, as lines."""
+    """The lines of a log between the byte offsets ``start`` and ``end``."""
 
     lines: list[str]
     start: int
     end: int
     size: int
+    """The size of the whole log, in bytes."""
 
 
 def read_log_chunk(job: int, start: int | None = None, end: int | None = None) -> LogChunk:
-    """Whole lines from ``start`` on or up to ``end``, by default the last. The log's size costs nothing."""
+    """Read one chunk of complete lines from a job's log. The cost does not depend on the log's size.
+
+    The chunk begins at the byte offset ``start``, or else finishes at ``end``, or else is the log's last.
+    """
     try:
         file = get_executor().log_path(job).open("rb")
     except FileNotFoundError:
-        return LogChunk([], 0, 0, 0)
+        return LogChunk(lines=[], start=0, end=0, size=0)
     with file:
-        size = file.seek(0, 2)
-        last = min(size, (size if end is None else end) if start is None else start + _STRETCH_BYTES)
-        first = file.seek(max(0, last - _STRETCH_BYTES) if start is None else min(start, last))
-        lines = file.read(last - first).splitlines(keepends=True)
-    if len(lines) > 1 and start is None and first > 0:
-        first += len(lines.pop(0))
-    if len(lines) > 1 and start is not None and last < size:
-        last -= len(lines.pop())
-    return LogChunk([line.rstrip(b"\r\n").decode(errors="replace") for line in lines], first, last, size)
+        size = file.seek(0, os.SEEK_END)
+        if start is None:
+            chunk_end = size if end is None else min(size, end)
+            chunk_start = max(0, chunk_end - _CHUNK_BYTES)
+        else:
+            chunk_end = min(size, start + _CHUNK_BYTES)
+            chunk_start = min(start, chunk_end)
+        file.seek(chunk_start)
+        lines = file.read(chunk_end - chunk_start).splitlines(keepends=True)
+    # Drop the line that the chunk's boundary may have cut.
+    if len(lines) > 1 and start is None and chunk_start > 0:
+        chunk_start += len(lines.pop(0))
+    if len(lines) > 1 and start is not None and chunk_end < size:
+        chunk_end -= len(lines.pop())
+    decoded_lines = [line.rstrip(b"\r\n").decode(errors="replace") for line in lines]
+    return LogChunk(lines=decoded_lines, start=chunk_start, end=chunk_end, size=size)
 
 
-def read_log(queue: Executor, job: int, follow: bool) -> Iterator[str]:
-    """Yield the log in pieces. Following ends when the job does, or when it cannot run."""
-    queue.state(job)  # refuses an unknown id
+def read_log(executor: Executor, job: int, follow: bool) -> Iterator[str]:
+    """Yield a job's log in pieces. With ``follow``, continue until the job ends or cannot run."""
+    executor.state(job)  # refuses an unknown id
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    with open_private(queue.log_path(job)) as file:
+    with open_private(executor.log_path(job)) as file:
         file.seek(0)
         while True:
-            listing = queue.listing(None)
+            listing = executor.listing(None)
             position = file.tell()
-            file.seek(min(position, file.seek(0, 2)))  # a long log is shortened from time to time
+            size = file.seek(0, os.SEEK_END)
+            file.seek(min(position, size))  # a long log is shortened from time to time
             while piece := file.read(1 << 16):
                 yield decoder.decode(piece)
-            if not follow or listing.is_over([other for other in listing.jobs if other.id == job]):
+            if not follow or listing.is_wait_over([status for status in listing.jobs if status.id == job]):
                 return
             time.sleep(POLL_SECONDS)

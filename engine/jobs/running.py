@@ -23,27 +23,27 @@ class JobResult(NamedTuple):
 
     how: Literal["done", "failed", "preempted"]
     cause: str | None = None
+    """Why the job failed."""
     needs_memory: int = 0
     """The free GPU memory, in bytes, with which a failed job would succeed."""
-    gpu_full: bool = False
+    out_of_gpu_memory: bool = False
 
 
 def run_job(function: str, arguments: Mapping[str, Any], progress: Progress) -> JobResult:
     """Call a job's function, and turn whatever it raises into a result."""
     try:
         progress.stop_if_preempted()
-        _call(function, arguments, progress)
+        _call_job_function(function, arguments, progress)
     except Preempted:
         return JobResult("preempted")
     except NeedsMemoryError as error:
-        return JobResult("failed", str(error), error.needed)
+        return JobResult("failed", str(error), needs_memory=error.needed)
     except (Exception, SystemExit) as error:
         if not isinstance(error, UserError):
             with suppress(OSError):
                 sys.stderr.write(redact_secrets(traceback.format_exc()))
-        # The type is compared by name, so that this module does not have to import torch.
-        gpu_full = type(error).__name__ == "OutOfMemoryError" or "CUDA error: out of memory" in str(error)
-        return JobResult("failed", redact_secrets(_describe_failure(error, gpu_full)), gpu_full=gpu_full)
+        cause = redact_secrets(_describe_failure(error))
+        return JobResult("failed", cause, out_of_gpu_memory=_is_out_of_gpu_memory(error))
     return JobResult("done")
 
 
@@ -67,6 +67,8 @@ def log_to_stderr() -> None:
 
 
 class _LoggedProgress(Progress):
+    """Writes a job's progress to the log. Its ``preempt`` method is a signal handler."""
+
     def __init__(self) -> None:
         self._is_preempted = False
 
@@ -84,26 +86,35 @@ class _LoggedProgress(Progress):
             _LOG.info(note)
 
 
-def _call(function: str, arguments: Mapping[str, Any], progress: Progress) -> None:
+def _call_job_function(function: str, arguments: Mapping[str, Any], progress: Progress) -> None:
+    """Call the function. If it needs other jobs first, queue those at the front and preempt this job."""
     try:
         resolve_name(function)(progress, **arguments)
     except NeedsOtherJobsError as error:
         _LOG.warning(f"{error} It has been queued.")
         executor = get_executor()
-        *dependencies, _ = executor.submit(error.specs)
+        dependencies = executor.submit(error.specs)[:-1]  # the last is this job
         for job in reversed(dependencies):
             with suppress(UserError):  # it has already started
                 executor.move_to_front(job)
         raise Preempted from None
 
 
-def _describe_failure(error: BaseException, gpu_full: bool) -> str:
-    if gpu_full or isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-        fix = "Free some memory and retry, lower max_tokens, or use a smaller model."
-        return f"The {'GPU' if gpu_full else 'machine'} ran out of memory. {fix}"
+def _is_out_of_gpu_memory(error: BaseException) -> bool:
+    # The type is compared by name, so that this module does not have to import torch.
+    return type(error).__name__ == "OutOfMemoryError" or "CUDA error: out of memory" in str(error)
+
+
+def _describe_failure(error: BaseException) -> str:
+    memory_advice = "Free some memory and retry, lower max_tokens, or use a smaller model."
+    if _is_out_of_gpu_memory(error):
+        return f"The GPU ran out of memory. {memory_advice}"
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        return f"The machine ran out of memory. {memory_advice}"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        where = f" at {error.filename}" if error.filename else ""
-        return f"The disk is full{where}. Free some space, then retry."
+        location = f" at {error.filename}" if error.filename else ""
+        return f"The disk is full{location}. Free some space, then retry."
     if isinstance(error, UserError):
         return str(error)[:4000]
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    one_line = " ".join(str(error).split())
+    return f"{type(error).__name__}: {one_line[:500]}"

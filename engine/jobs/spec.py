@@ -11,7 +11,7 @@ class Priority(IntEnum):
     """How urgent a job is. A running job is preempted by a ready job that is higher in this list."""
 
     INTERACTIVE = 0
-    """Someone is waiting for it. It runs even while the queue is paused."""
+    """A user is waiting for the job. It runs even while the queue is paused."""
     NORMAL = 1
     SPECULATIVE = 2
     """Work that is done in advance, in case it is wanted. It runs only when nothing else can."""
@@ -24,11 +24,13 @@ class JobSpec:
     key: str
     """Specs with the same key describe the same work, and share one job."""
     kind: str
+    """The sort of work, such as "train" or "eval"."""
     title: str
     function: str
     """``module:name``, called with a ``Progress`` and the arguments. Running it twice must be harmless."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     study: str | None = None
+    """The path of the study that the job belongs to."""
     needs: tuple[str, ...] = ()
     """The keys of jobs that must be done first, submitted earlier or with this one."""
     priority: Priority = Priority.NORMAL
@@ -45,7 +47,9 @@ class JobSpec:
     def from_json(cls, text: str) -> "JobSpec":
         """The inverse of ``to_json``."""
         fields = json.loads(text)
-        return cls(**fields | {"needs": tuple(fields["needs"]), "priority": Priority(fields["priority"])})
+        fields["needs"] = tuple(fields["needs"])
+        fields["priority"] = Priority(fields["priority"])
+        return cls(**fields)
 
 
 class NeedsOtherJobsError(Exception):

@@ -6,10 +6,14 @@ from typing import Literal
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 NOT_NEEDED = 2
+"""The value of ``JobStatus.withdrawn`` for a job whose work became unnecessary. This is not a failure."""
+_MAX_JOBS_IN_MESSAGE = 3
 
 
 @dataclass
 class JobStatus:
+    """One job's state at one moment. ``JobSpec`` explains the fields that come from its submission."""
+
     id: int
     key: str
     kind: str
@@ -18,76 +22,95 @@ class JobStatus:
     state: JobState
     priority: int
     done: int
+    """How many of its ``total`` units of work are done."""
     total: int
     pid: int | None
+    """The id of the job process, while the job runs."""
     note: str | None
-    """Why it failed, waits, or was stopped."""
+    """Why the job failed, is waiting, or was stopped."""
     waiting: int
-    """1 if it is next, but held up by the GPU."""
+    """1 if the job is next but is waiting for the GPU, otherwise 0."""
     kills: int
+    """How many times the job was killed. Each time it is queued again, up to a limit."""
     withdrawn: int
-    """1 if it was cancelled because its submitter no longer wants it, or ``NOT_NEEDED``."""
+    """1 if the job was cancelled because its submitter no longer wants it, or ``NOT_NEEDED``, or else 0."""
     submitted: float
+    """This and the next two are Unix times."""
     started: float | None
     ended: float | None
     needs: list[int] = field(default_factory=list)
+    """The ids of the jobs that must be done first."""
     blocked_by: int | None = None
-    """The failed or cancelled job that it depends on, directly or not."""
+    """The failed or cancelled job that this job depends on, directly or not."""
     seconds_left: float | None = None
+    """An estimate, from the speed of the study's jobs of the same kind."""
 
     @property
     def remark(self) -> str | None:
+        """The text to show beside the job: which job blocks it, or else its note."""
         return f"needs job {self.blocked_by}, which did not finish" if self.blocked_by else self.note
 
     @property
     def is_active(self) -> bool:
-        """Whether it is running, or will run with no help."""
+        """Whether the job is running, or is queued and not blocked by a failed or cancelled job."""
         return self.state == "running" or (self.state == "queued" and self.blocked_by is None)
 
 
 QueueMode = Literal["open", "paused", "stopped"]
+"""Which jobs may start: all of them, only interactive ones, or none."""
 
 
 @dataclass(frozen=True)
 class JobListing:
+    """The queue's mode and a selection of its jobs, at one moment."""
+
     mode: QueueMode
     jobs: list[JobStatus]
     """Ended jobs in the order that they ended, then the rest in the order that they will run."""
     on_record: int
+    """How many jobs the queue has in all, including those that are not listed."""
 
     @property
     def running(self) -> JobStatus | None:
+        """The job that is running, if there is one."""
         return next((job for job in self.jobs if job.state == "running"), None)
 
     def seconds_until(self, jobs: Sequence[JobStatus]) -> float | None:
-        """When the last of these should end, after all that is ahead of it. ``None`` if that is unknown."""
+        """The estimated time until these jobs and all ahead of them end, or ``None`` if it is unknown."""
         ids = {job.id for job in jobs}
         active = [job for job in self.jobs if job.is_active]
-        last = max((k for k, job in enumerate(active) if job.id in ids), default=-1)
-        times = [job.seconds_left for job in active[: last + 1]]
-        return None if None in times else sum(filter(None, times))
+        last_index = max((index for index, job in enumerate(active) if job.id in ids), default=-1)
+        estimates = [job.seconds_left for job in active[: last_index + 1]]
+        if None in estimates:
+            return None
+        return sum(seconds for seconds in estimates if seconds)
 
-    def is_over(self, jobs: Sequence[JobStatus]) -> bool:
+    def is_wait_over(self, jobs: Sequence[JobStatus]) -> bool:
         """Whether waiting longer for these jobs would change nothing."""
         return not any(job.is_active for job in jobs) or (self.mode == "stopped" and not self.running)
 
-    def trouble(self, jobs: Sequence[JobStatus]) -> str | None:
-        """Once waiting is over: why not all of these jobs are done, with the mend."""
+    def failure_message(self, jobs: Sequence[JobStatus]) -> str | None:
+        """Why some of these jobs are not done and what to do, or ``None``. Call it once the wait is over."""
         if any(job.is_active for job in jobs):
             return "The worker was stopped. `shamrun queue resume` starts it again."
-        causes = {
+        cause_ids = {
             job.blocked_by or job.id for job in jobs if job.state != "done" and job.withdrawn != NOT_NEEDED
         }
-        stopped = sorted((job for job in self.jobs if job.id in causes), key=lambda job: job.id)
+        stopped = sorted((job for job in self.jobs if job.id in cause_ids), key=lambda job: job.id)
         if not stopped:
             return None
-        lines = [
-            f"Job {job.id}, {job.title}, {'failed' if job.state == 'failed' else 'was cancelled'}"
-            + (f": {job.note}" if job.note else ".")
-            for job in stopped[:3]
-        ]
-        lines += [f"{len(stopped) - 3} more did not finish either."] * (len(stopped) > 3)
+        lines = [_describe_stopped_job(job) for job in stopped[:_MAX_JOBS_IN_MESSAGE]]
+        if len(stopped) > _MAX_JOBS_IN_MESSAGE:
+            lines.append(f"{len(stopped) - _MAX_JOBS_IN_MESSAGE} more did not finish either.")
         ids = " ".join(str(job.id) for job in stopped)
-        fix = f"See `shamrun queue log {stopped[0].id}`. To go on, `shamrun queue retry {ids}`"
-        failed = any(job.state == "failed" for job in stopped)
-        return "\n".join([*lines, fix + ("; `cancel` drops a failure." if failed else ".")])
+        advice = f"See `shamrun queue log {stopped[0].id}`. To continue, run `shamrun queue retry {ids}`."
+        if any(job.state == "failed" for job in stopped):
+            advice += " To dismiss a failure, use `cancel` instead."
+        return "\n".join([*lines, advice])
+
+
+def _describe_stopped_job(job: JobStatus) -> str:
+    ending = "failed" if job.state == "failed" else "was cancelled"
+    if job.note:
+        return f"Job {job.id}, {job.title}, {ending}: {job.note}"
+    return f"Job {job.id}, {job.title}, {ending}."

@@ -1,4 +1,4 @@
-"""Jobs that someone is waiting for."""
+"""Submits jobs that a user is waiting for, and cancels them if the user stops waiting."""
 
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -10,22 +10,25 @@ from shamrun.engine.jobs.status import JobListing, JobStatus
 
 
 def await_jobs(
-    queue: Executor, specs: Sequence[JobSpec]
+    executor: Executor, specs: Sequence[JobSpec]
 ) -> Generator[tuple[JobListing, JobStatus], None, None]:
-    """Yield the job that is next until all are done. If the caller stops waiting, they are cancelled."""
-    ids, jobs = queue.submit(specs), list[JobStatus]()
+    """Submit jobs, then yield the listing and the first unfinished job repeatedly until all are done.
+
+    If the caller closes the generator early, the jobs are cancelled.
+    """
+    ids = executor.submit(specs)
+    jobs: list[JobStatus] = []
     try:
-        for listing in queue.watch(min(ids)):
+        for listing in executor.watch(min(ids)):
             jobs = [job for job in listing.jobs if job.id in ids]
-            if failed := next((job for job in jobs if job.state == "failed"), None):
-                raise UserError(
-                    failed.note or f"Job {failed.id} failed. See `shamrun queue log {failed.id}`."
-                )
-            if listing.is_over(jobs):
+            for job in jobs:
+                if job.state == "failed":
+                    raise UserError(job.note or f"Job {job.id} failed. See `shamrun queue log {job.id}`.")
+            if listing.is_wait_over(jobs):
                 break
             yield listing, next(job for job in jobs if job.is_active)
-        if trouble := listing.trouble(jobs):
-            raise UserError(trouble)
+        if message := listing.failure_message(jobs):
+            raise UserError(message)
     finally:
-        with suppress(UserError):  # all of them have ended
-            queue.cancel(ids)
+        with suppress(UserError):  # all of them have already ended
+            executor.cancel(ids)

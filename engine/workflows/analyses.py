@@ -56,32 +56,33 @@ def submit_heatmap_jobs(query: HeatmapQuery | None, path: Path) -> list[int]:
 
     Jobs for an earlier position of the cursor are withdrawn. Return the ids of the jobs that are needed now.
     """
-    study, executor = Study.open(path), get_executor()
-    now = _missing(query.needs(study)) if query else []
-    ahead = _missing(_ahead(query, study)) if query else []
-    keys = [analysis_job_key(request, "viewed") for request in now + ahead]
-    executor.withdraw(
-        str(path), analysis_job_kinds("viewed"), keys, "the cursor moved on", spare_running=True
-    )
-    specs = analysis_job_specs(now, Priority.INTERACTIVE, "viewed")
-    specs += analysis_job_specs(ahead, Priority.SPECULATIVE, "viewed")
-    return executor.submit(specs)[: len(now)]
+    study = Study.open(path)
+    executor = get_executor()
+    needed_now = _without_result(query.needs(study)) if query else []
+    likely_next = _without_result(_likely_next_requests(query, study)) if query else []
+    keys = [analysis_job_key(request, "viewed") for request in needed_now + likely_next]
+    executor.withdraw(str(path), analysis_job_kinds("viewed"), keys, "the cursor moved on", keep_running=True)
+    specs = analysis_job_specs(needed_now, Priority.INTERACTIVE, "viewed")
+    specs += analysis_job_specs(likely_next, Priority.SPECULATIVE, "viewed")
+    return executor.submit(specs)[: len(needed_now)]
 
 
-def _ahead(query: HeatmapQuery, study: Study) -> list[PatchRequest | MediationRequest]:
-    protocol, (arm, seed) = study.protocol, query.run
-    others = [
-        replace(query, run=RunId(arm, other)) for other in protocol.seeds if query.view.startswith("minus")
-    ]
-    others += [replace(query, step=step) for step in nearby_steps(query, study)]
-    others.append(replace(query, run=RunId(query.placebo(study) or arm, seed)))
-    return [request for other in others for request in other.needs(study)]
+def _likely_next_requests(query: HeatmapQuery, study: Study) -> list[PatchRequest | MediationRequest]:
+    """The requests for the heatmaps that may be opened next: other seeds, nearby steps and the placebo."""
+    arm, seed = query.run
+    queries = []
+    if query.view.startswith("minus"):
+        queries += [replace(query, run=RunId(arm, other_seed)) for other_seed in study.protocol.seeds]
+    queries += [replace(query, step=step) for step in nearby_steps(query, study)]
+    queries.append(replace(query, run=RunId(query.placebo(study) or arm, seed)))
+    return [request for next_query in queries for request in next_query.needs(study)]
 
 
-def _missing(requests: list[PatchRequest | MediationRequest]) -> list[PatchRequest | MediationRequest]:
-    found = {}
+def _without_result(requests: list[PatchRequest | MediationRequest]) -> list[PatchRequest | MediationRequest]:
+    """The distinct requests that have no result yet, except those whose checkpoint is not ready."""
+    by_key = {}
     for request in requests:
         with suppress(NotReadyError):
             if not request.has_result():
-                found[request.key()] = request
-    return list(found.values())
+                by_key[request.key()] = request
+    return list(by_key.values())

@@ -12,59 +12,81 @@ DEMOS = ("binding", "mirage")
 
 
 def create_study(path: Path, source: str | None = None) -> Study:
-    """From another study it takes the frozen text and code, which are what its results came from.
+    """Create a study from the template, or from ``source``: a bundled protocol, a protocol file or a study.
 
-    The files that a protocol names by a relative path come along, since such a path starts from the study.
+    From a frozen study it takes the frozen protocol and code, which are what that study's results came from.
+    Files that the protocol names by a relative path are copied, since such a path starts from the study.
     """
-    other = (
-        Study.open(Path(source))
-        if source and Path(source).is_dir() and source not in bundled_names()
-        else None
-    )
-    if other:
-        study = Study.create(path, other.frozen_text() if other.versions else other.draft().text)
+    if source and Path(source).is_dir() and source not in bundled_names():
+        original = Study.open(Path(source))
+        study = Study.create(path, original.frozen_text() if original.versions else original.draft().text)
+        _copy_named_files(study, original.path, original if original.versions else None)
     else:
         study = Study.create(path, starting_text(source))
-    if source and (other or Path(source).is_file()):
-        with suppress(UserError):  # a protocol with gaps, or a file that `check` will name
-            _bring_files(study, other.path if other else Path(source).parent, other)
+        if source and Path(source).is_file():
+            _copy_named_files(study, Path(source).parent, None)
     return study
 
 
-def _bring_files(study: Study, folder: Path, other: Study | None) -> None:
-    protocol = study.draft().protocol
-    tasks = [protocol.training.task, *protocol.tasks.values()]
-    for name in [
-        *(task.file for task in tasks),
-        protocol.circuits.patch.pairs if protocol.circuits.patch else None,
-    ]:
-        if name and (copy := _new_place(study, name)) and (folder / name).exists():
-            with atomic_path(copy) as draft:
-                mode = mode_for_copy(folder / name, copy)
-                if (folder / name).is_dir():
-                    shutil.copytree(folder / name, draft)
-                    draft.chmod(draft.stat().st_mode & (mode | mode >> 2))
-                else:
-                    draft.touch(mode)
-                    shutil.copyfile(folder / name, draft)
-    for file in {*protocol.training.files, *filter(None, (file_of(task.grader or "") for task in tasks))}:
-        sources = other.sources(file) if other and other.versions else read_sources(folder / file)
-        root = Path(file, *[".."] * len(Path(entry_in(sources, file)).parts))
-        texts = {root / name: text for name, text in sources.items()}
-        if other and other.versions:
-            texts |= {Path(module.path): module.text for module in other.modules(file).read()}
-        for place, text in texts.items():
-            if copy := _new_place(study, place):
-                write_text(copy, text, mode_for_copy((folder / place).resolve(), copy))
-
-
-def _new_place(study: Study, name: str | Path) -> Path | None:
-    place = resolve_path(study.path, name).resolve()
-    return place if place.is_relative_to(study.path.resolve()) and not place.exists() else None
-
-
 def create_demo(name: str, path: Path | None = None) -> Study:
+    """Create the study of a demo, or open it if it exists. Its default folder is ``NAME-demo``."""
     if name not in DEMOS:
-        other = f" {name} takes a GPU for hours: shamrun init STUDY --from {name}" * (name in bundled_names())
-        raise UserError(f"There is no demo {name}. Choose {join_names(DEMOS, 9, 'or')}.{other}")
+        message = f"There is no demo {name}. Choose {join_names(DEMOS, 9, 'or')}."
+        if name in bundled_names():
+            message += f" {name} takes hours on a GPU. To create it: shamrun init STUDY --from {name}"
+        raise UserError(message)
     return Study.open_or_create(path or Path(f"{name}-demo"), bundled(name))
+
+
+def _copy_named_files(study: Study, source_folder: Path, frozen_study: Study | None) -> None:
+    """Copy the data and code that the protocol names. Code comes from ``frozen_study``, if given."""
+    with suppress(UserError):  # an incomplete protocol, or a bad file that `check` will report
+        protocol = study.draft().protocol
+        tasks = [protocol.training.task, *protocol.tasks.values()]
+        data_files = [task.file for task in tasks]
+        if protocol.circuits.patch:
+            data_files.append(protocol.circuits.patch.pairs)
+        for name in filter(None, data_files):
+            _copy_data(study, source_folder, name)
+        grader_files = filter(None, (file_of(task.grader or "") for task in tasks))
+        for file in {*protocol.training.files, *grader_files}:
+            _copy_code(study, source_folder, file, frozen_study)
+
+
+def _copy_data(study: Study, source_folder: Path, name: str) -> None:
+    """Copy a data file or folder into the study, without making it readable by more users."""
+    source = source_folder / name
+    destination = _free_destination(study, name)
+    if not destination or not source.exists():
+        return
+    with atomic_path(destination) as partial:
+        mode = mode_for_copy(source, destination)
+        if source.is_dir():
+            shutil.copytree(source, partial)
+            folder_mode = mode | mode >> 2  # whoever may read a folder may also enter it
+            partial.chmod(partial.stat().st_mode & folder_mode)
+        else:
+            partial.touch(mode)
+            shutil.copyfile(source, partial)
+
+
+def _copy_code(study: Study, source_folder: Path, file: str, frozen_study: Study | None) -> None:
+    """Copy a Python file into the study, with the user's other files that it imports."""
+    sources = frozen_study.sources(file) if frozen_study else read_sources(source_folder / file)
+    # The sources are named relative to a folder above the file, which is this many levels up.
+    depth = len(Path(entry_in(sources, file)).parts)
+    root = Path(file, "../" * depth)
+    texts = {root / name: text for name, text in sources.items()}
+    if frozen_study:
+        texts |= {Path(module.path): module.text for module in frozen_study.modules(file).read()}
+    for relative_path, text in texts.items():
+        if destination := _free_destination(study, relative_path):
+            write_text(
+                destination, text, mode_for_copy((source_folder / relative_path).resolve(), destination)
+            )
+
+
+def _free_destination(study: Study, name: str | Path) -> Path | None:
+    """Where to copy a file that the protocol names, or ``None`` if that is outside the study or is taken."""
+    path = resolve_path(study.path, name).resolve()
+    return path if path.is_relative_to(study.path.resolve()) and not path.exists() else None

@@ -1,4 +1,4 @@
-"""What this machine has and lacks."""
+"""Examines this machine for ``shamrun doctor``: its software, GPU, queue and disk space."""
 
 import os
 import platform
@@ -17,83 +17,102 @@ from shamrun.engine.jobs import LOGOUT_WARNING, QueueFolder, get_executor, sugge
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
+    """What was found about one topic, with the fix if something is wrong."""
+
     topic: str
     found: str
     fix: str | None = None
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[DoctorFinding]:
+    """Examine this machine, and yield each finding in the order in which it is shown."""
     versions = {"Python": platform.python_version(), **machine.libraries()}
-    yield Finding("Software", ", ".join(f"{name} {version}" for name, version in versions.items()))
-    yield _device()
-    yield from _acceleration()
-    home = QueueFolder.find()
-    executor = get_executor()
-    worker = executor.worker_pid()
-    yield Finding(
-        "Queue", f"{home.path}; {f'the worker is pid {worker}' if worker else 'no worker is running'}"
-    )
-    free = shutil.disk_usage(home.path).free
-    fix = "Free some space, or set SHAMRUN_HOME to a folder on another disk." if free < 1024**3 else None
-    yield Finding("Disk", f"{format_gigabytes(free)} is free for the queue", fix)
-    for what, place in (("studies in this folder", Path.cwd()), ("models", Path(constants.HF_HUB_CACHE))):
-        free = shutil.disk_usage(next(folder for folder in (place, *place.parents) if folder.exists())).free
-        fix = (
-            "A study of a 1.5B model takes 3 GB for the model, and 5 GB for its checkpoints."
-            if free < 10 * 1024**3
-            else None
-        )
-        yield Finding("Disk", f"{format_gigabytes(free)} is free for {what}, at {place}", fix)
-    fix = suggested_logout_fix()
-    yield Finding(
-        "Logout", LOGOUT_WARNING if fix else "Nothing was found that would end the worker at logout", fix
-    )
-
-
-def _acceleration() -> Iterator[Finding]:
-    gpu, cuda = None, machine.torch_cuda()
+    yield DoctorFinding("Software", ", ".join(f"{name} {version}" for name, version in versions.items()))
+    yield _examine_device()
+    gpu = None
     with suppress(UserError):  # the finding on the device has said why
         gpu = machine.visible_gpu()
-    yield Finding(
-        "CUDA",
-        f"torch is built for CUDA {cuda[0]}.{cuda[1]}" if cuda else "torch is built without CUDA",
-        machine.why_torch_cannot_use(gpu) if gpu else None,
-    )
+    yield _examine_cuda(gpu)
     if gpu:
-        has_tools = (
-            shutil.which(os.environ.get("CC", "gcc")) and Path(get_path("include"), "Python.h").exists()
-        )
-        yield Finding(
-            "Triton",
-            f"It {'has' if has_tools else 'lacks'} the C compiler and Python headers that training on "
-            "a GPU needs",
-            None if has_tools else "Install them, as by: apt install gcc python3-dev",
-        )
-    runs_vllm = gpu is not None and gpu.runs_vllm
-    if (vllm := machine.vllm_version()) is None:
-        advice = "vLLM generates faster. Install it with: ./uvw sync --extra gpu" if runs_vllm else None
-        yield Finding("vLLM", "Not installed, so transformers generates", advice)
-    elif runs_vllm:
-        yield Finding("vLLM", f"{vllm}, which new studies with long answers use by default")
-    else:
-        yield Finding(
-            "vLLM", f"{vllm}, but it needs a GPU of compute capability 7.5, so transformers generates"
-        )
+        yield _examine_triton()
+    yield _examine_vllm(gpu)
+    queue_path = QueueFolder.find().path
+    yield _examine_queue(queue_path)
+    yield from _examine_disks(queue_path)
+    yield _examine_logout()
 
 
-def _device() -> Finding:
+def _examine_device() -> DoctorFinding:
     try:
-        if (gpu := machine.visible_gpu()) is None:
-            return Finding("Device", f"No NVIDIA GPU is visible, so jobs run on the {machine.device_name()}")
+        gpu = machine.visible_gpu()
+        if gpu is None:
+            return DoctorFinding(
+                "Device", f"No NVIDIA GPU is visible, so jobs run on the {machine.device_name()}"
+            )
         memory = read_gpu_memory(gpu.uuid)
     except (UserError, pynvml.NVMLError) as error:
-        return Finding("Device", str(error), "Check that nvidia-smi works.")
+        return DoctorFinding("Device", str(error), "Check that nvidia-smi works.")
     if memory is None:
-        unknown = "it does not report its free memory, as with unified memory, so jobs do not wait for any"
-        return Finding("Device", f"{gpu.name}, driver {gpu.driver}; {unknown}")
-    free = f"{format_gigabytes(memory.free)} of {format_gigabytes(memory.total)} is free"
-    return Finding(
-        "Device",
-        f"{gpu.name}, driver {gpu.driver}; {free}{f', {memory.held_by()}' if memory.holders else ''}",
+        usage = "it does not report its free memory, as with unified memory, so jobs do not wait for any"
+    else:
+        usage = f"{format_gigabytes(memory.free)} of {format_gigabytes(memory.total)} is free"
+        if memory.holders:
+            usage += f", {memory.describe_holders()}"
+    return DoctorFinding("Device", f"{gpu.name}, driver {gpu.driver}; {usage}")
+
+
+def _examine_cuda(gpu: machine.Gpu | None) -> DoctorFinding:
+    cuda = machine.torch_cuda()
+    build = f"torch is built for CUDA {cuda[0]}.{cuda[1]}" if cuda else "torch is built without CUDA"
+    return DoctorFinding("CUDA", build, machine.why_torch_cannot_use(gpu) if gpu else None)
+
+
+def _examine_triton() -> DoctorFinding:
+    compiler = shutil.which(os.environ.get("CC", "gcc"))
+    tools = "the C compiler and Python headers that training on a GPU needs"
+    if compiler and Path(get_path("include"), "Python.h").exists():
+        return DoctorFinding("Triton", f"This machine has {tools}")
+    return DoctorFinding(
+        "Triton",
+        f"This machine is missing {tools}",
+        "Install them, for example with: apt install gcc python3-dev",
     )
+
+
+def _examine_vllm(gpu: machine.Gpu | None) -> DoctorFinding:
+    can_run_vllm = gpu is not None and gpu.runs_vllm
+    version = machine.vllm_version()
+    if version is None:
+        advice = "vLLM generates faster. Install it with: ./uvw sync --extra gpu" if can_run_vllm else None
+        return DoctorFinding("vLLM", "Not installed, so generation uses transformers", advice)
+    if can_run_vllm:
+        return DoctorFinding("vLLM", f"{version}, which new studies with long answers use by default")
+    return DoctorFinding(
+        "vLLM", f"{version}, but it needs a GPU of compute capability 7.5, so generation uses transformers"
+    )
+
+
+def _examine_queue(queue_path: Path) -> DoctorFinding:
+    pid = get_executor().worker_pid()
+    worker = f"the worker is pid {pid}" if pid else "no worker is running"
+    return DoctorFinding("Queue", f"{queue_path}; {worker}")
+
+
+def _examine_disks(queue_path: Path) -> Iterator[DoctorFinding]:
+    free = shutil.disk_usage(queue_path).free
+    fix = "Free some space, or set SHAMRUN_HOME to a folder on another disk." if free < 1024**3 else None
+    yield DoctorFinding("Disk", f"{format_gigabytes(free)} is free for the queue", fix)
+    for purpose, path in (("studies in this folder", Path.cwd()), ("models", Path(constants.HF_HUB_CACHE))):
+        existing_folder = next(folder for folder in (path, *path.parents) if folder.exists())
+        free = shutil.disk_usage(existing_folder).free
+        fix = None
+        if free < 10 * 1024**3:
+            fix = "A study of a 1.5B model takes 3 GB for the model, and 5 GB for its checkpoints."
+        yield DoctorFinding("Disk", f"{format_gigabytes(free)} is free for {purpose}, at {path}", fix)
+
+
+def _examine_logout() -> DoctorFinding:
+    if fix := suggested_logout_fix():
+        return DoctorFinding("Logout", LOGOUT_WARNING, fix)
+    return DoctorFinding("Logout", "Nothing was found that would end the worker at logout")

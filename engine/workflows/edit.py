@@ -1,4 +1,4 @@
-"""Editing a study's protocol: checking text as it is typed, saving it, and keeping what was not saved."""
+"""Supports the protocol editor: checks text as it is typed, saves it, and stores what was not saved."""
 
 import difflib
 import os
@@ -25,95 +25,124 @@ from shamrun.engine.study import (
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of checking the text of a protocol."""
+
     text: str
     problems: list[Problem]
     protocol: Protocol | None = None
+    """The parsed protocol, if the text has no problems."""
     warnings: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
-    """From the frozen protocol, if there is one."""
+    """How the text differs from the frozen protocol, if there is one."""
     jobs: list[PlannedJob] = field(default_factory=list)
-    """What would be left to do after those changes."""
+    """The jobs that would be left to run after those changes."""
     diff: str = ""
 
 
-class Unsaved(BaseModel):
+class UnsavedText(BaseModel):
+    """An editor's text that was not saved. It is stored so that it survives a quit or a lost connection."""
+
     text: str
     base: str | None
-    """The file as it was when the editing began."""
+    """The text of the file when the editing began."""
     time: datetime
 
 
 class ChangedOnDiskError(UserError):
+    """Raised when saving would overwrite a change that was made outside this editor."""
+
     def __init__(self, on_disk: str | None, diff: str) -> None:
         super().__init__(on_disk, diff)
-        self.on_disk, self.diff = on_disk, diff
+        self.on_disk = on_disk
+        self.diff = diff
 
     def __str__(self) -> str:
         return f"{PROTOCOL_FILE} has changed on disk since you began to edit it."
 
 
 def check_text(path: Path, text: str) -> Checked:
-    """Quick enough for every key: it draws no items and looks for no model, as a freeze does."""
+    """Check the text of a protocol, and compare it with the study's frozen protocol.
+
+    This is fast enough for every keystroke. Unlike a freeze, it draws no items and looks up no model.
+    """
     try:
         protocol = reading.parse(text).protocol
     except ProtocolError as error:
         return Checked(text, error.problems)
     warnings = [str(blocker) for blocker in protocol_blockers(protocol)]
     study = Study.open_frozen(path)  # protocol.yaml may be gone
-    if study.versions and (changed := changes(study.pinned, pinned := sketch(study.pinned, protocol))):
-        jobs = plan_jobs(take_inventory(path, pinned))
-        return Checked(text, [], protocol, warnings, changed, jobs, study.diff(text))
-    return Checked(text, [], protocol, warnings)
+    if study.versions:
+        amended = sketch(study.pinned, protocol)
+        if changed := changes(study.pinned, amended):
+            return Checked(
+                text,
+                problems=[],
+                protocol=protocol,
+                warnings=warnings,
+                changes=changed,
+                jobs=plan_jobs(take_inventory(path, amended)),
+                diff=study.diff(text),
+            )
+    return Checked(text, problems=[], protocol=protocol, warnings=warnings)
 
 
 def read_saved(path: Path) -> str | None:
+    """The text of a study's protocol file, or ``None`` if the file is missing."""
     file = path / PROTOCOL_FILE
     return reading.read_text(file) if file.exists() else None
 
 
 def save(path: Path, text: str, base: str | None) -> None:
-    """Write the protocol, unless the file is no longer ``base``."""
+    """Write a study's protocol file. Raise ``ChangedOnDiskError`` if its text is no longer ``base``."""
     file = (path / PROTOCOL_FILE).resolve()
     if not path.is_dir():
-        raise UserError(f"{path} was moved or deleted. Your text is kept, and y copies it.")
+        raise UserError(f"{path} was moved or deleted. Your text is not lost. Press y to copy it.")
     if not os.access(file.parent, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
-        raise UserError(f"{file} is read-only. Your text is kept. To change the study, copy its folder.")
+        raise UserError(f"{file} is read-only. Your text is not lost. To change the study, copy its folder.")
     with locked(path / layout.LOCK_FILE):
-        if (on_disk := read_saved(path)) not in (base, text):
-            lines = (on_disk or "").splitlines(), text.splitlines()
-            diff = "\n".join(difflib.unified_diff(*lines, "on disk", "yours", lineterm=""))
-            raise ChangedOnDiskError(on_disk, diff)
-        with atomic_path(file) as draft:
-            draft.write_text(text, encoding="utf-8", newline="")
+        on_disk = read_saved(path)
+        if on_disk not in (base, text):
+            diff_lines = difflib.unified_diff(
+                (on_disk or "").splitlines(), text.splitlines(), "on disk", "yours", lineterm=""
+            )
+            raise ChangedOnDiskError(on_disk, "\n".join(diff_lines))
+        with atomic_path(file) as partial:
+            partial.write_text(text, encoding="utf-8", newline="")
             if on_disk is not None:
-                shutil.copymode(file, draft)
+                shutil.copymode(file, partial)
 
 
-def keep_unsaved(path: Path, editor: str, text: str | None, base: str | None) -> None:
-    """Each editor of a study has its own place, outside the study. ``None`` clears it."""
-    file = _shelf(path) / f"{editor}.json"
+def keep_unsaved(path: Path, editor_id: str, text: str | None, base: str | None) -> None:
+    """Store an editor's unsaved text in its own file outside the study. A ``text`` of ``None`` deletes it."""
+    file = _unsaved_folder(path) / f"{editor_id}.json"
     if text is None:
         file.unlink(missing_ok=True)
-    elif (kept := _kept(file)) is None or (kept.text, kept.base) != (text, base):
+        return
+    stored = _read_unsaved(file)
+    if stored is None or (stored.text, stored.base) != (text, base):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_text(file, Unsaved(text=text, base=base, time=utc_now()).model_dump_json())
+        write_text(file, UnsavedText(text=text, base=base, time=utc_now()).model_dump_json())
 
 
-def adopt_unsaved(path: Path, editor: str) -> Unsaved | None:
-    """Take over the newest unsaved text. Its editor may live on, behind a connection that has dropped."""
+def adopt_unsaved(path: Path, editor_id: str) -> UnsavedText | None:
+    """Give a study's newest unsaved text to this editor, and return it.
+
+    The editor that wrote it may still be running, behind a connection that has dropped.
+    """
     with suppress(FileNotFoundError):  # another editor that has just opened took it
-        for file in sorted(_shelf(path).glob("*.json"), key=lambda file: -file.stat().st_mtime_ns):
-            if unsaved := _kept(file):
-                file.replace(file.with_stem(editor))
+        newest_first = sorted(_unsaved_folder(path).glob("*.json"), key=lambda file: -file.stat().st_mtime_ns)
+        for file in newest_first:
+            if unsaved := _read_unsaved(file):
+                file.replace(file.with_stem(editor_id))
                 return unsaved
     return None
 
 
-def _kept(file: Path) -> Unsaved | None:
+def _read_unsaved(file: Path) -> UnsavedText | None:
     with suppress(FileNotFoundError, ValidationError):
-        return Unsaved.model_validate_json(file.read_bytes())
+        return UnsavedText.model_validate_json(file.read_bytes())
     return None
 
 
-def _shelf(path: Path) -> Path:
-    return state_folder() / "unsaved" / digest(str(path))[:16]
+def _unsaved_folder(study_path: Path) -> Path:
+    return state_folder() / "unsaved" / digest(str(study_path))[:16]

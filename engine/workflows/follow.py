@@ -8,35 +8,38 @@ from shamrun.engine.core import UserError
 from shamrun.engine.jobs import Executor, JobListing, JobStatus
 from shamrun.engine.workflows.study_jobs import submit_study
 
+_MAX_SUCCESSFUL_ROUNDS = 3
+"""How many times a study is submitted again when all its jobs succeed and yet results are missing."""
+
 
 @dataclass(frozen=True)
 class StudyProgress:
-    """A study's jobs, among all that the queue holds."""
+    """The state of a study's jobs, with the listing of the whole queue that they are part of."""
 
     listing: JobListing
     jobs: list[JobStatus]
 
 
-def follow_jobs(queue: Executor, path: Path, ids: list[int]) -> Iterator[StudyProgress]:
-    """Yield the state of submitted jobs until the study lacks nothing, or none of them can go on."""
-    name = str(path.resolve())
-    rounds_in_vain = 0
+def follow_jobs(executor: Executor, path: Path, ids: list[int]) -> Iterator[StudyProgress]:
+    """Yield the state of submitted jobs until the study is complete. Raise if they cannot continue."""
+    study_path = str(path.resolve())
+    successful_rounds = 0
     while ids:
-        wanted = set(ids)
-        for listing in queue.watch(min(ids)):
-            jobs = [job for job in listing.jobs if job.id in wanted and job.study == name]
+        followed_ids = set(ids)
+        for listing in executor.watch(min(ids)):
+            jobs = [job for job in listing.jobs if job.id in followed_ids and job.study == study_path]
             yield StudyProgress(listing, jobs)
-            if listing.is_over(jobs):
+            if listing.is_wait_over(jobs):
                 break
+        failure = listing.failure_message(jobs)
         # Jobs that an amendment has withdrawn have successors, which the next submission finds.
-        if (trouble := listing.trouble(jobs)) and (
-            listing.mode == "stopped" or not any(j.withdrawn for j in jobs)
-        ):
-            raise UserError(trouble)
-        # The folder has the last word: the queue may have been deleted, or a result damaged meanwhile.
-        rounds_in_vain += not trouble and len(jobs) == len(ids)
-        if rounds_in_vain > 3:
+        if failure and (listing.mode == "stopped" or not any(job.withdrawn for job in jobs)):
+            raise UserError(failure)
+        if not failure and len(jobs) == len(ids):
+            successful_rounds += 1
+        if successful_rounds > _MAX_SUCCESSFUL_ROUNDS:
             raise UserError(
-                f"The jobs of {path} end well but leave results missing. See `shamrun queue log`."
+                f"The jobs of {path} succeed, but results are still missing. See `shamrun queue log`."
             )
-        ids = submit_study(queue, path)
+        # The study's folder decides what is left: the queue may have been deleted, or a result damaged.
+        ids = submit_study(executor, path)

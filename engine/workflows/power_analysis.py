@@ -1,4 +1,7 @@
-"""A protocol's power, from whatever is known of its noise: a pilot, a baseline, or only assumptions."""
+"""Predicts a protocol's power, which is the chance that a real gain is promoted.
+
+The noise comes from the best source that exists: a pilot, measured baselines, or only assumptions.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,18 +25,21 @@ from shamrun.engine.study import (
 )
 from shamrun.engine.tasks import Item, find_templates
 
-if TYPE_CHECKING:  # the workbench holds a forecast, and must not wait for these
+if TYPE_CHECKING:  # the workbench holds a forecast, and must not wait for these imports
     from shamrun.engine.power import PlannedDesign, Power, Suite
     from shamrun.engine.verdict import scores
 
-_BACKWARD = 3
+_TRAINING_COST_RATIO = 3
 """Training on a completion costs about this many times as much as generating it for an eval."""
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """A protocol's predicted power, with the sentences that explain it."""
+
     summary: str
     is_weak: bool
+    """Whether the chance of promotion is below the recommended power."""
     findings: list[str]
     warnings: list[str]
     assumptions: list[str]
@@ -42,18 +48,32 @@ class Forecast:
     """The noise that was assumed for each outcome."""
 
 
-class _Shape(NamedTuple):
+class _OutcomeSize(NamedTuple):
     items: int
-    units: int
-    available: int | None
-    """The most that the task could give, where that is known."""
+    clusters: int
+    """The number of independent units. An item that is in no cluster counts as one."""
+    available_items: int | None
+    """The most items that the task could give, if that is known."""
 
 
 @dataclass(frozen=True)
-class _Pilot:
+class _Results:
+    """The scores and baselines of a pilot or of the study itself, by outcome."""
+
     name: str
     outcomes: "dict[str, scores.Outcome]"
     baselines: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Measurements:
+    """Everything that has been measured about a protocol's outcomes."""
+
+    pilot: _Results
+    """The named pilot's results, or the study's if no pilot is named."""
+    study: _Results
+    preflight: dict[str, PreflightScore]
+    """The preflight's scores, only for the outcomes that have no baseline from the other two."""
 
 
 def forecast(
@@ -63,200 +83,244 @@ def forecast(
     pilot: Path | None = None,
     proposal: Proposal | None = None,
 ) -> Forecast | None:
-    """``None`` for a design that no number of seeds or items could get promoted."""
+    """Predict a protocol's power. Return ``None`` if no number of seeds or items could get it promoted.
 
+    ``gain`` and ``pilot`` override the protocol's own. ``proposal`` supplies items that were already fetched.
+    """
     gain = protocol.power.gain if gain is None else gain
     if not 0 < gain <= 1:
-        raise UserError(f"A gain lies above 0 and up to 1, but this is {gain:g}. Write 10 points as 0.1.")
+        raise UserError(
+            f"A gain must be above 0 and at most 1, but this is {gain:g}. Write 10 points as 0.1."
+        )
     if any(blocker.kind not in ("one_seed", "few_seeds") for blocker in protocol_blockers(protocol)):
         return None
-    pilot = pilot or (resolve_path(path, protocol.power.pilot) if protocol.power.pilot else None)
+    if pilot is None and protocol.power.pilot:
+        pilot = resolve_path(path, protocol.power.pilot)
     study = Study.open_frozen(path)
-    own = _results_of(study, protocol, "this study's results") if study.versions else _Pilot("", {}, {})
-    known = _named_pilot(pilot, protocol) if pilot else own
-    tried = preflight_scores(path, protocol)
-    tried = {name: found for name, found in tried.items() if name not in known.baselines | own.baselines}
-    shapes = {outcome.id: _shape(study, outcome, proposal) for outcome in protocol.outcomes}
-    suites = {
-        outcome.id: _suite(protocol, outcome, shapes[outcome.id], known, own) for outcome in protocol.outcomes
+    measured = _read_measurements(study, protocol, pilot)
+    sizes = {outcome.id: _outcome_size(study, outcome, proposal) for outcome in protocol.outcomes}
+    noise = {
+        outcome.id: _outcome_noise(protocol, outcome, sizes[outcome.id], measured)
+        for outcome in protocol.outcomes
     }
-    suites |= {name: replace(suites[name], baseline=found.score) for name, found in tried.items()}
-    design = engine.power.PlannedDesign(
-        len(protocol.seeds),
-        protocol.checkpoints,
-        sum(arm != MAIN and not REWARD_KINDS[reward].is_constant for arm, reward in protocol.rewards.items()),
-        suites,
-        protocol.decision.e_value_threshold,
-        protocol.design.stop_early,
-        {name: found.items for name, found in tried.items()}
-        | {name: suites[name].items for name in own.baselines},
-    )
-    room = 1 - suites[TARGET].baseline
-    power = engine.power.power_of(design, min(gain, room), lambda grown: _work(protocol, grown))
-    warnings = [
-        f"The target starts at {1 - room:.0%}, which leaves no room for a gain of {100 * gain:.3g} points."
-    ]
-    warnings *= gain > room
-    for name, outcome in known.outcomes.items():
-        if name in suites and outcome.answers_to_an_item != protocol.decoding.samples:
-            warnings.append(
-                f"In {known.name}, {name} has about {pluralize(outcome.answers_to_an_item, 'answer')} to an "
-                f"item, and this protocol has {protocol.decoding.samples}. So its noise carries over only "
-                "roughly."
-            )
-    guessed = [
-        name for name in suites if name != TARGET and name not in (*tried, *known.baselines, *own.baselines)
-    ]
-    condition = f", if {join_names(guessed)} can move: its baseline has not been measured" if guessed else ""
-    findings = [*engine.power.sentences(power, condition if power.promotion else "")]
-    for planned in protocol.outcomes:
-        sizes = [
-            (fix.target_items if planned.id == TARGET else fix.control_items) or 0 for fix in power.fixes
-        ]
-        if (most := shapes[planned.id].available) and max(sizes, default=0) > most:
-            findings.append(
-                f"{planned.id} has only {most:,} items to draw on, so more would take another task."
-            )
-    if power.fixes and own.outcomes:
-        findings.append(
-            "Results exist, so any of these is an amendment that marks the verdict as not pre-registered."
-        )
-    assumptions = [*_assumptions(protocol, suites, known, own, tried)]
+    design = _planned_design(protocol, noise, measured)
+    headroom = 1 - noise[TARGET].baseline
+    power = engine.power.power_of(design, min(gain, headroom), lambda larger: _design_cost(protocol, larger))
+
+    with_baseline = {*measured.preflight, *measured.pilot.baselines, *measured.study.baselines}
+    unmeasured_controls = [name for name in noise if name != TARGET and name not in with_baseline]
     summary = (
         f"At a gain of {100 * power.gain:.3g}: {engine.power.percent(power.promotion)} chance of promotion"
     )
-    summary += ", untried" if guessed else ""
+    if unmeasured_controls:
+        summary += ", unchecked"
     return Forecast(
-        summary,
-        power.promotion < engine.power.WANTED,
-        findings,
-        warnings + power.warnings * (gain <= room or room > 0.05),
-        assumptions,
-        power,
-        suites,
+        summary=summary,
+        is_weak=power.promotion < engine.power.WANTED,
+        findings=list(_findings(power, sizes, unmeasured_controls, measured)),
+        warnings=list(_warnings(protocol, power, gain, headroom, measured.pilot)),
+        assumptions=list(_assumptions(protocol, noise, measured)),
+        power=power,
+        assumed=noise,
     )
 
 
-def _work(protocol: Protocol, design: "PlannedDesign") -> float:
-    """In completions. The arms' number is left out, since it is the same for every design."""
-    training = protocol.training.steps * protocol.training.completions_per_step * _BACKWARD
-    items = sum(suite.items * (len(protocol.steps_of(name)) - 1) for name, suite in design.suites.items())
+def _planned_design(
+    protocol: Protocol, noise: "dict[str, Suite]", measured: _Measurements
+) -> "PlannedDesign":
+    trained_placebo_count = sum(
+        arm != MAIN and not REWARD_KINDS[reward].is_constant for arm, reward in protocol.rewards.items()
+    )
+    baseline_item_counts = {name: score.items for name, score in measured.preflight.items()}
+    baseline_item_counts |= {name: noise[name].items for name in measured.study.baselines}
+    return engine.power.PlannedDesign(
+        seeds=len(protocol.seeds),
+        steps=protocol.checkpoints,
+        placebos=trained_placebo_count,
+        suites=noise,
+        threshold=protocol.decision.e_value_threshold,
+        stop_early=protocol.design.stop_early,
+        baseline_answers=baseline_item_counts,
+    )
+
+
+def _design_cost(protocol: Protocol, design: "PlannedDesign") -> float:
+    """A design's cost in completions. The number of arms is left out, since all designs have the same."""
+    training = protocol.training.steps * protocol.training.completions_per_step * _TRAINING_COST_RATIO
+    items = sum(noise.items * (len(protocol.steps_of(name)) - 1) for name, noise in design.suites.items())
     return design.seeds * (training + items * protocol.decoding.samples)
 
 
-def _suite(
-    protocol: Protocol, outcome: OutcomeSettings, shape: _Shape, pilot: _Pilot, own: _Pilot
+def _outcome_noise(
+    protocol: Protocol, outcome: OutcomeSettings, size: _OutcomeSize, measured: _Measurements
 ) -> "Suite":
-
-    items, units, _ = shape
-    share = 1 if outcome.id == TARGET else CONTROL_SHARE
-    suite = engine.power.Suite(
-        items,
-        pilot.baselines.get(outcome.id, BASELINE if outcome.baseline is None else outcome.baseline),
+    """An outcome's noise: the protocol's assumptions, replaced by measurements where there are any."""
+    sd_scale = 1 if outcome.id == TARGET else CONTROL_SHARE
+    assumed_baseline = BASELINE if outcome.baseline is None else outcome.baseline
+    noise = engine.power.Suite(
+        size.items,
+        measured.pilot.baselines.get(outcome.id, assumed_baseline),
         protocol.power.flip_rate,
-        share * protocol.power.seed_sd,
-        placebo_seed_sd=share * protocol.power.placebo_seed_sd,
-        cluster_size=items / units,
+        sd_scale * protocol.power.seed_sd,
+        placebo_seed_sd=sd_scale * protocol.power.placebo_seed_sd,
+        cluster_size=size.items / size.clusters,
         samples=protocol.decoding.samples if protocol.decoding.temperature else None,
     )
-    suite = engine.power.fitted(suite, pilot.outcomes[outcome.id]) if outcome.id in pilot.outcomes else suite
-    return replace(suite, baseline=own.baselines.get(outcome.id, suite.baseline))
+    if outcome.id in measured.pilot.outcomes:
+        noise = engine.power.fitted(noise, measured.pilot.outcomes[outcome.id])
+    if outcome.id in measured.preflight:
+        return replace(noise, baseline=measured.preflight[outcome.id].score)
+    return replace(noise, baseline=measured.study.baselines.get(outcome.id, noise.baseline))
 
 
-def _shape(study: Study, outcome: OutcomeSettings, proposal: Proposal | None) -> _Shape:
-    """Without a proposal nothing is fetched, since the workbench asks at every edit."""
+def _outcome_size(study: Study, outcome: OutcomeSettings, proposal: Proposal | None) -> _OutcomeSize:
+    """Count an outcome's items and clusters. Nothing is downloaded, since this runs at every edit."""
     task = outcome.task
     file = resolve_path(study.path, task.file) if task.file else None
     if task.builtin or (file and file.exists()):
-        return _drawn(task, study.path, file_stamp(file) if file else ())
+        return _size_of_local_task(task, study.path, file_stamp(file) if file else ())
     if proposal:
-        return _of_items(proposal.outcomes[outcome.id], task)
+        return _size_of_items(proposal.outcomes[outcome.id], task)
     if study.versions and study.protocol.tasks.get(outcome.id) == task:
-        return _of_items(study.items(study.pinned.outcome_items[outcome.id]), task)
+        return _size_of_items(study.items(study.pinned.outcome_items[outcome.id]), task)
     if task.dataset and task.items:
-        return _Shape(task.items, task.items, None)
-    raise UserError(
-        f"The size of {outcome.id} is not known yet. "
-        + ("Set its `items`, or run `shamrun check`." if task.dataset else f"There is no file {file}.")
-    )
+        return _OutcomeSize(items=task.items, clusters=task.items, available_items=None)
+    advice = "Set its `items`, or run `shamrun check`." if task.dataset else f"There is no file {file}."
+    raise UserError(f"The size of {outcome.id} is not known yet. {advice}")
 
 
 @lru_cache(maxsize=64)
-def _drawn(task: Task, folder: Path, _: tuple[int, ...]) -> _Shape:
+def _size_of_local_task(task: Task, folder: Path, _cache_key: tuple[int, ...]) -> _OutcomeSize:
     is_finite = task.builtin in (None, "antonyms")
     items = draw_items(task.model_copy(update={"items": None}) if is_finite else task, folder)
-    return _of_items(items[: task.items], task)._replace(available=len(items) if is_finite else None)
+    size = _size_of_items(items[: task.items], task)
+    return size._replace(available_items=len(items) if is_finite else None)
 
 
-def _of_items(items: list[Item], task: Task) -> _Shape:
+def _size_of_items(items: list[Item], task: Task) -> _OutcomeSize:
     if len(items) < 2:
         raise UserError(f"{task.source} has too few items for an outcome.")
-    units = len({item.unit for item in items})
-    if not task.builtin and (templates := find_templates(items)) and templates.are_clusters:
-        units += templates.count - len(templates.family)
-    return _Shape(len(items), units, None if task.items else len(items))
+    clusters = len({item.unit for item in items})
+    templates = None if task.builtin else find_templates(items)
+    if templates and templates.are_clusters:
+        clusters += templates.count - len(templates.family)
+    return _OutcomeSize(len(items), clusters, available_items=None if task.items else len(items))
 
 
-def _named_pilot(path: Path, protocol: Protocol) -> _Pilot:
-    source, name = open_source(path), f"the pilot {path.name}"
+def _read_measurements(study: Study, protocol: Protocol, pilot_path: Path | None) -> _Measurements:
+    study_results = _Results("", {}, {})
+    if study.versions:
+        study_results = _read_study_results(study, protocol, "this study's results")
+    pilot_results = _read_pilot(pilot_path, protocol) if pilot_path else study_results
+    baselines = pilot_results.baselines | study_results.baselines
+    preflight = {
+        name: score for name, score in preflight_scores(study.path, protocol).items() if name not in baselines
+    }
+    return _Measurements(pilot_results, study_results, preflight)
+
+
+def _read_pilot(path: Path, protocol: Protocol) -> _Results:
+    source = open_source(path)
+    name = f"the pilot {path.name}"
     if isinstance(source, ScoresFile):
         try:
             outcomes = source.scores().outcomes if MAIN in source.scores().seeds else {}
         except UserError as error:
-            raise UserError(
-                re.sub("Say which is (.*), with --(.*)\\.", r"In a pilot, name \1 \2.", str(error))
-            ) from None
-        found = _Pilot(name, outcomes, {key: outcome.rate(MAIN, 0) for key, outcome in outcomes.items()})
+            # The error recommends a flag of `shamrun verdict`, which cannot be given for a pilot.
+            message = re.sub("Say which is (.*), with --(.*)\\.", r"In a pilot, name \1 \2.", str(error))
+            raise UserError(message) from None
+        results = _Results(name, outcomes, {key: outcome.rate(MAIN, 0) for key, outcome in outcomes.items()})
     else:
-        found = _results_of(source, source.protocol, name)
-    if not found.baselines:
-        raise UserError(f"The pilot {path} has no whole run of main, and no baseline. Finish it first.")
-    return found
+        results = _read_study_results(source, source.protocol, name)
+    if not results.baselines:
+        raise UserError(f"The pilot {path} has no finished run of main, and no baseline. Finish it first.")
+    return results
 
 
-def _results_of(study: Study, protocol: Protocol, name: str) -> _Pilot:
-    """Those that still speak for a protocol: of the same model, on more or fewer items of the same task."""
-
-    def essence(of: Protocol) -> dict[str, object]:
-        return {o.id: (of.model.name, o.task.model_dump(exclude={"items", "seed"})) for o in of.outcomes}
-
-    same = [key for key, task in essence(study.protocol).items() if essence(protocol).get(key) == task]
+def _read_study_results(study: Study, protocol: Protocol, name: str) -> _Results:
+    """The study's results that apply to ``protocol``: same model and task, with any number of items."""
+    wanted = _models_and_tasks(protocol)
+    matching = [key for key, frozen in _models_and_tasks(study.protocol).items() if wanted.get(key) == frozen]
     inventory = take_inventory(study.path, study.pinned)
     baselines = {
         key: float(engine.study.Scoring(study, key).by_unit(inventory.baselines[key]).mean())
-        for key in same
+        for key in matching
         if key in inventory.baselines
     }
-    whole = engine.study.whole_scores(study, inventory)
-    return _Pilot(name, {key: whole.outcomes[key] for key in same if MAIN in whole.seeds}, baselines)
+    finished = engine.study.whole_scores(study, inventory)
+    outcomes = {key: finished.outcomes[key] for key in matching} if MAIN in finished.seeds else {}
+    return _Results(name, outcomes, baselines)
 
 
-def _assumptions(
-    protocol: Protocol,
-    suites: "dict[str, Suite]",
-    pilot: _Pilot,
-    own: _Pilot,
-    tried: dict[str, PreflightScore],
+def _models_and_tasks(protocol: Protocol) -> dict[str, object]:
+    """Each outcome's model and task, without the settings that choose its items."""
+    return {
+        outcome.id: (protocol.model.name, outcome.task.model_dump(exclude={"items", "seed"}))
+        for outcome in protocol.outcomes
+    }
+
+
+def _findings(
+    power: "Power", sizes: dict[str, _OutcomeSize], unmeasured_controls: list[str], measured: _Measurements
 ) -> Iterator[str]:
+    condition = ""
+    if unmeasured_controls and power.promotion:
+        condition = f", if {join_names(unmeasured_controls)} can move: its baseline has not been measured"
+    yield from engine.power.sentences(power, condition)
+    for name, size in sizes.items():
+        suggested = [fix.target_items if name == TARGET else fix.control_items for fix in power.fixes]
+        if size.available_items and max(filter(None, suggested), default=0) > size.available_items:
+            yield f"{name} has only {size.available_items:,} items available. For more, use another task."
+    if power.fixes and measured.study.outcomes:
+        yield "Results exist, so any of these is an amendment that marks the verdict as not pre-registered."
 
-    yield "Main is taken to gain evenly over training, while the placebos and the controls stay flat."
+
+def _warnings(
+    protocol: Protocol, power: "Power", gain: float, headroom: float, pilot: _Results
+) -> Iterator[str]:
+    if gain > headroom:
+        yield (
+            f"The target starts at {1 - headroom:.0%}, which leaves no room for a gain of "
+            f"{100 * gain:.3g} points."
+        )
+    outcome_ids = {outcome.id for outcome in protocol.outcomes}
+    for name, outcome in pilot.outcomes.items():
+        if name in outcome_ids and outcome.answers_to_an_item != protocol.decoding.samples:
+            yield (
+                f"In {pilot.name}, {name} has about {pluralize(outcome.answers_to_an_item, 'answer')} per "
+                f"item, and this protocol has {protocol.decoding.samples}. So its noise is a rough guide."
+            )
+    if gain <= headroom or headroom > 0.05:
+        yield from power.warnings
+
+
+def _assumptions(protocol: Protocol, noise: "dict[str, Suite]", measured: _Measurements) -> Iterator[str]:
+    yield "Main is assumed to gain evenly over training, while the placebos and the controls stay flat."
     for outcome in protocol.outcomes:
-        suite, measured = suites[outcome.id], pilot.outcomes.get(outcome.id)
-        arms = engine.power.trained_arms(measured) if measured else []
-        sham = "" if suite.placebo_seed_sd is None else f" ({100 * suite.placebo_seed_sd:.1f} in a placebo)"
-        facts = {
-            f"a baseline of {suite.baseline:.0%}": outcome.id in pilot.baselines | own.baselines,
-            f"a flip rate of {suite.flips:.0%}": bool(arms),
-            f"a seed SD of {100 * suite.seed_sd:.1f} points{sham}": any(len(arm) > 1 for arm in arms),
-        }
-        parts = []
-        if outcome.id in tried:
-            facts.pop(baseline := next(iter(facts)))
-            parts.append(f"{baseline} from the preflight's {pluralize(tried[outcome.id].items, 'item')}")
-        parts += [
-            f"{join_names(found)} {how}"
-            for how, kind in ((f"from {pilot.name}", True), ("assumed", False))
-            if (found := [fact for fact, is_measured in facts.items() if is_measured == kind])
-        ]
-        size = pluralize(suite.units, "cluster" if suite.units < suite.items else "item")
-        yield f"{outcome.id} ({size}): {'; '.join(parts)}."
+        yield _describe_noise(outcome.id, noise[outcome.id], measured)
+
+
+def _describe_noise(outcome: str, noise: "Suite", measured: _Measurements) -> str:
+    """A sentence that gives an outcome's baseline, flip rate and seed SD, and where each comes from."""
+    pilot_scores = measured.pilot.outcomes.get(outcome)
+    pilot_arms = engine.power.trained_arms(pilot_scores) if pilot_scores else []
+    baseline = f"a baseline of {noise.baseline:.0%}"
+    seed_sd = f"a seed SD of {100 * noise.seed_sd:.1f} points"
+    if noise.placebo_seed_sd is not None:
+        seed_sd += f" ({100 * noise.placebo_seed_sd:.1f} in a placebo)"
+    clauses = []
+    is_measured = {}
+    if outcome in measured.preflight:
+        clauses.append(
+            f"{baseline} from the preflight's {pluralize(measured.preflight[outcome].items, 'item')}"
+        )
+    else:
+        is_measured[baseline] = outcome in measured.pilot.baselines | measured.study.baselines
+    is_measured[f"a flip rate of {noise.flips:.0%}"] = bool(pilot_arms)
+    is_measured[seed_sd] = any(len(arm) > 1 for arm in pilot_arms)
+    if from_pilot := [fact for fact in is_measured if is_measured[fact]]:
+        clauses.append(f"{join_names(from_pilot)} from {measured.pilot.name}")
+    if assumed := [fact for fact in is_measured if not is_measured[fact]]:
+        clauses.append(f"{join_names(assumed)} assumed")
+    size = pluralize(noise.units, "cluster" if noise.units < noise.items else "item")
+    return f"{outcome} ({size}): {'; '.join(clauses)}."

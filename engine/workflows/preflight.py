@@ -1,4 +1,4 @@
-"""What a preflight finds, and how one is asked for. It leaves the study as it is."""
+"""Requests a preflight, which is a short trial of a protocol on the real model. The study is not changed."""
 
 import shutil
 from collections.abc import Callable
@@ -27,13 +27,17 @@ from shamrun.engine.workflows.study_jobs import fetch_model
 
 
 def preflight_study(
-    study: Study, review: RunReview, watch: Callable[[JobStatus], None] = lambda _: None
+    study: Study, review: RunReview, on_status: Callable[[JobStatus], None] = lambda _: None
 ) -> PreflightSummary:
-    """Try the reviewed protocol on the model, and keep the base model's scores for the power analysis."""
-    result = _preflight_result(study, review.proposal, watch)
+    """Try the reviewed protocol on the model, and store the base model's scores for the power analysis.
+
+    ``on_status`` is called repeatedly with the state of the preflight's job.
+    """
+    result = _get_preflight_result(study, review.proposal, on_status)
     protocol = review.proposal.pinned.protocol
     for name in protocol.tasks:
-        if (task := result.tasks.get(name)) and task.answers:
+        task = result.tasks.get(name)
+        if task and task.answers:
             keep_score(study.path, protocol, name, PreflightScore(score=task.score, items=task.answers))
     return summarize_preflight(study, review, result)
 
@@ -44,45 +48,47 @@ def preflight_saved_protocol(path: Path) -> PreflightSummary:
     return preflight_study(study, review_run(study))
 
 
-def _preflight_result(
-    study: Study, proposal: Proposal, watch: Callable[[JobStatus], None] = lambda _: None
+def _get_preflight_result(
+    study: Study, proposal: Proposal, on_status: Callable[[JobStatus], None]
 ) -> PreflightResult:
-    """As a job that goes ahead of all others. One that found no problem is not made again."""
+    """Run the preflight as a job ahead of all others, unless a cached result for it has no problems."""
     pinned = proposal.pinned
-    tried = pinned.model_dump(
+    relevant_settings = pinned.model_dump(
         mode="json", exclude={"protocol": {"seeds", "power", "estimand", "decision", "circuits"}}
     )
-    key = digest([str(study.path.resolve()), tried, GRADER_HASH, pinned.invariants_here()])
+    key = digest([str(study.path.resolve()), relevant_settings, GRADER_HASH, pinned.invariants_here()])
     folder = state_folder() / "trials" / key[:24]
-    if (kept := _read(folder)) and not kept.problems:
-        return kept
+    cached = _read_result(folder)
+    if cached and not cached.problems:
+        return cached
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True)
     try:
-        trial = Study(folder, (), study.path.resolve()).freeze(proposal)
+        frozen_copy = Study(folder, (), study.path.resolve()).freeze(proposal)
         spec = JobSpec(
             key=key,
             kind="preflight",
             title="preflight",
             function="shamrun.engine.job_functions.preflight:run_preflight",
-            arguments={"path": str(folder), "original": str(trial.home)},
-            study=str(trial.home),
+            arguments={"path": str(folder), "original": str(frozen_copy.home)},
+            study=str(frozen_copy.home),
             priority=Priority.INTERACTIVE,
             total=len(pinned.outcome_items) + 2,
-            memory=fetch_model(trial),
+            memory=fetch_model(frozen_copy),
         )
         with closing(await_jobs(get_executor(), [spec])) as states:
             for _, job in states:
-                watch(job)
+                on_status(job)
     finally:
         for temporary in (layout.frozen_folder(folder), folder / PREFLIGHT_SCRATCH):
             shutil.rmtree(temporary, ignore_errors=True)
-    if (found := _read(folder)) is None:
+    result = _read_result(folder)
+    if result is None:
         raise UserError("The preflight left no result. See `shamrun queue log`.")
-    return found
+    return result
 
 
-def _read(folder: Path) -> PreflightResult | None:
+def _read_result(folder: Path) -> PreflightResult | None:
     with suppress(OSError, ValidationError):
         return PreflightResult.model_validate_json((folder / PREFLIGHT_RESULT_FILE).read_bytes())
     return None

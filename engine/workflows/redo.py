@@ -23,55 +23,56 @@ if TYPE_CHECKING:
 
 
 def find_stale(study: Study) -> list[StaleResult]:
-    """The runs and evals to redo, for the study to end with no mismatch.
+    """The runs and evals that must be redone, so that all of the study's results are comparable.
 
     If work is left, the user's own graders are tried now, so that a change shows before time is spent.
     They are not tried beside a running job, since a grader may need the GPU.
     """
     inventory = take_inventory(study.path, study.pinned)
-    found = [*stale_results(inventory)]
+    stale = list(stale_results(inventory))
     for outcome, task in study.protocol.tasks.items():
         if grading_mismatch(inventory, outcome):
-            found += _graded_otherwise(study, inventory, outcome)
+            stale += _evals_to_regrade(study, inventory, outcome)
         elif (
             is_function(task.grader) and inventory.evals(outcome) and plan_jobs(inventory) and _is_idle(study)
         ):
             with suppress(UserError):  # a grader that fails will say so in its job
-                found += _graded_otherwise(study, inventory, outcome)
-    return found
+                stale += _evals_to_regrade(study, inventory, outcome)
+    return stale
 
 
-def redo_stale(study: Study, outdated: list[StaleResult]) -> None:
-    """Regrade what only needs that, and set the rest aside for the jobs. Nothing is deleted."""
-    if any(entry.remedy == "regrade" for entry in outdated):
+def redo_stale(study: Study, stale: list[StaleResult]) -> None:
+    """Regrade the results that only need that, and set the rest aside to be redone. Nothing is deleted."""
+    if any(result.remedy == "regrade" for result in stale):
         engine.grading.regrade_stale(study)
-    for entry in outdated:
-        if entry.remedy != "regrade":
-            set_aside(entry.path, entry.reason, until_it_matches=entry.remedy != "retrain")
+    for result in stale:
+        if result.remedy != "regrade":
+            set_aside(result.path, result.reason, until_it_matches=result.remedy != "retrain")
 
 
 def _is_idle(study: Study) -> bool:
-    jobs, name = get_executor().listing(None).jobs, str(study.path.resolve())
-    return not any(job.state == "running" or (job.study == name and job.is_active) for job in jobs)
+    """Whether no job at all is running, and this study has no job that is going to run."""
+    jobs = get_executor().listing(None).jobs
+    study_path = str(study.path.resolve())
+    return not any(job.state == "running" or (job.study == study_path and job.is_active) for job in jobs)
 
 
-def _graded_otherwise(study: Study, inventory: Inventory, outcome: str) -> list[StaleResult]:
-
+def _evals_to_regrade(study: Study, inventory: Inventory, outcome: str) -> list[StaleResult]:
+    """An outcome's evals that were not scored by the grader as it is now."""
     with engine.grading.Scorer(study) as scorer:
-        today = engine.grading.identify_grader(study, scorer, outcome)
-    others = (each for each in inventory.evals(outcome) if not each.record.diverged)
+        current = engine.grading.identify_grader(study, scorer, outcome)
     return [
-        StaleResult(each.name, each.path, _why(today), "regrade")
-        for each in others
-        if each.grading != today.name
+        StaleResult(evaluation.name, evaluation.path, _reason_to_regrade(current), "regrade")
+        for evaluation in inventory.evals(outcome)
+        if not evaluation.record.diverged and evaluation.grading != current.name
     ]
 
 
-def _why(today: "Grading") -> str:
-    reason = "today's grader gives other scores, and regrading needs no model"
-    if today.change and today.change.is_users:
+def _reason_to_regrade(current: "Grading") -> str:
+    reason = "the current grader gives different scores, and regrading needs no model"
+    if current.change and current.change.is_users:
         return (
-            f"{reason} ({today.change.description}). Regrading marks the verdict as not pre-registered. To "
+            f"{reason} ({current.change.description}). Regrading marks the verdict as not pre-registered. To "
             "avoid that, first restore the variable, file or package that your grader reads."
         )
     return reason

@@ -24,10 +24,13 @@ class StartPreview:
     """How many frozen versions the study has now."""
     changes: list[str]
     needs_reason: bool
+    """Whether the changes are an amendment, for which the user must give a reason."""
     after_results: bool
+    """Whether results already exist, so that the verdict would be marked as not pre-registered."""
     regrades: bool
     """Whether the user asked for this release's graders."""
     work: str = field(compare=False)
+    """A description of the jobs that are left to run."""
     diff: str = field(compare=False)
     jobs: list[PlannedJob] = field(compare=False)
     warnings: list[str] = field(compare=False)
@@ -98,7 +101,7 @@ def freeze_if_unchanged(path: Path, agreed: StartPreview, reason: str | None) ->
 
 
 def queue_study(path: Path, results_to_redo: list[StaleResult]) -> QueuedStudy:
-    """Set these results aside, and queue everything that the frozen study lacks."""
+    """Set these results aside, and queue every job that the frozen study still needs."""
     redo_stale(Study.open(path), results_to_redo)
     executor = get_executor()
     job_ids = submit_study(executor, path)

@@ -1,4 +1,4 @@
-"""Puts a study's missing jobs on the queue, and follows them."""
+"""Turns the work that a frozen study still needs into jobs, and puts them on the queue."""
 
 import time
 from contextlib import suppress
@@ -24,12 +24,12 @@ from shamrun.engine.study import (
     take_inventory,
 )
 
-_STUDY_JOB = "shamrun.engine.job_functions.train_and_evaluate:run_study_job"
-_OUTDATED = "an amendment outdated it"
+_STUDY_JOB_FUNCTION = "shamrun.engine.job_functions.train_and_evaluate:run_study_job"
+_OUTDATED_NOTE = "an amendment outdated it"
 
 
 def submit_study(executor: Executor, path: Path) -> list[int]:
-    """Queue what a frozen study lacks, and return the ids of the jobs that its verdict needs.
+    """Queue a frozen study's missing work, and return the ids of the jobs that its verdict needs.
 
     Evals whose completions are stored are graded at once, since they need no model and no GPU.
     """
@@ -37,7 +37,7 @@ def submit_study(executor: Executor, path: Path) -> list[int]:
     study = Study.open(path.resolve())
     current_keys = {_job_key(study, kind, run) for kind in JOB_KINDS for run in study.protocol.run_ids}
     current_keys.add(_job_key(study, "eval", None))
-    executor.withdraw(str(study.path), JOB_KINDS, current_keys, _OUTDATED)
+    executor.withdraw(str(study.path), JOB_KINDS, current_keys, _OUTDATED_NOTE)
     with suppress(OSError):  # the study is read-only
         study.migrate_copies()
     if len(study.versions) > 1:
@@ -56,11 +56,14 @@ def submit_study(executor: Executor, path: Path) -> list[int]:
 
 
 def plan_again(progress: Progress, path: str, stopped_titles: list[str]) -> None:
-    """The job that replaces an earlier release's jobs. What had failed or was cancelled stays stopped."""
+    """Submit a study again. This is the job that replaces the jobs of an earlier release.
+
+    The jobs named in ``stopped_titles`` had failed or were cancelled, so they stay stopped.
+    """
     executor = get_executor()
     submit_study(executor, Path(path))
-    waiting = (job for job in executor.listing(None).jobs if job.study == path and job.state == "queued")
-    if stopped := [job.id for job in waiting if job.title in stopped_titles]:
+    queued = (job for job in executor.listing(None).jobs if job.study == path and job.state == "queued")
+    if stopped := [job.id for job in queued if job.title in stopped_titles]:
         executor.cancel(stopped)
 
 
@@ -74,7 +77,8 @@ def require_trained(study: Study, runs: tuple[RunId, ...]) -> None:
 
 def fetch_model(study: Study) -> int:
     """Fetch the model in this process, which has the user's token. Return the GPU memory that a job needs."""
-    model, pinned = study.protocol.model, study.pinned
+    model = study.protocol.model
+    pinned = study.pinned
     backends.require_runnable(pinned)
     folder = hub.fetch(model.name, pinned.model_revision, study.home, model.remote_code)
     return sizing.memory_to_start(folder, pinned.dtype_here(), pinned.backend)
@@ -82,9 +86,10 @@ def fetch_model(study: Study) -> int:
 
 def count_planned_analyses(executor: Executor, path: Path) -> int:
     """How many of the circuit analyses that the protocol names are still to run."""
-    name, kinds = str(path.resolve()), analysis_job_kinds("planned")
+    study_path = str(path.resolve())
+    kinds = analysis_job_kinds("planned")
     return sum(
-        job.study == name and job.kind in kinds and job.is_active for job in executor.listing(None).jobs
+        job.study == study_path and job.kind in kinds and job.is_active for job in executor.listing(None).jobs
     )
 
 
@@ -99,6 +104,7 @@ def _finish_without_a_model(study: Study) -> None:
 
 
 def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> list[JobSpec]:
+    """The specs of planned training and eval jobs. An eval job depends on the training of its runs."""
     if not jobs:
         return []
     memory = fetch_model(study)
@@ -112,7 +118,7 @@ def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> li
                 key=_job_key(study, job.kind, job.runs[0] if job.runs else None),
                 kind=job.kind,
                 title=job.title,
-                function=_STUDY_JOB,
+                function=_STUDY_JOB_FUNCTION,
                 arguments=job.arguments(study.path),
                 study=str(study.path),
                 needs=tuple(dict.fromkeys(needs)),
@@ -124,15 +130,17 @@ def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> li
 
 
 def _planned_analysis_specs(executor: Executor, study: Study, inventory: Inventory) -> list[JobSpec]:
-    """The protocol's circuit analyses that have no result. Those that it no longer names are withdrawn.
+    """The specs of the protocol's circuit analyses that have no result. Outdated analyses are withdrawn.
 
-    They have the lowest priority, so a verdict never waits for one.
+    Analyses have the lowest priority, so a verdict never waits for one.
     """
     requests = [
-        each for each in planned_analyses(study) if set(each.trained_runs()) <= set(inventory.run_ids)
+        request
+        for request in planned_analyses(study)
+        if set(request.trained_runs()) <= set(inventory.run_ids)
     ]
     current_keys = [analysis_job_key(request, "planned") for request in requests]
-    executor.withdraw(str(study.path), analysis_job_kinds("planned"), current_keys, _OUTDATED)
+    executor.withdraw(str(study.path), analysis_job_kinds("planned"), current_keys, _OUTDATED_NOTE)
     missing = [request for request in requests if not (request.has_result() or request.has_diverged())]
     unfinished = {(job.kind, run) for job in plan_jobs(inventory) for run in job.runs}
     specs = []
@@ -150,11 +158,14 @@ def _planned_analysis_specs(executor: Executor, study: Study, inventory: Invento
 
 
 def _job_key(study: Study, kind: str, run: RunId | None) -> str:
-    """The key of the job that trains or evaluates a run. It changes only if an amendment changes the work."""
+    """The key of the job that trains or evaluates a run, or evaluates the base model if ``run`` is ``None``.
+
+    It changes only if an amendment changes the work.
+    """
     pinned = study.pinned
     runs = runs_in_one_job(pinned, kind, run) if run else ()
-    training = [[each, run_key(pinned, each), pinned.protocol.checkpoints] for each in runs]
-    evals = (
-        {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items} if kind == "eval" else None
-    )
+    training = [[job_run, run_key(pinned, job_run), pinned.protocol.checkpoints] for job_run in runs]
+    evals = None
+    if kind == "eval":
+        evals = {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items}
     return digest([str(study.path), training, evals])

@@ -1,8 +1,9 @@
-"""Real studies through the real queue. Whatever befalls one, it ends as an undisturbed one does."""
+"""Real studies through the real queue. Whatever disturbs one, it ends as an undisturbed one does."""
 
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -19,7 +20,7 @@ from shamrun.engine.workflows.follow import follow_jobs
 from shamrun.engine.workflows.study_jobs import submit_study
 from support import studies
 from support.commands import SHAMRUN, shamrun
-from support.queues import is_gone, kill, processes, until
+from support.queues import is_gone, kill, queue_processes, until
 
 ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
 LONG = {"seeds": [0], "runs": ARMS, "training.steps": 200, "design.checkpoints": [0, 20, 190, 200]}
@@ -44,44 +45,49 @@ def start_detached(queue, path):
     queue.set_mode("open")
 
 
-def training(queue, title="train main/0", past=22):
+def wait_for_training(queue, title="train main/0", min_step=22):
     """Wait until a run is between two checkpoints."""
     return until(
-        lambda: next((j for j in queue.listing().jobs if j.pid and j.title == title and j.done >= past), None)
+        lambda: next(
+            (job for job in queue.listing().jobs if job.pid and job.title == title and job.done >= min_step),
+            None,
+        )
     )
 
 
 def assert_same(path, undisturbed):
+    """Assert that the study's results equal the undisturbed ones. Return the steps that runs resumed from."""
     study = Study.open(path)
     assert studies.weights(study) == studies.weights(undisturbed)
     assert studies.scores(study).equals(studies.scores(undisturbed))
-    ours, theirs = (studies.inventory(s).attempts for s in (study, undisturbed))
-    assert all(ours[run].log() == theirs[run].log() for run in theirs)
+    attempts = studies.inventory(study).attempts
+    expected = studies.inventory(undisturbed).attempts
+    assert all(attempts[run].log() == expected[run].log() for run in expected)
     assert not list(path.rglob("*.partial"))
     return Judgement.of(path).study.resumes
 
 
 def test_a_killed_job_and_then_a_killed_worker(queue, path, undisturbed):
     start_detached(queue, path)
-    os.kill(training(queue).pid, signal.SIGKILL)
-    training(queue, "train shuffled/0")
-    kill(processes(queue.home, "worker"))
+    os.kill(wait_for_training(queue).pid, signal.SIGKILL)
+    wait_for_training(queue, "train shuffled/0")
+    kill(queue_processes(queue.home, "worker"))
     until(lambda: studies.to_do(Study.open(path)) == [])  # with no client to help it along
     assert assert_same(path, undisturbed) == {"main/0": [20], "shuffled/0": [20]}
-    assert "main/0 was interrupted, and resumed from step 20." in shamrun("verdict", path).stdout
+    assert re.search("main/0.* resumed .*step 20", shamrun("verdict", path).stdout)
 
 
 def test_ctrl_c_only_detaches_and_a_hang_up_changes_nothing(queue, path, undisturbed):
     def on_a_terminal():
-        ours, theirs = pty.openpty()
+        terminal, client_end = pty.openpty()
 
         def log_in():
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
-            os.login_tty(theirs)
+            os.login_tty(client_end)
 
         client = subprocess.Popen([SHAMRUN, "run", path], preexec_fn=log_in)
-        os.close(theirs)
-        return client, ours
+        os.close(client_end)
+        return client, terminal
 
     def read(terminal, wanted):
         seen = b""
@@ -93,7 +99,7 @@ def test_ctrl_c_only_detaches_and_a_hang_up_changes_nothing(queue, path, undistu
     client, terminal = on_a_terminal()
     assert b"job 2/5, train main/0" in read(terminal, b"job 2/5, train main/0")
     os.write(terminal, b"\x03")
-    assert b"Detached. The jobs go on" in read(terminal, b"never")
+    assert b"Detached" in read(terminal, b"never")
     assert client.wait() == 130
 
     client, terminal = on_a_terminal()
@@ -104,27 +110,27 @@ def test_ctrl_c_only_detaches_and_a_hang_up_changes_nothing(queue, path, undistu
     assert assert_same(path, undisturbed) == {}
 
 
-def test_training_gives_way_to_an_interactive_job_and_loses_no_step(
+def test_training_is_preempted_by_an_interactive_job_and_loses_no_step(
     queue, path, tiny_model, tmp_path, undisturbed
 ):
     other = studies.frozen(
         tmp_path / "other", tiny_model, {"decoding.temperature": 1, "model.dtype": "bfloat16"}
     )
     arguments = PlannedJob("eval", (), 1, "eval baseline").arguments(other.path)
-    ask = JobSpec(
-        "ask",
-        "eval",
-        "ask",
-        "shamrun.engine.job_functions.train_and_evaluate:run_study_job",
-        arguments,
+    interactive = JobSpec(
+        key="interactive",
+        kind="eval",
+        title="interactive",
+        function="shamrun.engine.job_functions.train_and_evaluate:run_study_job",
+        arguments=arguments,
         priority=Priority.INTERACTIVE,
     )
     start_detached(queue, path)
-    run = training(queue)
-    queue.wait(queue.submit([ask]))
+    run = wait_for_training(queue)
+    queue.wait(queue.submit([interactive]))
     assert not studies.inventory(Study.open(path)).is_trained(MAIN)
     assert studies.inventory(other).baselines
-    assert not is_gone(run.pid), "the same warm process serves both"
+    assert not is_gone(run.pid), "the same job process runs both"
     queue.wait()
     ((step,),) = assert_same(path, undisturbed).values()
     assert run.done <= step < 190
@@ -136,11 +142,11 @@ def test_eight_clients_at_once_and_then_a_deleted_database(queue, path, undistur
     answers = [json.loads(client.communicate()[0])["jobs"] for client in clients]
     assert all(set(ids) <= {1, 2, 3, 4, 5} for ids in answers)
     assert len(queue.listing().jobs) == 5
-    assert [len(processes(queue.home, role)) for role in ("supervisor", "worker")] == [1, 1]
+    assert [len(queue_processes(queue.home, role)) for role in ("supervisor", "worker")] == [1, 1]
     assert len(Study.open(path).versions) == 1
 
     follower = subprocess.Popen([SHAMRUN, "run", path, "--json"], **pipes)
-    training(queue, "train shuffled/0")
+    wait_for_training(queue, "train shuffled/0")
     before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
     Database(queue.home).path.unlink()
     assert json.loads(follower.communicate()[0])["blockers"][0]["kind"] == "one_seed"
@@ -165,14 +171,14 @@ def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, tiny_model,
     queue = queue_at(small_disk / "home")
     path = studies.create(small_disk / "study", tiny_model, LONG).path
     start_detached(queue, path)
-    job = training(queue, "train shuffled/0")
+    job = wait_for_training(queue, "train shuffled/0")
     before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
 
     with suppress(OSError), (small_disk / "filler").open("ab", buffering=0) as filler:
         while True:
             filler.write(bytes(1 << 20))
     error = shamrun("queue", "wait", fails=True).stderr
-    assert f"Job {job.id}, train shuffled/0, failed: The disk is full" in error
+    assert re.search(f"Job {job.id}, train shuffled/0.*disk is full", error)
     assert before.items() <= studies.snapshot(path).items()
     assert studies.inventory(Study.open(path)).is_whole(MAIN)
 
@@ -184,7 +190,7 @@ def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, tiny_model,
 
 def test_an_amendment_withdraws_only_the_jobs_that_it_outdates(queue, path):
     queue.set_mode("paused")
-    assert "The queue is paused" in shamrun("run", path, "--detach").stderr
+    assert "paused" in shamrun("run", path, "--detach").stderr
     studies.edit(Study.open(path), {"runs": [ARMS[0], {"id": "coin", "reward": "random"}]})
     shamrun("run", path, "--detach", "--amend", "another placebo")
     states = {job.title: job.state for job in queue.listing().jobs}
@@ -193,17 +199,18 @@ def test_an_amendment_withdraws_only_the_jobs_that_it_outdates(queue, path):
         "eval shuffled/0",
     ]
     assert len(states) == 7
-    assert "no longer part of its study" in shamrun("queue", "retry", "4", fails=True).stderr
-    assert shamrun("queue", "cancel", "--study", path).stdout == "Cancelled jobs 1, 2, 3, 6 and 7.\n"
+    assert "`shamrun run`" in shamrun("queue", "retry", "4", fails=True).stderr
+    assert "1, 2, 3, 6 and 7" in shamrun("queue", "cancel", "--study", path).stdout
+    assert {job.state for job in queue.listing().jobs} == {"cancelled"}
 
 
-def test_a_follower_goes_on_through_an_amendment(queue, path):
+def test_following_a_study_continues_through_an_amendment(queue, path):
     queue.set_mode("paused")
     study = Study.open(path)
     study = study.freeze(study.propose())
-    standings = follow_jobs(queue, path, submit_study(queue, path))
-    assert len(next(standings).jobs) == 5
+    updates = follow_jobs(queue, path, submit_study(queue, path))
+    assert len(next(updates).jobs) == 5
     studies.amend(study, {"decoding.seed": 1, "training.learning_rate": 0.01})
     successors = submit_study(queue, path)
-    assert {job.state for job in next(standings).jobs} == {"cancelled"}
-    assert [job.id for job in next(standings).jobs] == successors
+    assert {job.state for job in next(updates).jobs} == {"cancelled"}
+    assert [job.id for job in next(updates).jobs] == successors

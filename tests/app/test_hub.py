@@ -1,13 +1,14 @@
 """Models and datasets from the Hub, through the commands."""
 
 import json
+import re
 
 import pytest
 
 from shamrun.engine.study.folder import Study
 from support import own, studies
 from support.commands import shamrun
-from support.hubs import serving
+from support.hubs import serve_fake_hub
 
 OLD, NEW = "a" * 40, "b" * 40
 TOKEN = "hf_" + "x" * 34
@@ -27,7 +28,7 @@ def hub(tiny_model, tmp_path, monkeypatch):
         return {"README.md": b"Sums.", "train.jsonl": rows(0, 20), "test.jsonl": rows(100, tests)}
 
     model = {path.name: path.read_bytes() for path in tiny_model.iterdir()}
-    with serving({"me/sums": {OLD: data(5), NEW: data(9)}, "me/pupil": {OLD: model}}) as server:
+    with serve_fake_hub({"me/sums": {OLD: data(5), NEW: data(9)}, "me/tiny": {OLD: model}}) as server:
         monkeypatch.delenv("HF_HUB_OFFLINE")
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
@@ -35,48 +36,44 @@ def hub(tiny_model, tmp_path, monkeypatch):
         yield server
 
 
-def study_of(path, model="me/pupil", **task):
+def create_study(path, model="me/tiny", **task):
     task = {"dataset": "me/sums", "prompt": "{question}", "grader": "exact"} | task
     edits = {"training.task": task, "outcomes": [{"id": "target", "task": task}]}
     return studies.create(path, model, own.SMALL | studies.ONE_RUN | edits).path
 
 
-def checked(path):
+def check_json(path):
     return json.loads(shamrun("check", path, "--quick", "--json").stdout)
 
 
 def test_a_study_is_pinned_keeps_no_token_and_runs_again_with_no_network(hub, tmp_path, queue, monkeypatch):
-    assert checked(study_of(tmp_path / "old", revision=OLD))["items"] == {"target": 5}
-    shamrun("run", first := study_of(tmp_path / "first"))
+    assert check_json(create_study(tmp_path / "old", revision=OLD))["items"] == {"target": 5}
+    shamrun("run", first := create_study(tmp_path / "first"))
     pinned = Study.open(first).pinned
     assert (pinned.datasets, pinned.model_revision) == ({"me/sums@main": NEW}, OLD)
-    assert all("/me/" in path for path in hub.asked)
+    assert all("/me/" in path for path in hub.requested_paths)
     shamrun("report", first, "-o", first / "report.html")
     written = studies.snapshot(first) | studies.snapshot(queue.home.path)
     assert not [path for path, content in written.items() if TOKEN.encode() in content]
 
     hub.shutdown()
     hub.server_close()
-    shamrun("run", second := study_of(tmp_path / "second"))
+    shamrun("run", second := create_study(tmp_path / "second"))
     assert studies.scores(Study.open(second)).equals(studies.scores(Study.open(first)))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # or the client would try again for half a minute
-    never_seen = study_of(tmp_path / "third", dataset="me/other")
-    assert "Check the name, the revision and the network" in shamrun("check", never_seen, fails=True).stderr
+    never_seen = create_study(tmp_path / "third", dataset="me/other")
+    assert re.search("me/other.*cache", shamrun("check", never_seen, fails=True).stderr)
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("settings", "pattern"),
     [
-        ({"model": "me/gated"}, "me/gated is gated. Accept its terms on the Hub, then run `hf auth login`."),
-        (
-            {"dataset": "me/sum"},
-            "me/sum is not a dataset that the Hugging Face Hub offers you. Check the name",
-        ),
-        ({"split": "dev"}, "Check `config`, `split`"),
-        ({"revision": "v9"}, "has no such revision"),
+        ({"model": "me/gated"}, "me/gated is gated.*`hf auth login`"),
+        ({"dataset": "me/sum"}, "me/sum .*private dataset.*`hf auth login`"),
+        ({"split": "dev"}, "me/sums.*`split`"),
+        ({"revision": "v9"}, "me/sums.*`revision`"),
     ],
 )
-def test_a_mistake_gets_its_mend(hub, tmp_path, settings, message):
-    assert message in " ".join(
-        shamrun("check", study_of(tmp_path / "s", **settings), fails=True).stderr.split()
-    )
+def test_the_error_for_a_mistake_names_its_fix(hub, tmp_path, settings, pattern):
+    stderr = shamrun("check", create_study(tmp_path / "s", **settings), fails=True).stderr
+    assert re.search(pattern, " ".join(stderr.split()))

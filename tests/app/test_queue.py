@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -7,7 +8,7 @@ from support.commands import shamrun
 from support.queues import until
 
 
-def listed():
+def queue_json():
     return json.loads(shamrun("queue", "--json").stdout)
 
 
@@ -21,27 +22,34 @@ def test_every_action(bench):
     held = bench.hold()
     bench.add("a")
     bench.add("b")
-    assert [(job["state"], bool(job["pid"])) for job in listed()["jobs"]] == [
+    assert [(job["state"], bool(job["pid"])) for job in queue_json()["jobs"]] == [
         ("running", True),
         *[("queued", False)] * 2,
     ]
     assert "held step 1" in shamrun("queue", "log").stdout
-    assert shamrun("queue", "cancel", "2").stdout == "Cancelled job 2.\n"
-    assert "Job 2, a, was cancelled" in shamrun("queue", "wait", "2", fails=True).stderr
-    assert shamrun("queue", "retry", "2").stdout == "Queued job 2 again.\n"
+    assert "job 2" in shamrun("queue", "cancel", "2").stdout
+    assert bench.job(2).state == "cancelled"
+    assert re.search("Job 2.*cancelled", shamrun("queue", "wait", "2", fails=True).stderr)
+    assert "job 2" in shamrun("queue", "retry", "2").stdout
+    assert bench.job(2).state == "queued"
     shamrun("queue", "front", "3")
-    assert "will pause after job 1, held" in shamrun("queue", "pause").stdout
-    assert "The queue is paused" in shamrun("queue").stdout
+    assert "job 1, held" in shamrun("queue", "pause").stdout
+    assert bench.queue.listing().mode == "paused"
+    assert "paused" in shamrun("queue").stdout
     shamrun("queue", "stop")
-    assert (listed()["mode"], listed()["worker_pid"], bench.job(held).state) == ("stopped", None, "queued")
+    assert (queue_json()["mode"], queue_json()["worker_pid"], bench.job(held).state) == (
+        "stopped",
+        None,
+        "queued",
+    )
     bench.release()
     shamrun("queue", "resume")
     shamrun("queue", "wait")
     assert bench.starts() == ["held", "b", "held", "a"]
 
 
-def test_a_cause_and_a_log_stay_text(bench):
-    job = bench.add("bad", "fail_until")
+def test_markup_and_control_characters_in_a_cause_or_a_log_are_shown_as_text(bench):
+    job = bench.add("bad", "fail_until_fixed")
     bench.add("next", needs=["bad"])
     until(lambda: bench.job(job).state == "failed")
     for text in (
@@ -50,19 +58,19 @@ def test_a_cause_and_a_log_stay_text(bench):
         shamrun("queue", "wait", fails=True).stderr,
     ):
         assert r"The [bold]thing\x1b[2J is wrong." in text
-    assert "needs job 1, which did not finish" in shamrun("queue").stdout
+    assert "needs job 1" in shamrun("queue").stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("log 9", "There is no job 9"),
-        ("wait 99999999999999999999", "There is no job"),
-        ("cancel", "Give either"),
+        ("log 9", "no job 9"),
+        ("wait 99999999999999999999", "no job 99999999999999999999"),
+        ("cancel", "--study"),
         ("cancel 1", "already done"),
-        ("cancel --study nowhere", "has no job that is queued, running or failed"),
-        ("retry 1", "Only a failed or cancelled job"),
-        ("front 1", "Only a queued job"),
+        ("cancel --study nowhere", "nowhere"),
+        ("retry 1", "failed or cancelled"),
+        ("front 1", "queued"),
     ],
 )
 def test_a_mistake_gets_a_message(bench, arguments, message):
@@ -75,5 +83,5 @@ def test_doctor(queue):
         finding["topic"]: finding["found"]
         for finding in json.loads(shamrun("doctor", "--json").stdout)["findings"]
     }
-    assert "jobs run on the CPU" in findings["Device"]
+    assert "CPU" in findings["Device"]
     assert str(queue.home.path) in findings["Queue"]

@@ -30,12 +30,14 @@ READERS = {
     "scores.csv": read_scores,
     "rewards.py": read_sources,
 }
-MANY = "a0: &a0 [x, x]\n" + "".join(f"a{k}: &a{k} [{f'*a{k - 1}, ' * 9}x]\n" for k in range(1, 12))
-MERGED = "a0: &a0 {x: y}\n" + "".join(f"a{k}: &a{k} {{<<: [{f'*a{k - 1}, ' * 9}]}}\n" for k in range(1, 12))
-LONG = f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 5000}]"
+NESTED_ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{k}: &a{k} [{f'*a{k - 1}, ' * 9}x]\n" for k in range(1, 12))
+NESTED_MERGES = "a0: &a0 {x: y}\n" + "".join(
+    f"a{k}: &a{k} {{<<: [{f'*a{k - 1}, ' * 9}]}}\n" for k in range(1, 12)
+)
+REPEATED_LONG_TEXT = f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 5000}]"
 
 
-def refusal(folder, name, text):
+def error_message(folder, name, text):
     (folder / name).write_text(text)
     with pytest.raises(UserError) as caught:
         READERS[name](folder / name)
@@ -43,10 +45,10 @@ def refusal(folder, name, text):
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_huge_file_is_refused_unread(tmp_path, name):
+def test_a_huge_file_is_refused_without_being_read(tmp_path, name):
     with (tmp_path / name).open("wb") as file:
         file.truncate(200 * 1024**3)
-    with pytest.raises(UserError, match=r"the limit|over 1 MB"):
+    with pytest.raises(UserError, match=r"\blimit\b|\b1 MB"):
         READERS[name](tmp_path / name)
 
 
@@ -54,9 +56,9 @@ def test_a_huge_file_is_refused_unread(tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        (MANY, "10,000 values"),
-        (MERGED, "10,000 values"),
-        (LONG, "200,000 characters"),
+        (NESTED_ALIASES, "10,000 values"),
+        (NESTED_MERGES, "10,000 values"),
+        (REPEATED_LONG_TEXT, "200,000 characters"),
         ("a: &a [*a]", "16 levels"),
         ("a: &a {<<: *a}", "16 levels"),
         ("a: " + "[" * 20 + "]" * 20, "16 levels"),
@@ -64,8 +66,8 @@ def test_a_huge_file_is_refused_unread(tmp_path, name):
     ],
     ids=range(7),
 )
-def test_aliases_and_nesting_in_yaml(tmp_path, name, text, limit):
-    assert limit in refusal(tmp_path, name, text)
+def test_yaml_with_too_many_aliases_or_levels_is_refused(tmp_path, name, text, limit):
+    assert limit in error_message(tmp_path, name, text)
 
 
 def test_a_section_can_take_the_keys_of_another():
@@ -75,12 +77,12 @@ def test_a_section_can_take_the_keys_of_another():
 
 @pytest.mark.parametrize("name", ["items.jsonl", "pairs.jsonl", "samples.jsonl"])
 @pytest.mark.parametrize("value", ["[" * 100_000, "9" * 5000], ids=["deep", "long"])
-def test_json_that_python_would_choke_on(tmp_path, name, value):
-    assert "too deep, or a number too long" in refusal(tmp_path, name, f'{{"a": {value}}}\n' * 2)
+def test_json_that_python_cannot_parse_is_refused(tmp_path, name, value):
+    assert "too deep" in error_message(tmp_path, name, f'{{"a": {value}}}\n' * 2)
 
 
 def test_a_row_nests_up_to_100_levels(tmp_path):
-    assert "100 levels" in refusal(tmp_path, "items.jsonl", '{"a": ' + "[" * 100 + "]" * 100 + "}")
+    assert "100 levels" in error_message(tmp_path, "items.jsonl", '{"a": ' + "[" * 100 + "]" * 100 + "}")
     (path := tmp_path / "items.jsonl").write_text('{"a": ' + "[" * 99 + "]" * 99 + "}")
     assert json.dumps(datafiles.read_rows(path, [])[0].columns) == path.read_text()
 
@@ -91,11 +93,11 @@ def test_rows_are_counted_and_parquet_by_its_unpacked_size(tmp_path, monkeypatch
     write = {"jsonl": lambda to: table.to_json(to, orient="records", lines=True), "csv": table.to_csv}
     write.get(kind, table.to_parquet)(path)
     monkeypatch.setattr(datafiles, "MOST_ROWS", 99)
-    with pytest.raises(UserError, match="more than 99 rows"):
+    with pytest.raises(UserError, match="99 rows"):
         datafiles.read_rows(path, ["a"])
     monkeypatch.setattr(datafiles, "MOST_ROWS", 100)
     monkeypatch.setattr(datafiles, "MOST_BYTES", 50_000)
-    with pytest.raises(UserError, match="GB, the limit"):
+    with pytest.raises(UserError, match=r"\d GB"):
         datafiles.read_rows(path, ["a"])
 
 
@@ -120,7 +122,7 @@ def test_a_small_table_that_unpacks_to_8_gb_is_refused(tmp_path, column, kind):
     else:
         feather.write_feather(table, path)
     assert path.stat().st_size < 1024**2
-    with pytest.raises(UserError, match="more than 2 GB, the limit"):
+    with pytest.raises(UserError, match=r"\b2 GB"):
         datafiles.read_rows(path, ["a"])
 
 

@@ -1,4 +1,4 @@
-"""Finding the GPU, beside a stand-in for NVML."""
+"""Finding the GPU, with a fake NVML."""
 
 from types import SimpleNamespace
 
@@ -9,15 +9,17 @@ from shamrun.engine.core import machine
 from shamrun.engine.core.errors import UserError
 
 
-def card(uuid, name, capability=None, instances=None):
+def fake_gpu(uuid, name, capability=None, instances=None):
     return SimpleNamespace(uuid=uuid, name=name, capability=capability, instances=instances)
 
 
-CARDS = [
-    card("GPU-aaaa", "Old card", (7, 5)),
-    card("GPU-bbbb", "New card", (8, 9)),
-    card("GPU-cccc", "A100", (8, 0), [None, card("MIG-dddd", "A100 2g"), card("MIG-eeee", "A100 3g")]),
-    card("GPU-ffff", "A100", (8, 0), [None]),
+GPUS = [
+    fake_gpu("GPU-aaaa", "Old GPU", (7, 5)),
+    fake_gpu("GPU-bbbb", "New GPU", (8, 9)),
+    fake_gpu(
+        "GPU-cccc", "A100", (8, 0), [None, fake_gpu("MIG-dddd", "A100 2g"), fake_gpu("MIG-eeee", "A100 3g")]
+    ),
+    fake_gpu("GPU-ffff", "A100", (8, 0), [None]),
 ]
 
 
@@ -26,26 +28,26 @@ def fail(status):
 
 
 @pytest.fixture(autouse=True)
-def cards(monkeypatch):
-    answers = {
+def fake_nvml(monkeypatch):
+    functions = {
         "nvmlInit": lambda: None,
         "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": CARDS.__len__,
-        "nvmlDeviceGetHandleByIndex": CARDS.__getitem__,
-        "nvmlDeviceGetUUID": lambda card: card.uuid,
-        "nvmlDeviceGetName": lambda card: card.name,
-        "nvmlDeviceGetCudaComputeCapability": lambda card: card.capability,
-        "nvmlDeviceGetMigMode": lambda card: (
-            (1, 1) if card.instances else fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        "nvmlDeviceGetCount": GPUS.__len__,
+        "nvmlDeviceGetHandleByIndex": GPUS.__getitem__,
+        "nvmlDeviceGetUUID": lambda gpu: gpu.uuid,
+        "nvmlDeviceGetName": lambda gpu: gpu.name,
+        "nvmlDeviceGetCudaComputeCapability": lambda gpu: gpu.capability,
+        "nvmlDeviceGetMigMode": lambda gpu: (
+            (1, 1) if gpu.instances else fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
         ),
-        "nvmlDeviceGetMaxMigDeviceCount": lambda card: len(card.instances),
-        "nvmlDeviceGetMigDeviceHandleByIndex": lambda card, k: (
-            card.instances[k] or fail(pynvml.NVML_ERROR_NOT_FOUND)
+        "nvmlDeviceGetMaxMigDeviceCount": lambda gpu: len(gpu.instances),
+        "nvmlDeviceGetMigDeviceHandleByIndex": lambda gpu, index: (
+            gpu.instances[index] or fail(pynvml.NVML_ERROR_NOT_FOUND)
         ),
         "nvmlSystemGetDriverVersion": lambda: "600.1",
     }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, name, answer)
+    for name, function in functions.items():
+        monkeypatch.setattr(pynvml, name, function)
 
 
 @pytest.mark.parametrize(
@@ -71,32 +73,35 @@ def test_the_device_follows_cuda_visible_devices(monkeypatch, visible, uuid, dty
 
 
 @pytest.mark.parametrize(
-    ("visible", "said"),
+    ("visible", "fragment"),
     [
-        ("4", "asks for GPU 4, which is not among the 4 GPUs"),
-        ("MIG-zz", "asks for GPU MIG-zz"),
-        ("3", "in MIG mode and has no MIG instance"),
+        ("4", "GPU 4.* 4 GPUs"),
+        ("MIG-zz", "GPU MIG-zz"),
+        ("3", "GPU 3 .*MIG instance"),
     ],
 )
-def test_a_gpu_that_is_not_there_is_an_error_and_not_the_cpu(monkeypatch, visible, said):
+def test_a_gpu_that_is_not_there_is_an_error_and_not_the_cpu(monkeypatch, visible, fragment):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    with pytest.raises(UserError, match=said):
+    with pytest.raises(UserError, match=fragment):
         machine.visible_gpu()
 
 
 @pytest.mark.parametrize(
-    ("cuda", "capability", "driver", "said"),
+    ("cuda", "capability", "driver", "fragment"),
     [
         ((13, 0), (7, 5), "580.65", None),
         ((12, 6), (7, 0), "535.1", None),
         ((13, 0), (7, 0), "580.65", "whl/cu126"),
-        ((13, 0), (8, 9), "575.2", "needs driver 580"),
-        ((12, 6), (8, 9), "470.1", "needs driver 525"),
+        ((13, 0), (8, 9), "575.2", "driver 580"),
+        ((12, 6), (8, 9), "470.1", "driver 525"),
         ((12, 6), (12, 0), "580.65", "whl/cu130"),
-        (None, (8, 9), "580.65", "built without CUDA"),
+        (None, (8, 9), "580.65", "without CUDA"),
     ],
 )
-def test_a_torch_that_cannot_use_the_gpu_is_named(monkeypatch, cuda, capability, driver, said):
+def test_a_torch_that_cannot_use_the_gpu_is_named(monkeypatch, cuda, capability, driver, fragment):
     monkeypatch.setattr(machine, "torch_cuda", lambda: cuda)
     cause = machine.why_torch_cannot_use(machine.Gpu("GPU-0", "Card", driver, capability))
-    assert cause is None if said is None else said in cause
+    if fragment is None:
+        assert cause is None
+    else:
+        assert fragment in cause

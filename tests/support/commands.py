@@ -9,7 +9,8 @@ SHAMRUN = Path(sys.executable).with_name("shamrun")
 
 
 def shamrun(*arguments, fails=False):
-    done = subprocess.run(
+    """Run ``shamrun``, and assert that it succeeds, or with ``fails`` that it fails without a traceback."""
+    result = subprocess.run(
         [SHAMRUN, *arguments],
         capture_output=True,
         text=True,
@@ -17,6 +18,6 @@ def shamrun(*arguments, fails=False):
         env=os.environ | {"COLUMNS": "200"},
         timeout=600,
     )
-    assert bool(done.returncode) == fails, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+    assert bool(result.returncode) == fails, result.stderr
+    assert "Traceback" not in result.stderr
+    return result

@@ -14,12 +14,15 @@ from shamrun.engine.core.files import write_text
 from shamrun.engine.core.progress import NeedsMemoryError
 
 
-def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
-    """Count in saved steps, noting any overlap with another job. A gate is a file that holds it at step 1."""
+def count(progress, folder, name, steps=1, pause=0.0, after=(), wait_for=None):
+    """Count in saved steps, and note any overlap with another job.
+
+    It stays at step 1 until the file ``wait_for`` exists.
+    """
     folder = Path(folder)
-    with (folder / "alone").open("a") as alone, (folder / "events").open("a", buffering=1) as events:
+    with (folder / "running.lock").open("a") as lock, (folder / "events").open("a", buffering=1) as events:
         try:
-            fcntl.flock(alone, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             events.write(f"overlap {name}\n")
         if not all((folder / f"{need}.result").exists() for need in after):
@@ -31,7 +34,7 @@ def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
         while len(done) < steps:
             progress.stop_if_preempted()
             time.sleep(pause)
-            if gate and done and not (folder / gate).exists():
+            if wait_for and done and not (folder / wait_for).exists():
                 continue
             done.append(len(done))
             write_text(saved, json.dumps(done))
@@ -40,17 +43,18 @@ def count(progress, folder, name, steps=1, pause=0.0, after=(), gate=None):
         write_text(folder / f"{name}.result", json.dumps(done))
 
 
-def fail_until(progress, folder, name, error="user", gate=None):
-    while gate and not (Path(folder) / gate).exists():
-        (Path(folder) / "at the gate").touch()
+def fail_until_fixed(progress, folder, name, error="user", wait_for=None):
+    """Fail with the chosen error unless the file "fixed" exists."""
+    while wait_for and not (Path(folder) / wait_for).exists():
+        (Path(folder) / "paused").touch()
         time.sleep(0.02)
-    if not (Path(folder) / "mended").exists():
+    if not (Path(folder) / "fixed").exists():
         if error == "exit":
-            print("last words")
+            print("last line")
             os._exit(3)
         raise {
-            "user": UserError("The [bold]thing\x1b[2J is wrong.\nMend it."),
-            "short": NeedsMemoryError("It needs more.", 12 * 1024**3),
+            "user": UserError("The [bold]thing\x1b[2J is wrong.\nFix it."),
+            "needs_memory": NeedsMemoryError("It needs more.", 12 * 1024**3),
             "bug": KeyError("x"),
             "memory": MemoryError(),
             "gpu": type("OutOfMemoryError", (RuntimeError,), {})("CUDA out of memory. Tried to allocate"),
@@ -64,28 +68,29 @@ def die(progress, folder, name):
     os.kill(os.getpid(), 9)
 
 
-def spawn(progress, folder, name, stay=True):
+def spawn_processes(progress, folder, name, stay=True):
     """Start one process in the job's group with a bare environment, and one that leaves the group."""
     sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
     others = [subprocess.Popen(sleeper, env={}), subprocess.Popen(sleeper, start_new_session=True)]
     write_text(Path(folder) / f"{name}.result", json.dumps([os.getpid(), *(other.pid for other in others)]))
-    time.sleep(120 * stay)
+    if stay:
+        time.sleep(120)
 
 
-def look(progress, folder, name, litter=False, gpu_bytes=None):
-    """Record the process's state, and then perhaps spoil it."""
-    seen = {"pid": os.getpid(), "folder": str(Path.cwd()), "environment": dict(os.environ)}
-    write_text(Path(folder) / f"{name}.result", json.dumps(seen))
-    if litter:
-        os.environ["LITTER"] = "1"
+def record_process(progress, folder, name, change_state=False, gpu_bytes=None):
+    """Record the process's state, and then optionally change it or pretend to hold GPU memory."""
+    state = {"pid": os.getpid(), "folder": str(Path.cwd()), "environment": dict(os.environ)}
+    write_text(Path(folder) / f"{name}.result", json.dumps(state))
+    if change_state:
+        os.environ["LEFT_BY_A_JOB"] = "1"
         os.chdir(folder)
     if gpu_bytes is not None:
-        answers = {
+        cuda_functions = {
             "is_initialized": lambda: True,
             "empty_cache": lambda: None,
             "memory_reserved": lambda: gpu_bytes,
         }
-        sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(**answers))
+        sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(**cuda_functions))
 
 
 def count_with_lock(progress, folder, name):
@@ -95,9 +100,9 @@ def count_with_lock(progress, folder, name):
         count(progress, folder, name)
 
 
-def chatter(progress, folder, name, megabytes):
-    print("first words")
+def print_megabytes(progress, folder, name, megabytes):
+    print("first line")
     for _ in range(megabytes):
         print("x" * 1024**2)
     time.sleep(0.5)
-    print("last words")
+    print("last line")

@@ -9,14 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 
-class Hub(BaseHTTPRequestHandler):
-    """``server.repos`` has each repository's commits, oldest first, and each of those has its files."""
+class FakeHubHandler(BaseHTTPRequestHandler):
+    """Serves ``server.repos``, which has each repository's commits, oldest first, with their files."""
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
-        self.server.asked.append(path)
-        found = re.fullmatch(r"/(?:api/)?(?:datasets/|models/)?(me/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", path)
-        repo, verb, revision, name = found.groups() if found else [None] * 4
+        self.server.requested_paths.append(path)
+        match = re.fullmatch(r"/(?:api/)?(?:datasets/|models/)?(me/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", path)
+        repo, verb, revision, name = match.groups() if match else [None] * 4
         if repo == "me/gated":
             return self.reply(401, code="GatedRepo")
         if repo not in self.server.repos:
@@ -63,9 +63,10 @@ def etag(content):
 
 
 @contextmanager
-def serving(repos):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.repos, server.asked = repos, []
+def serve_fake_hub(repos):
+    with ThreadingHTTPServer(("127.0.0.1", 0), FakeHubHandler) as server:
+        server.repos = repos
+        server.requested_paths = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

@@ -18,7 +18,7 @@ TESTS = Path(__file__).parents[1]
 
 
 def until(condition, seconds=120):
-    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    """Wait for the condition's first true value. The time limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -26,16 +26,17 @@ def until(condition, seconds=120):
     return value
 
 
-def processes(home, role=""):
-    """The queue's live processes: all of them, or its keeper, worker or child."""
-    found = []
+def queue_processes(folder, role=""):
+    """The queue's live processes: all of them, or only its "supervisor", "worker" or "job_main"."""
+    path = str(folder.path)
+    matches = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            words = process.cmdline()
-            ours = str(home.path) in words or process.environ().get(QUEUE_VARIABLE) == str(home.path)
-            if ours and (not role or f"shamrun.engine.jobs.local.{role}" in words):
-                found.append(process)
-    return found
+            command = process.cmdline()
+            is_of_queue = path in command or process.environ().get(QUEUE_VARIABLE) == path
+            if is_of_queue and (not role or f"shamrun.engine.jobs.local.{role}" in command):
+                matches.append(process)
+    return matches
 
 
 def is_gone(pid):
@@ -45,63 +46,62 @@ def is_gone(pid):
         return True
 
 
-def kill(victims):
-    for victim in victims:
+def kill(processes):
+    for process in processes:
         with suppress(psutil.Error):
-            victim.kill()
+            process.kill()
 
 
-def power_off(home):
-    """Kill them all with no chance to react, as a loss of power does."""
-    while victims := processes(home):
-        for victim in victims:
+def power_off(folder):
+    """Kill all of the queue's processes with no chance to react, as a loss of power does."""
+    while processes := queue_processes(folder):
+        for process in processes:
             with suppress(psutil.Error):
-                victim.suspend()
-        kill(victims)
+                process.suspend()
+        kill(processes)
         time.sleep(0.02)
 
 
 def dummy_launch(**settings):
-    here = LaunchSettings.here("support.dummy_jobs")
-    return replace(here, settings=here.settings | {"PYTHONPATH": os.fspath(TESTS)} | settings)
+    """Launch settings with which a job process can import the dummy jobs."""
+    launch = LaunchSettings.here("support.dummy_jobs")
+    return replace(launch, settings=launch.settings | {"PYTHONPATH": os.fspath(TESTS)} | settings)
 
 
 @dataclass
 class Bench:
-    """A queue, with a folder for what its chores write."""
+    """Submits the jobs of ``support.dummy_jobs`` to a real queue, and reads what they write in ``folder``."""
 
     queue: LocalQueue
     folder: Path
 
     def add(
-        self, name, function="count", *, needs=(), priority=Priority.NORMAL, memory=0, launch=None, **more
+        self, name, function="count", *, needs=(), priority=Priority.NORMAL, memory=0, launch=None, **extra
     ):
-        arguments = {"folder": str(self.folder), "name": name, **more}
+        arguments = {"folder": str(self.folder), "name": name, **extra}
         if function == "count":
             arguments["after"] = needs
-        function = f"support.dummy_jobs:{function}"
-        request = JobSpec(
-            name,
-            "chore",
-            name,
-            function,
-            arguments,
-            None,
-            tuple(needs),
-            priority,
-            more.get("steps", 1),
-            memory,
+        spec = JobSpec(
+            key=name,
+            kind="dummy",
+            title=name,
+            function=f"support.dummy_jobs:{function}",
+            arguments=arguments,
+            needs=tuple(needs),
+            priority=priority,
+            total=extra.get("steps", 1),
+            memory=memory,
         )
-        return LocalQueue(self.queue.home, launch or dummy_launch()).submit([request])[0]
+        return LocalQueue(self.queue.home, launch or dummy_launch()).submit([spec])[0]
 
     def hold(self, name="held", **options):
         """Add a job that stays at step 1 of 3 until it is released, and wait until it is there."""
-        job = self.add(name, steps=3, pause=0.02, gate="gate", **options)
+        job = self.add(name, steps=3, pause=0.02, wait_for="released", **options)
         until(lambda: self.job(job).done == 1)
         return job
 
     def release(self):
-        (self.folder / "gate").touch()
+        (self.folder / "released").touch()
 
     def job(self, number):
         return next(job for job in self.queue.listing().jobs if job.id == number)
@@ -115,5 +115,6 @@ class Bench:
         return (self.folder / "events").read_text().splitlines()
 
     def starts(self):
+        """The jobs' names in the order that they started. It asserts that none overlapped or ran early."""
         assert all(event.startswith("start") for event in self.events())
         return [event.split()[1] for event in self.events()]

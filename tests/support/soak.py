@@ -1,29 +1,34 @@
-"""Kills the queue's processes at random while it works, and then checks its books."""
+"""Kills the queue's processes at random while it works, and then checks that every job ran correctly."""
 
 import random
 import time
 from collections import Counter
 
-from support.queues import kill, power_off, processes, until
+from shamrun.engine.jobs.local.dispatch import MAX_RETRIES
+from support.queues import kill, power_off, queue_processes, until
 
 STEPS = 4
 
 
 def soak(bench, kills, seed):
-    """Return how often each thing happened. The choices are seeded; where they land is up to the clock."""
-    rng, queue = random.Random(seed), bench.queue
-    names, ids, tally = [], [], Counter()
+    """Return counts of kills, retries, jobs and starts. The choices are seeded, but their timing is not."""
+    rng = random.Random(seed)
+    queue = bench.queue
+    names = []
+    ids = []
+    counts = Counter()
 
     def retry_failures():
         for job in queue.listing(None).jobs:
             if job.state == "failed":
-                assert "given up after" in job.note
-                tally["retries by hand"] += len(queue.retry([job.id]))
+                assert job.kills == MAX_RETRIES + 1
+                counts["retries by hand"] += len(queue.retry([job.id]))
 
-    while tally["kills"] < kills:
+    while counts["kills"] < kills:
         retry_failures()
         while sum(job.is_active for job in queue.listing(None).jobs) < 4:
-            name, needs = f"job{len(names)}", tuple(rng.sample(names[-3:], min(len(names), rng.randrange(3))))
+            name = f"job{len(names)}"
+            needs = tuple(rng.sample(names[-3:], min(len(names), rng.randrange(3))))
             ids.append(
                 bench.add(name, steps=STEPS, pause=0.03, needs=needs, priority=rng.choice([0, 1, 1, 1, 2]))
             )
@@ -32,16 +37,21 @@ def soak(bench, kills, seed):
         role = rng.choice(
             ["job_main", "job_main", "job_main", "worker", "worker", "supervisor", "everything"]
         )
-        victims = processes(queue.home, role.replace("everything", ""))
-        power_off(queue.home) if role == "everything" else kill(victims)
-        tally.update(["kills", f"kills of {role}"] * bool(victims))
+        if role == "everything":
+            killed = queue_processes(queue.home)
+            power_off(queue.home)
+        else:
+            killed = queue_processes(queue.home, role)
+            kill(killed)
+        if killed:
+            counts.update(["kills", f"kills of {role}"])
 
     until(lambda: retry_failures() or not queue.listing(None).jobs)
     jobs = queue.listing().jobs
     assert sorted((job.id, job.title, job.state) for job in jobs) == [
-        (k, n, "done") for k, n in zip(ids, names, strict=True)
+        (job, name, "done") for job, name in zip(ids, names, strict=True)
     ]
     assert all(bench.result(name) == list(range(STEPS)) for name in names)
     assert set(bench.starts()) == set(names)  # which also checks that none overlapped or ran before its needs
-    until(lambda: not processes(queue.home))
-    return tally + Counter({"jobs": len(jobs), "starts": len(bench.starts())})
+    until(lambda: not queue_processes(queue.home))
+    return counts + Counter({"jobs": len(jobs), "starts": len(bench.starts())})

@@ -4,5 +4,6 @@ client --SQLite--> worker --socket pair--> job process, which runs one job at a 
                      ^
                    supervisor, which restarts a worker that was killed
 
-The worker reads each job's environment variables from a holder process, which the client has started.
+A client is any command or workbench that uses the queue. The worker reads each job's environment variables
+from a holder process, which the client has started.
 """

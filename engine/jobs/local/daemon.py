@@ -1,4 +1,4 @@
-"""Starts the worker, detached, when there is none."""
+"""Starts the worker in the background, and finds the one that is running."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import psutil
 
 from shamrun.engine.core import open_private
 from shamrun.engine.jobs.local import logout
-from shamrun.engine.jobs.local.folder import QueueFolder
+from shamrun.engine.jobs.local.folder import SINGLE_WORKER_LOCK, WORKER_PID_LOCK, QueueFolder
 
 QUEUE_VARIABLE = "SHAMRUN_JOB_OF"
 """Set to the queue's folder in every process of its jobs, so that the queue can recognise them."""
@@ -25,25 +25,29 @@ def variables_outside_jobs(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def start(home: QueueFolder) -> bool:
-    """Whoever gets the seat starts a worker and hands the lock down to it, so there are never two."""
-    if (seat := home.try_lock("seat")) is None:
+def start_worker(folder: QueueFolder) -> bool:
+    """Start a worker under its supervisor, unless there already is one. Return whether one was started.
+
+    The worker inherits the lock that is taken here, so there are never two.
+    """
+    lock = folder.try_lock(SINGLE_WORKER_LOCK)
+    if lock is None:
         return False
     command = [
         sys.executable,
         "-P",
         "-m",
         "shamrun.engine.jobs.local.supervisor",
-        str(home.path),
-        str(seat.fileno()),
+        str(folder.path),
+        str(lock.fileno()),
     ]
-    with seat, open_private(home.worker_log) as log:
+    with lock, open_private(folder.worker_log) as log:
         subprocess.run(
             [*logout.command_prefix(), *command],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            pass_fds=[seat.fileno()],
+            pass_fds=[lock.fileno()],
             env=variables_outside_jobs(os.environ),
             start_new_session=True,
             check=False,
@@ -51,12 +55,16 @@ def start(home: QueueFolder) -> bool:
     return True
 
 
-def worker_pid(home: QueueFolder) -> int | None:
-    """A live worker holds the lock on the file that gives its id, so a stale id is never believed."""
-    if free := home.try_lock("worker", shared=True):
-        free.close()
+def worker_pid(folder: QueueFolder) -> int | None:
+    """The process id of the running worker, or ``None`` if there is none.
+
+    The worker holds the lock on the file that gives its id, so the id of a dead worker is never used.
+    """
+    if lock := folder.try_lock(WORKER_PID_LOCK, shared=True):
+        lock.close()
         return None
-    return int((home.path / "worker.lock").read_text() or 0) or None
+    pid = int(folder.lock_file(WORKER_PID_LOCK).read_text() or 0)  # empty until the worker has written it
+    return pid or None
 
 
 def is_suspended(pid: int) -> bool:
@@ -66,6 +74,7 @@ def is_suspended(pid: int) -> bool:
     return False
 
 
-def suspended_worker(home: QueueFolder) -> int | None:
+def suspended_worker_pid(folder: QueueFolder) -> int | None:
     """The worker's process id, if it is suspended."""
-    return pid if (pid := worker_pid(home)) and is_suspended(pid) else None
+    pid = worker_pid(folder)
+    return pid if pid and is_suspended(pid) else None

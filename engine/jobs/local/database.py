@@ -1,7 +1,7 @@
-"""The queue's SQLite file. It holds no result, so a lost or damaged one is simply begun anew.
+"""The queue's SQLite database. It holds no results, so a lost or damaged one is replaced by an empty one.
 
-Each transaction opens the file afresh, and so notices when it has been deleted. The journal is a
-rollback one that keeps its space: unlike a write-ahead log, it works on a full disk and over NFS.
+Each transaction opens the file again, and so notices when it has been deleted. It uses a rollback
+journal that keeps its disk space: unlike a write-ahead log, that works on a full disk and over NFS.
 """
 
 import os
@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from shamrun.engine.core import UserError, open_private
-from shamrun.engine.jobs.local.folder import QueueFolder
+from shamrun.engine.jobs.local.folder import REPAIR_LOCK, QueueFolder
 from shamrun.engine.jobs.local.upgrade import DATABASE_VERSION, database_version, upgrade_queue
 
 T = TypeVar("T")
@@ -34,10 +34,10 @@ CREATE TABLE IF NOT EXISTS jobs (
     priority INTEGER NOT NULL,
     position INTEGER NOT NULL,
     state TEXT NOT NULL DEFAULT 'queued',
-    claim TEXT,  -- names this one stretch of running, since ids start again in a new database
+    claim TEXT,  -- a random id of the current execution, since job ids start again in a new database
     cancelling INTEGER NOT NULL DEFAULT 0,
     withdrawn INTEGER NOT NULL DEFAULT 0,  -- its submitter no longer wants it, so it is not to be retried
-    memory_to_regain INTEGER NOT NULL DEFAULT 0,  -- what was free before another process took some
+    memory_to_regain INTEGER NOT NULL DEFAULT 0,  -- the free GPU bytes to wait for after running out
     waiting INTEGER NOT NULL DEFAULT 0,
     pid INTEGER,
     done INTEGER NOT NULL DEFAULT 0,
@@ -62,50 +62,61 @@ COMMIT;
 """
 
 
-class UnwritableError(UserError):
-    pass
+class DatabaseUnwritableError(UserError):
+    """The database cannot be used now, because the disk is full or another process has it locked."""
 
 
 class Database:
-    def __init__(self, home: QueueFolder) -> None:
-        self.home = home
-        self.path = home.path / "queue.sqlite3"
-        self._reserve = home.path / "reserve"
+    """Runs transactions on the queue's database, which it creates, upgrades or replaces when necessary."""
 
-    def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return self._recovering(work, "BEGIN")
+    def __init__(self, folder: QueueFolder) -> None:
+        self.folder = folder
+        self.path = folder.path / "queue.sqlite3"
+        self._reserve_file = folder.path / "reserve"
 
-    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Run ``work`` in a transaction, a second time if the first had to be undone."""
-        return self._recovering(work, "BEGIN IMMEDIATE")
+    def read(self, transaction: Callable[[sqlite3.Connection], T]) -> T:
+        """Call ``transaction`` with a connection for reading, and return its result."""
+        return self._transact_with_recovery(transaction, "BEGIN")
 
-    def keep_reserve(self) -> None:
-        """Hold a little disk space back, for when the database has to grow on a full disk."""
-        with suppress(OSError), open_private(self._reserve) as file:
+    def write(self, transaction: Callable[[sqlite3.Connection], T]) -> T:
+        """Call ``transaction`` with a connection for writing, and return its result.
+
+        It is called again if its first call had to be rolled back.
+        """
+        return self._transact_with_recovery(transaction, "BEGIN IMMEDIATE")
+
+    def reserve_disk_space(self) -> None:
+        """Keep a small file that can be deleted if the database has to grow on a full disk."""
+        with suppress(OSError), open_private(self._reserve_file) as file:
             file.write(os.urandom(max(0, _RESERVE_BYTES - file.tell())))
 
-    def _recovering(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
+    def _transact_with_recovery(
+        self, transaction: Callable[[sqlite3.Connection], T], begin_statement: str
+    ) -> T:
         for _ in range(3):
-            inode = self._create()
+            inode = self._create_if_missing()
             try:
-                return self._transact(work, begin)
+                return self._transact(transaction, begin_statement)
             except sqlite3.DatabaseError as error:
-                failure, code = error, error.sqlite_errorcode & 0xFF
+                last_error = error
+                code = error.sqlite_errorcode & 0xFF  # the primary code, without its extension
                 if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    self._set_aside(inode)
+                    self._move_damaged_file(inode)
                 elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
-                    self._reserve.unlink(missing_ok=True)
+                    self._reserve_file.unlink(missing_ok=True)
                 elif code == sqlite3.SQLITE_BUSY:
-                    raise UnwritableError(
+                    raise DatabaseUnwritableError(
                         f"{self.path} is locked. End any suspended shamrun command."
                     ) from error
                 elif code != sqlite3.SQLITE_READONLY:  # which is what writing to a deleted file gives
                     raise
-        raise UnwritableError(f"The queue cannot write {self.path}: {failure}. Free some space there.")
+        raise DatabaseUnwritableError(
+            f"The queue cannot write {self.path}: {last_error}. Free some space there."
+        )
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
+    def _transact(self, transaction: Callable[[sqlite3.Connection], T], begin_statement: str) -> T:
         with (
-            _ctrl_z_deferred(),
+            _defer_ctrl_z(),
             closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as connection,
         ):
             connection.execute("PRAGMA journal_mode = PERSIST")
@@ -113,38 +124,38 @@ class Database:
             if version == 0:
                 connection.executescript(_SCHEMA)
             elif version < DATABASE_VERSION:
-                upgrade_queue(self.home, connection)
-            connection.execute(begin)
-            result = work(connection)
+                upgrade_queue(self.folder, connection)
+            connection.execute(begin_statement)
+            result = transaction(connection)
             connection.execute("COMMIT")
             return result
 
-    def _create(self) -> int:
-        """Make the file, if need be, before SQLite would with wider permissions."""
+    def _create_if_missing(self) -> int:
+        """Create the file privately, since SQLite would give it wider permissions. Return its inode."""
         try:
             return self.path.stat().st_ino
         except FileNotFoundError:
-            self.home.make()
+            self.folder.make()
             with open_private(self.path) as file:
                 return os.fstat(file.fileno()).st_ino
 
-    def _set_aside(self, inode: int) -> None:
-        with self.home.lock("repair"), suppress(FileNotFoundError):
-            if self.path.stat().st_ino == inode:  # or else another process has begun a new one
+    def _move_damaged_file(self, inode: int) -> None:
+        with self.folder.lock(REPAIR_LOCK), suppress(FileNotFoundError):
+            if self.path.stat().st_ino == inode:  # otherwise another process has already replaced it
                 self.path.replace(self.path.with_suffix(".damaged"))
 
 
 @contextmanager
-def _ctrl_z_deferred() -> Iterator[None]:
-    """A client that was suspended inside a transaction would hold up the worker until it woke."""
+def _defer_ctrl_z() -> Iterator[None]:
+    """Delay Ctrl+Z until this context ends. A client suspended in a transaction would block the worker."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    pressed: list[int] = []
-    previous = signal.signal(signal.SIGTSTP, lambda number, _: pressed.append(number))
+    received_signals: list[int] = []
+    previous_handler = signal.signal(signal.SIGTSTP, lambda number, _: received_signals.append(number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTSTP, previous)
-        if pressed:
+        signal.signal(signal.SIGTSTP, previous_handler)
+        if received_signals:
             signal.raise_signal(signal.SIGTSTP)

@@ -1,4 +1,4 @@
-"""The environment variables of those who submit jobs.
+"""Keeps the environment variables of each job's submitter, so that the job can run with them.
 
 Any variable may hold a secret, so these never reach the disk. A holder process keeps each set in memory for
 as long as a job needs it. The database has only the set's name, which is a salted hash.
@@ -21,17 +21,17 @@ import psutil
 
 from shamrun.engine.jobs.local import environment_holder, logout
 from shamrun.engine.jobs.local.daemon import variables_outside_jobs
-from shamrun.engine.jobs.local.folder import QueueFolder
-from shamrun.engine.jobs.local.launch import LaunchSettings, is_stored
-from shamrun.engine.jobs.local.settings import set_setting, setting
+from shamrun.engine.jobs.local.folder import KEEP_READY_LOCK, QueueFolder
+from shamrun.engine.jobs.local.launch import LaunchSettings, is_stored_variable
+from shamrun.engine.jobs.local.settings import KEEP_READY_SETTING, get_setting, set_setting
 
-_OF_THE_LOGIN = re.compile(
+_LOGIN_VARIABLES = re.compile(
     r"(_|(OLD)?PWD|SHLVL|STY|DISPLAY|XAUTHORITY|COLUMNS|LINES|LS_COLORS|COLORTERM|GPG_TTY|MOTD_SHOWN|"
     r"INVOCATION_ID|JOURNAL_STREAM|KRB5CCNAME|DO_NOT_TRACK)$|SSH_|TMUX|(LC_)?TERM|WINDOW|XDG_SESSION_|DBUS_|"
     r"VSCODE_|KMP_"
 )
-"""These differ between two logins of one user, or are set by libraries. They are no part of a set's name."""
-_LAUNCHES_IN_USE = """
+"""Variables that differ between a user's logins, or that libraries set. A set's name does not hash them."""
+_ACTIVE_LAUNCHES_QUERY = """
 WITH RECURSIVE stopped(id) AS (
     SELECT id FROM jobs WHERE state IN ('failed', 'cancelled')
     UNION SELECT job FROM needs JOIN stopped ON need = stopped.id
@@ -40,26 +40,24 @@ SELECT launch FROM launches WHERE id IN (
     SELECT launch FROM jobs WHERE state = 'running' OR (state = 'queued' AND id NOT IN stopped)
 )
 """
+"""Selects the launch settings of the jobs that are running, or are queued and not blocked."""
 
 
-def keep(home: QueueFolder, connection: sqlite3.Connection, earlier: str | None = None) -> str:
-    """Keep this process's variables in memory, and return their name.
+def hold_variables(
+    folder: QueueFolder, connection: sqlite3.Connection, earlier_set: str | None = None
+) -> str:
+    """Make sure that a holder process has this process's variables, and return the name of that set.
 
-    Those of the set named ``earlier`` that this process lacks are kept with them. So a user can follow a
-    study from a new login without taking its API key away.
+    Variables of ``earlier_set`` that are missing in this process are added. So a user can follow a study
+    from a new login without taking its API key away.
     """
-    variables = variables_outside_jobs((read(home, earlier) or {}) | dict(os.environ))
-    if not _holder_pid(home, name := _name(connection, variables)):
+    earlier_variables = read_variables(folder, earlier_set) or {}
+    variables = variables_outside_jobs(earlier_variables | dict(os.environ))
+    set_name = _name_of_set(connection, variables)
+    if not _holder_pid(folder, set_name):
+        command = [sys.executable, "-I", "-S", environment_holder.__file__, str(folder.path), set_name]
         subprocess.run(
-            [
-                *logout.command_prefix(),
-                sys.executable,
-                "-I",
-                "-S",
-                environment_holder.__file__,
-                str(home.path),
-                name,
-            ],
+            [*logout.command_prefix(), *command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -68,48 +66,51 @@ def keep(home: QueueFolder, connection: sqlite3.Connection, earlier: str | None 
             start_new_session=True,
             check=False,
         )
-    return name
+    return set_name
 
 
-def read(home: QueueFolder, name: str | None) -> dict[str, str] | None:
-    """The variables with this name, or ``None`` if they are gone, as after a restart of the machine."""
+def read_variables(folder: QueueFolder, set_name: str | None) -> dict[str, str] | None:
+    """The set of variables with this name, or ``None`` if it is lost, as after a restart of the machine."""
     with suppress(psutil.Error):
-        if name and (pid := _holder_pid(home, name)):
+        if set_name and (pid := _holder_pid(folder, set_name)):
             return psutil.Process(pid).environ()
     return None
 
 
-def restore_if_same(home: QueueFolder, connection: sqlite3.Connection) -> None:
-    """Keep this process's variables if they are exactly a set that jobs need and that is gone."""
-    lost = {name for name in _needed(connection) if not _holder_pid(home, name)}
-    if lost and _name(connection, os.environ) in lost:
-        keep(home, connection)
+def restore_lost_variables(folder: QueueFolder, connection: sqlite3.Connection) -> None:
+    """Hold this process's variables if they are exactly a set that jobs need and that is lost."""
+    lost_sets = {set_name for set_name in _needed_sets(connection) if not _holder_pid(folder, set_name)}
+    if lost_sets and _name_of_set(connection, os.environ) in lost_sets:
+        hold_variables(folder, connection)
 
 
-def release_unused(home: QueueFolder, connection: sqlite3.Connection) -> None:
+def release_unused(folder: QueueFolder, connection: sqlite3.Connection) -> None:
     """End the holders that no job needs. The caller's write transaction keeps submitters out meanwhile."""
-    needed = _needed(connection)
-    if home.is_locked("ready") and (ready := setting(connection, "ready")):
-        needed.add(LaunchSettings.from_json(ready).variables or "")
-    for path in (home.path / "environments").glob("*.*"):
-        if path.stem not in needed:
+    needed_sets = _needed_sets(connection)
+    if folder.is_locked(KEEP_READY_LOCK) and (launch_json := get_setting(connection, KEEP_READY_SETTING)):
+        needed_sets.add(LaunchSettings.from_json(launch_json).variables or "")
+    for path in (folder.path / "environments").glob("*.*"):
+        if path.stem not in needed_sets:
             path.unlink(missing_ok=True)
 
 
-def _needed(connection: sqlite3.Connection) -> set[str]:
-    launches = (LaunchSettings.from_json(text) for (text,) in connection.execute(_LAUNCHES_IN_USE))
+def _needed_sets(connection: sqlite3.Connection) -> set[str]:
+    """The names of the sets of variables that active jobs need."""
+    launches = (LaunchSettings.from_json(text) for (text,) in connection.execute(_ACTIVE_LAUNCHES_QUERY))
     return {launch.variables for launch in launches if launch.variables}
 
 
-def _name(connection: sqlite3.Connection, variables: Mapping[str, str]) -> str:
-    if (salt := setting(connection, "salt")) is None:
-        set_setting(connection, "salt", salt := os.urandom(16).hex())
-    named = {
+def _name_of_set(connection: sqlite3.Connection, variables: Mapping[str, str]) -> str:
+    salt = get_setting(connection, "salt")
+    if salt is None:
+        salt = os.urandom(16).hex()
+        set_setting(connection, "salt", salt)
+    hashed_variables = {
         name: value
         for name, value in variables.items()
-        if not (_OF_THE_LOGIN.match(name) or is_stored(name, value))
+        if not (_LOGIN_VARIABLES.match(name) or is_stored_variable(name, value))
     }
-    return _slow_hash(json.dumps(named, sort_keys=True), salt)
+    return _slow_hash(json.dumps(hashed_variables, sort_keys=True), salt)
 
 
 @cache
@@ -118,9 +119,9 @@ def _slow_hash(text: str, salt: str) -> str:
     return hashlib.scrypt(text.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=12).hex()
 
 
-def _holder_pid(home: QueueFolder, name: str) -> int | None:
-    """Only a live holder has its file locked, so a process id that has been reused is never believed."""
-    paths = (home.path / "environments").glob(f"{name}.*")
+def _holder_pid(folder: QueueFolder, set_name: str) -> int | None:
+    """The process id of a set's holder. Only a live holder locks its file, so the id is never stale."""
+    paths = (folder.path / "environments").glob(f"{set_name}.*")
     return next((int(path.suffix[1:]) for path in paths if _is_locked(path)), None)
 
 

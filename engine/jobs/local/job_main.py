@@ -1,6 +1,6 @@
-"""The process that runs jobs, one after another, so that its imports are paid for once.
+"""The job process, which runs jobs one after another so that the slow imports happen only once.
 
-It reads its orders from a socket pair, and dies with its whole process group when that closes.
+It receives jobs from the worker through a socket pair. When that closes, it kills its whole process group.
 """
 
 import gc
@@ -24,14 +24,21 @@ from shamrun.engine.jobs.local.folder import QueueFolder
 from shamrun.engine.jobs.running import log_to_stderr, run_job
 
 JobMessage = dict[str, Any]
+"""A JSON message between the worker and a job process.
+
+The worker sends a job to run, or an empty message that preempts the running job. The job process sends a
+progress report (with the key ``done``), a note (``note``), or a job's result (``how``).
+"""
 
 
-class _Channel(Progress):
+class _WorkerChannel(Progress):
+    """The connection to the worker, which is also the ``Progress`` of each job. A thread listens on it."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._preempted = threading.Event()
-        self.is_spent = False
-        self.orders: SimpleQueue[JobMessage] = SimpleQueue()
+        self.needs_new_process = False
+        self.jobs_to_run: SimpleQueue[JobMessage] = SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def report(self, done: int, total: int) -> None:
@@ -41,62 +48,67 @@ class _Channel(Progress):
         self.send({"note": note})
 
     def require_new_process(self) -> None:
-        self.is_spent = True
+        self.needs_new_process = True
 
     def is_preempted(self) -> bool:
         return self._preempted.is_set()
 
     def send(self, message: JobMessage) -> None:
-        with suppress(OSError):  # the worker is gone, and the listener is about to end this process
+        with suppress(OSError):  # the worker is gone, and the listening thread is about to end this process
             self._connection.send_bytes(json.dumps(message).encode())
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                if order := json.loads(self._connection.recv_bytes()):
+                message = json.loads(self._connection.recv_bytes())
+                if message:
                     self._preempted.clear()
-                    self.orders.put(order)
+                    self.jobs_to_run.put(message)
                 else:
                     self._preempted.set()
         os.killpg(0, signal.SIGKILL)
 
 
-def main(home: str, preload: str) -> None:
-    channel = _Channel(connect_to_parent())
+def main(queue_path: str, preload_module: str) -> None:
+    """Import ``preload_module``, then run each job that the worker sends, until this process is killed."""
+    channel = _WorkerChannel(connect_to_parent())
     log_to_stderr()
     # What is imported lives as long as the process, so looking for garbage among it only costs time.
     gc.disable()
     with suppress(Exception):  # the first job will meet the same error, and report it as its cause
-        resolve_name(preload)
+        resolve_name(preload_module)
     gc.freeze()
     gc.enable()
+    folder = QueueFolder(Path(queue_path))
     while True:
-        channel.send(_serve(QueueFolder(Path(home)), channel.orders.get(), channel))
+        job = channel.jobs_to_run.get()
+        channel.send(_run_one_job(folder, job, channel))
 
 
-def _serve(home: QueueFolder, order: JobMessage, channel: _Channel) -> JobMessage:
-    with open_private(home.job_log(order["id"])) as log:
-        for stream in (1, 2):
-            os.dup2(log.fileno(), stream)
-    environment = dict(os.environ)
+def _run_one_job(folder: QueueFolder, job: JobMessage, channel: _WorkerChannel) -> JobMessage:
+    """Run a job with its output in its log, restore the process's state, and return the result message."""
+    with open_private(folder.job_log(job["id"])) as log:
+        for descriptor in (1, 2):  # standard output and standard error
+            os.dup2(log.fileno(), descriptor)
+    original_environment = dict(os.environ)
     # The worker starts one job at a time on a device. The lock also keeps out a job that outlived its worker.
-    lock = f"device-{order['gpu']}" if order["gpu"] else "device"
-    if home.is_locked(lock):
+    device_lock = f"device-{job['gpu']}" if job["gpu"] else "device"
+    if folder.is_locked(device_lock):
         channel.set_note("waiting for the lock on the device, which a process of an earlier job holds")
-    with home.lock(lock):
+    with folder.lock(device_lock):
         channel.set_note(None)
-        result = run_job(order["function"], order["arguments"], channel)
+        result = run_job(job["function"], job["arguments"], channel)
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update(original_environment)
     os.chdir("/")
     return result._asdict() | {
         "gpu_bytes": _release_memory(),
-        "spent": channel.is_spent or bool(psutil.Process().children()),
+        "needs_new_process": channel.needs_new_process or bool(psutil.Process().children()),
     }
 
 
 def _release_memory() -> int | None:
-    """Give back what can be. Return the GPU memory that torch still holds, if it has touched the GPU."""
+    """Free unused memory. Return the GPU bytes that torch still holds, or ``None`` if it used no GPU."""
     gc.collect()
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():

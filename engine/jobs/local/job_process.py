@@ -1,7 +1,8 @@
-"""The worker's hold on its child. This is the only module that kills processes.
+"""How the worker starts, talks to and kills a job process. This is the only module that kills processes.
 
 No stored process id is ever signalled, since it could have been reused. A signal goes either to the
-group of a child that has not been reaped, or to a process whose environment names this queue.
+group of a job process whose exit status has not been collected, or to a process whose environment names
+this queue.
 """
 
 import json
@@ -23,18 +24,21 @@ from shamrun.engine.jobs.local.launch import LaunchSettings
 
 
 class JobProcess:
-    def __init__(self, home: QueueFolder, launch: LaunchSettings, log: Path) -> None:
-        self.home, self.launch = home, launch
-        variables = environments.read(home, launch.variables)
+    """The worker's handle on a process that runs jobs. Creating one starts the process."""
+
+    def __init__(self, folder: QueueFolder, launch: LaunchSettings, log: Path) -> None:
+        self.folder = folder
+        self.launch = launch
+        variables = environments.read_variables(folder, launch.variables)
         self._has_variables = variables is not None
         self.gpu_bytes: int | None = None
-        """What torch held after the last job. A process that has touched the GPU keeps some until it ends."""
+        """The GPU memory that torch held after the last job, or ``None`` if no job has used the GPU."""
         self._token = uuid.uuid4().hex
-        markers = {QUEUE_VARIABLE: str(home.path), PROCESS_VARIABLE: self._token}
+        markers = {QUEUE_VARIABLE: str(folder.path), PROCESS_VARIABLE: self._token}
         with open_private(log) as output:
             self._process, self._connection = start_module(
                 "shamrun.engine.jobs.local.job_main",
-                [str(home.path), launch.preload],
+                [str(folder.path), launch.preload],
                 launch.python,
                 stdout=output,
                 stderr=output,
@@ -45,31 +49,46 @@ class JobProcess:
             )
         self.pid = self._process.pid
 
+    @property
+    def has_used_gpu(self) -> bool:
+        """Whether a job has used the GPU. If so, the process holds some GPU memory until it ends."""
+        return self.gpu_bytes is not None
+
     def is_alive(self) -> bool:
-        """Does not reap it: until it is reaped, its id and its group's cannot pass to a stranger."""
+        """Whether the process is still running.
+
+        This does not collect its exit status, so its id and its group's id cannot pass to another process.
+        """
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
 
     def can_run(self, launch: LaunchSettings) -> bool:
-        """Whether it is as a new process for this launch would be."""
-        has_variables = self._has_variables or environments.read(self.home, launch.variables) is None
-        return self.launch == launch and has_variables and self.is_alive()
+        """Whether the process is alive, and the same as a new process with these settings would be."""
+        # It may have started while its submitter's variables were lost, and those may have been restored.
+        is_missing_variables = (
+            not self._has_variables and environments.read_variables(self.folder, launch.variables) is not None
+        )
+        return self.launch == launch and not is_missing_variables and self.is_alive()
 
     def is_suspended(self) -> bool:
+        """Whether the process has been stopped by a signal such as SIGSTOP."""
         return is_suspended(self.pid)
 
     def resume(self) -> None:
+        """Let the process and its group continue, if they are suspended."""
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGCONT)
 
-    def send(self, order: JobMessage) -> None:
-        with suppress(OSError):  # it has died, which the next look will show
-            self._connection.send_bytes(json.dumps(order).encode())
+    def send(self, message: JobMessage) -> None:
+        """Send a message to the process."""
+        with suppress(OSError):  # it has died, which the next call of is_alive will show
+            self._connection.send_bytes(json.dumps(message).encode())
 
     def ask_to_stop(self) -> None:
+        """Ask the running job to save its work and stop."""
         self.send({})
 
     def receive(self, timeout: float) -> list[JobMessage]:
-        """All that it has said, waiting up to the timeout for the first of it."""
+        """Return the process's new messages, waiting up to ``timeout`` seconds for the first."""
         messages: list[JobMessage] = []
         try:
             while self._connection.poll(0 if messages else timeout):
@@ -79,25 +98,25 @@ class JobProcess:
         return messages
 
     def kill(self) -> int:
-        """End it and all that it started, and return its exit status."""
+        """Kill the process and all that it started, and return its exit status."""
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         status = self._process.wait()
         self._connection.close()
-        kill_job_processes(self.home, self._token)
+        kill_job_processes(self.folder, self._token)
         return status
 
 
-def kill_job_processes(home: QueueFolder, token: str | None = None) -> None:
+def kill_job_processes(folder: QueueFolder, token: str | None = None) -> None:
     """Kill the processes of this queue's jobs, even those that left their group or outlived their worker.
 
     With a ``token``, kill only those that one ``JobProcess`` started.
     """
-    markers = {QUEUE_VARIABLE: str(home.path)}
+    markers = {QUEUE_VARIABLE: str(folder.path)}
     if token:
         markers[PROCESS_VARIABLE] = token
-    while strays := [process for process in psutil.process_iter() if _has_markers(process, markers)]:
-        for process in strays:
+    while processes := [process for process in psutil.process_iter() if _has_markers(process, markers)]:
+        for process in processes:
             with suppress(psutil.Error):
                 process.kill()  # psutil first checks that the id still names the process that it saw
         time.sleep(0.02)

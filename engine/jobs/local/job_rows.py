@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from shamrun.engine.core import UserError
 from shamrun.engine.jobs.spec import JobSpec, Priority
@@ -13,30 +13,39 @@ _SPEC_COLUMNS = ("key", "kind", "title", "function", "arguments", "study", "prio
 
 
 def read_state(connection: sqlite3.Connection, job: int) -> JobState:
-    row = (
-        connection.execute("SELECT state FROM jobs WHERE id = ?", [job]).fetchone()
-        if abs(job) < 2**63
-        else None
-    )
+    """The state of a job. An unknown id raises ``UserError``."""
+    row = None
+    if abs(job) < 2**63:  # SQLite has no larger integers
+        row = connection.execute("SELECT state FROM jobs WHERE id = ?", [job]).fetchone()
     if row is None:
         raise UserError(f"There is no job {job}. `shamrun queue --all` lists them.")
     state: JobState = row[0]
     return state
 
 
-def related_jobs(connection: sqlite3.Connection, ids: Sequence[int], side: str) -> set[int]:
-    """These jobs with all that they need (``need``), or all that need them (``job``), however indirectly."""
-    other = "job" if side == "need" else "need"
+def with_dependencies(connection: sqlite3.Connection, ids: Collection[int]) -> set[int]:
+    """These jobs, and all jobs that they need, directly or not."""
+    return _follow_needs(connection, ids, from_column="job", to_column="need")
+
+
+def with_dependents(connection: sqlite3.Connection, ids: Collection[int]) -> set[int]:
+    """These jobs, and all jobs that need them, directly or not."""
+    return _follow_needs(connection, ids, from_column="need", to_column="job")
+
+
+def _follow_needs(
+    connection: sqlite3.Connection, ids: Collection[int], from_column: str, to_column: str
+) -> set[int]:
     query = (
-        f"WITH RECURSIVE chain(id) AS (SELECT value FROM json_each(?) UNION "
-        f"SELECT {side} FROM needs JOIN chain ON {other} = id) SELECT id FROM chain"
+        "WITH RECURSIVE chain(id) AS (SELECT value FROM json_each(?) UNION "
+        f"SELECT {to_column} FROM needs JOIN chain ON {from_column} = id) SELECT id FROM chain"
     )
     return {job for (job,) in connection.execute(query, [json.dumps(list(ids))])}
 
 
-def mark_cancelled(connection: sqlite3.Connection, job: int, why: str | None) -> None:
-    """A running job is only marked. The worker, as its parent, is the one that can safely kill it."""
-    connection.execute("UPDATE jobs SET cancelling = 1, waiting = 0, note = ? WHERE id = ?", [why, job])
+def mark_cancelled(connection: sqlite3.Connection, job: int, reason: str | None) -> None:
+    """Cancel a job. A running job is only flagged, since only the worker, its parent, can safely kill it."""
+    connection.execute("UPDATE jobs SET cancelling = 1, waiting = 0, note = ? WHERE id = ?", [reason, job])
     connection.execute(
         "UPDATE jobs SET state = 'cancelled', ended = ? WHERE id = ? AND state != 'running'",
         [time.time(), job],
@@ -44,17 +53,23 @@ def mark_cancelled(connection: sqlite3.Connection, job: int, why: str | None) ->
 
 
 def mark_queued(connection: sqlite3.Connection, job: int) -> None:
-    fresh = "state = 'queued', note = NULL, ended = NULL, cancelling = 0, withdrawn = 0, kills = 0"
-    connection.execute(f"UPDATE jobs SET {fresh}, memory_to_regain = 0 WHERE id = ?", [job])
+    """Queue a failed or cancelled job again, and clear the record of why it stopped."""
+    connection.execute(
+        "UPDATE jobs SET state = 'queued', note = NULL, ended = NULL, cancelling = 0, withdrawn = 0, "
+        "kills = 0, memory_to_regain = 0 WHERE id = ?",
+        [job],
+    )
 
 
-def insert_job(connection: sqlite3.Connection, spec: JobSpec, launch: int) -> int:
+def insert_job(connection: sqlite3.Connection, spec: JobSpec, launch_id: int) -> int:
     """Add a job at the end of the queue, without its dependencies. Return its id."""
     (job,) = connection.execute("SELECT coalesce(max(id), 0) + 1 FROM jobs").fetchone()
     row = {name: getattr(spec, name) for name in _SPEC_COLUMNS}
-    row |= {"id": job, "position": job, "launch": launch, "submitted": time.time()}
+    row |= {"id": job, "position": job, "launch": launch_id, "submitted": time.time()}
     row["arguments"] = json.dumps(spec.arguments)
-    connection.execute(f"INSERT INTO jobs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+    columns = ", ".join(row)
+    placeholders = ", ".join(f":{column}" for column in row)
+    connection.execute(f"INSERT INTO jobs ({columns}) VALUES ({placeholders})", row)
     return int(job)
 
 

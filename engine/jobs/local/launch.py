@@ -11,74 +11,97 @@ from pathlib import Path
 from shamrun import engine
 from shamrun.engine.core import ENVIRONMENT_LOST, is_secret
 
-# Only these settings are stored. The rest of the environment, with any secret in it, is kept in memory.
-_STORED = re.compile(
-    r"(PATH|TMPDIR|XDG_(CACHE|STATE)_HOME|SHAMRUN_(HOME|NO_SPEEDUPS))$|PYTHON|(LD|CUDA|CUBLAS|HF|OMP|GOMP|MALLOC|MKL|OPENBLAS|(PY)?TORCH|TRANSFORMERS|TRITON|VLLM)_"
+_STORED_NAMES = re.compile(
+    r"(PATH|TMPDIR|XDG_(CACHE|STATE)_HOME|SHAMRUN_(HOME|NO_SPEEDUPS))$|PYTHON|"
+    r"(LD|CUDA|CUBLAS|HF|OMP|GOMP|MALLOC|MKL|OPENBLAS|(PY)?TORCH|TRANSFORMERS|TRITON|VLLM)_"
 )
-_MAY_BE_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL")
-_BASIC = re.compile(r"HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|SSL_CERT_\w+|(?i:\w+_proxy)")
-_PATHS = re.compile(r"(PATH|_HOME|_CACHE|DIR)$")
+"""The only variables that are written to the disk. The rest, which may hold secrets, stay in memory."""
+_POSSIBLY_SECRET_NAMES = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CREDENTIAL")
+_BASIC_NAMES = re.compile(r"HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|SSL_CERT_\w+|(?i:\w+_proxy)")
+"""The variables that any program needs."""
+_PATH_NAMES = re.compile(r"(PATH|_HOME|_CACHE|DIR)$")
 
 
 @dataclass(frozen=True)
 class LaunchSettings:
-    """Jobs with equal launches are compatible: one warm process can run them all."""
+    """The settings that a job process is started with. Jobs with equal settings can share one process."""
 
     python: str
+    """The path of the interpreter."""
     umask: int
     settings: dict[str, str]
+    """The environment variables that are safe to store."""
     libraries: dict[str, str]
-    """After an upgrade, a process that still holds the old code is no longer compatible."""
+    """The installed versions, so that a process with the old code is not reused after an upgrade."""
     gpu: str | None
+    """The UUID of the GPU, or ``None`` for the CPU."""
     preload: str
     """The module that a process imports while it waits for its first job."""
     variables: str | None = None
-    """The name under which ``environments`` keeps the submitter's other variables. The queue sets it."""
+    """The name of the set of the submitter's other variables, which is held in memory. The queue sets it."""
 
     @classmethod
     def here(cls, preload: str) -> "LaunchSettings":
-
-        os.umask(umask := os.umask(0o077))
-        gpu = card.uuid if (card := engine.core.machine.visible_gpu()) else None
+        """The settings that start a job with this process's Python, umask, GPU and variables."""
+        umask = os.umask(0o077)  # the only way to read the umask is to set it
+        os.umask(umask)
+        gpu = engine.core.machine.visible_gpu()
+        gpu_uuid = gpu.uuid if gpu else None
         settings = {
-            name: _anchored(name, value) for name, value in os.environ.items() if is_stored(name, value)
+            name: _with_absolute_paths(name, value)
+            for name, value in os.environ.items()
+            if is_stored_variable(name, value)
         }
         if "OMP_WAIT_POLICY" not in settings:
-            # At OpenMP's default, idle threads spin so long that a job crawls whenever it shares its cores.
+            # At OpenMP's default, idle threads spin so long that a job is very slow on shared cores.
             settings.setdefault("GOMP_SPINCOUNT", "10000")
-        # glibc would hand each freed tensor back to the kernel, and a tenth of the time goes in page faults.
+        # glibc would return each freed tensor to the kernel, and page faults would take a tenth of the time.
         settings.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 * 1024**2))
         settings.setdefault("MALLOC_TRIM_THRESHOLD_", str(512 * 1024**2))
-        # Looking a model up sets one of these. A launch must not depend on whether that has happened yet.
-        settings |= engine.core.machine.PRIVATE | {"CUDA_VISIBLE_DEVICES": gpu or ""}
-        return cls(sys.executable, umask, settings, engine.core.machine.libraries(), gpu, preload)
+        # Looking up a model sets one of these. The settings must not depend on whether that has happened.
+        settings |= engine.core.machine.PRIVATE | {"CUDA_VISIBLE_DEVICES": gpu_uuid or ""}
+        return cls(
+            python=sys.executable,
+            umask=umask,
+            settings=settings,
+            libraries=engine.core.machine.libraries(),
+            gpu=gpu_uuid,
+            preload=preload,
+        )
 
     @classmethod
     def from_json(cls, text: str) -> "LaunchSettings":
+        """The inverse of ``to_json``."""
         return cls(**json.loads(text))
 
     def to_json(self) -> str:
+        """The settings as the database stores them. Equal settings give equal text."""
         return json.dumps(asdict(self), sort_keys=True)
 
-    def environment(self, submitted: Mapping[str, str] | None) -> dict[str, str]:
-        """A job's variables. If its submitter's are gone, it gets only those that any program needs."""
-        if submitted is None:
-            others = {name: value for name, value in os.environ.items() if _BASIC.fullmatch(name)}
-            others[ENVIRONMENT_LOST] = "1"
+    def environment(self, submitter_variables: Mapping[str, str] | None) -> dict[str, str]:
+        """A job's environment variables. If its submitter's are lost, it gets the basic and stored ones."""
+        if submitter_variables is None:
+            unstored = {name: value for name, value in os.environ.items() if _BASIC_NAMES.fullmatch(name)}
+            unstored[ENVIRONMENT_LOST] = "1"
         else:
-            others = {name: value for name, value in submitted.items() if not is_stored(name, value)}
-        return others | self.settings
+            unstored = {
+                name: value
+                for name, value in submitter_variables.items()
+                if not is_stored_variable(name, value)
+            }
+        return unstored | self.settings
 
 
-def is_stored(name: str, value: str) -> bool:
-    """Whether an environment variable is among a launch's settings, which are written to the disk."""
-    return bool(_STORED.match(name)) and not (_MAY_BE_SECRET.search(name) or is_secret(name, value))
+def is_stored_variable(name: str, value: str) -> bool:
+    """Whether an environment variable is among the launch settings, which are written to the disk."""
+    if not _STORED_NAMES.match(name):
+        return False
+    return not (_POSSIBLY_SECRET_NAMES.search(name) or is_secret(name, value))
 
 
-def _anchored(name: str, value: str) -> str:
-    """Jobs do not run in the submitter's folder, which may be gone by then, so paths are made absolute."""
-    if not _PATHS.search(name) or name == "PYTHONSAFEPATH":
+def _with_absolute_paths(name: str, value: str) -> str:
+    """Make a variable's paths absolute. Jobs do not run in the submitter's folder, which may be deleted."""
+    if not _PATH_NAMES.search(name) or name == "PYTHONSAFEPATH":
         return value
-    return os.pathsep.join(
-        part and str(Path(part).expanduser().absolute()) for part in value.split(os.pathsep)
-    )
+    paths = [str(Path(path).expanduser().absolute()) if path else "" for path in value.split(os.pathsep)]
+    return os.pathsep.join(paths)

@@ -1,4 +1,4 @@
-"""Watches one running job until it ends, passing on its progress and the clients' wishes."""
+"""Watches one running job until it ends: records its progress, and stops it when a client asks for that."""
 
 import math
 import signal
@@ -10,147 +10,186 @@ from pathlib import Path
 
 import pynvml
 
-from shamrun.engine.core import format_gigabytes, gpu_memory, open_private
+from shamrun.engine.core import GpuMemory, format_gigabytes, open_private, read_gpu_memory
 from shamrun.engine.jobs.local import dispatch
-from shamrun.engine.jobs.local.database import Database, UnwritableError
-from shamrun.engine.jobs.local.dispatch import JobEnding, ReadyJob
+from shamrun.engine.jobs.local.database import Database, DatabaseUnwritableError
+from shamrun.engine.jobs.local.dispatch import ControlSignal, JobEnding, ReadyJob
 from shamrun.engine.jobs.local.job_main import JobMessage
 from shamrun.engine.jobs.local.job_process import JobProcess
 from shamrun.engine.jobs.local.log_limit import shorten_log
 
 TICK_SECONDS = 0.2
-GRACE_SECONDS = 30
-RETURN_SECONDS = 5
-_SIZEABLE_BYTES = 256 * 1024**2
+"""The pause between two of the worker's checks."""
+_STOP_TIMEOUT_SECONDS = 30
+"""How long a job that must stop has to save its work, before it is killed."""
+_MEMORY_RELEASE_TIMEOUT_SECONDS = 5
+_NEGLIGIBLE_GPU_BYTES = 256 * 1024**2
+"""Amounts of GPU memory up to this size are ignored."""
 
 
 @dataclass
-class _Meter:
-    """Times a job from its first report on, so that imports and loading do not count as its pace."""
+class _ProgressRecorder:
+    """Records a job's progress and speed. Timing starts at its first report, after imports and loading."""
 
     database: Database
-    claim: str
-    last: JobMessage | None = None
+    execution_id: str
+    last_report: JobMessage | None = None
 
-    def take(self, reports: list[JobMessage]) -> None:
-        before, report = self.last or reports[0], reports[-1]
-        units, seconds = report["done"] - before["done"], report["time"] - before["time"]
-        if units <= 0 or report["total"] != before["total"]:  # it has begun another stage
-            units, seconds = 0, 0.0
-        self.last = report
-        with suppress(UnwritableError):
+    def record(self, reports: list[JobMessage]) -> None:
+        previous = self.last_report or reports[0]
+        latest = reports[-1]
+        units = latest["done"] - previous["done"]
+        seconds = latest["time"] - previous["time"]
+        if units <= 0 or latest["total"] != previous["total"]:  # the job has begun another stage
+            units = 0
+            seconds = 0.0
+        self.last_report = latest
+        with suppress(DatabaseUnwritableError):
             self.database.write(
-                lambda db: dispatch.advance(db, self.claim, report["done"], report["total"], units, seconds)
+                lambda connection: dispatch.record_progress(
+                    connection, self.execution_id, latest["done"], latest["total"], units, seconds
+                )
             )
 
 
 @dataclass
-class _Notes:
-    """Shows in the queue why the job stands still."""
+class _NoteRecorder:
+    """Records in the queue why the job is making no progress."""
 
     database: Database
-    claim: str
-    _own: str | None = None
-    _shown: str | None = None
+    execution_id: str
+    _note_from_job: str | None = None
+    _stored_note: str | None = None
 
-    def update(self, child: JobProcess, messages: list[JobMessage]) -> None:
-        self._own = next((each["note"] for each in reversed(messages) if "note" in each), self._own)
-        note = f"suspended; `kill -CONT {child.pid}` lets it go on" if child.is_suspended() else self._own
-        if note != self._shown:
-            with suppress(UnwritableError):
-                self.database.write(lambda db: dispatch.set_note(db, self.claim, note))
-                self._shown = note
+    def update(self, process: JobProcess, messages: list[JobMessage]) -> None:
+        for message in messages:
+            if "note" in message:
+                self._note_from_job = message["note"]
+        note = self._note_from_job
+        if process.is_suspended():
+            note = f"suspended; `kill -CONT {process.pid}` lets it continue"
+        if note != self._stored_note:
+            with suppress(DatabaseUnwritableError):
+                self.database.write(lambda connection: dispatch.set_note(connection, self.execution_id, note))
+                self._stored_note = note
 
 
-def monitor_job(
-    database: Database, child: JobProcess, job: ReadyJob, claim: str, terminated: Callable[[], bool]
+def run_and_monitor_job(
+    database: Database, process: JobProcess, job: ReadyJob, execution_id: str, must_exit: Callable[[], bool]
 ) -> tuple[JobEnding, bool]:
-    """Return how the job ended, and whether the child is fit for another. If not, it has been killed."""
-    memory = _memory(job)
-    child.send({"id": job.id, "function": job.function, "arguments": job.arguments, "gpu": job.launch.gpu})
-    meter, notes, deadline = _Meter(database, claim), _Notes(database, claim), math.inf
-    while True:
-        alive = child.is_alive()  # asked first, so that a dead child's last words are still read
-        messages = child.receive(TICK_SECONDS if alive else 0)
-        shorten_log(database.home.job_log(job.id))
-        if reports := [message for message in messages if "done" in message]:
-            meter.take(reports)
-        if messages and "how" in messages[-1]:
-            return _reported(child, job, messages[-1], memory)
-        if not alive:
-            return _died(child.kill(), database.home.job_log(job.id)), False
+    """Send a job to a job process, and watch it until it ends.
 
-        notes.update(child, messages)
-        control: str | None = None
-        with suppress(UnwritableError):
-            control = (
-                "leave" if terminated() else database.read(lambda db: dispatch.control_signal(db, claim))
-            )
-        if control == "cancel" or time.monotonic() > deadline:
-            child.kill()
+    ``must_exit`` says whether the worker itself has to exit. Return how the job ended, and whether the
+    process can run another job. If it cannot, it has been killed.
+    """
+    memory_before = _read_job_gpu_memory(job)
+    process.send({"id": job.id, "function": job.function, "arguments": job.arguments, "gpu": job.launch.gpu})
+    log_path = database.folder.job_log(job.id)
+    progress = _ProgressRecorder(database, execution_id)
+    notes = _NoteRecorder(database, execution_id)
+    kill_deadline = math.inf
+    while True:
+        is_alive = process.is_alive()  # asked first, so that a dead process's last messages are still read
+        messages = process.receive(TICK_SECONDS if is_alive else 0)
+        shorten_log(log_path)
+        if reports := [message for message in messages if "done" in message]:
+            progress.record(reports)
+        if messages and "how" in messages[-1]:
+            return _handle_result(process, job, messages[-1], memory_before)
+        if not is_alive:
+            return _ending_from_exit_status(process.kill(), log_path), False
+
+        notes.update(process, messages)
+        control = "stop" if must_exit() else _read_control_signal(database, execution_id)
+        if control == "cancel" or time.monotonic() > kill_deadline:
+            process.kill()
             return JobEnding("cancelled" if control == "cancel" else "preempted"), False
         if control:
-            child.ask_to_stop()
-        if control == "leave":
-            child.resume()  # a suspended job could not save
-        deadline = min(deadline, time.monotonic() + GRACE_SECONDS) if control == "leave" else math.inf
+            process.ask_to_stop()
+        if control == "stop":
+            process.resume()  # a suspended job could not save
+            kill_deadline = min(kill_deadline, time.monotonic() + _STOP_TIMEOUT_SECONDS)
+        else:
+            kill_deadline = math.inf
 
 
-def _reported(
-    child: JobProcess, job: ReadyJob, message: JobMessage, before: gpu_memory.GpuMemory | None
-) -> tuple[JobEnding, bool]:
-    child.gpu_bytes = message["gpu_bytes"]
-    if message["how"] != "failed" and not message["spent"] and (child.gpu_bytes or 0) <= _SIZEABLE_BYTES:
-        return JobEnding(message["how"]), True
-    child.kill()
-    cause = message.get("cause")
-    if before and (needed := message.get("needs_memory")):
-        return JobEnding("killed", cause, needed), False
-    if before and not message.get("gpu_full"):
-        _await_memory(child, job, before)
-    if message.get("gpu_full") and before and (after := _memory(job)):
-        if after.free < before.free - _SIZEABLE_BYTES:
-            return JobEnding(
-                "killed", f"another process took its GPU memory, {after.held_by()}", before.free
-            ), False
-        if after.holders:
-            cause = f"{cause} It had {format_gigabytes(after.free)}, {after.held_by()}."
-    return JobEnding(message["how"], cause), False
-
-
-def _await_memory(child: JobProcess, job: ReadyJob, before: gpu_memory.GpuMemory) -> None:
-    """The driver frees a dead process's memory a moment later. The job's log says whether it did."""
-    deadline = time.monotonic() + RETURN_SECONDS
-    while (
-        (after := _memory(job)) and after.free < before.free - _SIZEABLE_BYTES and time.monotonic() < deadline
-    ):
-        time.sleep(TICK_SECONDS)
-    if after:
-        is_back = after.free >= before.free - _SIZEABLE_BYTES
-        line = (
-            "The GPU's memory came back"
-            if is_back
-            else f"The GPU's memory has not come back, {after.held_by()}"
-        )
-        with suppress(OSError), open_private(child.home.job_log(job.id)) as log:
-            log.write(
-                f"{line}: {format_gigabytes(after.free)} is free, and {format_gigabytes(before.free)} was.\n".encode()
-            )
-
-
-def _memory(job: ReadyJob) -> gpu_memory.GpuMemory | None:
-    with suppress(pynvml.NVMLError):
-        return gpu_memory.read_gpu_memory(job.launch.gpu) if job.launch.gpu else None
+def _read_control_signal(database: Database, execution_id: str) -> ControlSignal | None:
+    with suppress(DatabaseUnwritableError):
+        return database.read(lambda connection: dispatch.control_signal(connection, execution_id))
     return None
 
 
-def _died(status: int, log: Path) -> JobEnding:
+def _handle_result(
+    process: JobProcess, job: ReadyJob, result: JobMessage, memory_before: GpuMemory | None
+) -> tuple[JobEnding, bool]:
+    """Turn a job's result into its ending, and say whether its process can be reused. If not, kill it."""
+    process.gpu_bytes = result["gpu_bytes"]
+    holds_gpu_memory = (process.gpu_bytes or 0) > _NEGLIGIBLE_GPU_BYTES
+    if result["how"] != "failed" and not result["needs_new_process"] and not holds_gpu_memory:
+        return JobEnding(result["how"]), True
+    process.kill()
+    ending = JobEnding(result["how"], result["cause"])
+    if memory_before is None:
+        return ending, False
+    if result["needs_memory"]:
+        return JobEnding("killed", ending.cause, memory_to_wait_for=result["needs_memory"]), False
+    if result["out_of_gpu_memory"]:
+        return _explain_out_of_memory(job, ending, memory_before), False
+    _wait_for_memory_release(job, memory_before, process.folder.job_log(job.id))
+    return ending, False
+
+
+def _explain_out_of_memory(job: ReadyJob, ending: JobEnding, before: GpuMemory) -> JobEnding:
+    """Have the job retried if another process took GPU memory while it ran. Otherwise name the holders."""
+    after = _read_job_gpu_memory(job)
+    if after is None:
+        return ending
+    if _has_less_free(after, before):
+        cause = f"another process took its GPU memory, {after.describe_holders()}"
+        return JobEnding("killed", cause, memory_to_wait_for=before.free)
+    if after.holders:
+        cause = f"{ending.cause} It had {format_gigabytes(after.free)}, {after.describe_holders()}."
+        return JobEnding(ending.status, cause)
+    return ending
+
+
+def _wait_for_memory_release(job: ReadyJob, before: GpuMemory, log_path: Path) -> None:
+    """Wait briefly for the driver to free a dead process's GPU memory, and log whether it did."""
+    deadline = time.monotonic() + _MEMORY_RELEASE_TIMEOUT_SECONDS
+    after = _read_job_gpu_memory(job)
+    while after and _has_less_free(after, before) and time.monotonic() < deadline:
+        time.sleep(TICK_SECONDS)
+        after = _read_job_gpu_memory(job)
+    if after is None:
+        return
+    if _has_less_free(after, before):
+        summary = f"The GPU's memory has not come back, {after.describe_holders()}"
+    else:
+        summary = "The GPU's memory came back"
+    sizes = f"{format_gigabytes(after.free)} is free, and {format_gigabytes(before.free)} was free before"
+    with suppress(OSError), open_private(log_path) as log:
+        log.write(f"{summary}: {sizes}.\n".encode())
+
+
+def _has_less_free(after: GpuMemory, before: GpuMemory) -> bool:
+    return after.free < before.free - _NEGLIGIBLE_GPU_BYTES
+
+
+def _read_job_gpu_memory(job: ReadyJob) -> GpuMemory | None:
+    """The memory of the job's GPU, or ``None`` if the job uses no GPU or the memory cannot be read."""
+    with suppress(pynvml.NVMLError):
+        return read_gpu_memory(job.launch.gpu) if job.launch.gpu else None
+    return None
+
+
+def _ending_from_exit_status(status: int, log_path: Path) -> JobEnding:
+    """The ending of a job whose process died without sending a result. A negative status is a signal."""
     if status == -signal.SIGKILL:
         return JobEnding("killed", "killed by SIGKILL, as when the machine runs out of memory")
     if status < 0:
         return JobEnding("killed", f"killed by signal {-status} ({signal.strsignal(-status)})")
-    last = ""
-    with suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 500))
-        last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return JobEnding("failed", f"Its process exited with status {status}. Its log ends: {last}")
+    last_line = ""
+    with suppress(OSError), log_path.open("rb") as file:
+        file.seek(max(0, log_path.stat().st_size - 500))
+        last_line = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return JobEnding("failed", f"Its process exited with status {status}. Its log ends: {last_line}")

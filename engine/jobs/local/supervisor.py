@@ -1,4 +1,4 @@
-"""Restarts the worker when it is killed, so that work goes on with nobody attached."""
+"""The supervisor: a process that restarts the worker when it is killed, even if no client is running."""
 
 import os
 import subprocess
@@ -6,12 +6,16 @@ import sys
 import time
 
 
-def main(home: str, seat: str) -> None:
-    if os.fork():  # the client waits only for this first process, and is left with no child
+def main(queue_path: str, lock_descriptor: str) -> None:
+    """Detach, then run the worker again and again until it exits without being killed by a signal.
+
+    ``lock_descriptor`` is the inherited file descriptor of the lock that allows only one worker.
+    """
+    if os.fork():  # the client waits only for this first process, and is left with no child process
         return
     os.chdir("/")
-    command = [sys.executable, "-P", "-m", "shamrun.engine.jobs.local.worker", home, seat]
-    while subprocess.run(command, pass_fds=[int(seat)], check=False).returncode < 0:
+    command = [sys.executable, "-P", "-m", "shamrun.engine.jobs.local.worker", queue_path, lock_descriptor]
+    while subprocess.run(command, pass_fds=[int(lock_descriptor)], check=False).returncode < 0:
         time.sleep(0.1)
 
 

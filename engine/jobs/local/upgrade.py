@@ -13,15 +13,15 @@ from contextlib import suppress
 
 from shamrun.engine.jobs.executor import POLL_SECONDS
 from shamrun.engine.jobs.local import daemon
-from shamrun.engine.jobs.local.folder import QueueFolder
+from shamrun.engine.jobs.local.folder import REPAIR_LOCK, SINGLE_WORKER_LOCK, QueueFolder
 from shamrun.engine.jobs.local.job_rows import insert_job
 from shamrun.engine.jobs.local.listing import read_listing
 from shamrun.engine.jobs.spec import JobSpec
 from shamrun.engine.jobs.status import JobStatus
 
 DATABASE_VERSION = 2
-"""Raise it whenever a job's function or its arguments change."""
-_PLAN_AGAIN = "shamrun.engine.workflows.study_jobs:plan_again"
+"""The version of the queue's database. Increase it whenever a job's function or its arguments change."""
+_PLAN_AGAIN_FUNCTION = "shamrun.engine.workflows.study_jobs:plan_again"
 
 
 def database_version(connection: sqlite3.Connection) -> int:
@@ -29,48 +29,57 @@ def database_version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def upgrade_queue(home: QueueFolder, connection: sqlite3.Connection) -> None:
+def upgrade_queue(folder: QueueFolder, connection: sqlite3.Connection) -> None:
     """Stop the earlier release's worker, and replace its unfinished jobs."""
-    with home.lock("repair"):
+    with folder.lock(REPAIR_LOCK):
         if database_version(connection) == DATABASE_VERSION:  # another process was first
             return
-        while (seat := home.try_lock("seat")) is None:
-            _ask_worker_to_stop(home)
+        while (worker_lock := folder.try_lock(SINGLE_WORKER_LOCK)) is None:
+            _ask_worker_to_stop(folder)
             time.sleep(POLL_SECONDS)
-        with seat:
+        with worker_lock:
             connection.execute("BEGIN IMMEDIATE")
             _replace_jobs(connection)
             connection.execute(f"PRAGMA user_version = {DATABASE_VERSION}")
             connection.execute("COMMIT")
 
 
-def _ask_worker_to_stop(home: QueueFolder) -> None:
-    """The worker lets its job save first."""
-    if pid := daemon.worker_pid(home):
+def _ask_worker_to_stop(folder: QueueFolder) -> None:
+    """Send SIGTERM to the worker, which lets its job save first. Resume the worker if it is suspended."""
+    if pid := daemon.worker_pid(folder):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
 
 
 def _replace_jobs(connection: sqlite3.Connection) -> None:
-    unfinished = [job for job in read_listing(connection, None, 0).jobs if not job.withdrawn]
-    wanted = {job.study: job for job in unfinished if _is_study_work(job) and _would_have_run(job)}
+    """Cancel the unfinished jobs, and add a planning job for each study that still had work to run."""
+    listing = read_listing(connection, since=None, recent=0)
+    unfinished = [job for job in listing.jobs if not job.withdrawn]
+    job_by_study = {job.study: job for job in unfinished if _is_study_work(job) and _would_have_run(job)}
     # The old keys are changed, so that a new submission of the same work does not revive an old job.
     connection.execute(
-        "UPDATE jobs SET key = 'old ' || key, state = 'cancelled', withdrawn = 1, ended = coalesce(ended, ?), "
-        "pid = NULL, claim = NULL, waiting = 0, note = 'an earlier release queued it' WHERE state != 'done'",
+        "UPDATE jobs SET key = 'old ' || key, state = 'cancelled', withdrawn = 1, "
+        "ended = coalesce(ended, ?), pid = NULL, claim = NULL, waiting = 0, "
+        "note = 'an earlier release queued it' WHERE state != 'done'",
         [time.time()],
     )
-    for study, job in wanted.items():
-        stopped = [
+    for study, job in job_by_study.items():
+        stopped_titles = [
             other.title
             for other in unfinished
             if other.study == study and other.state in ("failed", "cancelled") and not _would_have_run(other)
         ]
-        arguments = {"path": study, "stopped_titles": stopped}
-        spec = JobSpec(f"plan {study}", "plan", "plan the study again", _PLAN_AGAIN, arguments, study)
-        (launch,) = connection.execute("SELECT launch FROM jobs WHERE id = ?", [job.id]).fetchone()
-        insert_job(connection, spec, launch)
+        spec = JobSpec(
+            key=f"plan {study}",
+            kind="plan",
+            title="plan the study again",
+            function=_PLAN_AGAIN_FUNCTION,
+            arguments={"path": study, "stopped_titles": stopped_titles},
+            study=study,
+        )
+        (launch_id,) = connection.execute("SELECT launch FROM jobs WHERE id = ?", [job.id]).fetchone()
+        insert_job(connection, spec, launch_id)
 
 
 def _is_study_work(job: JobStatus) -> bool:

@@ -1,4 +1,4 @@
-"""The worker: takes jobs from the database one at a time, and leaves when there are none.
+"""The worker: a process that takes jobs from the database one at a time, and exits when there are none.
 
 It never imports torch. It keeps no state that matters, so it can be killed at any moment.
 """
@@ -17,146 +17,177 @@ from typing import TypeVar
 
 import pynvml
 
-from shamrun.engine.core import gpu_memory, open_private
+from shamrun.engine.core import open_private, read_gpu_memory
 from shamrun.engine.jobs.local import dispatch, environments
-from shamrun.engine.jobs.local.database import Database, UnwritableError
+from shamrun.engine.jobs.local.database import Database, DatabaseUnwritableError
 from shamrun.engine.jobs.local.dispatch import JobEnding, ReadyJob
-from shamrun.engine.jobs.local.folder import QueueFolder
+from shamrun.engine.jobs.local.folder import KEEP_READY_LOCK, WORKER_PID_LOCK, QueueFolder
 from shamrun.engine.jobs.local.job_process import JobProcess, kill_job_processes
 from shamrun.engine.jobs.local.launch import LaunchSettings
-from shamrun.engine.jobs.local.listing import mode_of
-from shamrun.engine.jobs.local.monitoring import TICK_SECONDS, monitor_job
-from shamrun.engine.jobs.local.settings import setting
+from shamrun.engine.jobs.local.monitoring import TICK_SECONDS, run_and_monitor_job
+from shamrun.engine.jobs.local.settings import KEEP_READY_SETTING, get_setting, read_mode
 
 T = TypeVar("T")
 IDLE_SECONDS = 5
-_WAITING_SECONDS = 1
+"""How long the worker waits for more jobs before it exits."""
+_RETRY_SECONDS = 1
+"""The pause before checking again for free GPU memory or disk space."""
 
 
 class Worker:
-    def __init__(self, home: QueueFolder, seat: int) -> None:
-        self.home, self.seat = home, seat
-        self.database = Database(home)
-        self.child: JobProcess | None = None
-        self.terminated = False
-        self._last_spare = -float(IDLE_SECONDS)
+    """Runs the queue's jobs in a job process, which it reuses for as long as it can.
+
+    ``lock_descriptor`` is the inherited file descriptor of the lock that allows only one worker.
+    """
+
+    def __init__(self, folder: QueueFolder, lock_descriptor: int) -> None:
+        self._folder = folder
+        self._lock_descriptor = lock_descriptor
+        self._database = Database(folder)
+        self._job_process: JobProcess | None = None
+        self._is_terminated = False
+        self._idle_process_started_at = -float(IDLE_SECONDS)
+
+    def terminate(self, *_: object) -> None:
+        """Make the running job save and stop, and then make ``run`` return. This is a signal handler."""
+        self._is_terminated = True
 
     def run(self) -> None:
-        kill_job_processes(self.home)
-        self._write(dispatch.recover)
-        busy = time.monotonic()
-        while not self.terminated and self._has_seat():
-            if job := self.database.read(dispatch.next_ready):
-                self._take(job)
-                busy = time.monotonic()
+        """Clean up after any previous worker, then run jobs until the queue is idle or stopped."""
+        kill_job_processes(self._folder)
+        self._write(dispatch.requeue_interrupted_jobs)
+        last_busy_at = time.monotonic()
+        while not self._must_exit():
+            if job := self._database.read(dispatch.next_ready_job):
+                self._run_or_wait(job)
+                last_busy_at = time.monotonic()
                 continue
-            stopped = self.database.read(mode_of) == "stopped"
-            if self.child and (self.child.gpu_bytes is not None or not self.child.is_alive()):
-                self._retire()
-            if not stopped and self.home.is_locked("ready"):
-                self._keep_spare()
-            elif stopped or time.monotonic() - busy > IDLE_SECONDS:
-                self._retire()
-                if self._write(self._leave):
+            is_stopped = self._database.read(read_mode) == "stopped"
+            process = self._job_process
+            if process and (process.has_used_gpu or not process.is_alive()):
+                self._kill_job_process()
+            if not is_stopped and self._folder.is_locked(KEEP_READY_LOCK):
+                self._start_idle_process()
+            elif is_stopped or time.monotonic() - last_busy_at > IDLE_SECONDS:
+                self._kill_job_process()
+                if self._write(self._release_lock_if_idle):
                     return
             time.sleep(TICK_SECONDS)
-        self._retire()
+        self._kill_job_process()
 
-    def _take(self, job: ReadyJob) -> None:
-        if self.child and not self.child.can_run(job.launch):
-            self._retire()
-        if why := self._shortage(job):
-            if self.child and self.child.gpu_bytes is not None:
-                self._retire()  # what it holds may be all that is lacking
-            else:
-                self._write(lambda db: dispatch.set_waiting(db, job, why))
-                time.sleep(_WAITING_SECONDS)
-            return
+    def _run_or_wait(self, job: ReadyJob) -> None:
+        """Run the job if its GPU has enough free memory. If not, record why and pause briefly."""
+        if self._job_process and not self._job_process.can_run(job.launch):
+            self._kill_job_process()
+        reason = self._reason_to_wait(job)
+        if not reason:
+            self._run_job(job)
+        elif self._job_process and self._job_process.has_used_gpu:
+            self._kill_job_process()  # the memory that it holds may be all that is missing
+        else:
+            self._write(lambda connection: dispatch.mark_waiting(connection, job, reason))
+            time.sleep(_RETRY_SECONDS)
 
+    def _run_job(self, job: ReadyJob) -> None:
         with suppress(OSError):
-            self.home.make()  # the logs may have been cleared away
-        self.database.keep_reserve()
-        claim = uuid.uuid4().hex
+            self._folder.make()  # the logs may have been deleted
+        self._database.reserve_disk_space()
+        execution_id = uuid.uuid4().hex
         ending = JobEnding("failed")
-        try:
-            self.child = self.child or JobProcess(self.home, job.launch, self.home.job_log(job.id))
-        except OSError as error:
-            ending = JobEnding(
-                "failed", f"Its process could not start: {error}. Submit it again with `shamrun run`."
-            )
-        child = self.child
-        if not self._write(lambda db: dispatch.begin(db, job, claim, child.pid if child else None)):
+        if self._job_process is None:
+            try:
+                self._job_process = JobProcess(self._folder, job.launch, self._folder.job_log(job.id))
+            except OSError as error:
+                cause = f"Its process could not start: {error}. Submit it again with `shamrun run`."
+                ending = JobEnding("failed", cause)
+        process = self._job_process
+        pid = process.pid if process else None
+        if not self._write(lambda connection: dispatch.mark_running(connection, job, execution_id, pid)):
             return
         self._log(job, f"{job.title} starts")
-        if child:
-            ending, fit = monitor_job(
-                self.database, child, job, claim, lambda: self.terminated or not self._has_seat()
+        if process:
+            ending, is_reusable = run_and_monitor_job(
+                self._database, process, job, execution_id, self._must_exit
             )
-            self.child = child if fit else None
-        self._log(job, f"{ending.how}: {ending.cause}" if ending.cause else ending.how)
+            self._job_process = process if is_reusable else None
+        self._log(job, f"{ending.status}: {ending.cause}" if ending.cause else ending.status)
 
-        def end(connection: sqlite3.Connection) -> None:
-            dispatch.end(connection, claim, ending)
-            environments.release_unused(self.home, connection)
+        def finish(connection: sqlite3.Connection) -> None:
+            dispatch.record_ending(connection, execution_id, ending)
+            environments.release_unused(self._folder, connection)
 
-        self._write(end)
+        self._write(finish)
 
-    def _shortage(self, job: ReadyJob) -> str | None:
+    def _reason_to_wait(self, job: ReadyJob) -> str | None:
+        """Why the job cannot have its GPU yet, or ``None`` if it can start."""
         try:
-            memory = gpu_memory.read_gpu_memory(job.launch.gpu) if job.launch.gpu else None
-            return memory.shortage(job.memory) if memory else None
+            memory = read_gpu_memory(job.launch.gpu) if job.launch.gpu else None
+            return memory.reason_to_wait(job.memory) if memory else None
         except pynvml.NVMLError as error:
-            return f"waiting for the GPU, which does not answer ({error}); see `shamrun doctor`"
+            return f"waiting for the GPU, which does not respond ({error}); see `shamrun doctor`"
 
-    def _keep_spare(self) -> None:
-        wanted = self.database.read(lambda db: setting(db, "ready"))
-        if wanted and not self.child and time.monotonic() - self._last_spare > IDLE_SECONDS:
-            self._last_spare = time.monotonic()  # one that cannot start is not tried in a tight loop
+    def _start_idle_process(self) -> None:
+        """Start the job process that a client wants kept ready, unless there already is one."""
+        launch_json = self._database.read(lambda connection: get_setting(connection, KEEP_READY_SETTING))
+        # A process that cannot start must not be tried again in a tight loop.
+        is_due = time.monotonic() - self._idle_process_started_at > IDLE_SECONDS
+        if launch_json and not self._job_process and is_due:
+            self._idle_process_started_at = time.monotonic()
+            launch = LaunchSettings.from_json(launch_json)
             with suppress(OSError):
-                self.child = JobProcess(self.home, LaunchSettings.from_json(wanted), self.home.worker_log)
+                self._job_process = JobProcess(self._folder, launch, self._folder.worker_log)
 
-    def _retire(self) -> None:
-        if self.child:
-            self.child.kill()
-            self.child = None
+    def _kill_job_process(self) -> None:
+        if self._job_process:
+            self._job_process.kill()
+            self._job_process = None
 
-    def _leave(self, connection: sqlite3.Connection) -> bool:
-        """Within a transaction, so that a client's jobs are either seen here, or it finds the seat free."""
-        if dispatch.next_ready(connection) or (
-            mode_of(connection) != "stopped" and self.home.is_locked("ready")
-        ):
+    def _release_lock_if_idle(self, connection: sqlite3.Connection) -> bool:
+        """Release the single-worker lock unless there is more to do, and return whether it was released.
+
+        This runs in a transaction. So either a client's new jobs are seen here, or that client finds the
+        lock free and starts another worker.
+        """
+        if dispatch.next_ready_job(connection):
             return False
-        environments.release_unused(self.home, connection)
-        fcntl.flock(self.seat, fcntl.LOCK_UN)
+        if read_mode(connection) != "stopped" and self._folder.is_locked(KEEP_READY_LOCK):
+            return False
+        environments.release_unused(self._folder, connection)
+        fcntl.flock(self._lock_descriptor, fcntl.LOCK_UN)
         return True
 
-    def _has_seat(self) -> bool:
-        """Once the queue's folder has been deleted, a client may seat another worker in a new one."""
-        return os.fstat(self.seat).st_nlink > 0
+    def _must_exit(self) -> bool:
+        return self._is_terminated or not self._lock_file_exists()
 
-    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        """Keep trying on a full disk, since no one else knows how a job ended."""
-        while self._has_seat():
+    def _lock_file_exists(self) -> bool:
+        """False once the queue's folder is deleted. A client may then start another worker in a new one."""
+        return os.fstat(self._lock_descriptor).st_nlink > 0
+
+    def _write(self, transaction: Callable[[sqlite3.Connection], T]) -> T | None:
+        """Write to the database. Keep trying on a full disk, since only the worker knows how a job ended."""
+        while self._lock_file_exists():
             try:
-                return self.database.write(work)
-            except UnwritableError:
-                if self.terminated:
+                return self._database.write(transaction)
+            except DatabaseUnwritableError:
+                if self._is_terminated:
                     break
-                time.sleep(_WAITING_SECONDS)
+                time.sleep(_RETRY_SECONDS)
         return None
 
     def _log(self, job: ReadyJob, line: str) -> None:
-        with suppress(OSError), open_private(self.home.job_log(job.id)) as log:
+        with suppress(OSError), open_private(self._folder.job_log(job.id)) as log:
             log.write(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n".encode(errors="replace"))
 
 
-def main(path: str, seat: str) -> None:
-    worker = Worker(QueueFolder(Path(path)), int(seat))
-    signal.signal(signal.SIGTERM, lambda *_: setattr(worker, "terminated", True))
-    with worker.home.lock("worker") as name:
+def main(queue_path: str, lock_descriptor: str) -> None:
+    """Publish this process's id in the queue's folder, and run the worker."""
+    folder = QueueFolder(Path(queue_path))
+    worker = Worker(folder, int(lock_descriptor))
+    signal.signal(signal.SIGTERM, worker.terminate)
+    with folder.lock(WORKER_PID_LOCK) as pid_file:
         with suppress(OSError):
-            name.truncate(0)
-            name.write(str(os.getpid()).encode())
+            pid_file.truncate(0)
+            pid_file.write(str(os.getpid()).encode())
         worker.run()
 
 

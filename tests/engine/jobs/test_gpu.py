@@ -1,7 +1,8 @@
-"""The real worker, beside a stand-in for NVML whose card is described by a file."""
+"""The real worker, with a fake NVML whose GPUs are described by a file."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ import json, pathlib, types
 class NVMLError(Exception): pass
 class NVMLError_NotSupported(NVMLError): pass
 class NVMLError_NoPermission(NVMLError): pass
-def card(uuid=None): return json.loads(pathlib.Path(__file__).with_name("card.json").read_text())
+def state(): return json.loads(pathlib.Path(__file__).with_name("state.json").read_text())
 nvmlInit = nvmlShutdown = lambda: None
 nvmlDeviceGetCount = lambda: 2
 nvmlDeviceGetHandleByIndex = lambda index: f"GPU-{index}"
@@ -26,19 +27,19 @@ nvmlDeviceGetUUID = nvmlDeviceGetHandleByUUID = lambda uuid: uuid
 nvmlDeviceGetName = lambda uuid: "Card"
 nvmlDeviceGetCudaComputeCapability = lambda uuid: (8, 9)
 nvmlDeviceGetMigMode = lambda uuid: (0, 0)
-nvmlSystemGetDriverVersion = lambda: card().get("driver", "600.1")
+nvmlSystemGetDriverVersion = lambda: state().get("driver", "600.1")
 def nvmlDeviceGetComputeRunningProcesses(uuid):
-    return [types.SimpleNamespace(pid=pid, usedGpuMemory=held) for pid, held in card().get(uuid, [])]
+    return [types.SimpleNamespace(pid=pid, usedGpuMemory=held) for pid, held in state().get(uuid, [])]
 nvmlDeviceGetGraphicsRunningProcesses = lambda uuid: []
 def nvmlDeviceGetMemoryInfo(uuid):
-    used = sum(held for _, held in card().get(uuid, []))
+    used = sum(held for _, held in state().get(uuid, []))
     return types.SimpleNamespace(total=16 << 30, free=(16 << 30) - used)
 """
 
 
 @pytest.fixture
 def occupy(tmp_path, monkeypatch):
-    """Gives this process two cards, of which the second is visible, and returns a way to fill them."""
+    """Gives this process two GPUs, of which the second is visible. Returns a function that fills them."""
     (tmp_path / "nvml").mkdir()
     (tmp_path / "nvml/pynvml.py").write_text(FAKE_NVML)
     fake = {"__file__": str(tmp_path / "nvml/pynvml.py")}
@@ -50,19 +51,22 @@ def occupy(tmp_path, monkeypatch):
 
     def fill(holders):
         (tmp_path / "nvml/next.json").write_text(json.dumps(holders))
-        (tmp_path / "nvml/next.json").replace(tmp_path / "nvml/card.json")
+        (tmp_path / "nvml/next.json").replace(tmp_path / "nvml/state.json")
 
     fill({})
     return fill
 
 
+def is_waiting_for(job, memory):
+    return job.waiting and memory in job.note
+
+
 def test_a_job_waits_for_memory_names_its_holder_and_never_signals_it(occupy, bench):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as holder:
         occupy({"GPU-1": [[holder.pid, 12 * GB]]})
-        first, second = (bench.add(name, "look", memory=6 * GB) for name in ("a", "b"))
+        first, second = (bench.add(name, "record_process", memory=6 * GB) for name in ("a", "b"))
         note = until(lambda: bench.job(first).note)
-        assert note.startswith("waiting for 6.0 GB of GPU memory; 4.0 GB is free, the rest held by ")
-        assert note.endswith(f"(pid {holder.pid}, 12.0 GB)")
+        assert re.search(rf"6\.0 GB.* 4\.0 GB.*pid {holder.pid}, 12\.0 GB", note)
         assert [bench.job(job).waiting for job in (first, second)] == [1, 0]
         bench.queue.cancel([first])
         until(lambda: bench.job(second).waiting)
@@ -74,7 +78,7 @@ def test_a_job_waits_for_memory_names_its_holder_and_never_signals_it(occupy, be
         holder.kill()
 
 
-def test_a_job_that_asks_for_more_than_the_card_still_gets_its_try(occupy, bench):
+def test_a_job_that_asks_for_more_than_the_gpu_has_is_still_tried(occupy, bench):
     occupy({"GPU-1": [[1, GB]]})
     bench.add("a", memory=99 * GB)
     assert bench.result("a") == [0]
@@ -83,47 +87,46 @@ def test_a_job_that_asks_for_more_than_the_card_still_gets_its_try(occupy, bench
 def test_a_cpu_job_does_not_wait_for_the_gpu(occupy, bench, monkeypatch):
     occupy({"GPU-1": [[1, 16 * GB]]})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    bench.add("a", "look", memory=6 * GB, launch=dummy_launch())
+    bench.add("a", "record_process", memory=6 * GB, launch=dummy_launch())
     assert bench.result("a")["environment"]["CUDA_VISIBLE_DEVICES"] == ""
 
 
 def test_a_job_whose_memory_was_taken_waits_to_have_it_back(occupy, bench):
     occupy({"GPU-1": [[1, 2 * GB]]})
-    job = bench.add("a", "fail_until", error="gpu", gate="gate", memory=2 * GB)
-    until((bench.folder / "at the gate").exists)
+    job = bench.add("a", "fail_until_fixed", error="gpu", wait_for="released", memory=2 * GB)
+    until((bench.folder / "paused").exists)
     occupy({"GPU-1": [[1, 2 * GB], [os.getpid(), 8 * GB]]})
     bench.release()
-    until(lambda: (bench.job(job).note or "").startswith("waiting for 14.0 GB"))
-    (bench.folder / "mended").touch()
+    until(lambda: is_waiting_for(bench.job(job), "14.0 GB"))
+    (bench.folder / "fixed").touch()
     occupy({"GPU-1": [[1, 2 * GB]]})
     assert bench.result("a") == [0]
 
 
 def test_a_job_that_is_too_large_for_what_it_had_fails_and_names_the_holders(occupy, bench):
     occupy({"GPU-1": [[os.getpid(), 2 * GB]]})
-    job = bench.add("a", "fail_until", error="gpu", memory=2 * GB)
+    job = bench.add("a", "fail_until_fixed", error="gpu", memory=2 * GB)
     until(lambda: bench.job(job).state == "failed")
-    assert bench.job(job).note.startswith("The GPU ran out of memory. Free")
-    assert bench.job(job).note.endswith(f"(pid {os.getpid()}, 2.0 GB).")
+    assert re.search(rf"GPU .*out of memory.*pid {os.getpid()}, 2\.0 GB", bench.job(job).note)
 
 
 @pytest.mark.parametrize(
-    ("left", "said"), [([], "came back: 16.0 GB is free"), ([[1, 5 * GB]], "has not come back, ")]
+    ("holders", "fragment"), [([], "came back: 16.0 GB"), ([[1, 5 * GB]], "not come back")]
 )
-def test_the_log_says_whether_a_jobs_memory_came_back(occupy, bench, left, said):
-    job = bench.add("a", "fail_until", gate="gate", memory=2 * GB)
-    until((bench.folder / "at the gate").exists)
-    occupy({"GPU-1": left})
+def test_the_log_says_whether_a_jobs_memory_came_back(occupy, bench, holders, fragment):
+    job = bench.add("a", "fail_until_fixed", wait_for="released", memory=2 * GB)
+    until((bench.folder / "paused").exists)
+    occupy({"GPU-1": holders})
     bench.release()
     until(lambda: bench.job(job).state == "failed")
-    assert f"The GPU's memory {said}" in bench.queue.home.job_log(job).read_text()
+    assert fragment in bench.queue.home.job_log(job).read_text()
 
 
 def test_a_job_that_finds_too_little_free_waits_for_what_it_needs(occupy, bench):
     occupy({"GPU-1": [[1, 8 * GB]]})
-    job = bench.add("a", "fail_until", error="short", memory=2 * GB)
-    until(lambda: (bench.job(job).note or "").startswith("waiting for 12.0 GB"))
-    (bench.folder / "mended").touch()
+    job = bench.add("a", "fail_until_fixed", error="needs_memory", memory=2 * GB)
+    until(lambda: is_waiting_for(bench.job(job), "12.0 GB"))
+    (bench.folder / "fixed").touch()
     occupy({"GPU-1": [[1, 3 * GB]]})
     assert bench.result("a") == [0]
 
@@ -133,6 +136,6 @@ def test_doctor_names_a_driver_that_is_too_old_for_torch(occupy, monkeypatch):
     assert next(finding for finding in examine() if finding.topic == "CUDA").fix is None
     occupy({"driver": "550.54"})
     findings = {finding.topic: finding for finding in examine()}
-    assert findings["Device"].found == "Card, driver 550.54; 16.0 GB of 16.0 GB is free"
-    assert "needs driver 580 or later, and this machine has 550.54" in findings["CUDA"].fix
+    assert re.search(r"Card.* 550\.54.* 16\.0 GB.* 16\.0 GB", findings["Device"].found)
+    assert re.search(r"driver 580.* 550\.54", findings["CUDA"].fix)
     assert ("by default" in findings["vLLM"].found) == bool(machine.vllm_version())

@@ -1,4 +1,4 @@
-"""systemd's commands are stood in for by scripts."""
+"""Keeping the worker alive at logout, with scripts in place of systemd's commands."""
 
 import os
 
@@ -35,11 +35,14 @@ def systemd(tmp_path, monkeypatch):
         (("true", "yes", False), None, "KillExcludeUsers"),
     ],
 )
-def test_the_worker_leaves_a_session_that_would_kill_it_and_doctor_names_the_rest(
+def test_the_worker_leaves_a_session_that_would_kill_it_and_doctor_names_any_fix(
     bench, systemd, system, scope, fix
 ):
     systemd(*system)
-    bench.add("a", "look")
+    bench.add("a", "record_process")
     assert bench.result("a")["environment"].get("SCOPE") == scope
-    found = next(finding for finding in examine() if finding.topic == "Logout")
-    assert fix in found.fix if fix else found.fix is None
+    logout = next(finding for finding in examine() if finding.topic == "Logout")
+    if fix:
+        assert fix in logout.fix
+    else:
+        assert logout.fix is None

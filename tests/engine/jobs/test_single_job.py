@@ -21,7 +21,7 @@ from support.queues import TESTS, dummy_launch, until
 def test_a_queued_job_runs_outside_the_queue_and_saves_on_sigterm(bench, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     bench.queue.set_mode("paused")
-    job = bench.add("a", steps=3, pause=0.02, gate="gate")
+    job = bench.add("a", steps=3, pause=0.02, wait_for="released")
     spec = tmp_path / "job.json"
     spec.write_text(shamrun("queue", "spec", str(job)).stdout)
     with subprocess.Popen([SHAMRUN, "job", spec]) as process:
@@ -54,7 +54,7 @@ def test_an_eval_job_queues_the_training_of_a_damaged_run_and_waits_for_it(study
     assert (training.title, again.id, again.needs) == ("train main/0", evaluation, [training.id])
 
 
-def test_killing_a_job_process_spares_the_others_of_its_queue(queue):
+def test_killing_a_job_process_leaves_the_others_of_its_queue_alive(queue):
     first, second = (JobProcess(queue.home, dummy_launch(), queue.home.worker_log) for _ in range(2))
     first.kill()
     assert second.is_alive()

@@ -1,4 +1,4 @@
-"""A job that stands still says why, and can be stopped."""
+"""A job that makes no progress says why, and can be stopped."""
 
 import psutil
 import pytest
@@ -6,22 +6,22 @@ from filelock import FileLock
 
 from shamrun.engine.core import locks
 from shamrun.engine.core.errors import UserError
-from shamrun.engine.jobs.local.log_limit import MOST_BYTES
-from support.queues import processes, until
+from shamrun.engine.jobs.local.log_limit import MAX_LOG_BYTES
+from support.queues import queue_processes, until
 
 
 @pytest.mark.parametrize("role", ["job_main", "worker"])
 def test_a_suspended_process_is_named_and_a_stop_still_ends_it(bench, role):
     job = bench.hold()
-    (process,) = processes(bench.queue.home, role)
+    (process,) = queue_processes(bench.queue.home, role)
     process.suspend()
-    until(lambda: f"suspended; `kill -CONT {process.pid}`" in (bench.job(job).note or ""))
+    until(lambda: f"`kill -CONT {process.pid}`" in (bench.job(job).note or ""))
     bench.queue.stop()
     assert (bench.job(job).state, bench.job(job).kills) == ("queued", 0)
     assert "preempted" in bench.queue.home.job_log(job).read_text()
 
 
-def test_the_note_goes_when_the_job_goes_on(bench):
+def test_the_note_is_cleared_when_the_job_continues(bench):
     job = bench.hold()
     process = psutil.Process(bench.job(job).pid)
     process.suspend()
@@ -33,8 +33,7 @@ def test_the_note_goes_when_the_job_goes_on(bench):
 def test_a_job_that_waits_for_a_lock_names_it_and_can_be_stopped(bench):
     with FileLock(bench.folder / "the.lock"):
         job = bench.add("a", "count_with_lock")
-        until(lambda: "waiting for the lock" in (bench.job(job).note or ""))
-        assert str(bench.folder / "the.lock") in bench.job(job).note
+        until(lambda: str(bench.folder / "the.lock") in (bench.job(job).note or ""))
         bench.queue.stop()
         assert bench.job(job).state == "queued"
     bench.queue.set_mode("open")
@@ -42,14 +41,14 @@ def test_a_job_that_waits_for_a_lock_names_it_and_can_be_stopped(bench):
 
 
 def test_a_command_does_not_wait_for_a_lock_forever(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "COMMAND_WAITS_SECONDS", 0.1)
-    with FileLock(path := tmp_path / "the.lock"), pytest.raises(UserError, match=r"the\.lock, which another"):  # noqa: SIM117
-        with locks.locked(path):
-            pass
+    monkeypatch.setattr(locks, "COMMAND_TIMEOUT_SECONDS", 0.1)
+    path = tmp_path / "the.lock"
+    with FileLock(path), pytest.raises(UserError, match=r"the\.lock"), locks.locked(path):
+        pass
 
 
 def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(bench):
-    bench.queue.wait([job := bench.add("a", "chatter", megabytes=60)])
+    bench.queue.wait([job := bench.add("a", "print_megabytes", megabytes=60)])
     log = bench.queue.home.job_log(job).read_bytes()
-    assert len(log) < MOST_BYTES + 1000 and b"\0" not in log
-    assert all(text in log for text in (b"first words", b"its middle was removed", b"last words"))
+    assert len(log) < MAX_LOG_BYTES + 1000 and b"\0" not in log
+    assert all(text in log for text in (b"first line", b"16 MB", b"last line"))

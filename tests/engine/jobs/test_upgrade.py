@@ -16,13 +16,13 @@ def edit_database(queue, *statements):
         connection.executescript(";".join(statements))
 
 
-def as_an_earlier_release_left_it(queue, *statements):
+def downgrade_database(queue, *statements):
     edit_database(
         queue, f"UPDATE jobs SET function = '{OLD_FUNCTION}'", *statements, "PRAGMA user_version = 1"
     )
 
 
-def waiting(queue):
+def queued_jobs(queue):
     return [job for job in queue.listing().jobs if job.state == "queued"]
 
 
@@ -30,14 +30,14 @@ def test_what_was_waiting_is_queued_again_and_what_was_cancelled_is_not(queue, t
     study = studies.frozen(tmp_path / "study", tiny_model)
     queue.set_mode("paused")
     submit_study(queue, study.path)
-    queue.cancel([job.id for job in waiting(queue) if job.title == "train shuffled/1"])
-    before = [job.title for job in waiting(queue)]
-    as_an_earlier_release_left_it(queue)
+    queue.cancel([job.id for job in queued_jobs(queue) if job.title == "train shuffled/1"])
+    before = [job.title for job in queued_jobs(queue)]
+    downgrade_database(queue)
 
-    (planner,) = waiting(queue)
+    (planner,) = queued_jobs(queue)
     spec = queue.spec(planner.id)
     assert run_job(spec.function, spec.arguments, Progress()).how == "done"
-    jobs = [job for job in waiting(queue) if job.id != planner.id]
+    jobs = [job for job in queued_jobs(queue) if job.id != planner.id]
     assert [job.title for job in jobs] == before and "train main/0" in before
     assert OLD_FUNCTION not in {queue.spec(job.id).function for job in jobs}
 
@@ -50,5 +50,5 @@ def test_a_study_is_resumed_after_a_failure_only_if_the_upgrade_caused_it(queue,
         study = studies.frozen(tmp_path / name, tiny_model, studies.ONE_RUN)
         submit_study(queue, study.path)
         failures.append(f"UPDATE jobs SET state = 'failed', note = '{note}' WHERE study = '{study.path}'")
-    as_an_earlier_release_left_it(queue, *failures)
-    assert [job.study for job in waiting(queue)] == [str(tmp_path / "upgraded")]
+    downgrade_database(queue, *failures)
+    assert [job.study for job in queued_jobs(queue)] == [str(tmp_path / "upgraded")]
