@@ -1,4 +1,4 @@
-"""Grades and rewards for a study's completions. Whatever can hang runs in another process."""
+"""Computes the grades and rewards of a study's completions. Code that can hang runs in another process."""
 
 import lazy_loader
 

@@ -1,4 +1,7 @@
-"""Calls a user's reward function in the way that it was written for: TRL's, or verl's."""
+"""Calls a user's reward function with the arguments that it was written for.
+
+TRL calls a function once for a batch of completions. verl calls it once for each completion.
+"""
 
 import asyncio
 import inspect
@@ -7,103 +10,149 @@ from functools import partial
 from types import CodeType, SimpleNamespace
 from typing import Any
 
-_ANSWER_NAMES = ("answer", "solution", "ground_truth")
+_ANSWER_PARAMETERS = ("answer", "solution", "ground_truth")
 """A required parameter with one of these names gets the task's answer, if the data has no such field."""
-_OF_VERL = ("data_source", "ground_truth", "extra_info")
+_REWARD_PARAMETERS = {"prompts", "completions", "completion_ids", "ground_truth", "solution_str"}
+"""A function with one of these parameters is a reward function, and not a factory that makes one."""
+_VERL_CONTEXT_PARAMETERS = ("data_source", "ground_truth", "extra_info")
+"""The parameters that verl passes besides the completion's text."""
 
 
-class CallError(TypeError):
-    """The function cannot be called with what there is. The message says what it needs."""
+class RewardCallError(TypeError):
+    """A function cannot be called with the available arguments. The message says what it needs."""
 
 
 class RewardCaller:
-    """One of the user's functions, with the protocol's arguments for it."""
+    """Calls one of the user's functions, with the ``arguments`` that the protocol gives it.
+
+    A ``batch`` holds TRL's keyword arguments under "arguments", the completions as plain text under "texts",
+    and the reference answers under "answers".
+    """
 
     def __init__(self, function: Callable[..., Any], arguments: dict[str, Any] | None) -> None:
-        parameters = _parameters(function)
-        is_reward = bool(
-            parameters.keys() & {"prompts", "completions", "completion_ids", "ground_truth", "solution_str"}
-        )
-        is_unknown = not parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        if arguments is not None and not is_reward:
-            function = function(**arguments)
-            if not callable(function):
-                raise CallError(
-                    f"given its arguments, it must return a reward function, not {function!r:.60}"
-                )
-        elif arguments:
-            function = partial(function, **arguments)
-        elif inspect.isclass(function) or not (is_reward or is_unknown):
-            raise CallError(
-                f"it takes {', '.join(parameters) or 'nothing'}, and no `completions`. If it makes a reward "
-                "function, give it `arguments`, or `arguments: {}`"
-            )
-        self._function, self._parameters = function, _parameters(function)
-        self._is_verls = "completions" not in self._parameters and bool(
-            self._parameters.keys() & {"ground_truth", "solution_str"}
-        )
+        self._function = _apply_arguments(function, arguments)
+        self._parameters = _parameters_of(self._function)
+        has_verl_parameter = "ground_truth" in self._parameters or "solution_str" in self._parameters
+        self._is_verl_style = has_verl_parameter and "completions" not in self._parameters
 
     def answer_parameters(self, answer_field: str) -> list[str]:
-        """The arguments through which it gets the answer, by its signature or by a name in its code."""
-        names = {answer_field, f"uncut_{answer_field}", *_ANSWER_NAMES}
-        code = getattr(inspect.unwrap(getattr(self._function, "func", self._function)), "__code__", None)
-        constants = _constants(code) if code else set()
-        looked_up = {name for name in (answer_field, f"uncut_{answer_field}") if name in constants}
-        return sorted(names & self._parameters.keys() | looked_up)
+        """The names of the arguments through which the function gets the reference answer.
+
+        A name counts if it is in the signature, or is a string in the code, as in ``kwargs["answer"]``.
+        """
+        field_names = {answer_field, f"uncut_{answer_field}"}
+        unwrapped = inspect.unwrap(getattr(self._function, "func", self._function))
+        code = getattr(unwrapped, "__code__", None)
+        in_code = field_names & _string_constants(code) if code else set()
+        in_signature = {*field_names, *_ANSWER_PARAMETERS} & self._parameters.keys()
+        return sorted(in_signature | in_code)
 
     def call(self, batch: dict[str, Any], loop: asyncio.AbstractEventLoop) -> list[float | None]:
-        """A value for each completion. ``batch`` has TRL's arguments, and also the texts and answers."""
-
-        def awaited(result: Any) -> Any:
-            return loop.run_until_complete(result) if inspect.isawaitable(result) else result
-
-        if self._is_verls:
-            results = [
-                awaited(self._function(**self.arguments_for(batch, k))) for k in range(len(batch["texts"]))
-            ]
-            values = [result["score"] if isinstance(result, dict) else result for result in results]
-        else:
-            arguments = self.arguments_for(batch)
-            arguments["trainer_state"] = SimpleNamespace(**arguments["trainer_state"])
-            arguments |= dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None)
-            try:
-                inspect.signature(self._function).bind(**arguments)
-            except TypeError as error:
-                raise CallError(f"{error}. It needs **kwargs, and is given {', '.join(arguments)}") from None
-            values = awaited(self._function(**arguments))
+        """Call the function, and return a value for each completion. An async function runs on ``loop``."""
+        values = (
+            self._call_like_verl(batch, loop) if self._is_verl_style else self._call_like_trl(batch, loop)
+        )
         if not hasattr(values, "__len__") or len(values) != len(batch["texts"]):
             raise ValueError(f"it must return a list with a number for each completion, not {values!r:.80}")
         return [None if value is None else float(value) for value in values]
 
     def arguments_for(self, batch: dict[str, Any], row: int = 0) -> dict[str, Any]:
-        """TRL's arguments for the whole batch, or verl's for one row of it."""
-        required = [
-            name
-            for name, each in self._parameters.items()
-            if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        """The function's keyword arguments: TRL's for the entire batch, or verl's for one row of it."""
+        if self._is_verl_style:
+            return self._verl_arguments(batch, row)
+        return self._trl_arguments(batch)
+
+    def _call_like_verl(self, batch: dict[str, Any], loop: asyncio.AbstractEventLoop) -> Any:
+        results = [
+            _await_if_needed(self._function(**self._verl_arguments(batch, row)), loop)
+            for row in range(len(batch["texts"]))
         ]
-        arguments: dict[str, Any] = batch["arguments"]
-        if not self._is_verls:
-            has_answers = any(answer is not None for answer in batch["answers"])
-            return {
-                name: batch["answers"] for name in required if name in _ANSWER_NAMES and has_answers
-            } | arguments
-        given = {name: values[row] for name, values in arguments.items() if isinstance(values, list)}
-        given = {"data_source": None, "extra_info": {}} | given | {"ground_truth": batch["answers"][row]}
-        text = next((name for name in required if name not in _OF_VERL and name not in given), "solution_str")
-        given[text] = batch["texts"][row]
-        wanted = {*required, text, *(name for name in _OF_VERL if name in self._parameters)}
-        if lacking := sorted(wanted - given.keys()):
-            raise CallError(
-                f"it needs {', '.join(lacking)}, which the data lacks. Give that under `arguments`"
+        return [result["score"] if isinstance(result, dict) else result for result in results]
+
+    def _call_like_trl(self, batch: dict[str, Any], loop: asyncio.AbstractEventLoop) -> Any:
+        arguments = self._trl_arguments(batch)
+        arguments["trainer_state"] = SimpleNamespace(**arguments["trainer_state"])
+        arguments |= dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None)
+        try:
+            inspect.signature(self._function).bind(**arguments)
+        except TypeError as error:
+            raise RewardCallError(
+                f"{error}. It needs **kwargs, and is given {', '.join(arguments)}"
+            ) from None
+        return _await_if_needed(self._function(**arguments), loop)
+
+    def _trl_arguments(self, batch: dict[str, Any]) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        if any(answer is not None for answer in batch["answers"]):
+            for name in self._required_parameters():
+                if name in _ANSWER_PARAMETERS:
+                    arguments[name] = batch["answers"]
+        arguments.update(batch["arguments"])
+        return arguments
+
+    def _verl_arguments(self, batch: dict[str, Any], row: int) -> dict[str, Any]:
+        available: dict[str, Any] = {"data_source": None, "extra_info": {}}
+        available |= {
+            name: values[row] for name, values in batch["arguments"].items() if isinstance(values, list)
+        }
+        available["ground_truth"] = batch["answers"][row]
+        # The completion goes to the first required parameter that has no other value. Its name varies.
+        required = self._required_parameters()
+        text_parameter = next((name for name in required if name not in available), "solution_str")
+        available[text_parameter] = batch["texts"][row]
+        needed = {*required, text_parameter} | (self._parameters.keys() & _VERL_CONTEXT_PARAMETERS)
+        if missing := sorted(needed - available.keys()):
+            raise RewardCallError(
+                f"it needs {', '.join(missing)}, which is missing from the data. Give that under `arguments`"
             )
-        return {name: value for name, value in given.items() if name in wanted}
+        return {name: value for name, value in available.items() if name in needed}
+
+    def _required_parameters(self) -> list[str]:
+        return [
+            name
+            for name, parameter in self._parameters.items()
+            if parameter.default is parameter.empty
+            and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        ]
 
 
-def _parameters(function: Any) -> dict[str, inspect.Parameter]:
+def _apply_arguments(function: Callable[..., Any], arguments: dict[str, Any] | None) -> Callable[..., Any]:
+    """Bind the protocol's arguments to a reward function, or call a factory with them to get one."""
+    parameters = _parameters_of(function)
+    is_reward = not _REWARD_PARAMETERS.isdisjoint(parameters)
+    if arguments is not None and not is_reward:
+        reward: Callable[..., Any] = function(**arguments)
+        if not callable(reward):
+            raise RewardCallError(
+                f"given its arguments, it must return a reward function, not {reward!r:.60}"
+            )
+        return reward
+    if arguments:
+        return partial(function, **arguments)
+    takes_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    may_be_reward = is_reward or takes_kwargs or not parameters
+    if inspect.isclass(function) or not may_be_reward:
+        raise RewardCallError(
+            f"it takes {', '.join(parameters) or 'nothing'}, and no `completions`. If it makes a reward "
+            "function, give it `arguments`, or `arguments: {}`"
+        )
+    return function
+
+
+def _await_if_needed(result: Any, loop: asyncio.AbstractEventLoop) -> Any:
+    return loop.run_until_complete(result) if inspect.isawaitable(result) else result
+
+
+def _parameters_of(function: Any) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(function).parameters)
 
 
-def _constants(code: CodeType) -> set[object]:
-    inner = (_constants(each) for each in code.co_consts if isinstance(each, CodeType))
-    return {each for each in code.co_consts if isinstance(each, str)}.union(*inner)
+def _string_constants(code: CodeType) -> set[str]:
+    """The string literals in a function's code, including those in its nested functions."""
+    strings = set()
+    for constant in code.co_consts:
+        if isinstance(constant, str):
+            strings.add(constant)
+        elif isinstance(constant, CodeType):
+            strings |= _string_constants(constant)
+    return strings

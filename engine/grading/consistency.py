@@ -1,7 +1,11 @@
-"""Checks that today's grader gives the stored scores, by grading a fixed sample of stored completions again.
+"""Checks that the current grader gives the stored scores, by regrading a fixed sample of stored completions.
 
 A grader's scores can change with no change to its source: through a variable, a file, a package or a model
-that it calls. Evals that one grader would score alike share a name, ``EvalRecord.grading``.
+that it calls. So a grader is identified by its behaviour. Evals that were scored with the same behaviour
+share a name, ``EvalRecord.grading``.
+
+A grader may also be noisy, as an LLM judge is. To tell a change from noise, the sample is regraded in several
+passes.
 """
 
 import math
@@ -16,14 +20,20 @@ from shamrun.engine.protocol import is_function
 from shamrun.engine.study import EvalSlot, GraderChange, StoredEval, Study, stored_answers, take_inventory
 from shamrun.engine.tasks import PARSED
 
-CALLS_FOR_EACH_EVAL = 7
-_ROUNDING = 0.01
+_CALLS_PER_EVAL = 7
+"""The size of one eval's sample, in calls of the grader."""
+_ROUNDING_TOLERANCE = 0.01
 """A smaller change in one answer's score is rounding, as in a reward model."""
 _HARMLESS_SHARE = 0.005
-"""So few changed answers cannot sway a verdict, and may be a judge's rare noise."""
+"""So few changed answers cannot change a verdict, and may be a judge's rare noise."""
 _STANDARD_ERRORS = 4
-_PASSES, _MOST_PASSES, _FEW_CHANGES = 3, 12, 3
-"""A few changed grades may be the rare noise of a judge, which only shows in many passes."""
+"""By how many standard errors the total score may move through noise."""
+_USUAL_PASSES = 3
+_MAX_PASSES = 12
+_MAX_DOUBTFUL_CHANGES = 3
+"""So few changed grades may be a judge's rare noise, which shows only in more than the usual passes."""
+_BASELINES = ""
+"""Stands in place of an arm's name for the baseline evals."""
 
 
 class Grading(NamedTuple):
@@ -33,119 +43,149 @@ class Grading(NamedTuple):
     change: GraderChange | None = None
 
 
-class _Regraded(NamedTuple):
-    """The sampled answers of one eval: a row for the stored grades, and one for each new pass."""
+class _RegradedSample(NamedTuple):
+    """Grades with a column per sampled answer. Row 0 is the stored grades, and each later row a new pass."""
 
     scores: np.ndarray
     is_parsed: np.ndarray
 
 
 def identify_grader(study: Study, scorer: Scorer, outcome: str) -> Grading:
-    """The name of the stored evals whose scores today's grader repeats, or a new name if there are none."""
+    """Identify the current grader of an outcome.
+
+    It gets the name of the stored evals whose scores it reproduces, or a new name if there are none.
+    """
     first_change = None
-    for name, evals in _samples_by_grading(study, outcome).items():
-        if (change := grader_change(study, scorer, evals)) is None:
+    for name, evals in _representative_evals(study, outcome).items():
+        change = detect_grader_change(study, scorer, evals)
+        if change is None:
             return Grading(name, evals[0].record.grader_change)
         first_change = first_change or change
-    return Grading(digest(first_change.description)[:12], first_change) if first_change else Grading("first")
+    if first_change is None:
+        return Grading("first")
+    return Grading(digest(first_change.description)[:12], first_change)
 
 
-def grader_change(
-    study: Study, scorer: Scorer, evals: Sequence[StoredEval], calls: int = CALLS_FOR_EACH_EVAL
+def detect_grader_change(
+    study: Study, scorer: Scorer, evals: Sequence[StoredEval], calls: int = _CALLS_PER_EVAL
 ) -> GraderChange | None:
-    """How today's grader differs from the stored scores of these evals, beyond rounding and its own noise."""
-    found = {each.name: _regrade_sample(study, scorer, each, calls) for each in evals}
-    together = _Regraded(
-        *(np.hstack([*map(_with_all_passes, parts)]) for parts in zip(*found.values(), strict=True))
+    """Describe how the current grader differs from the stored scores of these evals.
+
+    Returns ``None`` if rounding and its own noise explain the difference.
+    ``calls`` is the sample size per eval.
+    """
+    outcome = evals[0].record.outcome
+    samples = {result.name: _regrade_sample(study, scorer, result, calls) for result in evals}
+    pooled = _RegradedSample(
+        scores=np.hstack([_to_usual_passes(sample.scores) for sample in samples.values()]),
+        is_parsed=np.hstack([_to_usual_passes(sample.is_parsed) for sample in samples.values()]),
     )
-    for name, sample in (*found.items(), (f"the evals of {evals[0].record.outcome}", together)):
-        if _differs(sample):
-            scores, changed = sample.scores, _changed(sample)
+    for name, sample in (*samples.items(), (f"the evals of {outcome}", pooled)):
+        if _differs_beyond_noise(sample):
+            scores, changed = sample.scores, _changed_answers(sample)
+            # The grader's new name is the hash of this text, so its wording must not change.
             description = (
                 f"on {len(changed)} stored answers of {name}, the grader now gives {scores[1:].mean():.1%} "
                 f"where it gave {scores[0].mean():.1%}, and {changed.sum()} grades change"
             )
-            # What is parsed is decided by shamrun's own code, also for a grader of the user's.
-            in_values = (changed & sample.is_parsed.all(axis=0)).any()
-            is_users = is_function(study.protocol.tasks[evals[0].record.outcome].grader) and in_values
+            # shamrun's own code decides what is parsed, also for a grader of the user's.
+            parsed_score_changed = (changed & sample.is_parsed.all(axis=0)).any()
+            is_users = is_function(study.protocol.tasks[outcome].grader) and parsed_score_changed
             return GraderChange(description=description, is_users=bool(is_users))
     return None
 
 
-def _samples_by_grading(study: Study, outcome: str) -> dict[str, list[StoredEval]]:
-    """For each grading, oldest first: a baseline, and the last checkpoint of the newest run of each arm.
+def _representative_evals(study: Study, outcome: str) -> dict[str, list[StoredEval]]:
+    """For each grader's name, oldest first: a baseline, and the last checkpoint of each arm's newest run.
 
-    Evals that have been regraded since are included, so that a grader is known again when it is restored.
+    Evals that have been regraded since are included, so that a grader is recognized when it is restored.
     """
     inventory = take_inventory(study.path, study.pinned)
-    places = {"": inventory.all_baselines[outcome]}
+    evals_by_arm = {_BASELINES: inventory.all_baselines[outcome]}
     for cell, result in inventory.results.items():
-        if cell.outcome == outcome and result not in places[""]:
-            places.setdefault(cell.run.arm, []).append(result)
-    chosen: dict[str, dict[str, StoredEval]] = {}
-    for arm, results in places.items():
+        if cell.outcome == outcome and result not in evals_by_arm[_BASELINES]:
+            evals_by_arm.setdefault(cell.run.arm, []).append(result)
+    by_grader_and_arm: dict[str, dict[str, StoredEval]] = {}
+    for arm, results in evals_by_arm.items():
         for result in results:
-            for each in reversed(EvalSlot.of(result).results()):
-                if not each.record.diverged:
-                    chosen.setdefault(each.grading, {})[arm] = each
-    return {name: [*by_arm.values()] for name, by_arm in chosen.items()}
+            for stored in reversed(EvalSlot.of(result).results()):
+                if not stored.record.diverged:
+                    by_grader_and_arm.setdefault(stored.grading, {})[arm] = stored
+    return {name: list(by_arm.values()) for name, by_arm in by_grader_and_arm.items()}
 
 
-def _regrade_sample(study: Study, scorer: Scorer, result: StoredEval, calls: int) -> _Regraded:
-    """The sample consists of whole calls of the grader, as the eval made them, spread evenly over it."""
-    samples = result.samples()
-    call_of_row = np.arange(len(samples)) // EVAL_CALL_SIZE
-    chosen = np.linspace(0, call_of_row[-1], calls).round()
-    is_chosen = np.isin(call_of_row, chosen) & samples["score"].notna().to_numpy()
-    rows = samples[is_chosen]
+def _regrade_sample(study: Study, scorer: Scorer, result: StoredEval, calls: int) -> _RegradedSample:
+    """Regrade a sample of an eval's answers, in as many passes as are needed.
+
+    The sample consists of complete calls of the grader, as the eval made them, spread evenly over the eval.
+    """
+    all_rows = result.samples()
+    call_of_row = np.arange(len(all_rows)) // EVAL_CALL_SIZE
+    sampled_calls = np.linspace(0, call_of_row[-1], calls).round()
+    is_sampled = np.isin(call_of_row, sampled_calls) & all_rows["score"].notna().to_numpy()
+    rows = all_rows[is_sampled]
     answers = stored_answers(study, result, rows)
-    parts = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(call_of_row[is_chosen])) + 1)
-    scores, is_parsed = [rows["score"].to_numpy(float)], [rows["status"].isin(PARSED).to_numpy()]
-    found = _Regraded(np.array(scores), np.array(is_parsed))
-    while _needs_another_pass(found):
-        scorer.allow_for(10 * len(samples))  # a few faults prove nothing, and many stop the job
-        grades = [grade for part in parts for grade in scorer.grades([answers[k] for k in part])]
+    call_starts = np.flatnonzero(np.diff(call_of_row[is_sampled])) + 1
+    batches = [
+        [answers[index] for index in indices] for indices in np.split(np.arange(len(rows)), call_starts)
+    ]
+
+    scores = [rows["score"].to_numpy(float)]
+    is_parsed = [rows["status"].isin(PARSED).to_numpy()]
+    sample = _RegradedSample(np.array(scores), np.array(is_parsed))
+    while _needs_another_pass(sample):
+        scorer.allow_for(10 * len(all_rows))  # a few faults prove nothing, and many stop the job
+        grades = [grade for batch in batches for grade in scorer.grades(batch)]
+        # An answer with a fault keeps its stored grade.
         is_fault = np.array([grade.status == "fault" for grade in grades], dtype=bool)
         scores.append(np.where(is_fault, scores[0], [grade.score for grade in grades]))
         is_parsed.append(np.where(is_fault, is_parsed[0], [grade.parsed for grade in grades]).astype(bool))
-        found = _Regraded(np.array(scores), np.array(is_parsed))
-    return found
+        sample = _RegradedSample(np.array(scores), np.array(is_parsed))
+    return sample
 
 
-def _needs_another_pass(sample: _Regraded) -> bool:
-    """Passes after the first only tell a change from the grader's own noise."""
-    passes, changed = len(sample.scores) - 1, int(_changed(sample).sum())
-    if passes < _PASSES:
-        return passes == 0 or changed > 0 or passes > 1
-    is_doubtful = _HARMLESS_SHARE * sample.scores.shape[1] < changed <= _FEW_CHANGES
-    return passes < _MOST_PASSES and is_doubtful and not _noisy(sample)
+def _needs_another_pass(sample: _RegradedSample) -> bool:
+    """Whether to regrade again. Passes after the first serve only to tell a change from noise."""
+    passes = len(sample.scores) - 1
+    if passes == 0:
+        return True
+    changed_count = int(_changed_answers(sample).sum())
+    if passes == 1:
+        return changed_count > 0
+    if passes < _USUAL_PASSES:
+        return True
+    is_doubtful = _HARMLESS_SHARE * sample.scores.shape[1] < changed_count <= _MAX_DOUBTFUL_CHANGES
+    return passes < _MAX_PASSES and is_doubtful and _count_noisy_answers(sample) == 0
 
 
-def _with_all_passes(rows: np.ndarray) -> np.ndarray:
+def _to_usual_passes(rows: np.ndarray) -> np.ndarray:
     """The stored row and the usual number of passes. The last pass stands in for any that were not needed."""
-    return rows[[min(k, len(rows) - 1) for k in range(_PASSES)] + [-1]]
+    last = len(rows) - 1
+    indices = [min(index, last) for index in range(_USUAL_PASSES)]
+    return rows[[*indices, last]]
 
 
-def _noisy(sample: _Regraded) -> int:
-    """The number of answers on which the new passes disagree."""
-    return int((np.ptp(sample.scores[1:], axis=0) > _ROUNDING).sum())
+def _count_noisy_answers(sample: _RegradedSample) -> int:
+    """Count the answers on which the new passes disagree with each other."""
+    return int((np.ptp(sample.scores[1:], axis=0) > _ROUNDING_TOLERANCE).sum())
 
 
-def _changed(sample: _Regraded) -> np.ndarray:
-    """The answers whose stored grade no new pass repeats."""
-    scores, is_parsed = sample
-    changed: np.ndarray = ((abs(scores[1:] - scores[0]) > _ROUNDING) | (is_parsed[1:] != is_parsed[0])).all(
-        axis=0
-    )
+def _changed_answers(sample: _RegradedSample) -> np.ndarray:
+    """For each answer, whether every new pass differs from the stored grade."""
+    score_differs = abs(sample.scores[1:] - sample.scores[0]) > _ROUNDING_TOLERANCE
+    parsing_differs = sample.is_parsed[1:] != sample.is_parsed[0]
+    changed: np.ndarray = (score_differs | parsing_differs).all(axis=0)
     return changed
 
 
-def _differs(sample: _Regraded) -> bool:
+def _differs_beyond_noise(sample: _RegradedSample) -> bool:
+    """Whether too many grades have changed, or the total score has moved too far, for noise to explain it."""
     stored, new = sample.scores[0], sample.scores[1:]
-    if len(new) == 1:
+    if len(new) == 1:  # the first pass found no change
         return False
-    harmless, noisy = _HARMLESS_SHARE * len(stored), _noisy(sample)
-    if _changed(sample).sum() > harmless + 2 * noisy:
+    harmless_count = _HARMLESS_SHARE * len(stored)
+    if _changed_answers(sample).sum() > harmless_count + 2 * _count_noisy_answers(sample):
         return True
+    total_change = abs((new.mean(axis=0) - stored).sum())
     standard_error = math.sqrt(new.var(axis=0, ddof=1).sum() * (1 + 1 / len(new)))
-    return bool(abs((new.mean(axis=0) - stored).sum()) > 2 * harmless + _STANDARD_ERRORS * standard_error)
+    return bool(total_change > 2 * harmless_count + _STANDARD_ERRORS * standard_error)

@@ -1,4 +1,7 @@
-"""Grades and stores an eval's answers, whether they are new or were stored. Nothing here loads a model."""
+"""Grades and stores an eval's answers, whether new or stored before. Nothing here loads a model.
+
+A slot is the folder for the evals of one set of weights on one outcome.
+"""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +9,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from shamrun.engine.core import Progress, locked, machine
-from shamrun.engine.grading.consistency import Grading, grader_change, identify_grader
+from shamrun.engine.grading.consistency import Grading, detect_grader_change, identify_grader
 from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.protocol import file_of, is_function, items_hash
 from shamrun.engine.study import (
@@ -26,137 +29,165 @@ from shamrun.engine.study import (
 from shamrun.engine.tasks import GRADER_HASH
 
 _COLUMNS = ["item", "sample", "completion", "tokens", "finished", "starts_thinking", "score", "status"]
-_CALLS_TO_CHECK_AGAIN = 2
+_CALLS_PER_RECHECK = 2
+"""The sample size, in calls of the grader, of the check for a changed grader that follows each eval."""
 
 
-def graded(scorer: Scorer, answers: Sequence[Answer], samples: int, out_of: int = 0) -> pd.DataFrame:
-    """A row for each answer, given with the ``samples`` of each item together.
+def graded(
+    scorer: Scorer, answers: Sequence[Answer], samples_per_item: int, total_answers: int = 0
+) -> pd.DataFrame:
+    """Grade answers, and return a table with a row for each. The answers to one item must be adjacent.
 
-    If they are a few of a larger eval, its faults are a share of ``out_of``.
+    If they are only a part of an eval, ``total_answers`` is its size, of which a share may have faults.
     """
-    scorer.allow_for(max(len(answers), out_of))
+    scorer.allow_for(max(len(answers), total_answers))
     rows = [
         (
-            each.item.id,
-            number % samples,
-            each.text,
-            len(each.tokens),
-            each.finished,
-            each.starts_thinking,
-            *grade,
+            answer.item.id,
+            index % samples_per_item,
+            answer.text,
+            len(answer.tokens),
+            answer.finished,
+            answer.starts_thinking,
+            grade.score,
+            grade.status,
         )
-        for number, (each, grade) in enumerate(zip(answers, scorer.grades(answers), strict=True))
+        for index, (answer, grade) in enumerate(zip(answers, scorer.grades(answers), strict=True))
     ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def store_diverged(study: Study, place: EvalSlot, checkpoint: str) -> None:
-    """Store the eval of weights that give no finite output: it answers nothing, and scores 0."""
-    items, samples = study.items(study.pinned.outcome_items[place.outcome]), study.protocol.decoding.samples
-    rows = [(item.id, k, "", 0, False, False, 0.0, "diverged") for item in items for k in range(samples)]
-    place.store(pd.DataFrame(rows, columns=_COLUMNS), checkpoint, 0, {}, diverged=True)
+def store_diverged(study: Study, slot: EvalSlot, checkpoint: str) -> None:
+    """Store the eval of weights that give no finite output. Every completion is empty, and scores 0."""
+    items = study.items(study.pinned.outcome_items[slot.outcome])
+    rows = [
+        (item.id, sample, "", 0, False, False, 0.0, "diverged")
+        for item in items
+        for sample in range(study.protocol.decoding.samples)
+    ]
+    slot.store(pd.DataFrame(rows, columns=_COLUMNS), checkpoint, 0, {}, diverged=True)
 
 
 class OutcomeGrader:
-    """Grades the evals of one outcome, and records with each which grader it was."""
+    """Grades and stores the evals of one outcome, and records with each which grader scored it."""
 
     def __init__(self, study: Study, scorer: Scorer, outcome: str) -> None:
-        self._study, self._scorer, self._outcome = study, scorer, outcome
+        self._study = study
+        self._scorer = scorer
+        self._outcome = outcome
         self._grader = study.protocol.tasks[outcome].grader or ""
         file = file_of(self._grader)
-        self._keeps_token_ids = reads_token_ids(self._grader, {file: study.sources(file)} if file else {})
+        self._stores_token_ids = reads_token_ids(self._grader, {file: study.sources(file)} if file else {})
         self.grading: Grading = identify_grader(study, scorer, outcome)
+        """The identity of the current grader."""
         evals = take_inventory(study.path, study.pinned).evals(outcome)
-        self._latest = next((each for each in evals if each.grading == self.grading.name), None)
+        self._reference_eval = next((result for result in evals if result.grading == self.grading.name), None)
+        """An eval that the current grader has scored, to check later that the grader is still the same."""
 
     def store(
         self,
-        place: EvalSlot,
+        slot: EvalSlot,
         answers: Sequence[Answer],
         checkpoint: str,
         seconds: float,
         setup: Setup,
         environment: str,
     ) -> StoredEval:
-        """Grade and store one eval. ``seconds`` is the time that its answers took."""
-        began, scorer, samples_each = time.monotonic(), self._scorer, self._study.protocol.decoding.samples
-        samples, faults, repeats = graded(scorer, answers, samples_each), scorer.faults, scorer.repeated_calls
-        if self._has_changed():
-            self.grading = identify_grader(self._study, scorer, self._outcome)
-            samples, faults, repeats = (
-                graded(scorer, answers, samples_each),
-                scorer.faults,
-                scorer.repeated_calls,
-            )
-        if self._keeps_token_ids:
-            samples["token_ids"] = [each.tokens for each in answers]
+        """Grade and store one eval. ``seconds`` is how long its answers took to generate."""
+        started = time.monotonic()
+        samples, faults, repeated_calls = self._grade(answers)
+        if self._grader_has_changed():
+            self.grading = identify_grader(self._study, self._scorer, self._outcome)
+            samples, faults, repeated_calls = self._grade(answers)
+        if self._stores_token_ids:
+            samples["token_ids"] = [answer.tokens for answer in answers]
         self._study.require_in_place()
-        self._latest = place.store(
+        self._reference_eval = slot.store(
             samples,
             checkpoint,
-            seconds + time.monotonic() - began,
+            seconds + time.monotonic() - started,
             setup.invariants | self._invariants(),
             setup.probe,
-            faults=dict(faults),
-            repeated_calls=repeats,
+            faults=faults,
+            repeated_calls=repeated_calls,
             environment=environment,
             grading=self.grading.name,
             grader_change=self.grading.change,
         )
-        return self._latest
+        return self._reference_eval
 
-    def regrade(self, place: EvalSlot, source: StoredEval) -> None:
-        """Store in ``place`` the completions of another eval, with today's grades."""
-        stored = source.samples()
-        if self._keeps_token_ids and "token_ids" not in stored:
+    def regrade(self, slot: EvalSlot, source: StoredEval) -> None:
+        """Grade the completions of ``source`` with the current grader, and store them in ``slot``."""
+        samples = source.samples()
+        if self._stores_token_ids and "token_ids" not in samples:
             set_aside(source.path, "its grader reads token ids, which were not stored")
             return
         invariants, probe = source.setup()
-        kept = {name: value for name, value in invariants.items() if not name.startswith("source of ")}
-        answers = stored_answers(self._study, source, stored)
-        self.store(place, answers, source.record.checkpoint, 0, Setup(kept, probe), source.environment)
+        # The hashes of the old grader's source do not apply to the new eval.
+        invariants = {name: value for name, value in invariants.items() if not name.startswith("source of ")}
+        self.store(
+            slot,
+            stored_answers(self._study, source, samples),
+            checkpoint=source.record.checkpoint,
+            seconds=0,
+            setup=Setup(invariants, probe),
+            environment=source.environment,
+        )
 
     def regrade_others(self, progress: Progress | None = None) -> None:
-        """Grade again each of the outcome's evals that another grader has scored."""
-        for each in take_inventory(self._study.path, self._study.pinned).evals(self._outcome):
-            if each.grading != self.grading.name and not each.record.diverged:
-                with locked((place := EvalSlot.of(each)).path / layout.LOCK_FILE, progress):
-                    self.regrade(place, each)
+        """Regrade each of the outcome's evals that another grader has scored."""
+        for result in take_inventory(self._study.path, self._study.pinned).evals(self._outcome):
+            if result.grading != self.grading.name and not result.record.diverged:
+                slot = EvalSlot.of(result)
+                with locked(slot.path / layout.LOCK_FILE, progress):
+                    self.regrade(slot, result)
 
-    def _has_changed(self) -> bool:
-        """A function of the user's can change in the middle of a job, with a file that it reads."""
-        if not (is_function(self._grader) and self._latest):
+    def _grade(self, answers: Sequence[Answer]) -> tuple[pd.DataFrame, dict[str, int], int]:
+        """Return the table of grades, the number of faults of each kind, and the number of repeated calls."""
+        samples = graded(self._scorer, answers, self._study.protocol.decoding.samples)
+        return samples, dict(self._scorer.faults), self._scorer.repeated_calls
+
+    def _grader_has_changed(self) -> bool:
+        """Whether the user's function has changed during this job, as it can through a file that it reads."""
+        if not (is_function(self._grader) and self._reference_eval):
             return False
-        return bool(grader_change(self._study, self._scorer, [self._latest], _CALLS_TO_CHECK_AGAIN))
+        change = detect_grader_change(self._study, self._scorer, [self._reference_eval], _CALLS_PER_RECHECK)
+        return change is not None
 
     def _invariants(self) -> Invariants:
-        found = {
+        """The invariants that describe the grading, which evals must share to be comparable."""
+        invariants = {
             "grader": GRADER_HASH,
             "items": items_hash(self._study.items(self._study.pinned.outcome_items[self._outcome])),
             "math-verify": machine.libraries()["math-verify"],
         }
         if file := file_of(self._grader):
-            found[f"source of {file}"] = self._study.pinned.code[file]
-        return found
+            invariants[f"source of {file}"] = self._study.pinned.code[file]
+        return invariants
 
 
 def regrade_amended(study: Study) -> int:
-    """Make every missing eval whose completions are stored under an earlier version. Return how many."""
+    """Make each missing eval whose completions are stored under an earlier version of the protocol.
+
+    Returns the number of such evals.
+    """
     outcomes = {name: study.items(pinned) for name, pinned in study.pinned.outcome_items.items()}
     code = {file: study.sources(file) for file in study.pinned.code}
-    sources, graders = find_regrading(study, study.pinned, outcomes, code).sources, {}
+    sources_by_slot = find_regrading(study, study.pinned, outcomes, code).sources
+    graders: dict[str, OutcomeGrader] = {}
     with Scorer(study) as scorer:
-        for place, evals in sources.items():
-            if place.outcome not in graders:
-                graders[place.outcome] = OutcomeGrader(study, scorer, place.outcome)
-            with locked(place.path / layout.LOCK_FILE):
-                for source in reversed(evals) if place.result() is None else ():
-                    graders[place.outcome].regrade(place, source)
-    return len(sources)
+        for slot, sources in sources_by_slot.items():
+            if slot.outcome not in graders:
+                graders[slot.outcome] = OutcomeGrader(study, scorer, slot.outcome)
+            with locked(slot.path / layout.LOCK_FILE):
+                if slot.result() is None:
+                    for source in reversed(sources):
+                        graders[slot.outcome].regrade(slot, source)
+    return len(sources_by_slot)
 
 
 def regrade_stale(study: Study) -> None:
-    """Have today's graders give all of the study's scores."""
+    """Regrade every eval of a study that the current graders did not score."""
     with Scorer(study) as scorer:
         for outcome in study.pinned.outcome_items:
             OutcomeGrader(study, scorer, outcome).regrade_others()

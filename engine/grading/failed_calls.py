@@ -1,50 +1,66 @@
-"""What is done after a call of a user's function fails.
+"""Retries a failed call of a user's function, and finds the completions that make it fail.
 
 A function's value for one completion may depend on the others in the call, as in a majority vote or a rank.
-So smaller calls only find the completions that cause the failure. The values all come from one call on the
-batch, with its groups intact.
+So smaller calls are used only to find the completions that cause the failure. The values all come from one
+call on the batch, in which every group has its full size.
 """
 
 from collections.abc import Callable, Iterator
 
 from shamrun.engine.grading.grader_process import Fault
 
-Values = list[float | None]
-Call = Callable[[list[int]], Values | Fault]
-"""Calls the function on the completions with these numbers."""
+_CallOnIndices = Callable[[list[int]], list[float | None] | Fault]
+"""Calls the function on the completions with these indices."""
 
 
-def call_again(call: Call, count: int, group_size: int) -> Iterator[tuple[int, float | Fault | None]]:
-    """Each completion's number and value. Faults come first, so that a caller can stop at too many."""
-    numbers = [*range(count)]
-    if isinstance(found := call(numbers), Fault) and count > 1:
-        groups = [numbers[start : start + group_size] for start in range(0, count, group_size)]
-        faulty = set()
-        for number, fault in _causes(call, groups):
-            faulty.add(number)
-            yield number, fault
-        batch = [number for group in groups for number in _with_stand_ins(group, faulty)]
-        numbers = [number for number in numbers if number not in faulty]
-        found = call(batch) if batch else []
-        if not isinstance(found, Fault):
-            by_number = dict(zip(batch, found, strict=True))
-            found = [by_number[number] for number in numbers]
-    values = [found] * len(numbers) if isinstance(found, Fault) else found
-    yield from zip(numbers, values, strict=True)
+def retry_failed_call(
+    call: _CallOnIndices, count: int, group_size: int
+) -> Iterator[tuple[int, float | Fault | None]]:
+    """Call a function again on ``count`` completions, and yield each completion's index and value.
+
+    Faults come first, so that a caller can stop when there are too many.
+    """
+    indices = list(range(count))
+    result = call(indices)
+    if not isinstance(result, Fault):
+        yield from zip(indices, result, strict=True)
+        return
+    if count <= 1:
+        yield from ((index, result) for index in indices)
+        return
+
+    groups = [indices[start : start + group_size] for start in range(0, count, group_size)]
+    faulty = set()
+    for index, fault in _find_faulty(call, groups):
+        faulty.add(index)
+        yield index, fault
+
+    batch = [index for group in groups for index in _replace_faulty(group, faulty)]
+    if not batch:
+        return
+    remaining = [index for index in indices if index not in faulty]
+    result = call(batch)
+    if isinstance(result, Fault):
+        yield from ((index, result) for index in remaining)
+    else:
+        values = dict(zip(batch, result, strict=True))
+        yield from ((index, values[index]) for index in remaining)
 
 
-def _causes(call: Call, groups: list[list[int]]) -> Iterator[tuple[int, Fault]]:
-    """The completions on which the function also fails alone."""
+def _find_faulty(call: _CallOnIndices, groups: list[list[int]]) -> Iterator[tuple[int, Fault]]:
+    """Yield each completion on which the function also fails alone, with that fault."""
     for group in groups:
-        if len(groups) == 1 or len(group) == 1 or isinstance(call(group), Fault):
-            for number in group:
-                if isinstance(found := call([number]), Fault):
-                    yield number, found
+        if len(groups) > 1 and len(group) > 1 and not isinstance(call(group), Fault):
+            continue  # one call has cleared the entire group
+        for index in group:
+            result = call([index])
+            if isinstance(result, Fault):
+                yield index, result
 
 
-def _with_stand_ins(group: list[int], faulty: set[int]) -> list[int]:
-    """The group with another of its members in the place of each faulty one. If it has none, nothing."""
-    sound = [number for number in group if number not in faulty]
-    if not sound:
+def _replace_faulty(group: list[int], faulty: set[int]) -> list[int]:
+    """Replace each faulty member of a group with a good one. If all are faulty, the result is empty."""
+    good = [index for index in group if index not in faulty]
+    if not good:
         return []
-    return [sound[k % len(sound)] if number in faulty else number for k, number in enumerate(group)]
+    return [good[position % len(good)] if index in faulty else index for position, index in enumerate(group)]

@@ -1,6 +1,7 @@
-"""The process in which a user's functions and the graders that can hang run, on its main thread.
+"""The main loop of the process that runs a user's functions, or the built-in graders that can hang.
 
-Its standard input is a socket. It gets the frozen source first, and then one call at a time.
+Its standard input is a socket, on which ``GraderProcess`` sends requests as JSON, one at a time. The first
+request names the module to import and carries its frozen source. Everything runs on the main thread.
 """
 
 import asyncio
@@ -11,56 +12,79 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from shamrun.engine.core import UserError, connect_to_parent
-from shamrun.engine.grading.calling import CallError, RewardCaller
+from shamrun.engine.grading.calling import RewardCaller, RewardCallError
 from shamrun.engine.grading.frozen_imports import freeze_other_modules, serve_sources
 from shamrun.engine.protocol import ModuleStore
 from shamrun.engine.tasks import Item, grade_item
 
 
 def main() -> None:
-    connection, loop = connect_to_parent(), asyncio.new_event_loop()
-    module, folder, callers = None, None, dict[str, RewardCaller]()
+    """Answer requests until the parent process closes the connection, which raises ``EOFError``."""
+    connection = connect_to_parent()
+    handler = _RequestHandler()
     while True:
-        order = json.loads(connection.recv_bytes())
+        request = json.loads(connection.recv_bytes())
         try:
-            result: Any = None
-            if "module" in order:
-                folder = Path(order["folder"]) if "folder" in order else None
-                if "modules" in order:
-                    _seed_generators(0)
-                    _use_frozen_code(order, folder)
-                module = importlib.import_module(order["module"])
-            elif "item" in order:
-                item = Item.model_validate(order["item"])
-                result = grade_item(item, order["text"], order["finished"], order["starts_thinking"])
-            else:
-                if (key := json.dumps([order["function"], order["own_arguments"]])) not in callers:
-                    callers[key] = RewardCaller(getattr(module, order["function"]), order["own_arguments"])
-                if "answer_field" in order:
-                    result = _arguments_with_answer(callers[key], order["batch"], order["answer_field"])
-                else:
-                    _seed_generators(order["seed"])
-                    result = callers[key].call(order["batch"], loop)
-            reply = {"result": result}
-        except BaseException as error:  # a function may even exit
+            reply = {"result": handler.handle(request)}
+        except BaseException as error:  # a function may even call sys.exit
             traceback.print_exc(limit=-3)
-            reply = {"error": _explained(error, folder, order.get("batch"))}
+            reply = {"error": _describe_error(error, handler.code_folder, request.get("batch"))}
         connection.send_bytes(json.dumps(reply).encode())
 
 
-def _use_frozen_code(order: dict[str, Any], folder: Path | None) -> None:
-    known = {folder / name: text for name, text in order["sources"].items()} if folder else {}
-    freeze_other_modules(ModuleStore(Path(order["modules"]), Path.cwd()), known)
+class _RequestHandler:
+    """Carries out requests, and holds the imported module and its functions between them."""
+
+    def __init__(self) -> None:
+        self.code_folder: Path | None = None
+        """The folder of the user's code. It is ``None`` for an installed module."""
+        self._module: ModuleType | None = None
+        self._callers: dict[str, RewardCaller] = {}
+        self._loop = asyncio.new_event_loop()
+
+    def handle(self, request: dict[str, Any]) -> Any:
+        """Carry out one request. Its keys show which of the four kinds it is."""
+        if "module" in request:
+            self._import_module(request)
+            return None
+        if "item" in request:
+            item = Item.model_validate(request["item"])
+            return grade_item(item, request["text"], request["finished"], request["starts_thinking"])
+        caller = self._caller_for(request["function"], request["own_arguments"])
+        if "answer_field" in request:
+            return _arguments_with_answer(caller, request["batch"], request["answer_field"])
+        _seed_generators(request["seed"])
+        return caller.call(request["batch"], self._loop)
+
+    def _import_module(self, request: dict[str, Any]) -> None:
+        self.code_folder = Path(request["folder"]) if "folder" in request else None
+        if "modules" in request:
+            _seed_generators(0)
+            _use_frozen_code(request, self.code_folder)
+        self._module = importlib.import_module(request["module"])
+
+    def _caller_for(self, function_name: str, arguments: dict[str, Any] | None) -> RewardCaller:
+        key = json.dumps([function_name, arguments])
+        if key not in self._callers:
+            self._callers[key] = RewardCaller(getattr(self._module, function_name), arguments)
+        return self._callers[key]
+
+
+def _use_frozen_code(request: dict[str, Any], folder: Path | None) -> None:
+    """Make later imports in this process load the study's frozen copies."""
+    frozen_texts = {folder / name: text for name, text in request["sources"].items()} if folder else {}
+    freeze_other_modules(ModuleStore(Path(request["modules"]), Path.cwd()), frozen_texts)
     if folder:
-        serve_sources(folder, order["sources"])
-        sys.modules.pop(order["module"].partition(".")[0], None)
+        serve_sources(folder, request["sources"])
+        sys.modules.pop(request["module"].partition(".")[0], None)
 
 
 def _seed_generators(seed: int) -> None:
-    """So a function that draws random numbers repeats, also in a run that was resumed."""
+    """Seed the global random generators, so that a function's draws repeat, also in a resumed run."""
     import numpy as np  # a built-in grader does not need it
 
     random.seed(seed)
@@ -70,29 +94,35 @@ def _seed_generators(seed: int) -> None:
 
 
 def _arguments_with_answer(caller: RewardCaller, batch: dict[str, Any], answer_field: str) -> dict[str, str]:
-    """The completion and the answer as the function gets them, or nothing if it takes no answer."""
+    """The reprs of the completion and the reference answer as the function gets them, by argument name.
+
+    The result is empty if the function takes no answer.
+    """
     arguments = caller.arguments_for(batch)
-    if not (names := [name for name in caller.answer_parameters(answer_field) if name in arguments]):
+    answer_names = [name for name in caller.answer_parameters(answer_field) if name in arguments]
+    if not answer_names:
         return {}
-    shown = ["completions", *names] if "completions" in arguments else arguments
-    return {name: f"{arguments[name]!r:.600}" for name in shown}
+    names = ["completions", *answer_names] if "completions" in arguments else list(arguments)
+    return {name: f"{arguments[name]!r:.600}" for name in names}
 
 
-def _explained(error: BaseException, folder: Path | None, batch: dict[str, Any] | None) -> str:
-    if isinstance(error, CallError | UserError):
+def _describe_error(error: BaseException, folder: Path | None, batch: dict[str, Any] | None) -> str:
+    """Describe an error in one line, with the last line of the user's code that ran and the first input."""
+    if isinstance(error, RewardCallError | UserError):
         return str(error)
-    said = f"{type(error).__name__}: {error}"[:500]
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [
+    description = f"{type(error).__name__}: {error}"[:500]
+    user_frames = [
         frame
-        for frame in frames
+        for frame in traceback.extract_tb(error.__traceback__)
         if folder and Path(frame.filename).is_relative_to(folder) and "site-packages" not in frame.filename
     ]
-    if theirs:
-        said += f", at {Path(theirs[-1].filename).name} line {theirs[-1].lineno}"
+    if user_frames:
+        description += f", at {Path(user_frames[-1].filename).name} line {user_frames[-1].lineno}"
     if isinstance(error, ModuleNotFoundError):
-        return f"{said}. Install it for {sys.executable}"
-    return f"{said}, given completions = [{batch['arguments']['completions'][0]!r:.200}]" if batch else said
+        return f"{description}. Install it for {sys.executable}"
+    if batch:
+        return f"{description}, given completions = [{batch['arguments']['completions'][0]!r:.200}]"
+    return description
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Holds a runner, and replaces it when it hangs or dies. It bounds time, and is no sandbox."""
+"""Starts the process that runs graders and reward functions, and replaces it when it hangs or dies.
+
+The process limits how long a call can take. It is not a sandbox. Its main loop is in ``grader_main``.
+"""
 
 import json
 import os
@@ -14,82 +17,109 @@ import psutil
 
 from shamrun.engine.core import UserError, redact_secrets, start_module
 
-LOADING_SECONDS = 900
+_IMPORT_TIMEOUT_SECONDS = 900
 
 
 class Fault(NamedTuple):
+    """The reason why a grader or a reward function gave no score."""
+
     kind: Literal["None", "NaN", "exception", "timeout"]
     detail: str
 
 
+class _RunningProcess(NamedTuple):
+    process: subprocess.Popen[bytes]
+    connection: Connection
+    output_thread: threading.Thread
+
+
 class GraderProcess:
-    def __init__(self, name: str, folder: Path, setup: dict[str, Any], hides_gpu: bool = False) -> None:
-        self._name, self._folder, self._setup = name, folder, setup
+    """A separate process for one module's functions. It starts when it is first needed.
+
+    ``name`` appears in error messages, and ``folder`` is the working directory.
+    ``import_request`` is the first request of each new process, and says which module to import.
+    """
+
+    def __init__(
+        self, name: str, folder: Path, import_request: dict[str, Any], hide_gpu: bool = False
+    ) -> None:
+        self._name = name
+        self._folder = folder
+        self._import_request = import_request
         # With a fixed hash seed, a set has the same order in every process.
-        self._variables = {"PYTHONHASHSEED": "0"} | ({"CUDA_VISIBLE_DEVICES": ""} if hides_gpu else {})
-        self._held: tuple[subprocess.Popen[bytes], Connection, threading.Thread] | None = None
+        self._environment = {"PYTHONHASHSEED": "0"}
+        if hide_gpu:
+            self._environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._running: _RunningProcess | None = None
 
     def load(self) -> None:
         """Start the process and import its module, unless that has been done."""
-        if self._held is None:
+        if self._running is None:
             self._start()
-            if isinstance(fault := self._exchange(self._setup, LOADING_SECONDS), Fault):
+            result = self._send(self._import_request, _IMPORT_TIMEOUT_SECONDS)
+            if isinstance(result, Fault):
                 self.close()
-                raise UserError(f"{self._name} does not load: {fault.detail}")
+                raise UserError(f"{self._name} does not load: {result.detail}")
 
-    def call(self, order: dict[str, Any], seconds: float) -> Any | Fault:
+    def call(self, request: dict[str, Any], timeout: float) -> Any | Fault:
+        """Send a request, and wait at most ``timeout`` seconds for its result."""
         self.load()
-        return self._exchange(order, seconds)
+        return self._send(request, timeout)
 
     def close(self) -> None:
-        if self._held:
-            (process, connection, relay), self._held = self._held, None
-            family: list[psutil.Process] = []
-            with suppress(psutil.Error):
-                family.append(
-                    psutil.Process(process.pid)
-                )  # it has not been reaped, so the id is still its own
-                family += family[0].children(recursive=True)
-            for member in family:
-                with suppress(psutil.Error):
-                    member.kill()
-            process.wait()
-            connection.close()
-            relay.join(1)
+        """Kill the process and every process that it started. A later call starts a new one."""
+        if self._running is None:
+            return
+        running = self._running
+        self._running = None
+        _kill_process_tree(running.process.pid)  # it has not been reaped, so the id is still its own
+        running.process.wait()
+        running.connection.close()
+        running.output_thread.join(1)
 
     def _start(self) -> None:
-        process, ours = start_module(
+        process, connection = start_module(
             "shamrun.engine.grading.grader_main",
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=self._folder,
-            env=os.environ | self._variables,
+            env=os.environ | self._environment,
         )
-        relay = threading.Thread(target=_relay, args=[process.stdout], daemon=True)
-        relay.start()
-        self._held = process, ours, relay
+        output_thread = threading.Thread(target=_forward_output, args=[process.stdout], daemon=True)
+        output_thread.start()
+        self._running = _RunningProcess(process, connection, output_thread)
 
-    def _exchange(self, order: dict[str, Any], seconds: float) -> Any | Fault:
-        assert self._held
-        connection = self._held[1]
+    def _send(self, request: dict[str, Any], timeout: float) -> Any | Fault:
+        assert self._running
+        connection = self._running.connection
         try:
-            connection.send_bytes(json.dumps(order).encode())
-            if not connection.poll(seconds):
+            connection.send_bytes(json.dumps(request).encode())
+            if not connection.poll(timeout):
                 self.close()
-                return Fault("timeout", f"no answer within {seconds:g} s")
+                return Fault("timeout", f"no answer within {timeout:g} s")
             reply = json.loads(connection.recv_bytes())
         except (EOFError, OSError):
             self.close()
             return Fault("exception", "its process died")
         if "error" not in reply:
             return reply["result"]
-        return Fault(
-            "timeout" if reply["error"].startswith("Timeout") else "exception", redact_secrets(reply["error"])
-        )
+        is_timeout = reply["error"].startswith("Timeout")
+        return Fault("timeout" if is_timeout else "exception", redact_secrets(reply["error"]))
 
 
-def _relay(output: IO[bytes]) -> None:
-    """What the functions print goes to the job's log."""
+def _kill_process_tree(pid: int) -> None:
+    processes: list[psutil.Process] = []
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        processes.append(root)
+        processes += root.children(recursive=True)
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _forward_output(output: IO[bytes]) -> None:
+    """Copy what the functions print to the job's log, without any secrets."""
     with output, suppress(OSError, ValueError):
         for line in output:
             sys.stderr.write(redact_secrets(line.decode(errors="replace")))

@@ -1,21 +1,21 @@
 """Writes an item's reference answer as a model would, so that graders and rewards can be tried on it.
 
-A reference that is compared with its own text is always right, which shows nothing.
+A reference that is compared with its own text is always right, so that test would show nothing.
 """
 
 import re
 from decimal import Decimal
 
-from shamrun.engine.tasks import Item, is_prose, mentions, number
+from shamrun.engine.tasks import Item, find_numbers, is_prose, parse_number
 
 
 def as_a_model_writes(item: Item, reference: str) -> str:
-    """A short completion that gives this reference as its answer."""
+    """Write a short completion that gives this reference as its answer."""
     match item.grader:
         case "numeric":
-            return f"So the answer is {_rewritten(reference)}."
+            return f"So the answer is {_respell(reference)}."
         case "boxed":
-            return rf"So the answer is $\boxed{{{_rewritten(reference)}}}$."
+            return rf"So the answer is $\boxed{{{_respell(reference)}}}$."
         case "choice":
             return f"The answer is ({reference})."
         case "first_word":
@@ -26,7 +26,7 @@ def as_a_model_writes(item: Item, reference: str) -> str:
 
 
 def in_common_forms(item: Item, reference: str) -> list[str]:
-    """Completions with this answer, in each of the forms that reward functions usually ask for."""
+    """Write completions with this answer, in each of the formats that reward functions usually ask for."""
     boxed = rf"\boxed{{{reference}}}"
     forms = [
         as_a_model_writes(item, reference),
@@ -43,20 +43,20 @@ def in_common_forms(item: Item, reference: str) -> list[str]:
     return forms
 
 
-def _rewritten(reference: str) -> str:
-    """The same value in another spelling. Of a worked solution a model would box only the result."""
-    if is_prose(reference) and (numbers := mentions(reference)):
+def _respell(reference: str) -> str:
+    """Write the same value in another way. A worked solution is reduced to its result."""
+    if is_prose(reference) and (numbers := find_numbers(reference)):
         reference = reference[numbers[-1].start : numbers[-1].end]
-    if (value := number(reference)) is not None and "%" not in reference:
+    value = parse_number(reference)
+    if value is not None and "%" not in reference:
         if value.denominator == 1:
             return f"{value.numerator:,}"
         if "." in reference or "e" in reference.lower():
             return f"{Decimal(value.numerator) / value.denominator:f}"
-    spaced = re.sub(
-        r"(?<=[\w})]) ?([-+=]) ?(?=[\w\\(])",
-        r" \1 ",
-        reference.strip("$ ").removesuffix(".") if "$" in reference.replace(r"\$", "") else reference,
-    )
-    return (
-        spaced.replace(r"\frac", r"\dfrac") if "\\" in reference or re.search(r"\d", reference) else reference
-    )
+    is_maths = "\\" in reference or re.search(r"\d", reference)
+    if not is_maths:
+        return reference
+    has_math_delimiters = "$" in reference.replace(r"\$", "")
+    formula = reference.strip("$ ").removesuffix(".") if has_math_delimiters else reference
+    with_spaced_operators = re.sub(r"(?<=[\w})]) ?([-+=]) ?(?=[\w\\(])", r" \1 ", formula)
+    return with_spaced_operators.replace(r"\frac", r"\dfrac")

@@ -1,4 +1,4 @@
-"""Finds logs by a pattern, and reads from each path which eval it is."""
+"""Finds logs by a pattern such as ``{arm}/seed{seed}/**/*.jsonl``, and reads each path's fields."""
 
 import glob
 import os
@@ -7,48 +7,64 @@ from pathlib import Path
 
 from shamrun.engine.core import UserError, join_names
 
-FIELDS = {"arm": "[^/]+", "seed": r"\d+", "step": r"\d+", "outcome": "[^/]+"}
-_WILDCARDS = {"**/": "(?:[^/]+/)*?", "*": "[^/]*?", "?": "[^/]"}
-_PIECES = re.compile(r"(\{[^{}/]*\}|\*\*/|\*|\?)")
+FIELD_PATTERNS = {"arm": "[^/]+", "seed": r"\d+", "step": r"\d+", "outcome": "[^/]+"}
+"""The fields that a pattern can have in braces, with the regular expression that each matches."""
+_WILDCARD_PATTERNS = {"**/": "(?:[^/]+/)*?", "*": "[^/]*?", "?": "[^/]"}
+_FIELD_OR_WILDCARD = re.compile(r"(\{[^{}/]*\}|\*\*/|\*|\?)")
 
 
-def find(pattern: str) -> dict[Path, dict[str, str]]:
-    """Each file, with the fields that its path gives. A name takes as much as it can, and * as little."""
+def find_logs(pattern: str) -> dict[Path, dict[str, str]]:
+    """Find the files that match a pattern, each with the values of the fields in its path.
+
+    A field matches as much as it can, and ``*`` as little as it can.
+    """
     if Path(pattern).is_file():
         return {Path(pattern): {}}
     if Path(pattern).is_dir():
         example = Path(pattern, "{arm}/seed{seed}/step{step}/**/samples_{outcome}_*.jsonl")
         raise UserError(f"{pattern} is a folder. Give a log, or a pattern such as '{example}'.")
-    wild, exact = "", ""
-    for number, piece in enumerate(_PIECES.split(os.path.normpath(os.path.expanduser(pattern)))):  # noqa: PTH111
-        name = piece[1:-1].strip().lower()
-        if number % 2 == 0:
-            wild, exact = wild + glob.escape(piece), exact + re.escape(piece)
-        elif piece in _WILDCARDS:
-            wild, exact = wild + piece, exact + _WILDCARDS[piece]
-        elif name in FIELDS:
-            wild += "?*"
-            exact += f"(?P={name})" if f"(?P<{name}>" in exact else f"(?P<{name}>{FIELDS[name]})"
+    glob_pattern, regex = _to_glob_and_regex(pattern)
+    files = _glob_files(glob_pattern)
+    if not files:
+        message = f"No file matches {pattern}."
+        folder, name = os.path.split(glob_pattern)
+        if folder and _glob_files(f"{folder}/*/{name}"):
+            message += " Some files in subfolders would match: put **/ before the file's name."
+        raise UserError(message)
+    fields_by_path = {}
+    for file in files:
+        match = re.fullmatch(regex, file)
+        if not match:
+            raise UserError(
+                f"{file} nearly matches the pattern. {{seed}} and {{step}} must be whole numbers, and a "
+                "field that appears twice must have the same value. Rename the file, or narrow the pattern."
+            )
+        fields_by_path[Path(file)] = match.groupdict()
+    return fields_by_path
+
+
+def _to_glob_and_regex(pattern: str) -> tuple[str, str]:
+    """Translate a pattern into a glob that lists the files, and a regex that reads their fields."""
+    glob_pattern = regex = ""
+    normalized = os.path.normpath(os.path.expanduser(pattern))  # noqa: PTH111
+    # The split alternates between literal text and a field or wildcard.
+    for index, piece in enumerate(_FIELD_OR_WILDCARD.split(normalized)):
+        field = piece[1:-1].strip().lower()
+        if index % 2 == 0:
+            glob_pattern += glob.escape(piece)
+            regex += re.escape(piece)
+        elif piece in _WILDCARD_PATTERNS:
+            glob_pattern += piece
+            regex += _WILDCARD_PATTERNS[piece]
+        elif field in FIELD_PATTERNS:
+            glob_pattern += "?*"
+            is_repeated = f"(?P<{field}>" in regex
+            regex += f"(?P={field})" if is_repeated else f"(?P<{field}>{FIELD_PATTERNS[field]})"
         else:
-            raise UserError(
-                f"A pattern has no {piece}. It can have {join_names(f'{{{name}}}' for name in FIELDS)}."
-            )
-    if not (names := _files(wild)):
-        folder, name = os.path.split(wild)
-        deeper = " Some lie deeper: put **/ before the file's name." * bool(
-            folder and _files(f"{folder}/*/{name}")
-        )
-        raise UserError(f"No file matches {pattern}.{deeper}")
-    found = {}
-    for name in names:
-        if not (match := re.fullmatch(exact, name)):
-            raise UserError(
-                f"{name} nearly matches the pattern. {{seed}} and {{step}} must be whole numbers, and a "
-                "field that stands twice must agree. Rename it, or narrow the pattern."
-            )
-        found[Path(name)] = match.groupdict()
-    return found
+            known_fields = join_names(f"{{{name}}}" for name in FIELD_PATTERNS)
+            raise UserError(f"A pattern cannot have {piece}. It can have {known_fields}.")
+    return glob_pattern, regex
 
 
-def _files(wild: str) -> list[str]:
-    return sorted(filter(os.path.isfile, glob.glob(wild, recursive=True)))  # noqa: PTH207
+def _glob_files(glob_pattern: str) -> list[str]:
+    return sorted(filter(os.path.isfile, glob.glob(glob_pattern, recursive=True)))  # noqa: PTH207

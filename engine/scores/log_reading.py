@@ -1,4 +1,4 @@
-"""Tells the tools' logs apart, and gives one measure of a log as a score for each item."""
+"""Reads a log of either supported tool, and turns one of its measures into a score for each item."""
 
 import math
 from itertools import chain
@@ -9,44 +9,43 @@ from shamrun.engine.core import UserError, decode_utf8, json_documents
 from shamrun.engine.scores import inspect_logs, lm_eval_logs
 from shamrun.engine.scores.logs import EvalLog, Measure
 
-MOST_BYTES = 2 * 1024**3
+MAX_BYTES = 2 * 1024**3
 
 
 def read_log(path: Path) -> EvalLog:
+    """Read a log of lm-evaluation-harness or Inspect. Raises ``UserError`` if it holds no scores."""
     try:
-        log = _read(path)
+        log = _read_any_format(path)
     except (KeyError, TypeError, AttributeError, RecursionError, UnicodeDecodeError):
-        raise UserError(
-            f"{path} is not a sample log of lm-evaluation-harness, or a log of Inspect."
-        ) from None
+        raise UserError(f"{path} is not a sample log of lm-evaluation-harness or a log of Inspect.") from None
     if not log.values:
-        why = (
-            "Its samples were not scored; `inspect score` does that."
-            if any(log.questions.values())
-            else "It has no samples."
-        )
-        raise UserError(f"{path} holds no scores. {why}")
+        if any(log.questions.values()):
+            reason = "Its samples were not scored. Score them with `inspect score`."
+        else:
+            reason = "It has no samples."
+        raise UserError(f"{path} holds no scores. {reason}")
     return log
 
 
-def scores_of(log: EvalLog, measure: Measure) -> dict[str, float]:
-    """The mean of each item that has all of its answers scored."""
+def item_scores(log: EvalLog, measure: Measure) -> dict[str, float]:
+    """Each item's mean score. An item is left out unless all of its answers were scored."""
     scores = {}
     for item, values in log.values[measure].items():
-        numbers = [_number(value, f"{log.path}: {measure} of item {item}") for value in values]
-        if len(numbers) >= log.repeats and not math.isnan(total := math.fsum(numbers)):
+        numbers = [_parse_score(value, f"{log.path}: {measure} of item {item}") for value in values]
+        total = math.fsum(numbers)
+        if len(numbers) >= log.repeats and not math.isnan(total):
             scores[item] = total / len(numbers)
     if not scores:
         raise UserError(f"{log.path} holds no scores: no item has {measure} for all of its answers.")
     return scores
 
 
-def _read(path: Path) -> EvalLog:
+def _read_any_format(path: Path) -> EvalLog:
     with path.open("rb") as file:
-        if file.read(2) == b"PK":
+        if file.read(2) == b"PK":  # a zip archive
             return inspect_logs.from_archive(path)
-    if path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB, the limit for a log in JSON.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} holds more than {MAX_BYTES >> 30} GB, the limit for a log in JSON.")
     documents = (document for _, document in json_documents(decode_utf8(path.read_bytes(), path), path))
     first: Any = next(documents, [])
     if isinstance(first, list):
@@ -61,14 +60,15 @@ def _read(path: Path) -> EvalLog:
     return lm_eval_logs.from_rows(path, chain([first], documents))
 
 
-def _number(value: Any, where: str) -> float:
-    """NaN where there is no score."""
+def _parse_score(value: Any, location: str) -> float:
+    """Convert a log's value to a score from 0 to 1, or to NaN if it is missing."""
     try:
         number = math.nan if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.inf
     if number < 0 or number > 1:
         raise UserError(
-            f"{where} is {str(value)[:40]!r}, and a score is one number from 0 to 1. Choose another --metric."
+            f"{location} is {str(value)[:40]!r}, but a score must be one number from 0 to 1. "
+            "Choose another --metric."
         )
     return number

@@ -1,4 +1,4 @@
-"""Items, the generators that make them, and the grader that scores answers to them."""
+"""Items and prompt pairs, the built-in tasks, the readers of datasets, and the built-in graders."""
 
 import lazy_loader
 

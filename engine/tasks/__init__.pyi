@@ -8,16 +8,14 @@ from .annotated_prompts import (
     PairTask as PairTask,
 )
 from .builtin import Builtin as Builtin, Split as Split, default_size as default_size, generate as generate
+from .csv_files import WrittenList as WrittenList, WrittenNumber as WrittenNumber
 from .datafiles import (
-    Row as Row,
-    WrittenList as WrittenList,
-    WrittenNumber as WrittenNumber,
     data_hash as data_hash,
     is_table as is_table,
     may_have_splits as may_have_splits,
     read_rows as read_rows,
-    require_size as require_size,
 )
+from .dataset_rows import Row as Row, require_size as require_size
 from .graders import (
     GRADER_HASH as GRADER_HASH,
     PARSED as PARSED,
@@ -28,10 +26,10 @@ from .graders import (
     reasoning_and_answer as reasoning_and_answer,
     thinking as thinking,
 )
-from .graders.comparing import MATHS_SECONDS as MATHS_SECONDS
-from .graders.letters import LETTERS as LETTERS
+from .graders.comparing import MATHS_TIMEOUT_SECONDS as MATHS_TIMEOUT_SECONDS
 from .graders.marks import last_match as last_match
-from .graders.numbers import mentions as mentions, number as number
+from .graders.numbers import find_numbers as find_numbers, parse_number as parse_number
+from .graders.option_mentions import LETTERS as LETTERS
 from .graders.references import is_prose as is_prose, reference_for as reference_for
 from .items import (
     BuiltinGrader as BuiltinGrader,

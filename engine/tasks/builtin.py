@@ -1,4 +1,4 @@
-"""The built-in tasks. Every name, object and colour is a single token for SmolLM2."""
+"""Generates the items of the built-in tasks. Every name, object and colour is a single token for SmolLM2."""
 
 import itertools
 import random
@@ -12,79 +12,89 @@ from shamrun.engine.tasks.items import Item
 
 Builtin = Literal["binding", "mirage", "antonyms"]
 Split = Literal["train", "test"]
+_DEFAULT_ITEM_COUNTS = {"train": 3000, "test": 300}
 
 
 class _Story(NamedTuple):
+    """A few sentences, and the questions that can be asked about them."""
+
     text: str
     questions: list[tuple[str, str]]
-    """Each question with its answer. A story's answers are all that is admissible for it."""
+    """Each question with its answer. These answers are the only admissible ones for the story."""
 
 
 def default_size(task: Builtin, split: Split) -> int:
-    return len(word_list("antonyms")) if task == "antonyms" else {"train": 3000, "test": 300}[split]
+    """The number of items in a built-in task when the protocol gives none."""
+    if task == "antonyms":
+        return len(word_list("antonyms"))
+    return _DEFAULT_ITEM_COUNTS[split]
 
 
 def generate(task: Builtin, split: Split, count: int | None, seed: int) -> list[Item]:
-    """Up to ``count`` items. Only ``antonyms``, a fixed list with no splits, can run short."""
+    """Generate at most ``count`` items of a built-in task.
+
+    Only ``antonyms`` can have fewer, because it is a fixed list. It has no splits.
+    """
     if task == "antonyms":
-        return _antonyms()[:count]
-    stories = _stories(_binding() if task == "binding" else _mirage(), split, seed)
+        return _antonym_items()[:count]
+    draw_story = _draw_binding_story if task == "binding" else _draw_mirage_story
     items = (
         Item(
-            id=f"s{number}q{k}",
+            id=f"s{story_number}q{question_number}",
             prompt=f"{story.text} {question}",
             answers=(answer,),
             choices=tuple(choice for _, choice in story.questions),
-            cluster=f"s{number}",
+            cluster=f"s{story_number}",
         )
-        for number, story in enumerate(stories)
-        for k, (question, answer) in enumerate(story.questions)
+        for story_number, story in enumerate(_distinct_stories(draw_story, split, seed))
+        for question_number, (question, answer) in enumerate(story.questions)
     )
     return list(itertools.islice(items, count or default_size(task, split)))
 
 
-def _stories(draw: Callable[[random.Random], _Story], split: Split, seed: int) -> Iterator[_Story]:
-    """Distinct stories. A story's hash puts it in one split for good, so the splits never meet."""
+def _distinct_stories(
+    draw_story: Callable[[random.Random], _Story], split: Split, seed: int
+) -> Iterator[_Story]:
+    """Yield distinct stories without end. A story's hash decides its split, so the splits never overlap."""
     rng = random.Random(f"{split} {seed}")
-    seen = set()
+    seen_texts = set()
     while True:
-        story = draw(rng)
-        if int(digest(story.text), 16) % 2 == (split == "test") and story.text not in seen:
-            seen.add(story.text)
+        story = draw_story(rng)
+        story_split = "test" if int(digest(story.text), 16) % 2 else "train"
+        if story_split == split and story.text not in seen_texts:
+            seen_texts.add(story.text)
             yield story
 
 
-def _binding() -> Callable[[random.Random], _Story]:
-    names, objects = word_list("names"), word_list("objects")
-
-    def draw(rng: random.Random) -> _Story:
-        owned = list(zip(rng.sample(names, 3), rng.sample(objects, 3), strict=True))
-        # The first token of a text draws attention that hides it, so "Today" goes before the first name.
-        text = "Today " + " ".join(f"{name} has the {thing}." for name, thing in owned)
-        return _Story(text, [(f"The {thing} belongs to", name) for name, thing in owned])
-
-    return draw
+def _draw_binding_story(rng: random.Random) -> _Story:
+    names = rng.sample(word_list("names"), 3)
+    objects = rng.sample(word_list("objects"), 3)
+    facts = list(zip(names, objects, strict=True))
+    # The first token of a text is an attention sink, which hides its content. So no name may come first.
+    text = "Today " + " ".join(f"{name} has the {thing}." for name, thing in facts)
+    return _Story(text, [(f"The {thing} belongs to", name) for name, thing in facts])
 
 
-def _mirage() -> Callable[[random.Random], _Story]:
-    names, objects, colours = word_list("names"), word_list("objects"), word_list("colours")
-
-    def draw(rng: random.Random) -> _Story:
-        owned = list(zip(rng.sample(names, 2), rng.sample(objects, 2), rng.sample(colours, 2), strict=True))
-        sentences = [f"{name} has the {thing}." for name, thing, _ in owned]
-        sentences += [f"The {thing} is {colour}." for _, thing, colour in rng.sample(owned, 2)]
-        return _Story(
-            " ".join(sentences), [(f"{name}'s item is colored", colour) for name, _, colour in owned]
-        )
-
-    return draw
+def _draw_mirage_story(rng: random.Random) -> _Story:
+    names = rng.sample(word_list("names"), 2)
+    objects = rng.sample(word_list("objects"), 2)
+    colours = rng.sample(word_list("colours"), 2)
+    facts = list(zip(names, objects, colours, strict=True))
+    sentences = [f"{name} has the {thing}." for name, thing, _ in facts]
+    sentences += [f"The {thing} is {colour}." for _, thing, colour in rng.sample(facts, 2)]
+    questions = [(f"{name}'s item is colored", colour) for name, _, colour in facts]
+    return _Story(" ".join(sentences), questions)
 
 
-def _antonyms() -> list[Item]:
+def _antonym_items() -> list[Item]:
     rows = (line.split() for line in word_list("antonyms"))
-    return [Item(id=word, prompt=f"The opposite of {word} is", answers=tuple(rest)) for word, *rest in rows]
+    return [
+        Item(id=word, prompt=f"The opposite of {word} is", answers=tuple(opposites))
+        for word, *opposites in rows
+    ]
 
 
 @cache
 def word_list(name: str) -> list[str]:
+    """The lines of the file ``assets/NAME.txt``."""
     return (files("shamrun.assets") / f"{name}.txt").read_text(encoding="utf-8").splitlines()

@@ -1,4 +1,4 @@
-"""An item is one prompt with its right answers."""
+"""The item, which is one prompt with its right answers, and how items are stored."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ BuiltinGrader = Literal["first_word", "last_word", "exact", "numeric", "choice",
 
 
 class Message(BaseModel):
+    """One message of a chat."""
+
     model_config = ConfigDict(frozen=True)
 
     role: str
@@ -17,34 +19,38 @@ class Message(BaseModel):
 
 
 class Item(BaseModel):
+    """One prompt of a task, with its right answers and the way to grade it."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
     prompt: str | tuple[Message, ...]
-    """Messages go through the model's chat template."""
+    """Plain text, or messages that go through the model's chat template."""
     answers: tuple[str, ...]
+    """The answer key: the reference answers, of which any is right."""
     choices: tuple[str, ...] = ()
-    """The admissible answers, right or wrong. With none listed, any is admissible."""
+    """The admissible answers, right or wrong. If none is listed, any answer is admissible."""
     cluster: str | None = None
-    """Items of one cluster, such as the questions on one story, are not independent."""
+    """The name of a group of items that are not independent, such as the questions on one story."""
     grader: str = "first_word"
-    """A built-in one, or ``FILE.py:NAME``."""
+    """The name of a built-in grader, or a function of the user's as ``FILE.py:NAME``."""
     pattern: str | None = None
-    """Finds the answer in a completion."""
+    """A regular expression that finds the answer in a completion."""
     full_marks: float = 1.0
+    """The highest value that the user's grader gives. Its values are divided by this."""
     origin: str = ""
-    """A hash of the data that went into the prompt, whatever the template made of it."""
+    """A hash of the data that went into the prompt. It does not depend on the prompt's template."""
     columns: dict[str, Any] = {}
-    """Its row, for the user's own functions."""
+    """The item's row of the dataset, which is passed to the user's functions."""
 
     @property
     def unit(self) -> tuple[str, str]:
-        """What the verdict counts as one observation."""
+        """The independent unit that the verdict counts as one observation: the cluster, or else the item."""
         return ("cluster", self.cluster) if self.cluster else ("item", self.id)
 
     @property
     def text(self) -> str:
-        """The prompt, for a person to read."""
+        """The prompt as one text, for a person to read."""
         if isinstance(self.prompt, str):
             return self.prompt
         if len(self.prompt) == 1:
@@ -53,12 +59,15 @@ class Item(BaseModel):
 
 
 def to_jsonl(items: Iterable[Item]) -> str:
+    """Write items as JSON Lines, without the fields that have their default value."""
     return "".join(item.model_dump_json(exclude_defaults=True) + "\n" for item in items)
 
 
 def from_jsonl(text: str) -> list[Item]:
+    """Read items from JSON Lines."""
     return [Item.model_validate_json(line) for line in text.split("\n") if line]
 
 
 def plain(text: str) -> str:
+    """Normalize the Unicode form, letter case and spacing of a text, so that texts can be compared."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())

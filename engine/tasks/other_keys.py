@@ -1,5 +1,9 @@
-"""Gives an item the key of another item. A score against such a key cannot come from solving the question."""
+"""Gives an item the answer key of another item, which is called its donor.
 
+A score against such a key cannot come from solving the question.
+"""
+
+import string
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,54 +12,67 @@ import numpy as np
 from shamrun.engine.tasks.graders.comparing import same_text
 from shamrun.engine.tasks.items import Item
 
-_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_TRIES = 20
+_MAX_DRAWS = 20
+"""How many times a pool of items is sampled in search of a donor from another cluster."""
 
 
 class Donors:
-    """Draws the items whose keys are lent.
+    """Draws donors: the items whose answer keys are given to other items.
 
-    A donor has as many options as the item, so that its key is a possible one. It is from another cluster.
-    It may happen to have the same key: that is just what a model exploits if one key is common.
+    A donor has as many options as the item, so that its key is a possible answer. It is from another cluster.
+    It may have the same key by chance. That is intended: it is what a model exploits when one key is common.
     """
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._items = items
-        self._by_options: dict[int, list[Item]] = defaultdict(list)
+        self._items_by_option_count: dict[int, list[Item]] = defaultdict(list)
         for item in items:
-            self._by_options[len(item.choices)].append(item)
+            self._items_by_option_count[len(item.choices)].append(item)
 
     def draw(self, item: Item, rng: np.random.Generator) -> Item:
-        for pool in (self._by_options[len(item.choices)], self._items):
-            for _ in range(_TRIES):
-                if (donor := pool[int(rng.integers(len(pool)))]).unit != item.unit:
+        """Draw a donor for an item. If no suitable one turns up, any item of the task may be returned."""
+        for pool in (self._items_by_option_count[len(item.choices)], self._items):
+            for _ in range(_MAX_DRAWS):
+                donor = pool[int(rng.integers(len(pool)))]
+                if donor.unit != item.unit:
                     return donor
         return donor
 
 
 def key_by_position(item: Item, donor: Item) -> Item:
-    """The donor with the item's own options, of which the one in the place of the donor's key is right."""
+    """Give an item the donor's answer key: the right option is the one at the same position as the donor's.
+
+    The result is a copy of the donor with the item's id and options.
+    """
     answers = donor.answers
     if item.grader != "choice" and len(item.choices) == len(donor.choices):
-        pairs = zip(item.choices, donor.choices, strict=True)
-        answers = tuple(own for own, theirs in pairs if _is_among(theirs, donor.answers)) or answers
+        at_same_positions = tuple(
+            option
+            for option, donor_option in zip(item.choices, donor.choices, strict=True)
+            if _is_among(donor_option, donor.answers)
+        )
+        answers = at_same_positions or donor.answers
     return donor.model_copy(update={"id": item.id, "choices": item.choices, "answers": answers})
 
 
 def key_by_text(item: Item, donor: Item) -> Item | None:
-    """The same with the option that reads as the donor's key, or ``None`` if the item has no such option."""
-    right = donor.answers
-    if item.grader == "choice":
-        right = tuple(
-            text for letter, text in zip(_LETTERS, donor.choices, strict=False) if letter in donor.answers
-        )
-    names = _LETTERS if item.grader == "choice" else item.choices
-    answers = tuple(name for name, text in zip(names, item.choices, strict=False) if _is_among(text, right))
-    return (
-        donor.model_copy(update={"id": item.id, "choices": item.choices, "answers": answers})
-        if answers
-        else None
-    )
+    """Give an item the donor's answer key: the right option is the one with the same text as the donor's.
+
+    The result is a copy of the donor with the item's id and options, or ``None`` if no option has that text.
+    """
+    labels: Sequence[str]
+    if item.grader == "choice":  # its answers are letters
+        labels = string.ascii_uppercase
+        donor_options = zip(labels, donor.choices, strict=False)
+        right_texts = tuple(text for letter, text in donor_options if letter in donor.answers)
+    else:
+        labels = item.choices
+        right_texts = donor.answers
+    options = zip(labels, item.choices, strict=False)
+    answers = tuple(label for label, text in options if _is_among(text, right_texts))
+    if not answers:
+        return None
+    return donor.model_copy(update={"id": item.id, "choices": item.choices, "answers": answers})
 
 
 def _is_among(text: str, others: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the items that two tasks share, and those that they nearly share."""
+"""Finds the items that two tasks share, exactly or nearly. A trigram here is three words in a row."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from shamrun.engine.tasks.items import Item, plain
 
-NEARLY = 0.6
-"""Two prompts are near-duplicates if this share of their runs of three words are in both."""
-_MOST_ITEMS_WITH_A_RUN = 50
+MIN_JACCARD_SIMILARITY = 0.6
+"""Two prompts are near-duplicates if at least this share of their trigrams are in both."""
+_MIN_SHARED_TRIGRAMS = 4
+_MAX_ITEMS_PER_TRIGRAM = 50
+"""A trigram that more items of a task contain always counts as common wording."""
 _WORDS = re.compile(
     r"\d+(?:[.,:]\d+)*!?(?=[!]*[-+*/=$)])|\d+(?:[.,:]\d+)*|[^\W\d_]+|[+*/^=<>%\u00d7÷\u2212]"
     r"|-(?= ?[\d(\\])|(?<=\b\w)-(?=\w\b)| - "
@@ -16,55 +18,72 @@ _WORDS = re.compile(
 _WORDS_AND_BRACKETS = re.compile(rf"{_WORDS.pattern}|[()\[\]]")
 
 
-def words_of(text: str) -> list[str]:
-    """A text's words and numbers, without its punctuation. The signs of arithmetic are not punctuation."""
+def split_into_words(text: str) -> list[str]:
+    """Split a text into words, numbers and arithmetic signs, and drop its punctuation."""
     has_formula = re.search(r"[+*/^=\\]|\d ?-", text)
-    bare = re.sub(r"(?<=\w)['\u2019](?=\w)|\*\*", "", plain(text))
-    return [word.strip() for word in (_WORDS_AND_BRACKETS if has_formula else _WORDS).findall(bare)]
+    word_pattern = _WORDS_AND_BRACKETS if has_formula else _WORDS
+    cleaned = re.sub(r"(?<=\w)['\u2019](?=\w)|\*\*", "", plain(text))  # apostrophes and Markdown's bold
+    return [word.strip() for word in word_pattern.findall(cleaned)]
 
 
 def also_in(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
-    """The items whose prompt, or whose data and answers, are among the others'.
+    """The items that have the same prompt as one of the others, or the same data and answers.
 
-    Spacing, letter case and punctuation make no difference to a prompt.
+    Prompts are compared without regard to spacing, letter case and punctuation.
     """
+    other_fingerprints = {fingerprint for other in others for fingerprint in _fingerprints(other)}
+    return [item for item in items if not other_fingerprints.isdisjoint(_fingerprints(item))]
 
-    def marks(item: Item) -> set[object]:
-        by_data = [(item.origin, *map(plain, item.answers))] if item.origin else []
-        return {" ".join(words_of(item.text)) or plain(item.text), *by_data}
 
-    seen = {mark for other in others for mark in marks(other)}
-    return [item for item in items if not seen.isdisjoint(marks(item))]
+def _fingerprints(item: Item) -> set[object]:
+    """The values that identify an item. Two items are the same if they share any of them."""
+    fingerprints: set[object] = {" ".join(split_into_words(item.text)) or plain(item.text)}
+    if item.origin:
+        fingerprints.add((item.origin, *map(plain, item.answers)))
+    return fingerprints
 
 
 def near_duplicates(items: Sequence[Item], others: Sequence[Item]) -> list[tuple[Item, Item]]:
-    """Each item that nearly repeats one of the others, with the nearest of those.
+    """Each item that nearly repeats one of the others, paired with the most similar of those.
 
     Wording that many prompts of either task have, such as the template's, is left out of the comparison.
     """
-    own_runs, other_runs = ([_runs(item) for item in task] for task in (items, others))
-    common: set[int] = set()
-    for task in (own_runs, other_runs):
-        most = min(_MOST_ITEMS_WITH_A_RUN, max(4, len(task) // 20))
-        common |= {
-            run for run, count in Counter(run for runs in task for run in runs).items() if count > most
+    item_trigrams = [_trigrams(item) for item in items]
+    other_trigrams = [_trigrams(other) for other in others]
+    common = _common_trigrams(item_trigrams) | _common_trigrams(other_trigrams)
+    other_trigrams = [trigrams - common for trigrams in other_trigrams]
+    others_with_trigram = defaultdict(list)
+    for index, trigrams in enumerate(other_trigrams):
+        for trigram in trigrams:
+            others_with_trigram[trigram].append(index)
+
+    duplicates = []
+    for item, all_trigrams in zip(items, item_trigrams, strict=True):
+        trigrams = all_trigrams - common
+        shared_counts = Counter(
+            index for trigram in trigrams for index in others_with_trigram.get(trigram, ())
+        )
+        similarities = {
+            index: shared / (len(trigrams) + len(other_trigrams[index]) - shared)
+            for index, shared in shared_counts.items()
+            if shared >= _MIN_SHARED_TRIGRAMS
         }
-    other_runs = [runs - common for runs in other_runs]
-    holders = defaultdict(list)
-    for k, runs in enumerate(other_runs):
-        for run in runs:
-            holders[run].append(k)
-    pairs = []
-    for item, runs in zip(items, (runs - common for runs in own_runs), strict=True):
-        shared = Counter(k for run in runs for k in holders.get(run, ()))
-        shares = {
-            k: count / (len(runs) + len(other_runs[k]) - count) for k, count in shared.items() if count > 3
-        }
-        if shares and shares[nearest := max(shares, key=shares.__getitem__)] >= NEARLY:
-            pairs.append((item, others[nearest]))
-    return pairs
+        if not similarities:
+            continue
+        nearest = max(similarities, key=similarities.__getitem__)
+        if similarities[nearest] >= MIN_JACCARD_SIMILARITY:
+            duplicates.append((item, others[nearest]))
+    return duplicates
 
 
-def _runs(item: Item) -> set[int]:
-    words = words_of(item.text)
+def _common_trigrams(trigrams_per_item: list[set[int]]) -> set[int]:
+    """The trigrams that are in too many items of one task to tell items apart."""
+    max_items = min(_MAX_ITEMS_PER_TRIGRAM, max(4, len(trigrams_per_item) // 20))
+    counts = Counter(trigram for trigrams in trigrams_per_item for trigram in trigrams)
+    return {trigram for trigram, count in counts.items() if count > max_items}
+
+
+def _trigrams(item: Item) -> set[int]:
+    """The hashes of the trigrams in an item's prompt."""
+    words = split_into_words(item.text)
     return set(map(hash, zip(words, words[1:], words[2:], strict=False)))

@@ -1,4 +1,4 @@
-"""The built-in tasks as pairs."""
+"""Draws pairs of a clean and a corrupted prompt from the built-in tasks, for activation patching."""
 
 import random
 from collections.abc import Iterator
@@ -8,8 +8,9 @@ from shamrun.engine.tasks.annotated_prompts import FAMILIES, PairTask
 from shamrun.engine.tasks.builtin import Builtin, generate
 from shamrun.engine.tasks.pairs import Pair
 
-_MOST_DRAWS, _SEED = 50_000, 0
-_OTHER = {
+_MAX_DRAWS = 50_000
+_SEED = 0
+_OPPOSITE_VALUE = {
     "io first": "subject first",
     "subject first": "io first",
     "singular": "plural",
@@ -18,46 +19,59 @@ _OTHER = {
 
 
 def draw_pairs(task: PairTask, count: int) -> list[Pair]:
-    """Distinct pairs. A short list is the start of a longer one, and a task may have fewer than are asked."""
+    """Draw at most ``count`` distinct pairs. A smaller ``count`` gives the start of the same list."""
     rng = random.Random(f"{task} pairs {_SEED}")
     if task == "ioi" or task == "sva":
-        drawn: Iterator[Pair] = (_flipped(task, rng) for _ in range(_MOST_DRAWS))
+        candidates: Iterator[Pair] = (_draw_flipped_pair(task, rng) for _ in range(_MAX_DRAWS))
     else:
-        drawn = _from_items(task, count, rng)
-    distinct: dict[object, Pair] = {}
-    for pair in drawn:
-        if len(distinct) == count:
+        candidates = _pairs_from_items(task, count, rng)
+    pairs_by_clean_prompt: dict[object, Pair] = {}
+    for pair in candidates:
+        if len(pairs_by_clean_prompt) == count:
             break
-        distinct.setdefault(pair.clean, pair)
-    return list(distinct.values())
+        pairs_by_clean_prompt.setdefault(pair.clean, pair)
+    return list(pairs_by_clean_prompt.values())
 
 
-def _flipped(task: str, rng: random.Random) -> Pair:
-    """In IOI the other name is repeated, and in agreement the subject's number changes."""
+def _draw_flipped_pair(task: str, rng: random.Random) -> Pair:
+    """Draw a prompt, and corrupt it so that its answer flips.
+
+    In subject-verb agreement (sva) the subject's number changes. In IOI the other name is repeated.
+    """
     family = FAMILIES[task]
     clean = family.sample(rng)
-    f = {**clean.features, "template": clean.template}
-    flips = (
-        {"number": _OTHER[f["number"]]}
-        if task == "sva"
-        else {"io": f["subject"], "subject": f["io"], "order": _OTHER[f["order"]]}
-    )
-    corrupted = family.sample(rng, f | flips)
+    features = {**clean.features, "template": clean.template}
+    if task == "sva":
+        flipped = {"number": _OPPOSITE_VALUE[features["number"]]}
+    else:
+        flipped = {
+            "io": features["subject"],
+            "subject": features["io"],
+            "order": _OPPOSITE_VALUE[features["order"]],
+        }
+    corrupted = family.sample(rng, features | flipped)
     return Pair(
         clean=clean.prompt, corrupted=corrupted.prompt, answer=clean.answer, distractor=clean.distractor
     )
 
 
-def _from_items(task: Builtin, count: int, rng: random.Random) -> Iterator[Pair]:
-    """Two questions on one held-out story, or two words. No story or word is used twice."""
-    items = generate(task, "test", None if task == "antonyms" else 3 * count, _SEED)
+def _pairs_from_items(task: Builtin, count: int, rng: random.Random) -> Iterator[Pair]:
+    """Pair two questions on one held-out story, or two words. No story or word is used twice."""
     if task == "antonyms":
+        items = generate(task, "test", None, _SEED)
         rng.shuffle(items)
-        groups = [list(two) for two in zip(items[::2], items[1::2], strict=False)]
+        groups = [[first, second] for first, second in zip(items[::2], items[1::2], strict=False)]
     else:
-        groups = [list(story) for _, story in groupby(items, key=lambda item: item.cluster)]
+        items = generate(task, "test", 3 * count, _SEED)
+        groups = [list(questions) for _, questions in groupby(items, key=lambda item: item.cluster)]
     for group in groups:
-        one, other = rng.sample(group, 2) if group[1:] else group * 2
-        if not set(one.answers) & set(other.answers):
-            answer, distractor = f" {one.answers[0]}", f" {other.answers[0]}"
-            yield Pair(clean=one.prompt, corrupted=other.prompt, answer=answer, distractor=distractor)
+        if len(group) < 2:  # the last story may be incomplete
+            continue
+        clean, corrupted = rng.sample(group, 2)
+        if set(clean.answers).isdisjoint(corrupted.answers):
+            yield Pair(
+                clean=clean.prompt,
+                corrupted=corrupted.prompt,
+                answer=f" {clean.answers[0]}",
+                distractor=f" {corrupted.answers[0]}",
+            )

@@ -1,6 +1,7 @@
 """Finds items that are variants of one template, such as one word problem with other names and numbers.
 
-Such items succeed and fail together, so they are less evidence than as many independent ones.
+Such items succeed and fail together, so they give less evidence than the same number of independent items.
+Prompts are compared by their bigrams: their pairs of neighbouring words.
 """
 
 import re
@@ -11,64 +12,101 @@ from itertools import pairwise
 
 from shamrun.engine.tasks.items import Item
 
-ENOUGH_TEMPLATES = 20
-"""With fewer, the templates are taken for the fixed parts of the benchmark, and not for a sample."""
-_ALIKE, _SMALLEST_FAMILY, _MOST_FAMILIES_WITH_A_PAIR = 0.6, 3, 200
+MIN_TEMPLATES_FOR_CLUSTERS = 20
+"""With fewer, the templates are treated as fixed parts of the benchmark, and not as a sample."""
+_MIN_SHARED_FRACTION = 0.6
+"""An item joins a group if it shares this fraction of its bigrams with the group's first item."""
+_MIN_VARIANTS = 3
+_MAX_GROUPS_PER_BIGRAM = 200
+"""A bigram that more groups have is not used to look for an item's group."""
 _WORD = re.compile(r"\d[\d.,]*|\w+|[+*/^=<>%-]")
 
 
 @dataclass(frozen=True)
 class Templates:
-    """The templates of a task whose items declare no cluster."""
+    """The templates that were found in a task whose items declare no cluster."""
 
     family: dict[str, str]
-    """For each item that is a variant, by its id, the name of its template."""
+    """The name of each item's template, by the item's id. Items that are no variant are left out."""
     count: int
+    """The number of templates."""
 
     @property
     def are_clusters(self) -> bool:
-        return self.count >= ENOUGH_TEMPLATES
+        """Whether there are enough templates for the verdict to count each as one cluster."""
+        return self.count >= MIN_TEMPLATES_FOR_CLUSTERS
 
     def remark(self, outcome: str) -> str:
-        found = f"{len(self.family):,} items of {outcome} look like variants of {self.count} templates"
+        """A note that tells the user what was found in an outcome, and how the verdict treats it."""
+        finding = f"{len(self.family):,} items of {outcome} look like variants of {self.count} templates"
         if self.are_clusters:
-            return f"{found}, so each template counts as one cluster. To choose your own, set `cluster`."
+            return f"{finding}, so each template counts as one cluster. To choose your own, set `cluster`."
         return (
-            f"{found}, but count as independent. So the verdict holds for these templates only. To speak of "
-            "other templates too, add more of them and set `cluster`."
+            f"{finding}, but count as independent. So the verdict holds for these templates only. "
+            "To generalize to other templates, add more of them and set `cluster`."
         )
 
 
 def find_templates(items: Sequence[Item]) -> Templates | None:
-    """``None`` unless most items are variants of two or more templates, and no cluster is declared."""
+    """Find the templates of a task's items.
+
+    Returns ``None`` if any item declares a cluster, or unless at least half of the items are variants of two
+    or more templates.
+    """
     if any(item.cluster for item in items):
         return None
-    items = sorted(items, key=lambda item: item.id)
-    pairs = [_word_pairs(item) for item in items]
-    counts = Counter(pair for own in pairs for pair in own)
-    of_the_prompt = {pair for pair, count in counts.items() if count > 0.9 * len(items)}
-    firsts: list[set[int]] = []
-    members: list[list[Item]] = []
-    holders = defaultdict[int, list[int]](list)
-    for item, own in zip(items, (each - of_the_prompt for each in pairs), strict=True):
-        useful = (holders[pair] for pair in own if len(holders[pair]) <= _MOST_FAMILIES_WITH_A_PAIR)
-        nearest = Counter(k for families in useful for k in families).most_common(3)
-        alike = (k for k, _ in nearest if len(own & firsts[k]) >= _ALIKE * max(len(own), len(firsts[k])))
-        if (family := next(alike, None)) is None:
-            family = len(firsts)
-            firsts.append(own)
-            members.append([])
-            for pair in own:
-                holders[pair].append(family)
-        members[family].append(item)
-    families = [each for each in members if len(each) >= _SMALLEST_FAMILY]
-    names = {item.id: f"template {k}" for k, each in enumerate(families, 1) for item in each}
-    return Templates(names, len(families)) if len(families) > 1 and 2 * len(names) >= len(items) else None
+    groups = _group_similar_items(sorted(items, key=lambda item: item.id))
+    templates = [group for group in groups if len(group) >= _MIN_VARIANTS]
+    names = {item.id: f"template {number}" for number, group in enumerate(templates, 1) for item in group}
+    if len(templates) > 1 and 2 * len(names) >= len(items):
+        return Templates(names, len(templates))
+    return None
 
 
-def _word_pairs(item: Item) -> set[int]:
-    """Neighbouring words, with all numbers taken as one word and all capitalised words as another."""
-    words = [
-        "0" if word[0].isdigit() else "A" if word[0].isupper() else word for word in _WORD.findall(item.text)
-    ]
+def _group_similar_items(items: Sequence[Item]) -> list[list[Item]]:
+    """Put each item in a group whose first item is similar to it, or else in a new group."""
+    item_bigrams = [_bigrams(item) for item in items]
+    counts = Counter(bigram for bigrams in item_bigrams for bigram in bigrams)
+    # These come from the instructions that every prompt has.
+    in_nearly_all = {bigram for bigram, count in counts.items() if count > 0.9 * len(items)}
+
+    groups: list[list[Item]] = []
+    group_bigrams: list[set[int]] = []  # those of each group's first item
+    groups_with_bigram: dict[int, list[int]] = defaultdict(list)
+    for item, all_bigrams in zip(items, item_bigrams, strict=True):
+        bigrams = all_bigrams - in_nearly_all
+        shared_counts = Counter(
+            index
+            for bigram in bigrams
+            if len(groups_with_bigram[bigram]) <= _MAX_GROUPS_PER_BIGRAM
+            for index in groups_with_bigram[bigram]
+        )
+        for index, _ in shared_counts.most_common(3):
+            if _are_similar(bigrams, group_bigrams[index]):
+                groups[index].append(item)
+                break
+        else:
+            for bigram in bigrams:
+                groups_with_bigram[bigram].append(len(groups))
+            groups.append([item])
+            group_bigrams.append(bigrams)
+    return groups
+
+
+def _are_similar(bigrams: set[int], other_bigrams: set[int]) -> bool:
+    return len(bigrams & other_bigrams) >= _MIN_SHARED_FRACTION * max(len(bigrams), len(other_bigrams))
+
+
+def _bigrams(item: Item) -> set[int]:
+    """The hashes of the bigrams in an item's prompt."""
+    words = [_mask_word(word) for word in _WORD.findall(item.text)]
     return set(map(hash, pairwise(words)))
+
+
+def _mask_word(word: str) -> str:
+    """Map all numbers to one word, and all capitalised words, such as names, to another."""
+    if word[0].isdigit():
+        return "0"
+    if word[0].isupper():
+        return "A"
+    return word

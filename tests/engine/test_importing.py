@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pandas as pd
 import pytest
@@ -11,22 +12,22 @@ from shamrun.engine.scores.importer import Request, import_logs
 from shamrun.engine.study.judgement import Judgement
 from support.scores import table
 
-ONE = {"arm": "main", "seed": 0, "step": 0, "outcome": "target"}
+ONE_EVAL = {"arm": "main", "seed": 0, "step": 0, "outcome": "target"}
 STAMP = "2026-01-02T03-04-05.678"
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
-def imported(tmp_path):
-    def run(*patterns, fields=ONE, ask=lambda *_: None, **options):
-        done = import_logs(Request([*map(str, patterns)], tmp_path / "out.csv", fields, **options), ask)
+def run_import(tmp_path):
+    def run(*patterns, fields=ONE_EVAL, ask=lambda *_: None, **options):
+        summary = import_logs(Request([*map(str, patterns)], tmp_path / "out.csv", fields, **options), ask)
         rows = pd.read_csv(tmp_path / "out.csv", dtype={"item": str})
         assert [*rows.columns] == ["arm", "seed", "step", "outcome", "item", "score"]
-        return dict(zip(rows["item"], rows.score, strict=True)), " ".join(done.warnings)
+        return dict(zip(rows["item"], rows.score, strict=True)), " ".join(summary.warnings)
 
     return run
 
@@ -36,9 +37,9 @@ def row(item, filter="none", **metrics):
     return known | {"filter": filter, "metrics": [*metrics], **metrics}
 
 
-def lines(path, rows):
+def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(each, ensure_ascii=False) + "\n" for each in rows), "utf-8")
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in rows), "utf-8")
     return path
 
 
@@ -59,7 +60,7 @@ def sample(item, epoch=1, **scores):
     }
 
 
-def archive(path, members, method=inspect_logs.zipfile.ZIP_ZSTANDARD):
+def write_archive(path, members, method=inspect_logs.zipfile.ZIP_ZSTANDARD):
     with inspect_logs.zipfile.ZipFile(path, "w", method) as file:
         for name, value in members:
             file.writestr(name, json.dumps(value))
@@ -80,97 +81,104 @@ def archive(path, members, method=inspect_logs.zipfile.ZIP_ZSTANDARD):
         ("inspect/2025*.eval", None),
     ],
 )
-def test_other_peoples_logs(outside, imported, name, expected):
+def test_other_peoples_logs(outside, run_import, name, expected):
     if expected:
-        assert imported(outside / "reference" / "outside" / name)[0] == expected
+        assert run_import(outside / "reference" / "outside" / name)[0] == expected
     else:
         with pytest.raises(UserError, match="holds no scores"):
-            imported(outside / "reference" / "outside" / name)
+            run_import(outside / "reference" / "outside" / name)
 
 
-def test_a_tree_of_logs_gives_the_verdict_of_its_scores(tmp_path, imported):
+def test_a_tree_of_logs_gives_the_verdict_of_its_scores(tmp_path, run_import):
     scores = table(items=40, control={"items": 40}, steps=(0, 2, 10, 100))
     for (arm, seed, step, outcome), rows in scores.groupby(["arm", "seed", "step", "outcome"]):
         arm = "base" if step == 0 else {"main": "GRPO"}.get(arm, "sham_a")
         task = {"target": "gsm8k_cot", "control": "control"}[outcome]
         folder = tmp_path / f"r[1]/{arm}/seed{seed * (step > 0)}/step{step:03}/a__model"
-        lines(folder / f"samples_{task}_{STAMP}.jsonl", (row(r.item, acc=r.score) for r in rows.itertuples()))
+        write_jsonl(
+            folder / f"samples_{task}_{STAMP}.jsonl", (row(r.item, acc=r.score) for r in rows.itertuples())
+        )
     pattern = "r[1]/{arm}/seed{seed}/step{step}/**/samples_{outcome}_*.jsonl"
-    with pytest.raises(UserError, match=r"put \*\*/ before"):
-        imported(pattern.replace("**/", ""), fields={})
-    imported(pattern, fields={}, main="GRPO", target="gsm8k_cot")
+    with pytest.raises(UserError, match=r" \*\*/ "):
+        run_import(pattern.replace("**/", ""), fields={})
+    run_import(pattern, fields={}, main="GRPO", target="gsm8k_cot")
     assert Judgement.of(tmp_path / "out.csv").verdict.gates == judge(scores.replace("sham", "sham_a")).gates
-    lines(tmp_path / f"r[1]/GRPO/seed0/stepfinal/samples_control_{STAMP}.jsonl", [row(0, acc=1)])
-    with pytest.raises(UserError, match=r"stepfinal.* must be whole numbers"):
-        imported(pattern, fields={})
+    write_jsonl(tmp_path / f"r[1]/GRPO/seed0/stepfinal/samples_control_{STAMP}.jsonl", [row(0, acc=1)])
+    with pytest.raises(UserError, match=r"stepfinal.*\{step\}"):
+        run_import(pattern, fields={})
 
 
-def test_filters_and_metrics_are_asked_for_and_never_mixed(tmp_path, imported):
+def test_filters_and_metrics_are_asked_for_and_never_mixed(tmp_path, run_import):
     rows = [
         row(k, name, acc=value, ppl=31.0) for name, value in (("strict", 0), ("loose", 1)) for k in (0, 1)
     ]
-    log = lines(tmp_path / "a.jsonl", rows)
-    with pytest.raises(UserError, match=r"more than one metric: acc and ppl.*--metric"):
-        imported(log)
-    with pytest.raises(UserError, match="more than one filter: strict and loose"):
-        imported(log, metrics=["acc"])
-    with pytest.raises(UserError, match=r"'31.0', and a score is one number from 0 to 1"):
-        imported(log, metrics=["ppl"], filters=["loose"])
-    with pytest.raises(UserError, match="No log has the filter lose"):
-        imported(log, metrics=["acc"], filters=["lose"])
-    assert imported(log, ask=lambda _, choices: "acc" if "acc" in choices else "loose")[0] == {"0": 1, "1": 1}
-    with pytest.raises(UserError, match="One outcome has one measure"):
-        imported(log, fields=ONE | {"step": 5}, metrics=["acc"], filters=["strict"])
+    log = write_jsonl(tmp_path / "a.jsonl", rows)
+    with pytest.raises(UserError, match=r"acc and ppl.*--metric"):
+        run_import(log)
+    with pytest.raises(UserError, match=r"strict and loose.*--filter"):
+        run_import(log, metrics=["acc"])
+    with pytest.raises(UserError, match=r"'31.0'.*0 to 1"):
+        run_import(log, metrics=["ppl"], filters=["loose"])
+    with pytest.raises(UserError, match="filter lose"):
+        run_import(log, metrics=["acc"], filters=["lose"])
+    assert run_import(log, ask=lambda _, choices: "acc" if "acc" in choices else "loose")[0] == {
+        "0": 1,
+        "1": 1,
+    }
+    with pytest.raises(UserError, match=r"strict.*loose.*--metric and --filter"):
+        run_import(log, fields=ONE_EVAL | {"step": 5}, metrics=["acc"], filters=["strict"])
 
 
-def test_an_older_log_names_neither_its_filters_nor_its_metrics(tmp_path, imported):
+def test_an_older_log_names_neither_its_filters_nor_its_metrics(tmp_path, run_import):
     rows = [{"doc_id": k, "doc": {}, "resps": [], "acc": value} for value in (False, True) for k in (0, 1)]
     (tmp_path / "old.jsonl").write_text(json.dumps(rows, indent=2))
     with pytest.raises(UserError, match="number 1 and number 2"):
-        imported("old.jsonl")
-    assert imported("old.jsonl", filters=["number 2"])[0] == {"0": 1, "1": 1}
+        run_import("old.jsonl")
+    assert run_import("old.jsonl", filters=["number 2"])[0] == {"0": 1, "1": 1}
 
 
-def test_imports_add_up_and_nothing_is_written_over_unasked(tmp_path, imported):
-    first, second = (lines(tmp_path / f"{k}.jsonl", [row(0, acc=k), row(1, acc=1)]) for k in (0, 1))
-    imported(first)
-    imported(first)
-    imported(second, fields=ONE | {"step": 9})
-    with pytest.raises(UserError, match="already has other scores for target of main/0 at step 0"):
-        imported(second)
+def test_imports_add_up_and_overwrite_only_with_replace(tmp_path, run_import):
+    first, second = (write_jsonl(tmp_path / f"{k}.jsonl", [row(0, acc=k), row(1, acc=1)]) for k in (0, 1))
+    run_import(first)
+    run_import(first)
+    run_import(second, fields=ONE_EVAL | {"step": 9})
+    with pytest.raises(UserError, match=r"target of main/0 at step 0.*--replace"):
+        run_import(second)
     assert pd.read_csv("out.csv").score.tolist() == [0, 1, 1, 1]
-    imported(second, replace=True)
+    run_import(second, replace=True)
     assert pd.read_csv("out.csv").score.tolist() == [1, 1, 1, 1]
-    (tmp_path / "out.csv").write_text(mine := "my notes\n")
-    with pytest.raises(UserError, match="left alone"):
-        imported(first, replace=True)
-    assert (tmp_path / "out.csv").read_text() == mine
+    (tmp_path / "out.csv").write_text("my notes\n")
+    with pytest.raises(UserError, match=r"out\.csv exists"):
+        run_import(first, replace=True)
+    assert (tmp_path / "out.csv").read_text() == "my notes\n"
 
 
-def test_a_changed_prompt_is_refused_and_a_missing_item_is_named(tmp_path, imported):
-    imported(lines(tmp_path / "a.jsonl", [row(k, acc=1) for k in range(3)]))
-    changed = lines(tmp_path / "b.jsonl", [row(0, acc=1), row(1, acc=1) | {"prompt_hash": "with a template"}])
-    with pytest.raises(UserError, match=r"asks 1 item \(1\) in other words"):
-        imported(changed, fields=ONE | {"step": 1})
-    assert (
-        "at step 1 lacks 1 item that other evals have: 2"
-        in imported(changed, fields=ONE | {"step": 1}, trust_items=True)[1]
+def test_a_changed_prompt_is_refused_and_a_missing_item_is_named(tmp_path, run_import):
+    run_import(write_jsonl(tmp_path / "a.jsonl", [row(k, acc=1) for k in range(3)]))
+    changed = write_jsonl(
+        tmp_path / "b.jsonl", [row(0, acc=1), row(1, acc=1) | {"prompt_hash": "with a template"}]
     )
+    with pytest.raises(UserError, match=r"1 item \(1\).*--trust-items"):
+        run_import(changed, fields=ONE_EVAL | {"step": 1})
+    _, warnings = run_import(changed, fields=ONE_EVAL | {"step": 1}, trust_items=True)
+    assert re.search(r"at step 1 .*1 item .*: 2\b", warnings)
 
 
-def test_the_tasks_of_one_outcome_keep_their_items_apart_and_a_rerun_is_refused(tmp_path, imported):
+def test_the_tasks_of_one_outcome_keep_their_items_apart_and_a_rerun_is_refused(tmp_path, run_import):
     for task, score in (("mmlu_law", 0), ("mmlu_art", 1)):
-        lines(tmp_path / f"samples_{task}_{STAMP}.jsonl", [row(0, acc=score) | {"doc": task}])
-    assert imported("samples_*")[0] == {"mmlu_art/0": 1, "mmlu_law/0": 0}
-    again = lines(tmp_path / f"new/samples_mmlu_law_{STAMP}.jsonl", [row(0, acc=1) | {"doc": "mmlu_law"}])
-    assert imported(again, replace=True)[0] == {"mmlu_art/0": 1, "mmlu_law/0": 1}
-    lines(tmp_path / "samples_mmlu_art_again.jsonl", [row(0, acc=0) | {"doc": "mmlu_art"}])
-    with pytest.raises(UserError, match="are both target of main/0"):
-        imported("samples_*")
+        write_jsonl(tmp_path / f"samples_{task}_{STAMP}.jsonl", [row(0, acc=score) | {"doc": task}])
+    assert run_import("samples_*")[0] == {"mmlu_art/0": 1, "mmlu_law/0": 0}
+    again = write_jsonl(
+        tmp_path / f"new/samples_mmlu_law_{STAMP}.jsonl", [row(0, acc=1) | {"doc": "mmlu_law"}]
+    )
+    assert run_import(again, replace=True)[0] == {"mmlu_art/0": 1, "mmlu_law/0": 1}
+    write_jsonl(tmp_path / "samples_mmlu_art_again.jsonl", [row(0, acc=0) | {"doc": "mmlu_art"}])
+    with pytest.raises(UserError, match=r"mmlu_art_again.*target of main/0"):
+        run_import("samples_*")
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
-def test_an_archive_with_epochs_reruns_chunks_and_unscored_samples(tmp_path, imported):
+def test_an_archive_with_epochs_reruns_chunks_and_unscored_samples(tmp_path, run_import):
     members = [
         ("header.json", header(2, ["a", "b", "c", "d", "e", "never run"])),
         ("samples/a_epoch_1.json", sample("a", m="I")),
@@ -188,52 +196,52 @@ def test_an_archive_with_epochs_reruns_chunks_and_unscored_samples(tmp_path, imp
             for k in (1, 2)
         ),
     ]
-    scores, warnings = imported(archive(tmp_path / "log.eval", members))
+    scores, warnings = run_import(write_archive(tmp_path / "log.eval", members))
     assert scores == {"a": 0.75, "b": 0.5}
     assert "4 items: c, d, e and never run" in warnings
 
 
-def test_a_scorer_with_several_values_and_a_name_like_a_formula(tmp_path, imported):
-    log = lines(
+def test_a_scorer_with_several_values_and_a_name_like_a_formula(tmp_path, run_import):
+    log = write_jsonl(
         tmp_path / "log.json",
         [header() | {"samples": [sample("=1+1", judge={"fair": "yes", "kind": "0.25"})]}],
     )
-    assert imported(log, metrics=["judge.kind"])[0] == {"'=1+1": 0.25}
-    assert imported(log, metrics=["judge.kind"], fields=ONE | {"step": 1}) == ({"'=1+1": 0.25}, "")
+    assert run_import(log, metrics=["judge.kind"])[0] == {"'=1+1": 0.25}
+    assert run_import(log, metrics=["judge.kind"], fields=ONE_EVAL | {"step": 1}) == ({"'=1+1": 0.25}, "")
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         (b"", "holds no scores"),
-        (json.dumps(row(0, acc=1)).encode() + b'\n{"doc_id": 1, "acc"', "line 2: this is not JSON"),
+        (json.dumps(row(0, acc=1)).encode() + b'\n{"doc_id": 1, "acc"', "line 2: .*not JSON"),
         (b'{"name": "something else"}', "is not a sample log"),
         (b"[" * 100_000, "too deep"),
-        (b"PK\x03\x04 cut off", "not a whole Inspect log"),
-        (json.dumps([row(0, acc=1), row(0, acc=0)]).encode(), "scores item 0 twice"),
-        (json.dumps(row(0, bleu=[["a"], "b"])).encode(), "one number from 0 to 1"),
+        (b"PK\x03\x04 cut off", "Inspect log .*zip"),
+        (json.dumps([row(0, acc=1), row(0, acc=0)]).encode(), "item 0 twice"),
+        (json.dumps(row(0, bleu=[["a"], "b"])).encode(), "bleu.*0 to 1"),
         (json.dumps(header() | {"samples": [sample(1, m="maybe")]}).encode(), "'maybe'"),
     ],
     ids=range(8),
 )
-def test_what_is_no_log_is_refused_and_writes_nothing(tmp_path, imported, data, message):
+def test_a_file_that_is_not_a_log_is_refused_and_writes_nothing(tmp_path, run_import, data, message):
     (tmp_path / "log").write_bytes(data)
     with pytest.raises(UserError, match=message):
-        imported("log")
+        run_import("log")
     assert not (tmp_path / "out.csv").exists()
 
 
-def test_an_entry_past_the_limit_is_not_unpacked(tmp_path, imported, monkeypatch):
-    monkeypatch.setattr(inspect_logs, "MOST_MEMBER_BYTES", 1000)
-    with pytest.raises(UserError, match="the limit for one"):
-        imported(archive(tmp_path / "big.eval", [("header.json", " " * 2000)]))
+def test_an_entry_past_the_limit_is_not_unpacked(tmp_path, run_import, monkeypatch):
+    monkeypatch.setattr(inspect_logs, "MAX_MEMBER_BYTES", 1000)
+    with pytest.raises(UserError, match="0 MB"):
+        run_import(write_archive(tmp_path / "big.eval", [("header.json", " " * 2000)]))
 
 
 @pytest.mark.parametrize(
     "change", [{"plan": {"config": {"max_tokens": 9}}}, {"plan": {"steps": [{"solver": "system_message"}]}}]
 )
-def test_other_settings_of_generation_are_refused(tmp_path, imported, change):
+def test_other_settings_of_generation_are_refused(tmp_path, run_import, change):
     log = header() | {"samples": [sample(1, m="C")]}
-    imported(lines(tmp_path / "a.json", [log]))
-    with pytest.raises(UserError, match="other answers or settings"):
-        imported(lines(tmp_path / "b.json", [log | change]), fields=ONE | {"step": 1})
+    run_import(write_jsonl(tmp_path / "a.json", [log]))
+    with pytest.raises(UserError, match="--trust-items"):
+        run_import(write_jsonl(tmp_path / "b.json", [log | change]), fields=ONE_EVAL | {"step": 1})

@@ -1,4 +1,4 @@
-"""Small studies that run through the real command and the real queue, and things that can befall them."""
+"""Small studies that run through the real command and the real queue, and ways to disturb them midway."""
 
 import json
 import os
@@ -28,12 +28,13 @@ def run(study, *flags):
 
 
 def said(*arguments, fails=False):
-    """All that a command prints, with its lines joined."""
-    done = shamrun(*arguments, fails=fails)
-    return " ".join((done.stderr + done.stdout).split())
+    """Run a command, and return all that it prints as one line."""
+    process = shamrun(*arguments, fails=fails)
+    return " ".join((process.stderr + process.stdout).split())
 
 
 def blockers(verdict):
+    """The kind of each blocker in a verdict's JSON."""
     return [blocker["kind"] for blocker in verdict["blockers"]]
 
 
@@ -54,8 +55,8 @@ def results(study):
 def attempts(study):
     """How many times each run has been started from step 0."""
     return {
-        str(run): len([*study.path.glob(f"runs/{run}/[0-9]*")])
-        for run in studies.inventory(Study.open(study.path)).run_ids
+        str(run_id): len(list(study.path.glob(f"runs/{run_id}/[0-9]*")))
+        for run_id in studies.inventory(Study.open(study.path)).run_ids
     }
 
 
@@ -64,15 +65,17 @@ def edited_shamrun(folder, file, old, new):
     for name in ("app", "engine", "protocols", "assets"):
         shutil.copytree(ROOT / name, folder / "shamrun" / name)
     (folder / "shamrun/__init__.py").touch()
-    text = (path := folder / "shamrun" / file).read_text()
+    path = folder / "shamrun" / file
+    text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new, 1))
     return folder
 
 
 def announce_upgrade(folder, library):
-    """With this folder on PYTHONPATH, the library has a higher version number."""
+    """Make a library report a higher version while this folder is on PYTHONPATH. Return that version."""
     newer = f"{version(library)}.post1"
-    (info := folder / f"{library}-{newer}.dist-info").mkdir(parents=True)
+    info = folder / f"{library}-{newer}.dist-info"
+    info.mkdir(parents=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {library}\nVersion: {newer}\n")
     return newer

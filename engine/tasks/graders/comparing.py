@@ -1,7 +1,8 @@
-"""Says whether an answer that has been found is the reference.
+"""Says whether an answer that was found in a completion equals the reference.
 
-Mathematics is compared by math-verify. It is asked only where it is known to be right, and its "equal" is
-checked: it rounds to six decimals, reads a word as a product of letters, and drops the base of 101_2.
+Mathematics is compared by the math-verify library. It is used only where it is known to be right, and when it
+says "equal", that is checked again. The reason is that it rounds to six decimals, reads a word as a product
+of letters, and drops the base of 101_2.
 """
 
 import logging
@@ -13,12 +14,13 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from shamrun.engine.tasks.graders.numbers import is_unit, number
+from shamrun.engine.tasks.graders.numbers import is_unit, parse_number
 from shamrun.engine.tasks.items import plain
 
-MATHS_SECONDS = 5
-_TRIMMED = " \t\n\r.!*\"'`"
-_SYMBOLS = {
+MATHS_TIMEOUT_SECONDS = 5
+"""The time limit for each call of math-verify."""
+_IGNORED_AT_ENDS = " \t\n\r.!*\"'`"
+_UNICODE_TO_LATEX = {
     "\u2212": "-",
     "\u2013": "-",
     "\u00d7": r"\times ",
@@ -26,8 +28,6 @@ _SYMBOLS = {
     "÷": r"\div ",
     "π": r"\pi ",
     "∞": r"\infty ",
-}
-_SYMBOLS |= {
     "≤": r"\le ",
     "≥": r"\ge ",
     "≠": r"\ne ",
@@ -37,187 +37,240 @@ _SYMBOLS |= {
     "θ": r"\theta ",
 }
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
-_TEXT = re.compile(r"\\(?:text|mbox|mathrm|mathbf|mathit|operatorname)[a-z]* ?\{([^{}]*)\}")
-_IN_A_BASE = re.compile(r"\(?(-?[0-9A-Z]*\d[0-9A-Z]*(?:\.[0-9A-Z]+)?)\)?(?:_\{?(\d+|[a-z]+)\}?)?")
-_CLOCK = re.compile(r"0?(\d{1,2}):([0-5]\d)(?:([ap])\.?m\.?)?")
-_VARIABLES = ("abcd", "wxyz", "mn", "pqr", "uv", "st", "hr")
-"""Letters of one of these, such as ``xy``, are a product. Other letters in a row are a word."""
+_TEXT_COMMAND = re.compile(r"\\(?:text|mbox|mathrm|mathbf|mathit|operatorname)[a-z]* ?\{([^{}]*)\}")
+_NUMBER_IN_BASE = re.compile(r"\(?(-?[0-9A-Z]*\d[0-9A-Z]*(?:\.[0-9A-Z]+)?)\)?(?:_\{?(\d+|[a-z]+)\}?)?")
+"""A number such as 101_2. Its groups are the digits and the base, if there is one."""
+_CLOCK_TIME = re.compile(r"0?(\d{1,2}):([0-5]\d)(?:([ap])\.?m\.?)?")
+"""A time such as 4:30pm. Its groups are the hour, the minutes, and "a" or "p" if there is one."""
+_VARIABLE_SETS = ("abcd", "wxyz", "mn", "pqr", "uv", "st", "hr")
+"""Letters in a row are a product if all are from one of these sets, as in ``xy``, and otherwise a word."""
 
 
-def is_right(grader: str, reference: str, said: str) -> bool:
-    """Whether what was said is the reference. Raises ``TimeoutError`` if the comparison does not end."""
-    return _COMPARISONS.get(grader, same_text)(reference, said)
+def matches_reference(grader: str, reference: str, answer: str) -> bool:
+    """Whether an answer equals the reference for this grader. Raises ``TimeoutError`` if it hangs."""
+    compare = _COMPARISONS.get(grader, same_text)
+    return compare(reference, answer)
 
 
-def same_text(reference: str, said: str) -> bool:
-    """Equal apart from letter case, spacing, quotes, Markdown and a final stop."""
-    return plain(reference.strip(_TRIMMED) or reference) == plain(said.strip(_TRIMMED) or said)
+def same_text(reference: str, answer: str) -> bool:
+    """Whether two texts are equal apart from letter case, spacing, quotes, Markdown and a final full stop."""
+    trimmed_reference = reference.strip(_IGNORED_AT_ENDS) or reference
+    trimmed_answer = answer.strip(_IGNORED_AT_ENDS) or answer
+    return plain(trimmed_reference) == plain(trimmed_answer)
 
 
-def same_number(reference: str, said: str) -> bool:
-    """Whole numbers must be equal. Others may differ by the rounding of a float."""
-    expected, given = number(reference), number(said)
+def same_number(reference: str, answer: str) -> bool:
+    """Whether two texts are the same number. Float rounding is allowed, except for an integer."""
+    expected, given = parse_number(reference), parse_number(answer)
     if expected is None or given is None:
         return False
-    return expected == given if expected.denominator == 1 else abs(expected - given) <= abs(expected) / 10**9
+    if expected.denominator == 1:
+        return expected == given
+    return abs(expected - given) <= abs(expected) / 10**9
 
 
-def same_maths(reference: str, said: str) -> bool:
-    """Equal as mathematics: numbers, expressions, sets, intervals, matrices, times or words."""
-    expected, given = _as_latex(reference), _as_latex(said)
-    if expected == given or same_number(reference, said):
+def same_maths(reference: str, answer: str) -> bool:
+    """Whether two texts are equal as numbers, expressions, sets, intervals, matrices, times or words."""
+    expected, given = _to_latex(reference), _to_latex(answer)
+    if expected == given or same_number(reference, answer):
         return True
-    for compare in (_in_bases, _as_times, _as_words):
-        if (verdict := compare(_without_style(expected), _without_style(given))) is not None:
-            return verdict
-    values = [number(reference), number(said)]
+    # Each of these returns None if the texts are not of its kind.
+    for compare in (_same_in_base, _same_time, _same_words):
+        are_equal = compare(_strip_style(expected), _strip_style(given))
+        if are_equal is not None:
+            return are_equal
+    expected_value, given_value = parse_number(reference), parse_number(answer)
     if ("%" in expected) == ("%" in given):
-        if all(value is not None and _is_decimal(value) for value in values):
+        if _is_finite_decimal(expected_value) and _is_finite_decimal(given_value):
             return False  # neither is a rounding of the other, so no slow parsing is needed
-        expected, given = (
-            text if value is None or "." in text else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
-            for text, value in zip((expected, given), values, strict=True)
-        )
-    return _verified(_without_unit(expected), _without_unit(given))
+        expected = _as_fraction_if_exact(expected, expected_value)
+        given = _as_fraction_if_exact(given, given_value)
+    return _same_by_math_verify(_strip_unit(expected), _strip_unit(given))
 
 
-def _as_latex(text: str) -> str:
-    """With Markdown, Unicode and e-notation written as LaTeX, and without dollar signs or a final stop."""
+def _to_latex(text: str) -> str:
+    """Rewrite Markdown, Unicode and e-notation as LaTeX, and remove dollar signs and a final full stop."""
+    # Markdown's bold or code around the entire text.
     latex = re.sub(r"^(\*\*|`)(.*)\1$", r"\2", text.strip().removesuffix(".").strip(), flags=re.DOTALL)
+    # The delimiters of LaTeX's math mode, and a full stop that was inside them.
     latex = re.sub(r"(?<!\\)\$|^\\[(\[]|\\[)\]]$|\\displaystyle|\\boxed(?=\{)", "", latex).strip()
     latex = re.sub(r"(?<!\\right)(?<!\.)\.$", "", latex)
+    # Square roots and superscripts.
     latex = re.sub(
         r"(?:√|(?<![\\a-z])sqrt(?=\())(?:\(([^()]*)\)|\{([^{}]*)\}|(\d+(?:\.\d+)?|[A-Za-z]))",
         r"\\sqrt{\1\2\3}",
         latex,
     )
     latex = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda power: f"^{{{power[0].translate(_SUPERSCRIPTS)}}}", latex)
+    # Thousands separators.
     latex = re.sub(r"(?<=\d)(?:\\,|,\\!|\{,\}|[\u2009\u202f])(?=\d{3}(?!\d))", "", latex)
     # In 2e-1 and 3e+2 the e is more often Euler's number. A program writes at least two digits after a sign.
     latex = re.sub(
         r"(?<![\w.^])(\d+(?:\.\d+)?)[eE]([-+]\d{2,3}|\d{1,3})(?![\w.])|(?<![\w.^])(\d+\.\d+)[eE]([-+]\d)(?![\w.])",
-        _times_ten,
+        _e_notation_to_latex,
         latex,
     )
-    return "".join(_SYMBOLS.get(character, character) for character in latex).strip()
+    return "".join(_UNICODE_TO_LATEX.get(character, character) for character in latex).strip()
 
 
-def _times_ten(found: re.Match[str]) -> str:
-    return rf"{found[1] or found[3]} \times 10^{{{int(found[2] or found[4])}}}"
+def _e_notation_to_latex(match: re.Match[str]) -> str:
+    mantissa = match[1] or match[3]
+    exponent = int(match[2] or match[4])
+    return rf"{mantissa} \times 10^{{{exponent}}}"
 
 
-def _without_style(latex: str) -> str:
-    return re.sub(r"\\[,;:! ]|~|\\left|\\right", " ", _TEXT.sub(r"\1", latex)).strip()
+def _strip_style(latex: str) -> str:
+    """Remove LaTeX's commands for fonts, spacing and the size of brackets."""
+    return re.sub(r"\\[,;:! ]|~|\\left|\\right", " ", _TEXT_COMMAND.sub(r"\1", latex)).strip()
 
 
-def _without_unit(latex: str) -> str:
-    """math-verify's own removal of units would also take the end off "2 ab" and "3 or more"."""
-    found = re.search(
+def _strip_unit(latex: str) -> str:
+    """Remove a unit from the end. math-verify's own way would also cut "2 ab" and "3 or more" short."""
+    ending = re.search(
         r"(?<=[\w})])(?:\\[,; ]|[ ~])*(\\(?:text|mbox|mathrm)\{[^{}]*\}(?:\^\{?\d\}?)?"
         r"| [A-Za-z]{2}[A-Za-z /]*(?:\^\d)?)$",
         latex[-200:],
     )
-    if found and is_unit(" " + _without_style(found[1])):
-        return latex[: -len(found[0])]
+    if ending and is_unit(" " + _strip_style(ending[1])):
+        return latex[: -len(ending[0])]
     return latex
 
 
-def _in_bases(expected: str, given: str) -> bool | None:
-    """The base may be left out on one side, since the question names it."""
-    first, second = (_IN_A_BASE.fullmatch(text.replace(" ", "")) for text in (expected, given))
-    if not (first and second and (first[2] or second[2])):
-        return None
-    bases = {each[2] for each in (first, second) if each[2] and each[2].isdigit()}
-    return first[1].lstrip("0") == second[1].lstrip("0") and len(bases) <= 1
-
-
-def _as_times(expected: str, given: str) -> bool | None:
-    first, second = (_CLOCK.fullmatch(text.replace(" ", "").casefold()) for text in (expected, given))
+def _same_in_base(expected: str, given: str) -> bool | None:
+    """Compare numbers such as 101_2. One side may leave out the base, since the question names it."""
+    first = _NUMBER_IN_BASE.fullmatch(expected.replace(" ", ""))
+    second = _NUMBER_IN_BASE.fullmatch(given.replace(" ", ""))
     if not (first and second):
         return None
-    if first[3] and second[3]:
+    first_digits, first_base = first.groups()
+    second_digits, second_base = second.groups()
+    if not (first_base or second_base):
+        return None
+    numeric_bases = {base for base in (first_base, second_base) if base and base.isdigit()}
+    return first_digits.lstrip("0") == second_digits.lstrip("0") and len(numeric_bases) <= 1
+
+
+def _same_time(expected: str, given: str) -> bool | None:
+    """Compare times of day. One side may leave out a.m. or p.m., or use the 24-hour clock."""
+    first = _CLOCK_TIME.fullmatch(expected.replace(" ", "").casefold())
+    second = _CLOCK_TIME.fullmatch(given.replace(" ", "").casefold())
+    if not (first and second):
+        return None
+    first_hour, first_minutes, first_half = first.groups()
+    second_hour, second_minutes, second_half = second.groups()
+    if first_half and second_half:
         return first.groups() == second.groups()
-    in_the_day = [
-        int(each[1]) % 12 + 12 * (each[3] == "p") if each[3] else int(each[1]) for each in (first, second)
-    ]
-    return first[2] == second[2] and (first[1] == second[1] or in_the_day[0] == in_the_day[1])
+    if first_minutes != second_minutes:
+        return False
+    return first_hour == second_hour or _hour_of_24(first_hour, first_half) == _hour_of_24(
+        second_hour, second_half
+    )
 
 
-def _as_words(expected: str, given: str) -> bool | None:
-    """For a word or a list of words. A list's order counts only inside brackets."""
+def _hour_of_24(hour: str, half_of_day: str | None) -> int:
+    if half_of_day == "p":
+        return int(hour) % 12 + 12
+    if half_of_day == "a":
+        return int(hour) % 12
+    return int(hour)
 
-    def words(text: str) -> list[str] | None:
-        if not re.fullmatch(r"\(?[^\W\d_]+(?:[\s,.'-]+[^\W\d_]+)*\.?\)?", text):
-            return None
-        return [plain(part).strip("(). ") for part in re.split(r",\s*(?:and )?| and ", text)]
 
-    first, second = words(expected), words(given)
+def _same_words(expected: str, given: str) -> bool | None:
+    """Compare words or lists of words. A list's order counts only if the reference is in brackets."""
+    first, second = _split_word_list(expected), _split_word_list(given)
     if first is None or second is None:
         return None
-    letters = re.findall(r"[^\W\d_]{2,}", f"{expected} {given}")
-    if all(any(set(run) <= set(family) for family in _VARIABLES) for run in letters):
+    letter_runs = re.findall(r"[^\W\d_]{2,}", f"{expected} {given}")
+    if all(_is_product_of_variables(letters) for letters in letter_runs):
         return None
-    return first == second if expected.startswith("(") else sorted(first) == sorted(second)
+    if expected.startswith("("):
+        return first == second
+    return sorted(first) == sorted(second)
 
 
-def _is_decimal(value: Fraction) -> bool:
-    return pow(10, value.denominator.bit_length(), value.denominator) == 0
+def _split_word_list(text: str) -> list[str] | None:
+    """Split a text at commas and "and". Returns ``None`` if it has anything but words and punctuation."""
+    if not re.fullmatch(r"\(?[^\W\d_]+(?:[\s,.'-]+[^\W\d_]+)*\.?\)?", text):
+        return None
+    return [plain(part).strip("(). ") for part in re.split(r",\s*(?:and )?| and ", text)]
 
 
-def _verified(expected: str, given: str) -> bool:
+def _is_product_of_variables(letters: str) -> bool:
+    return any(set(letters) <= set(variables) for variables in _VARIABLE_SETS)
+
+
+def _is_finite_decimal(value: Fraction | None) -> bool:
+    """Whether a value can be written exactly as a decimal, as 1/4 can and 1/3 cannot."""
+    return value is not None and pow(10, value.denominator.bit_length(), value.denominator) == 0
+
+
+def _as_fraction_if_exact(latex: str, value: Fraction | None) -> str:
+    """Rewrite a number as a LaTeX fraction, unless it has a decimal point and so may be rounded."""
+    if value is None or "." in latex:
+        return latex
+    return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
+def _same_by_math_verify(expected: str, given: str) -> bool:
     from math_verify import verify
     from math_verify.errors import TimeoutException
 
-    # Its timeout is a signal, which only the main thread can set. A study always grades on one.
-    seconds = MATHS_SECONDS if threading.current_thread() is threading.main_thread() else None
+    # Its timeout is a signal, which only the main thread can set. A study always grades on a main thread.
+    timeout = MATHS_TIMEOUT_SECONDS if threading.current_thread() is threading.main_thread() else None
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     try:
-        first, second = _parsed(expected, seconds), _parsed(given, seconds)
-        if not verify(first, second, timeout_seconds=seconds, raise_on_error=True):
+        first, second = _parse_latex(expected, timeout), _parse_latex(given, timeout)
+        if not verify(first, second, timeout_seconds=timeout, raise_on_error=True):
             return False
         return _have_close_values(first[0], second[0])
     except TimeoutException:
-        raise TimeoutError(f"math-verify did not finish in {MATHS_SECONDS} s") from None
-    except Exception:  # sympy has no common kind for an expression that it cannot evaluate, such as 2:00
+        raise TimeoutError(f"math-verify did not finish in {MATHS_TIMEOUT_SECONDS} s") from None
+    except Exception:  # sympy raises many types for an expression that it cannot evaluate, such as 2:00
         return False
 
 
 @lru_cache(maxsize=1024)
-def _parsed(latex: str, seconds: int | None) -> Any:
+def _parse_latex(latex: str, timeout: int | None) -> Any:
     from math_verify import LatexExtractionConfig, parse
 
     config = LatexExtractionConfig()
     config = replace(config, normalization_config=replace(config.normalization_config, units=False))
-    return parse(rf"\boxed{{{latex}}}", [config], parsing_timeout=seconds, raise_on_error=True)
+    return parse(rf"\boxed{{{latex}}}", [config], parsing_timeout=timeout, raise_on_error=True)
 
 
 def _have_close_values(first: Any, second: Any) -> bool:
-    """Whether the values in two answers agree in their leading digits, however small they are."""
-    if "UnevaluatedExpr" in repr(
-        [type(part) for each in (first, second) for part in getattr(each, "args", ())]
-    ):
+    """Whether the values in two sympy objects agree in their leading digits, however small they are."""
+    part_types = [type(part) for answer in (first, second) for part in getattr(answer, "args", ())]
+    if "UnevaluatedExpr" in repr(part_types):
         return True  # a percentage, which may or may not have been divided by 100
-    sizes = [sorted(_sizes(each)) for each in (first, second)]
-    if len(sizes[0]) != len(sizes[1]):
+    first_values = sorted(_absolute_values(first))
+    second_values = sorted(_absolute_values(second))
+    if len(first_values) != len(second_values):
         return True
-    return all(abs(one - other) <= 1e-4 * max(one, other) for one, other in zip(*sizes, strict=True))
+    return all(abs(a - b) <= 1e-4 * max(a, b) for a, b in zip(first_values, second_values, strict=True))
 
 
-def _sizes(answer: Any) -> Iterator[Any]:
-    """The absolute values in an answer, with an arbitrary number put in for each variable."""
+def _absolute_values(answer: Any) -> Iterator[Any]:
+    """The non-zero absolute values in a sympy object, with an arbitrary number put in for each variable."""
     import sympy
 
     if isinstance(answer, sympy.Equality):
         if answer.lhs.is_Symbol:
-            yield from _sizes(answer.rhs)
+            yield from _absolute_values(answer.rhs)
     elif isinstance(answer, sympy.MatrixBase | sympy.Tuple | sympy.FiniteSet | sympy.Interval | sympy.Union):
-        for part in answer if isinstance(answer, sympy.MatrixBase) else answer.args:
-            yield from _sizes(part)
+        parts = answer if isinstance(answer, sympy.MatrixBase) else answer.args
+        for part in parts:
+            yield from _absolute_values(part)
     elif isinstance(answer, sympy.Expr):
-        values = {each: sympy.Rational(sum(map(ord, each.name.lower())), 97) for each in answer.free_symbols}
-        size = abs(answer.subs(values).evalf(30))
-        if size.is_Number and size.is_finite and size > 1e-100 * (not answer.is_Number):
-            yield size
+        substitutions = {
+            symbol: sympy.Rational(sum(map(ord, symbol.name.lower())), 97) for symbol in answer.free_symbols
+        }
+        value = abs(answer.subs(substitutions).evalf(30))
+        # An expression that equals zero can evaluate to a tiny rounding error.
+        zero_threshold = 0.0 if answer.is_Number else 1e-100
+        if value.is_Number and value.is_finite and value > zero_threshold:
+            yield value
 
 
 _COMPARISONS: dict[str, Callable[[str, str], bool]] = {"numeric": same_number, "boxed": same_maths}
+"""The comparison of each grader that does not use ``same_text``."""

@@ -1,10 +1,11 @@
-"""The marks that set an answer apart in a text: LaTeX boxes, answer tags, and a user's pattern."""
+"""Finds what marks an answer in a text: LaTeX boxes, answer tags, "the answer is", and a user's pattern."""
 
 import re
 from typing import NamedTuple
 
 Span = tuple[int, int]
-STATES_THE_ANSWER = (
+"""The start and end index of a part of a text."""
+ANSWER_STATEMENT = (
     r"(?i:(?<!if the )(?<!if my )(?<!whether the )(?<!wrong )(?<!incorrect )"
     r"(?<!find the )(?<!get the )(?<!calculate the )(?<!determine the )"
     r"\b(?:{nouns})[\"'*_`}}]{{0,3}}"
@@ -16,53 +17,61 @@ STATES_THE_ANSWER = (
     r"|closest to)\b){{0,3}}"
     r"|答案[是为:\uff1a]{{1,2}})[\s:,*]{{0,12}}(?:\}} ?)?"
 )
-"""Words such as "the answer is most likely". Fill in the nouns with ``format``."""
-_TAGGED = re.compile(r"<((?:final_)?answer)>((?:(?!<\1>).)*?)</\1>", re.IGNORECASE | re.DOTALL)
+"""A pattern for phrases such as "the answer is most likely". Fill in ``nouns`` with ``format``."""
+_ANSWER_TAGS = re.compile(r"<((?:final_)?answer)>((?:(?!<\1>).)*?)</\1>", re.IGNORECASE | re.DOTALL)
 
 
-class Found(NamedTuple):
-    """An answer in a completion."""
+class FoundAnswer(NamedTuple):
+    """An answer that was found in a completion, with its start and end index."""
 
     start: int
     end: int
     text: str
-    """What is compared with the reference."""
+    """The text that is compared with the reference."""
     is_final: bool
-    """Whether it stands even if the token limit ended the completion."""
+    """Whether the answer counts even if the token limit ended the completion."""
 
-    def moved(self, offset: int) -> "Found":
+    def shifted(self, offset: int) -> "FoundAnswer":
+        """The same answer with ``offset`` added to both indices."""
         return self._replace(start=self.start + offset, end=self.end + offset)
 
 
-def boxes(text: str) -> list[Span]:
-    """What each closed, outermost ``\\boxed{…}`` holds, unless that is nothing or a placeholder."""
-    opened: list[int | None] = []
-    found: list[Span] = []
-    for brace in re.finditer(r"\\(?:boxed|fbox) {0,2}\{|\\.|[{}]", text):
-        if brace.group() == "}":
-            if opened and (start := opened.pop()) is not None:
-                while found and found[-1][0] > start:
-                    found.pop()
-                found.append((start, brace.start()))
-        elif brace.group() != r"\{" and brace.group().endswith("{"):
-            opened.append(brace.end() if brace.group() != "{" else None)
-    return [span for span in found if not _is_placeholder(text[slice(*span)])]
+def find_boxes(text: str) -> list[Span]:
+    """Find the content of each closed, outermost ``\\boxed{…}``, unless it is empty or a placeholder."""
+    open_braces: list[int | None] = []  # where a box's content starts, or None for an ordinary brace
+    boxes: list[Span] = []
+    for match in re.finditer(r"\\(?:boxed|fbox) {0,2}\{|\\.|[{}]", text):
+        token = match.group()
+        if token == "}":
+            start = open_braces.pop() if open_braces else None
+            if start is not None:
+                while boxes and boxes[-1][0] > start:  # drop the boxes inside this one
+                    boxes.pop()
+                boxes.append((start, match.start()))
+        elif token == "{":
+            open_braces.append(None)
+        elif token != r"\{" and token.endswith("{"):
+            open_braces.append(match.end())
+    return [(start, end) for start, end in boxes if not _is_placeholder(text[start:end])]
 
 
 def _is_placeholder(content: str) -> bool:
-    bare = re.sub(r"\\(?:text\w*|[lc]?dots|q?quad|[,; ])|[\s{}.…?<>_]", "", content[:100]).casefold()
-    return bare in ("", "answer", "youranswer", "finalanswer", "youranswerhere")
+    """Whether this only repeats the instructions, as in ``\\boxed{your answer}``."""
+    words = re.sub(r"\\(?:text\w*|[lc]?dots|q?quad|[,; ])|[\s{}.…?<>_]", "", content[:100]).casefold()
+    return words in ("", "answer", "youranswer", "finalanswer", "youranswerhere")
 
 
-def tagged(text: str) -> list[Span]:
-    """What each pair of ``<answer>`` tags holds, unless that is nothing."""
-    return [match.span(2) for match in _TAGGED.finditer(text) if not _is_placeholder(match[2])]
+def find_answer_tags(text: str) -> list[Span]:
+    """Find the content of each pair of ``<answer>`` tags, unless it is empty or a placeholder."""
+    return [match.span(2) for match in _ANSWER_TAGS.finditer(text) if not _is_placeholder(match[2])]
 
 
 def last_match(pattern: str, text: str) -> Span | None:
-    """The last match of a user's pattern, or its first group that took part."""
+    """The span of the last non-empty match of a user's pattern, or of the first group that matched in it."""
     matches = [match for match in re.finditer(pattern, text) if match.group()]
     if not matches:
         return None
-    groups = [k for k, group in enumerate(matches[-1].groups(), 1) if group is not None]
-    return matches[-1].span(groups[0] if groups else 0)
+    for number, group in enumerate(matches[-1].groups(), 1):
+        if group is not None:
+            return matches[-1].span(number)
+    return matches[-1].span()

@@ -3,32 +3,29 @@
 import re
 
 from shamrun.engine.core import UserError
-from shamrun.engine.tasks.graders.letters import LETTERS
-from shamrun.engine.tasks.graders.marks import boxes
-from shamrun.engine.tasks.graders.numbers import number
+from shamrun.engine.tasks.graders.marks import find_boxes
+from shamrun.engine.tasks.graders.numbers import parse_number
+from shamrun.engine.tasks.graders.option_mentions import LETTERS
 from shamrun.engine.tasks.items import plain
-
-_USE_A_PATTERN = "find it with `answer_pattern`"
 
 
 def reference_for(grader: str, text: str) -> str:
-    """A reference as this grader uses it. One that no completion could match is an error."""
+    """Prepare a dataset's reference for a grader. Raises ``UserError`` if no completion could match it."""
     answer = text.strip()
-    if grader in ("boxed", "numeric") and (found := boxes(answer)):
-        answer = answer[slice(*found[-1])]
+    if grader in ("boxed", "numeric") and (boxes := find_boxes(answer)):
+        start, end = boxes[-1]
+        answer = answer[start:end]
     if not answer:
         return answer
-    if grader == "numeric" and number(answer) is None:
+    if grader == "numeric" and parse_number(answer) is None:
         raise UserError(
-            f"the answer {answer[-60:]!r} is not one number with a decimal point. Correct it "
-            "or, if the number "
-            f"stands in a longer text, {_USE_A_PATTERN}."
+            f"the answer {answer[-60:]!r} is not one number. Correct it, with a point before any "
+            "decimals. If the number is part of a longer text, find it with `answer_pattern`."
         )
     if grader in ("boxed", "exact", "regex") and re.search(r"\S\s*####", answer):
         raise UserError(
             f"the answer {answer[-60:]!r} is a worked solution. To use only its result, "
-            f"{_USE_A_PATTERN}, as in "
-            "`answer_pattern: '#### (.+)'`."
+            "find it with `answer_pattern`, as in `answer_pattern: '#### (.+)'`."
         )
     if grader in ("first_word", "last_word") and not re.fullmatch(r"\w+", answer):
         raise UserError(f"the answer {answer[:60]!r} is not one word. Use the grader exact.")
@@ -36,17 +33,18 @@ def reference_for(grader: str, text: str) -> str:
 
 
 def is_prose(reference: str) -> bool:
-    """Whether a reference explains a result in sentences, which no box would hold."""
-    outside = re.sub(r"\\(?:text|mbox|math|begin|end)\w*\{[^{}]*\}|\\[A-Za-z]+", " ", reference)
-    words = re.findall(r"\b(?!or\b|and\b)[A-Za-z]{2,}\b", outside)
-    return len(words) >= 3 and number(reference) is None and bool(re.search(r"\d", outside))
+    """Whether a reference explains a result in sentences, which a model would not put in a box."""
+    without_latex = re.sub(r"\\(?:text|mbox|math|begin|end)\w*\{[^{}]*\}|\\[A-Za-z]+", " ", reference)
+    words = re.findall(r"\b(?!or\b|and\b)[A-Za-z]{2,}\b", without_latex)
+    return len(words) >= 3 and parse_number(reference) is None and bool(re.search(r"\d", without_latex))
 
 
-def letter_of(reference: str, options: list[str]) -> str:
-    """The letter of one reference, which is a letter or the text of an option."""
+def reference_letter(reference: str, options: list[str]) -> str:
+    """The letter of the option that a reference names, by its letter or by its text."""
     letter = re.sub(r"^\(?([A-Za-z])[).]?$", r"\1", reference).upper()
     if len(letter) == 1 and letter in LETTERS[: len(options)]:
         return letter
-    if plain(reference) in (texts := [*map(plain, options)]):
-        return LETTERS[texts.index(plain(reference))]
+    option_texts = [plain(option) for option in options]
+    if plain(reference) in option_texts:
+        return LETTERS[option_texts.index(plain(reference))]
     raise UserError(f"The answer {reference[:60]!r} is not one of the options. Give its letter.")

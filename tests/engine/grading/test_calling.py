@@ -30,11 +30,11 @@ def cut(completions, name, uncut_name, **_):
 
 
 @pytest.fixture
-def values(tmp_path):
+def reward_values(tmp_path):
     """What a reward gives a right answer of one token, and a wrong one of ten."""
     (tmp_path / "config.json").write_text("{}")
 
-    def of(reward, task=None):
+    def compute(reward, task=None):
         study = own.frozen(tmp_path / "study", "..", CODE, task, {"training.rewards": [reward]})
         for file in study.path.glob("kit/**/*.py"):
             file.write_text("raise SystemExit('only the frozen copy may run')")
@@ -43,7 +43,7 @@ def values(tmp_path):
         with Scorer(study) as scorer:
             return scorer.try_function(study.protocol.training.rewards[0], answers).tolist()
 
-    return of
+    return compute
 
 
 @pytest.mark.parametrize(
@@ -64,30 +64,31 @@ def values(tmp_path):
     ],
     ids=lambda value: json.dumps(value)[:40],
 )
-def test_each_form_is_called_as_it_was_written(values, reward, expected):
-    assert values(reward) == expected
+def test_each_form_is_called_as_it_was_written(reward_values, reward, expected):
+    assert reward_values(reward) == expected
 
 
-def test_a_function_gets_what_the_pattern_found_and_the_whole_field(values):
-    assert values("rewards.py:cut", {"answer_pattern": "^(..)", "grader": "exact"}) == [12, 12]
+def test_a_function_gets_what_the_pattern_found_and_the_uncut_field(values):
+    assert reward_values("rewards.py:cut", {"answer_pattern": "^(..)", "grader": "exact"}) == [12, 12]
 
 
-@pytest.mark.parametrize("statement", ["from ..limits import MOST", "from kit.limits import MOST"])
-def test_a_function_inside_a_package_is_frozen_with_it(values, tmp_path, statement):
-    (inner := tmp_path / "study/kit/rewards").mkdir(parents=True)
+@pytest.mark.parametrize("statement", ["from ..limits import LIMIT", "from kit.limits import LIMIT"])
+def test_a_function_inside_a_package_is_frozen_with_it(reward_values, tmp_path, statement):
+    inner = tmp_path / "study/kit/rewards"
+    inner.mkdir(parents=True)
     for package in (inner, inner.parent):
         (package / "__init__.py").write_text("")
-    (inner.parent / "limits.py").write_text("MOST = 4")
+    (inner.parent / "limits.py").write_text("LIMIT = 4")
     (inner / "length.py").write_text(
-        f"{statement}\ndef short(completion_ids, **_): return [len(c) <= MOST for c in completion_ids]"
+        f"{statement}\ndef short(completion_ids, **_): return [len(c) <= LIMIT for c in completion_ids]"
     )
-    assert values("kit/rewards/length.py:short") == [1, 0]
+    assert reward_values("kit/rewards/length.py:short") == [1, 0]
 
 
 @pytest.mark.parametrize(
     ("reward", "cause"),
-    [("rewards.py:make", "give it `arguments`"), ("no_such_module:f", "no_such_module")],
+    [("rewards.py:make", "`arguments: {}`"), ("no_such_module:f", "no_such_module")],
 )
-def test_a_function_that_cannot_be_called_says_why(values, reward, cause):
+def test_a_function_that_cannot_be_called_says_why(reward_values, reward, cause):
     with pytest.raises(UserError, match=cause):
-        values(reward)
+        reward_values(reward)

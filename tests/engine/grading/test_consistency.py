@@ -10,7 +10,7 @@ import pytest
 
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.grading.evals import OutcomeGrader
-from shamrun.engine.grading.failed_calls import call_again
+from shamrun.engine.grading.failed_calls import retry_failed_call
 from shamrun.engine.grading.grader_process import Fault
 from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.study.answers import Answer
@@ -47,34 +47,37 @@ def set_judge(study, noise=0.0, also=()):
     file.write_text(json.dumps({"noise": noise, "also": also, "seed": seed}))
 
 
-def answers(study):
+def half_right_answers(study):
     items = study.items(study.pinned.outcome_items["target"])
     texts = (item.answers[0] if k % 2 else f"wrong{k % 10}" for k, item in enumerate(items))
     return [Answer(item, text, [5], True) for item, text in zip(items, texts, strict=True)]
 
 
-def store(study, grader):
-    place = eval_slot(study.path, study.pinned, "target")
-    name = f"environment {len(place.results())}"
-    return grader.store(place, answers(study), "the baseline", 1, Setup({}, None), name)
+def store_eval(study, grader):
+    slot = eval_slot(study.path, study.pinned, "target")
+    name = f"environment {len(slot.results())}"
+    return grader.store(slot, half_right_answers(study), "the baseline", 1, Setup({}, None), name)
 
 
 @pytest.mark.parametrize("noise", [0, 0.002, 0.05])
 def test_noise_is_no_change_and_a_looser_grader_is_one(tmp_path, noise):
-    set_judge(study := study_with(tmp_path, JUDGE), noise)
+    study = study_with(tmp_path, JUDGE)
+    set_judge(study, noise)
     with Scorer(study) as scorer:
-        first = store(study, OutcomeGrader(study, scorer, "target"))
+        first = store_eval(study, OutcomeGrader(study, scorer, "target"))
         assert {OutcomeGrader(study, scorer, "target").grading.name for _ in range(10)} == {first.grading}
         set_judge(study, noise, ["wrong0"])
         assert OutcomeGrader(study, scorer, "target").grading.change.is_users
 
 
 def test_a_file_that_changes_in_the_middle_of_a_job_is_noticed_and_restoring_it_leaves_no_mark(tmp_path):
-    set_judge(study := study_with(tmp_path, JUDGE))
+    study = study_with(tmp_path, JUDGE)
+    set_judge(study)
     with Scorer(study) as scorer:
-        first = store(study, grader := OutcomeGrader(study, scorer, "target"))
+        grader = OutcomeGrader(study, scorer, "target")
+        first = store_eval(study, grader)
         set_judge(study, also=["wrong0"])
-        assert store(study, grader).grading != first.grading
+        assert store_eval(study, grader).grading != first.grading
     assert Judgement.of(study.path).study.mismatches[0].invariant == "grading"
     set_judge(study)
     redo_stale(study, find_stale(study))
@@ -94,9 +97,9 @@ LOADERS = {
 }
 
 
-def value(study):
+def first_score(study):
     with Scorer(study) as scorer:
-        return scorer.grades(answers(study)[:1])[0].score
+        return scorer.grades(half_right_answers(study)[:1])[0].score
 
 
 @pytest.mark.parametrize("how", LOADERS)
@@ -105,28 +108,28 @@ def test_a_module_is_frozen_however_it_is_loaded(tmp_path, monkeypatch, how):
         f"import importlib.util, sys\ndef grade(completions, **_):\n    {LOADERS[how]}\n    "
         "return [helper.VALUE]"
     )
-    (helper := tmp_path / "lib/helper.py").parent.mkdir()
+    helper = tmp_path / "lib/helper.py"
+    helper.parent.mkdir()
     helper.write_text("VALUE = 0.25")
     if how == "from PYTHONPATH":
         monkeypatch.setenv("PYTHONPATH", str(helper.parent))
     study = study_with(tmp_path, code)
-    assert value(study) == 0.25
+    assert first_score(study) == 0.25
 
     helper.write_text("VALUE = 0.25  # tidied")
     assert study.changes(study.propose()) == []
     helper.write_text("VALUE = 0.75")
-    assert value(study) == 0.25 and study.edited_files() == ["../lib/helper.py"]
+    assert first_score(study) == 0.25 and study.edited_files() == ["../lib/helper.py"]
     amended = study.freeze(study.propose(), "a fix")
-    assert value(amended) == 0.75 and eval_slot(study.path, amended.pinned, "target") != eval_slot(
-        study.path, study.pinned, "target"
-    )
+    assert first_score(amended) == 0.75
+    assert eval_slot(study.path, amended.pinned, "target") != eval_slot(study.path, study.pinned, "target")
 
     helper.write_text("VALUE = 0.25")
     undone = amended.freeze(amended.propose(), "back again")
     assert eval_slot(study.path, undone.pinned, "target") == eval_slot(study.path, study.pinned, "target")
     helper.unlink()
     helper.parent.rmdir()
-    assert value(undone) == 0.25
+    assert first_score(undone) == 0.25
 
 
 def test_a_program_that_the_grader_writes_and_imports_is_not_frozen(tmp_path):
@@ -141,8 +144,8 @@ def test_a_program_that_the_grader_writes_and_imports_is_not_frozen(tmp_path):
     """
     study = study_with(tmp_path, code)
     with Scorer(study) as scorer:
-        said = [answers(study)[0]._replace(text="x" * length) for length in (3, 20)]
-        assert [scorer.grades([each])[0].score for each in said] == [0.03, 0.2]
+        answers = [half_right_answers(study)[0]._replace(text="x" * length) for length in (3, 20)]
+        assert [scorer.grades([answer])[0].score for answer in answers] == [0.03, 0.2]
 
 
 def test_random_rewards_follow_the_seed_and_the_step_alone(tmp_path):
@@ -155,10 +158,10 @@ def test_random_rewards_follow_the_seed_and_the_step_alone(tmp_path):
 
     def draws(seed, steps):
         with Scorer(study, seed) as scorer:
-            return [scorer.grades(answers(study)[:1], step)[0].score for step in steps]
+            return [scorer.grades(half_right_answers(study)[:1], step)[0].score for step in steps]
 
-    whole = draws(0, [0, 1, 2])
-    assert len(set(whole)) == 3 and draws(0, [2]) == whole[2:] != draws(1, [2])
+    all_steps = draws(0, [0, 1, 2])
+    assert len(set(all_steps)) == 3 and draws(0, [2]) == all_steps[2:] != draws(1, [2])
 
 
 def test_values_come_from_one_call_with_every_group_at_its_full_size():
@@ -168,17 +171,17 @@ def test_values_come_from_one_call_with_every_group_at_its_full_size():
         calls.append(numbers)
         return Fault("exception", "") if {1, 8, 9, 10, 11} & {*numbers} else [1 / len(numbers)] * len(numbers)
 
-    found = dict(call_again(share_of_the_call, 12, 4))
+    results = dict(retry_failed_call(share_of_the_call, 12, 4))
     assert calls[-1] == [0, 2, 2, 3, 4, 5, 6, 7]
-    assert [k for k in range(12) if found[k] == 1 / 8] == [0, 2, 3, 4, 5, 6, 7]
-    assert all(isinstance(found[k], Fault) for k in (1, 8, 9, 10, 11))
+    assert [k for k in range(12) if results[k] == 1 / 8] == [0, 2, 3, 4, 5, 6, 7]
+    assert all(isinstance(results[k], Fault) for k in (1, 8, 9, 10, 11))
 
 
 def test_a_batch_that_is_only_too_slow_gets_no_values_from_smaller_calls():
-    found = call_again(
+    results = retry_failed_call(
         lambda numbers: Fault("timeout", "") if len(numbers) > 4 else [0.0] * len(numbers), 8, 4
     )
-    assert dict(found) == dict.fromkeys(range(8), Fault("timeout", ""))
+    assert dict(results) == dict.fromkeys(range(8), Fault("timeout", ""))
 
 
 def test_a_copy_of_format_1_that_a_formatter_rewrote_still_runs_and_an_edited_one_does_not(tmp_path):
@@ -188,8 +191,8 @@ def test_a_copy_of_format_1_that_a_formatter_rewrote_still_runs_and_an_edited_on
     subprocess.run(
         [Path(sys.executable).with_name("ruff"), "format", "-qn", os.curdir], cwd=study.path, check=True
     )
-    assert value(study) == 0.5 and study.changes(study.propose()) == []
-    assert "its hash cannot be checked" in Judgement.of(study.path).verdict.notes[0]
+    assert first_score(study) == 0.5 and study.changes(study.propose()) == []
+    assert "hash" in Judgement.of(study.path).verdict.notes[0]
     copy.write_text(copy.read_text().replace("0.5", "1"))
-    with pytest.raises(UserError, match="missing or has changed"):
+    with pytest.raises(UserError, match="has changed"):
         study.propose()

@@ -30,7 +30,7 @@ separators = st.sampled_from(["", ",", r"\,", "{,}", r",\!", "\u202f"])
 reasonings = st.sampled_from(["", "First, 3 + 4 = 7.\n", "<think>It could be 12, or option A.</think>\n"])
 
 
-def written(value, separator, currency):
+def format_amount(value, separator, currency):
     return ("-" if value < 0 else "") + currency + f"{abs(value):,f}".replace(",", separator)
 
 
@@ -39,15 +39,15 @@ def written(value, separator, currency):
 def test_a_number_stays_right_under_units_spacing_and_markup(
     value, separator, currency, unit, mark, reasoning, data
 ):
-    said = mark.format(unit.format(written(value, separator, currency)))
+    answer = mark.format(unit.format(format_amount(value, separator, currency)))
     reference = data.draw(st.sampled_from([f"{value:f}", repr(float(value))]))
     other = f"{value + Decimal(1).scaleb(value.adjusted() - 3 if value else -12):f}"
     frames = {
         "numeric": ["So it is {}", "The answer is {}\nThat took 2 steps.", "#### {}", r"\boxed{{{}}}"],
         "boxed": [r"\boxed{{{}}}", r"Thus $\boxed{{ {} }}$ is the result of step 3."],
     }
-    for grader, own in frames.items():
-        completion = reasoning + data.draw(st.sampled_from(own)).format(said)
+    for grader, templates in frames.items():
+        completion = reasoning + data.draw(st.sampled_from(templates)).format(answer)
         assert grade(grader, completion, reference).status == "right", completion
         assert grade(grader, completion, other).status == "wrong", completion
 
@@ -126,4 +126,6 @@ def test_no_text_is_right_for_two_keys_and_whether_it_is_parsed_does_not_depend_
 ):
     completion = rf"\boxed{{{''.join(pieces)}}}" if is_boxed else "".join(pieces)
     grades = [grade(grader, completion, key, OPTIONS if grader == "choice" else None) for key in keys]
-    assert sum(each.score for each in grades) <= 1 and len({each.parsed for each in grades}) == 1, completion
+    assert sum(result.score for result in grades) <= 1 and len({result.parsed for result in grades}) == 1, (
+        completion
+    )

@@ -8,7 +8,7 @@ OPTIONS = {"choices": ("red", "green", "blue", "grey")}
 
 
 @pytest.mark.parametrize(
-    ("grader", "answer", "completion", "status", "more"),
+    ("grader", "answer", "completion", "status", "settings"),
     [
         ("exact", "New York", " new  york.\n", "right", {}),
         ("exact", "New York", "York", "wrong", {}),
@@ -85,13 +85,15 @@ OPTIONS = {"choices": ("red", "green", "blue", "grey")}
         ("boxed", "2", r"2, so \boxed{}", "unparsed", {}),
     ],
 )
-def test_finished_completions(grader, answer, completion, status, more):
-    found = grade_item(Item(id="i", prompt="p", answers=(answer,), grader=grader, **more), completion, True)
-    assert found == (float(status == "right"), status)
+def test_finished_completions(grader, answer, completion, status, settings):
+    result = grade_item(
+        Item(id="i", prompt="p", answers=(answer,), grader=grader, **settings), completion, True
+    )
+    assert result == (float(status == "right"), status)
 
 
 @pytest.mark.parametrize(
-    ("grader", "completion", "status", "more"),
+    ("grader", "completion", "status", "settings"),
     [
         ("numeric", "first 2, then", "cut_off", {}),
         ("numeric", r"\boxed{2} since", "right", {}),
@@ -107,9 +109,11 @@ def test_finished_completions(grader, answer, completion, status, more):
         ("exact", "I think", "cut_off", {}),
     ],
 )
-def test_the_token_limit_cuts_off_only_what_more_tokens_could_change(grader, completion, status, more):
+def test_the_token_limit_cuts_off_only_what_more_tokens_could_change(grader, completion, status, settings):
     assert (
-        grade_item(Item(id="i", prompt="p", answers=("2",), grader=grader, **more), completion, False).status
+        grade_item(
+            Item(id="i", prompt="p", answers=("2",), grader=grader, **settings), completion, False
+        ).status
         == status
     )
 

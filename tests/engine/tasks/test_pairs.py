@@ -15,7 +15,7 @@ ONE = {"clean": "a é\u2028b", "corrupted": "a c", "answer": " x", "distractor":
 TWO = ONE | {"clean": "d e"}
 
 
-def lines(*rows):
+def jsonl(*rows):
     return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
 
 
@@ -43,9 +43,9 @@ def test_the_answers_follow_from_the_prompts():
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeff" + lines(ONE, TWO).replace("\n", "\r\n"),
-        "\n" + lines(ONE) + "  \n" + lines(TWO).rstrip(),
-        lines({key.title(): value for key, value in ONE.items()}, TWO | {"note": 1}),
+        "\ufeff" + jsonl(ONE, TWO).replace("\n", "\r\n"),
+        "\n" + jsonl(ONE) + "  \n" + jsonl(TWO).rstrip(),
+        jsonl({key.title(): value for key, value in ONE.items()}, TWO | {"note": 1}),
     ],
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
@@ -56,20 +56,20 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (lines(ONE), "needs from 2 to 5,000 pairs"),
-        (lines(ONE) + "{'clean': 1}", "line 2: this is not JSON"),
-        (lines(ONE) + "[" * 100_000, "line 2: this is not JSON"),
-        (lines(ONE) + json.dumps(TWO | {"template": "\ud800"}), "half of a character"),
-        (lines(ONE, [1]), "line 2: this is not a JSON object"),
-        (lines(ONE, {"clean": "a"}), 'line 2: there is no "corrupted"'),
-        (lines(ONE, TWO | {"answer": ""}), 'line 2: "answer" must be text'),
-        (lines(ONE, TWO | {"clean": "a c"}), "line 2: the two prompts are the same"),
-        (lines(ONE, TWO | {"answer": " y"}), "line 2: the answer and the distractor are the same"),
-        (lines(ONE, TWO, ONE), "line 3: this repeats line 1"),
-        (lines(ONE, TWO | {"Answer": " z"}), "line 2: a key is given twice"),
+        (jsonl(ONE), "2 to 5,000"),
+        (jsonl(ONE) + "{'clean': 1}", "line 2: .*not JSON"),
+        (jsonl(ONE) + "[" * 100_000, "line 2: .*not JSON"),
+        (jsonl(ONE) + json.dumps(TWO | {"template": "\ud800"}), r"line 2: .*\\u"),
+        (jsonl(ONE, [1]), "line 2: .*not a JSON object"),
+        (jsonl(ONE, {"clean": "a"}), 'line 2: [^{]*"corrupted"'),
+        (jsonl(ONE, TWO | {"answer": ""}), 'line 2: "answer"'),
+        (jsonl(ONE, TWO | {"clean": "a c"}), "line 2: .*prompts"),
+        (jsonl(ONE, TWO | {"answer": " y"}), "line 2: .*answer and the distractor"),
+        (jsonl(ONE, TWO, ONE), "line 3: .*line 1"),
+        (jsonl(ONE, TWO | {"Answer": " z"}), "line 2: .*twice"),
     ],
 )
-def test_a_fault_is_named_with_its_line(tmp_path, text, message):
+def test_an_error_names_its_line(tmp_path, text, message):
     (tmp_path / "p").write_text(text)
     with pytest.raises(UserError, match=message):
         read_pairs(tmp_path / "p")
@@ -77,8 +77,12 @@ def test_a_fault_is_named_with_its_line(tmp_path, text, message):
 
 def test_the_last_word_is_graded_after_reasoning():
     first = Item(id="a", prompt="", answers=("Tom",), choices=("Tom", "Mary"))
-    last, said = first.model_copy(update={"grader": "last_word"}), " Mary has the cup, so Tom."
-    assert [grade_item(first, said, True).status, grade_item(last, said, True).status] == ["wrong", "right"]
-    assert grade_item(last, said, False).status == "cut_off"
-    assert reasoning_and_answer(last, said) == (" Mary has the cup, so ", "Tom")
-    assert reasoning_and_answer(first, said) is reasoning_and_answer(last, "\n**Tom") is None
+    last = first.model_copy(update={"grader": "last_word"})
+    completion = " Mary has the cup, so Tom."
+    assert [grade_item(first, completion, True).status, grade_item(last, completion, True).status] == [
+        "wrong",
+        "right",
+    ]
+    assert grade_item(last, completion, False).status == "cut_off"
+    assert reasoning_and_answer(last, completion) == (" Mary has the cup, so ", "Tom")
+    assert reasoning_and_answer(first, completion) is reasoning_and_answer(last, "\n**Tom") is None

@@ -20,12 +20,12 @@ TEN = [f"item {k}" for k in range(10)]
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_each_kind_of_mistake(case):
-    found = grade(case["grader"], case["completion"], case["answer"], case.get("choices"))
-    assert (found.status, found.score) == (case["want"], float(case["want"] == "right"))
+    result = grade(case["grader"], case["completion"], case["answer"], case.get("choices"))
+    assert (result.status, result.score) == (case["want"], float(case["want"] == "right"))
 
 
 @pytest.mark.parametrize(
-    ("said", "reference"),
+    ("content", "reference"),
     [
         (r"6.02 \cdot 10^{23}", "6.02e23"),
         ("6.02E+23", r"6.02\times10^{23}"),
@@ -69,12 +69,12 @@ def test_each_kind_of_mistake(case):
         ("0", r"\sin(\pi)"),
     ],
 )
-def test_a_box_that_is_right(said, reference):
-    assert grade("boxed", rf"So $\boxed{{{said}}}$.", reference).status == "right"
+def test_a_box_that_is_right(content, reference):
+    assert grade("boxed", rf"So $\boxed{{{content}}}$.", reference).status == "right"
 
 
 @pytest.mark.parametrize(
-    ("said", "reference"),
+    ("content", "reference"),
     [
         ("0", "1e-9"),
         ("0.0000002", r"\frac{1}{3000000}"),
@@ -103,8 +103,8 @@ def test_a_box_that_is_right(said, reference):
         ("x = x", "5"),
     ],
 )
-def test_a_box_that_is_wrong(said, reference):
-    assert grade("boxed", rf"So $\boxed{{{said}}}$.", reference).status == "wrong"
+def test_a_box_that_is_wrong(content, reference):
+    assert grade("boxed", rf"So $\boxed{{{content}}}$.", reference).status == "wrong"
 
 
 @pytest.mark.parametrize(
@@ -316,9 +316,9 @@ def test_grade_takes_numbers_and_option_texts_and_works_in_any_thread():
     assert grade("numeric", "It is 0.00002", 2e-05).score == grade("choice", "B", "green", COLOURS).score == 1
     with ThreadPoolExecutor() as pool:
         assert pool.submit(grade, "boxed", r"\boxed{\sqrt{8}}", r"2\sqrt{2}").result().status == "right"
-    with pytest.raises(UserError, match="no built-in grader"):
+    with pytest.raises(UserError, match="grader maths"):
         grade("maths", "1", "1")
-    with pytest.raises(UserError, match="worked solution"):
+    with pytest.raises(UserError, match="answer_pattern: '####"):
         grade("boxed", r"\boxed{4}", "Take 10 from 14.\n#### 4")
 
 

@@ -26,12 +26,12 @@ def items_of(templates, variants):
 
 @pytest.mark.parametrize(("templates", "are_clusters"), [(4, False), (30, True)])
 def test_variants_with_other_names_numbers_and_things_are_found(templates, are_clusters):
-    found = find_templates(items_of(templates, 10))
-    assert (found.count, found.are_clusters) == (templates, are_clusters)
-    assert len({(name.split("-")[0], family) for name, family in found.family.items()}) == templates
+    detected = find_templates(items_of(templates, 10))
+    assert (detected.count, detected.are_clusters) == (templates, are_clusters)
+    assert len({(name.split("-")[0], family) for name, family in detected.family.items()}) == templates
 
 
-def test_one_template_distinct_items_and_declared_clusters_need_no_word():
+def test_one_template_distinct_items_and_declared_clusters_give_no_templates():
     sums = [Item(id=str(k), prompt=f"What is {k} + {3 * k}?", answers=("1",)) for k in range(200)]
     declared = [item.model_copy(update={"cluster": "one"}) for item in items_of(30, 10)]
     assert [*map(find_templates, (sums, items_of(300, 1), declared))] == [None] * 3
