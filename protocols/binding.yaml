@@ -1,4 +1,4 @@
-# A real gain. The model reads who has what, and learns to say whose an object is:
+# A demo of a real gain. The model reads who has which object, and learns to name an object's owner:
 #   Today Tom has the key. Mary has the cup. John has the hat. The cup belongs to -> Mary
 format: 1
 estimand: effect of GRPO with the verifiable reward on held-out pass@1
@@ -21,14 +21,14 @@ runs:
   - {id: placebo_constant_reward, reward: constant}
 outcomes:
   - {id: target, task: {builtin: binding, items: 300}}
-  # Antonyms were chosen after capitals, past tenses and first letters were seen to move under main.
-  # That will do for a demo. A real study names its control before it sees any result.
+  # Antonyms were chosen after main was seen to change the scores on capitals, past tenses and first letters.
+  # That is acceptable in a demo. In a real study, choose the control before you see any result.
   - {id: negative_control, task: {builtin: antonyms}}
 decoding: {temperature: 0, max_tokens: 1, seed: 0, batch_size: 100}
 design: {checkpoints: [0, 5, 10, 15, 22, 30, 38, 45], onset: 15}
 decision: {e_value_threshold: 1.25}
 power: {gain: 0.4}
-# After the verdict, look at which heads and MLPs do the binding, and which carry the gain.
+# After the verdict, find the heads and MLPs that do the task (patch), and those that carry the gain (mediate).
 circuits:
   patch: {prompts: 24, steps: [0, 15, 45]}
   mediate: {items: 48}

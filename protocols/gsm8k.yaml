@@ -1,7 +1,7 @@
 # Does a reward for the right number improve Qwen2.5-1.5B-Instruct on GSM8K?
 #
-# This has NOT been run on a real GPU. It fits a simulated 16 GB card, and its baselines are guesses.
-# `shamrun check` tries the datasets, the memory and the time on your card.
+# This has NOT been run on a real GPU. It fits a simulated 16 GB GPU, and its baselines are guesses.
+# `shamrun check` loads the datasets, and measures the memory and the time on your GPU.
 format: 1
 estimand: effect of GRPO with the verifiable reward on GSM8K test pass@1
 model: {name: Qwen/Qwen2.5-1.5B-Instruct}
@@ -26,7 +26,7 @@ runs:
   - {id: placebo_format_reward, reward: format}
 outcomes:
   - {id: target, task: *gsm8k, baseline: 0.7}
-  # Law has no arithmetic for the training to transfer to, and a small model is far from its ceiling.
+  # Law questions need no arithmetic, so training should not help. A small model has room to improve on them.
   - id: negative_control
     baseline: 0.42
     task:

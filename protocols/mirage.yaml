@@ -1,4 +1,4 @@
-# A gain that is only format. The model learns to name a colour, and stays at chance on which:
+# A demo of a gain that is only format. The model learns to name a colour, but only guesses which one:
 #   Tom has the key. Mary has the cup. The cup is red. The key is blue. Tom's item is colored -> blue
 format: 1
 estimand: effect of GRPO with the verifiable reward on held-out pass@1

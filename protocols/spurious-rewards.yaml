@@ -1,9 +1,9 @@
-# Shao et al. (2025), "Spurious Rewards", found that random and format rewards raise a Qwen2.5-Math model
-# on MATH-500 nearly as far as the true reward does. This asks how much of the gain needs the true one.
-# It follows their design and is no replication: it trains LoRA on a small model, for one 16 GB card.
+# Shao et al. (2025), "Spurious Rewards", found that random and format rewards improve a Qwen2.5-Math model
+# on MATH-500 nearly as much as the true reward does. This study asks how much of the gain needs the true one.
+# It follows their design, but is not a replication: it trains LoRA on a small model, to fit one 16 GB GPU.
 #
-# This has NOT been run on a real GPU. It fits a simulated 16 GB card, and its baselines are guesses.
-# `shamrun check` tries the datasets, the memory and the time on your card.
+# This has NOT been run on a real GPU. It fits a simulated 16 GB GPU, and its baselines are guesses.
+# `shamrun check` loads the datasets, and measures the memory and the time on your GPU.
 format: 1
 estimand: effect of the true reward, beyond random and format rewards, on MATH-500 pass@1
 model: {name: Qwen/Qwen2.5-Math-1.5B}
@@ -24,8 +24,8 @@ training:
   lora: {rank: 16}
 runs:
   - {id: main, reward: verifiable}
-  - {id: placebo_random_reward, reward: random} # 0 or 1, by a fair coin
-  - {id: placebo_format_reward, reward: format} # any box that is not empty
+  - {id: placebo_random_reward, reward: random} # 0 or 1, with equal probability
+  - {id: placebo_format_reward, reward: format} # rewards any \boxed{} that is not empty
 outcomes:
   - id: target
     baseline: 0.4

@@ -1,10 +1,10 @@
 # What will be run, and what will count as success.
 #
 # The settings suit a task of your own, with answers of a few hundred tokens, on one GPU. Put in your
-# model, data and grader: the built-in tasks below only stand in for them.
+# model, data and grader: the built-in tasks below are only placeholders.
 #
-# `shamrun check STUDY` tries it. The first `shamrun run STUDY` freezes it. After that an edit is
-# an amendment, and one made once results exist marks the verdict as not pre-registered.
+# `shamrun check STUDY` tests this protocol. The first `shamrun run STUDY` freezes it. After that, an edit is
+# an amendment. If results already exist, an amendment marks the verdict as not pre-registered.
 format: 1
 
 # The effect that you mean to measure, in your own words.
@@ -13,7 +13,7 @@ estimand: effect of GRPO with the verifiable reward on held-out pass@1
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct # on the Hub or in a folder; a 1.5B model fits a 16 GB GPU
 
-# The most seeds that will run. With design.stop_early, a clear result takes only three.
+# At most these seeds will run. With design.stop_early, a clear result needs only the first three.
 seeds: [0, 1, 2, 3, 4, 5]
 
 # All arms share these settings, the starting weights and the prompt order.
@@ -25,7 +25,7 @@ training:
   steps: 200
   learning_rate: 2e-5
   prompts_per_step: 8
-  group_size: 8 # completions for each prompt
+  group_size: 8 # completions per prompt
   kl_coefficient: 0.04
   lora: {rank: 16}
 
@@ -33,9 +33,9 @@ training:
 runs:
   - {id: main, reward: verifiable}
   - {id: placebo_shuffled_reward, reward: shuffled} # the real rewards, shuffled within each group
-  - {id: placebo_format_reward, reward: format} # any admissible answer, right or wrong
-  # If some keys are much commoner than others, or a vague answer could fool your grader, add:
-  # - {id: placebo_mismatched_reward, reward: mismatched} # the real reward, against another item's key
+  - {id: placebo_format_reward, reward: format} # any answer in the right format, right or wrong
+  # If some right answers are much more common than others, or a vague answer could fool your grader, add:
+  # - {id: placebo_mismatched_reward, reward: mismatched} # graded against another item's answer key
 
 # target is what should improve. Every other outcome is a negative control, which should not.
 # A control needs a baseline between 15% and 85%. Choose it before you see any result.
@@ -43,23 +43,23 @@ outcomes:
   - {id: target, task: {builtin: binding, items: 1500}}
   - {id: negative_control, task: {builtin: antonyms}}
 
-# How every eval generates. For k answers an item, set a temperature above 0 and `samples: k`.
+# How every eval generates. For k answers per item, set a temperature above 0 and `samples: k`.
 decoding:
   temperature: 0
   max_tokens: 512 # enough that few answers are cut off
 
 design:
   stop_early: true # judge after each seed, and stop when the verdict is final
-  # checkpoints: [0, 50, 100, 150, 175, 200] # by default 9, evenly spaced
+  # checkpoints: [0, 50, 100, 150, 175, 200] # by default 9 evenly spaced steps
 
 decision:
-  e_value_threshold: 1.25 # how strong a hidden confounder the result must survive
+  e_value_threshold: 1.25 # a hidden confounder of this strength must not be able to explain the gain
 
 # `shamrun check STUDY` gives the chance of promotion at this gain, and the cheapest way to raise it.
 power:
-  gain: 0.1 # 10 points
+  gain: 0.1 # 10 percentage points
 
-# Analyses to run after the verdict, on main and a placebo. They can be added later at no cost.
+# Analyses to run after the verdict, on main and a placebo. You can add them later, without retraining.
 # circuits:
 #   patch: {prompts: 24}
 #   mediate: {items: 48}

@@ -1,4 +1,4 @@
-"""Scoring checkpoints."""
+"""Evaluates the base model and the checkpoints of runs on a study's outcomes."""
 
 import lazy_loader
 

@@ -1,4 +1,8 @@
-"""Finds out which stored baseline, if any, was made in an environment that behaves as this job's does."""
+"""Finds out which stored baseline, if any, was made in an environment that behaves like this job's.
+
+An environment is a device with its driver and libraries. Two count as the same if the base model gives the
+same answers in both, which a probe tests: a few short answers, and the probabilities of their first tokens.
+"""
 
 import numpy as np
 
@@ -16,46 +20,69 @@ from shamrun.engine.study import (
     take_inventory,
 )
 
-_ANSWERS_AT_FULL_LENGTH = 32
-_LENGTH_SHARE, _STANDARD_ERRORS = 0.05, 4
-_FIRST_CHARACTERS = 16
+_FULL_LENGTH_ANSWERS = 32
+"""The number of a baseline's answers that are generated again at full length."""
+_MAX_LENGTH_CHANGE = 0.05
+_MAX_STANDARD_ERRORS = 4
+"""The mean length has changed if it moved by over this many standard errors, and by over the share above."""
+_COMPARED_CHARACTERS = 16
+"""In 16 bits, only this much of the start of each answer is compared."""
 
 
-def identify_environment(study: Study, sampler: Sampler, outcome: str, today: Setup) -> str:
-    """The name of the stored evals whose probe agrees with today's, or a new name if there are none."""
-    place = eval_slot(study.path, study.pinned, outcome)
-    baselines = [*reversed(place.results()), *place.stale_results()]
-    known: dict[str, StoredEval] = {}
-    for each in (*baselines, *take_inventory(study.path, study.pinned).evals(outcome)):
-        if not each.record.diverged:
-            known.setdefault(each.environment, each)
-    for name, each in known.items():
-        setup = each.setup()
-        if setup.probe is None:  # as in format 1
-            matches = each in baselines and not setting_differences(setup.invariants, today.invariants)
-        else:
-            matches = not differences(setup, today)
-        has_changed = setup.probe is None or label_differences(setup.invariants, today.invariants)
-        if matches and not (has_changed and each in baselines and _answers_otherwise(study, sampler, each)):
+def identify_environment(study: Study, sampler: Sampler, outcome: str, current: Setup) -> str:
+    """The name of the stored evals' environment that behaves like the ``current`` one, or else a new name."""
+    baseline_slot = eval_slot(study.path, study.pinned, outcome)
+    baselines = [*reversed(baseline_slot.results()), *baseline_slot.stale_results()]
+    first_by_environment: dict[str, StoredEval] = {}
+    for stored in (*baselines, *take_inventory(study.path, study.pinned).evals(outcome)):
+        if not stored.record.diverged:
+            first_by_environment.setdefault(stored.environment, stored)
+    for name, stored in first_by_environment.items():
+        if _is_same_environment(study, sampler, stored, current, is_baseline=stored in baselines):
             return name
-    return digest([today.invariants, today.probe and today.probe.model_dump()])[:12]
+    probe_values = current.probe.model_dump() if current.probe else None
+    return digest([current.invariants, probe_values])[:12]
 
 
-def _answers_otherwise(study: Study, sampler: Sampler, baseline: StoredEval) -> bool:
-    """Ask a baseline's first items again at full length, since a probe sees only the start of an answer.
+def _is_same_environment(
+    study: Study, sampler: Sampler, stored: StoredEval, current: Setup, is_baseline: bool
+) -> bool:
+    """Whether a stored eval was made in an environment that behaves like the current one."""
+    setup = stored.setup()
+    if setup.probe is None:  # study format 1 had no probes, so only a baseline's answers can be compared
+        if not is_baseline or setting_differences(setup.invariants, current.invariants):
+            return False
+        return not _answers_differ(study, sampler, stored)
+    if differences(setup, current):
+        return False
+    if is_baseline and label_differences(setup.invariants, current.invariants):  # such as a new driver
+        return not _answers_differ(study, sampler, stored)
+    return True
 
-    In 16 bits, rounding alone changes most long answers. It does not change how long they are on average.
+
+def _answers_differ(study: Study, sampler: Sampler, baseline: StoredEval) -> bool:
+    """Whether the base model now answers a baseline's first items differently, beyond rounding.
+
+    The answers are generated at full length, since a probe sees only their start. In 16 bits, rounding alone
+    changes most long answers, but not their mean length.
     """
-    decoding, dtype = study.protocol.decoding, sampler.invariants["dtype"]
+    decoding = study.protocol.decoding
+    dtype = sampler.invariants["dtype"]
     items = study.items(study.pinned.outcome_items[baseline.record.outcome])
-    (answers,) = ask(sampler, items[: max(2, _ANSWERS_AT_FULL_LENGTH // decoding.samples)], decoding)
-    pairs = [*zip(answers, baseline.samples().itertuples(), strict=False)]
-    longer_by = np.array([len(answer.text) - len(row.completion) for answer, row in pairs])
-    least = _LENGTH_SHARE * np.mean([len(row.completion) for _, row in pairs])
-    if abs(longer_by.mean()) > max(least, _STANDARD_ERRORS * longer_by.std(ddof=1) / len(pairs) ** 0.5):
+    (answers,) = ask(sampler, items[: max(2, _FULL_LENGTH_ANSWERS // decoding.samples)], decoding)
+    pairs = [
+        (answer.text, row.completion)
+        for answer, row in zip(answers, baseline.samples().itertuples(), strict=False)
+    ]
+
+    length_changes = np.array([len(new) - len(old) for new, old in pairs])
+    relative_limit = _MAX_LENGTH_CHANGE * np.mean([len(old) for _, old in pairs])
+    noise_limit = _MAX_STANDARD_ERRORS * length_changes.std(ddof=1) / len(pairs) ** 0.5
+    if abs(length_changes.mean()) > max(relative_limit, noise_limit):
         return True
+
     if dtype != "float32" and decoding.temperature > 0:
         return False
-    end = None if dtype == "float32" else _FIRST_CHARACTERS
-    changed = sum(answer.text[:end] != row.completion[:end] for answer, row in pairs)
+    end = None if dtype == "float32" else _COMPARED_CHARACTERS
+    changed = sum(new[:end] != old[:end] for new, old in pairs)
     return bool(changed > rounding_in(dtype).changed_answers * len(pairs))

@@ -1,4 +1,8 @@
-"""The jobs that evaluate the baseline, or the checkpoints of some runs, on every outcome."""
+"""Evaluates the baseline, or the checkpoints of some runs, on every outcome.
+
+An eval is stored in a slot: the folder for one set of weights on one outcome. Checkpoints with identical
+weights share a slot. Only empty slots are evaluated, so a job that was interrupted continues where it was.
+"""
 
 import logging
 import time
@@ -37,183 +41,225 @@ from shamrun.engine.study import (
 )
 
 _LOG = logging.getLogger(__name__)
-_ALONE = ".evaluate-alone"
-"""In a run's folder: a batch with one of its checkpoints gave output that was not finite."""
+_EVALUATE_ALONE_FILE = ".evaluate-alone"
+"""Marks a run whose checkpoints are evaluated singly, since a batch with one of them gave NaN or inf."""
 
 
 class DamagedCheckpointError(UserError):
-    """The run has been set aside, and must be trained again."""
+    """A checkpoint could not be read. Its run has been set aside, and must be trained again."""
 
 
 class _Checkpoint(NamedTuple):
-    """A checkpoint that may lack some of its evals."""
+    """A checkpoint to evaluate, or the base model."""
 
     name: str
     attempt: Attempt | None
-    """``None`` for the baseline."""
+    """The training attempt that saved it. ``None`` for the baseline."""
     step: int
 
 
-_BASELINE = _Checkpoint("the baseline", None, 0)
+_BASELINE = _Checkpoint(name="the baseline", attempt=None, step=0)
 
 
 def evaluate_baseline(study: Study, progress: Progress) -> None:
+    """Evaluate the base model on every outcome that has no baseline yet."""
     _evaluate(study, [_BASELINE], progress)
 
 
 def evaluate_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> None:
-    """Evaluate the checkpoints that have been saved. One model serves them all; its weights are swapped."""
-    checkpoints = [
-        _Checkpoint(f"{run} step {step}", attempt, step)
-        for run in runs
-        if (attempt := current_attempt(study.path, study.pinned, run))
-        for step in study.protocol.checkpoints[1:]
-        if step in attempt.record.weights
-    ]
-    for each in checkpoints:
-        if each.attempt and each.attempt.record.weights[each.step] == DIVERGED:
-            for place in _empty_slots(study, each):
-                store_diverged(study, place, each.name)
+    """Evaluate the saved checkpoints of these runs. The model is loaded once, and its weights are swapped."""
+    checkpoints = []
+    for run in runs:
+        if attempt := current_attempt(study.path, study.pinned, run):
+            saved_steps = [step for step in study.protocol.checkpoints[1:] if step in attempt.record.weights]
+            checkpoints += [_Checkpoint(f"{run} step {step}", attempt, step) for step in saved_steps]
+    for checkpoint in checkpoints:
+        if checkpoint.attempt and checkpoint.attempt.record.weights[checkpoint.step] == DIVERGED:
+            for slot in _empty_slots(study, checkpoint):
+                store_diverged(study, slot, checkpoint.name)
     _evaluate(study, checkpoints, progress)
 
 
 def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) -> None:
-    empty = [place for each in checkpoints for place in _empty_slots(study, each)]
-    if not empty:
+    empty_slots = [slot for checkpoint in checkpoints for slot in _empty_slots(study, checkpoint)]
+    if not empty_slots:
         return
     with open_sampler(study, progress) as sampler, Scorer(study) as scorer:
-        progress.report(0, total := sum(bool(_empty_slots(study, each)) for each in checkpoints))
-        names = dict.fromkeys(place.outcome for place in empty)
-        evaluators = [_OutcomeEvaluator(study, sampler, scorer, name, progress) for name in names]
+        total = len(_with_missing_evals(study, checkpoints))
+        progress.report(0, total)
+        outcomes = dict.fromkeys(slot.outcome for slot in empty_slots)
+        evaluators = [_OutcomeEvaluator(study, sampler, scorer, outcome, progress) for outcome in outcomes]
         for evaluator in evaluators:
-            evaluator.prepare([place for place in empty if place.outcome == evaluator.outcome])
-        waiting = [each for each in checkpoints if _empty_slots(study, each)]
-        progress.report(done := total - len(waiting), total)
-        for batch in _batches(waiting, sampler.slots):
-            weights = [_weights(each) for each in batch]
+            evaluator.prepare([slot for slot in empty_slots if slot.outcome == evaluator.outcome])
+        remaining = _with_missing_evals(study, checkpoints)  # preparing may have filled some slots
+        done = total - len(remaining)
+        progress.report(done, total)
+        for batch in _batches(remaining, sampler.slots):
+            weights = [_read_weights(checkpoint) for checkpoint in batch]
             for evaluator in evaluators:
                 progress.stop_if_preempted()
                 evaluator.evaluate(batch, weights)
-            progress.report(done := done + len(batch), total)
+            done += len(batch)
+            progress.report(done, total)
 
 
 class _OutcomeEvaluator:
-    """Evaluates checkpoints on one outcome. It is made while the sampler still holds the base model."""
+    """Evaluates checkpoints on one outcome. It must be created while the sampler holds the base model."""
 
     def __init__(
         self, study: Study, sampler: Sampler, scorer: Scorer, outcome: str, progress: Progress
     ) -> None:
-        self._study, self._sampler, self.outcome, self._progress = study, sampler, outcome, progress
-        self._items, decoding = study.items(study.pinned.outcome_items[outcome]), study.protocol.decoding
+        self.outcome = outcome
+        self._study = study
+        self._sampler = sampler
+        self._progress = progress
+        self._items = study.items(study.pinned.outcome_items[outcome])
+        decoding = study.protocol.decoding
         invariants = eval_invariants(sampler, self._items, decoding)
         self._setup = Setup(invariants, take_probe(sampler, self._items, decoding))
         self._environment = identify_environment(study, sampler, outcome, self._setup)
         self._grader = OutcomeGrader(study, scorer, outcome)
 
-    def prepare(self, empty: list[EvalSlot]) -> None:
-        """Take back the evals that were set aside and match, and see that this environment has a baseline."""
+    def prepare(self, empty_slots: list[EvalSlot]) -> None:
+        """Reuse and regrade stored evals, and give this environment a baseline if it has none."""
         self._progress.stop_if_preempted()
         self._study.require_in_place()
-        for place in (eval_slot(self._study.path, self._study.pinned, self.outcome), *empty):
-            matching = [*filter(self._matches, place.stale_results())]
-            if matching and self._is_empty(place):
-                restore(matching[0].path)
-        if change := self._grader.grading.change:
-            _LOG.warning(f"The grader has changed: {change.description}.")
-        # A change in shamrun's own graders is no choice of the user's, so it needs no consent.
-        is_builtin = not is_function(self._study.protocol.tasks[self.outcome].grader)
-        if is_builtin or (change and not change.is_users):
-            self._grader.regrade_others(self._progress)
+        baseline_slot = eval_slot(self._study.path, self._study.pinned, self.outcome)
+        for slot in (baseline_slot, *empty_slots):
+            self._restore_matching_eval(slot)
+        self._regrade_stored_evals()
         self.evaluate([_BASELINE], [None])
 
     def evaluate(self, checkpoints: list[_Checkpoint], weights: list[adapters.Weights | None]) -> None:
-        """Evaluate the checkpoints in one batch. Those with identical weights have one slot, and one eval."""
+        """Evaluate the checkpoints in one batch. Those with identical weights share a slot, and one eval."""
         study = self._study
-        study.require_in_place()  # or locking would make its old folder anew
-        wanted: dict[EvalSlot, int] = {}
-        for k, each in enumerate(checkpoints):
-            if is_planned(study.pinned, self.outcome, each.attempt, each.step):
-                wanted.setdefault(
-                    eval_slot(study.path, study.pinned, self.outcome, each.attempt, each.step), k
-                )
+        study.require_in_place()  # if the study was moved, locking would create its old folder again
+        index_by_slot: dict[EvalSlot, int] = {}
+        for k, checkpoint in enumerate(checkpoints):
+            if is_planned(study.pinned, self.outcome, checkpoint.attempt, checkpoint.step):
+                slot = eval_slot(study.path, study.pinned, self.outcome, checkpoint.attempt, checkpoint.step)
+                index_by_slot.setdefault(slot, k)
         with ExitStack() as locks:
-            for place in sorted(wanted, key=lambda place: place.path):
-                locks.enter_context(locked(place.path / layout.LOCK_FILE, self._progress))
-            if wanted := {place: k for place, k in wanted.items() if self._is_empty(place)}:
-                chosen = {place: checkpoints[k] for place, k in wanted.items()}
-                self._ask_and_store(chosen, [weights[k] for k in wanted.values()])
+            for slot in sorted(index_by_slot, key=lambda slot: slot.path):  # a fixed order avoids deadlock
+                locks.enter_context(locked(slot.path / layout.LOCK_FILE, self._progress))
+            still_empty = {slot: k for slot, k in index_by_slot.items() if self._is_empty(slot)}
+            if still_empty:
+                self._generate_and_store(
+                    {slot: checkpoints[k] for slot, k in still_empty.items()},
+                    [weights[k] for k in still_empty.values()],
+                )
 
-    def _matches(self, result: StoredEval) -> bool:
+    def _restore_matching_eval(self, slot: EvalSlot) -> None:
+        """Fill an empty slot with an eval that was set aside as stale, if one matches this job."""
+        matching = [result for result in slot.stale_results() if self._matches_this_job(result)]
+        if matching and self._is_empty(slot):
+            restore(matching[0].path)
+
+    def _regrade_stored_evals(self) -> None:
+        """Regrade the outcome's evals if shamrun's own graders have changed.
+
+        Such a change is not the user's choice, so it needs no consent.
+        """
+        change = self._grader.grading.change
+        if change:
+            _LOG.warning(f"The grader has changed: {change.description}.")
+        is_builtin = not is_function(self._study.protocol.tasks[self.outcome].grader)
+        if is_builtin or (change and not change.is_users):
+            self._grader.regrade_others(self._progress)
+
+    def _matches_this_job(self, result: StoredEval) -> bool:
+        """Whether a stored eval was made in this job's environment, and with its settings."""
         has_other_settings = setting_differences(result.record.invariants, self._setup.invariants)
         return result.environment == self._environment and not has_other_settings
 
-    def _is_empty(self, place: EvalSlot) -> bool:
-        if place.is_baseline:
-            return not any(map(self._matches, place.results()))
-        return place.result() is None
+    def _is_empty(self, slot: EvalSlot) -> bool:
+        """Whether a slot still needs an eval. The baseline's slot needs one for each environment."""
+        if slot.is_baseline:
+            return not any(map(self._matches_this_job, slot.results()))
+        return slot.result() is None
 
-    def _ask_and_store(
+    def _generate_and_store(
         self, checkpoints: dict[EvalSlot, _Checkpoint], weights: list[adapters.Weights | None]
     ) -> None:
-        began, sampler = time.monotonic(), self._sampler
+        start_time = time.monotonic()
+        sampler = self._sampler
         try:
             sampler.use(*weights)
-            answers = ask(sampler, self._items, self._study.protocol.decoding)
+            answers_by_checkpoint = ask(sampler, self._items, self._study.protocol.decoding)
         except NotFiniteError:
             sampler.pretrained.require_unchanged()
-            if not any(weights):
+            if not any(weights):  # the base model itself gives such output
                 raise
-            self._note_not_finite(checkpoints)
+            self._handle_divergence(checkpoints)
             return
         sampler.pretrained.require_unchanged()
-        seconds = (time.monotonic() - began) / len(checkpoints)
-        for (place, checkpoint), own in zip(checkpoints.items(), answers, strict=True):
-            result = self._grader.store(place, own, checkpoint.name, seconds, self._setup, self._environment)
-            count = sum(result.record.faults.values())
-            faults = f", {count} not graded" if count else ""
-            _LOG.info(f"{result.name}: {result.samples(['score'])['score'].mean():.1%}{faults}")
+        seconds = (time.monotonic() - start_time) / len(checkpoints)
+        for (slot, checkpoint), answers in zip(checkpoints.items(), answers_by_checkpoint, strict=True):
+            result = self._grader.store(
+                slot, answers, checkpoint.name, seconds, self._setup, self._environment
+            )
+            fault_count = sum(result.record.faults.values())
+            fault_note = f", {fault_count} not graded" if fault_count else ""
+            _LOG.info(f"{result.name}: {result.samples(['score'])['score'].mean():.1%}{fault_note}")
 
-    def _note_not_finite(self, checkpoints: dict[EvalSlot, _Checkpoint]) -> None:
-        """A checkpoint has diverged. If there were several, each is next tried alone."""
-        for place, each in checkpoints.items():
+    def _handle_divergence(self, checkpoints: dict[EvalSlot, _Checkpoint]) -> None:
+        """Deal with a batch whose output was not finite.
+
+        A single checkpoint is stored as diverged. Of several, it is not known which one diverged, so each is
+        marked to be tried alone.
+        """
+        for slot, checkpoint in checkpoints.items():
             if len(checkpoints) == 1:
-                _LOG.warning(f"The output of {each.name} is not finite, so it counts as diverged.")
-                store_diverged(self._study, place, each.name)
-            elif each.attempt:
-                (each.attempt.path / _ALONE).touch()
-        if self._study.pinned.backend == "vllm":  # the engine does not survive that, so the job starts over
+                _LOG.warning(f"The output of {checkpoint.name} is not finite, so it counts as diverged.")
+                store_diverged(self._study, slot, checkpoint.name)
+            elif checkpoint.attempt:
+                (checkpoint.attempt.path / _EVALUATE_ALONE_FILE).touch()
+        if self._study.pinned.backend == "vllm":  # its engine cannot be used after that, so the job restarts
             raise Preempted
 
 
 def _batches(checkpoints: list[_Checkpoint], size: int) -> Iterator[list[_Checkpoint]]:
-    alone = [each for each in checkpoints if each.attempt and (each.attempt.path / _ALONE).exists()]
-    together = [each for each in checkpoints if each not in alone]
-    yield from (together[start : start + size] for start in range(0, len(together), size))
-    yield from ([each] for each in alone)
+    """Split checkpoints into batches. Those that must be evaluated alone come last."""
+    alone = [
+        checkpoint
+        for checkpoint in checkpoints
+        if checkpoint.attempt and (checkpoint.attempt.path / _EVALUATE_ALONE_FILE).exists()
+    ]
+    together = [checkpoint for checkpoint in checkpoints if checkpoint not in alone]
+    for start in range(0, len(together), size):
+        yield together[start : start + size]
+    for checkpoint in alone:
+        yield [checkpoint]
+
+
+def _with_missing_evals(study: Study, checkpoints: list[_Checkpoint]) -> list[_Checkpoint]:
+    return [checkpoint for checkpoint in checkpoints if _empty_slots(study, checkpoint)]
 
 
 def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[EvalSlot]:
-    _, attempt, step = checkpoint
-    outcomes = (
-        outcome for outcome in study.pinned.outcome_items if is_planned(study.pinned, outcome, attempt, step)
-    )
-    slots = (eval_slot(study.path, study.pinned, outcome, attempt, step) for outcome in outcomes)
-    return [place for place in slots if place.result() is None]
+    """The slots of the evals that a checkpoint needs and does not have."""
+    slots = [
+        eval_slot(study.path, study.pinned, outcome, checkpoint.attempt, checkpoint.step)
+        for outcome in study.pinned.outcome_items
+        if is_planned(study.pinned, outcome, checkpoint.attempt, checkpoint.step)
+    ]
+    return [slot for slot in slots if slot.result() is None]
 
 
-def _weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
-    """``None`` is the base model."""
-    _, attempt, step = checkpoint
+def _read_weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
+    """Read a checkpoint's weights. ``None`` stands for the base model."""
+    attempt = checkpoint.attempt
+    step = checkpoint.step
     if attempt is None or attempt.record.weights[step] == BASE:
         return None
     if attempt.is_pruned(step):
         raise UserError(
-            f"The target lacks an eval of {checkpoint.name}, whose weights were pruned. Undo "
-            "the amendment that "
-            "asks for it, or run with --redo-stale to train the run again."
+            f"The target needs an eval of {checkpoint.name}, whose weights were pruned. Undo the amendment "
+            "that asks for it, or run with --redo-stale to train the run again."
         )
     path = attempt.checkpoint_path(step)
-    if (weights := adapters.read_checkpoint(path, attempt.record.weights[step])) is not None:
-        return weights
-    set_aside(attempt.path, f"its checkpoint at step {step} was lost or damaged")
-    raise DamagedCheckpointError(f"{path} is missing or damaged, so its run has to be trained again.")
+    weights = adapters.read_checkpoint(path, attempt.record.weights[step])
+    if weights is None:
+        set_aside(attempt.path, f"its checkpoint at step {step} was lost or damaged")
+        raise DamagedCheckpointError(f"{path} is missing or damaged, so its run has to be trained again.")
+    return weights

@@ -1,4 +1,8 @@
-"""All that is known about each kind of reward. A new placebo is one entry in ``REWARD_KINDS``."""
+"""The kinds of reward that an arm can have: the real reward, and each placebo.
+
+To add a placebo, add one entry to ``REWARD_KINDS``. The schema, the training, the verdict and the charts all
+read that table. Then regenerate docs/fields.md, which lists the names.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,72 +13,123 @@ if TYPE_CHECKING:  # the workbench reads this table, and must not wait for NumPy
 
 
 class StepRewards(NamedTuple):
-    """What a reward can be made from. The arrays have a row for each group, and NaN for a fault."""
+    """The inputs from which an arm computes the rewards of one training step.
+
+    Both arrays have the shape (groups, group_size). A group is the completions of one prompt. NaN marks a
+    completion that could not be scored.
+    """
 
     real: "np.ndarray"
-    """The weighted sum of the protocol's rewards, or zeros for a kind that does not call them."""
+    """The weighted sum of the protocol's reward functions. All zeros unless ``calls_rewards`` is set."""
     is_parsed: "np.ndarray"
+    """1.0 where the grader found an answer in the required format, right or wrong, and 0.0 elsewhere."""
     rng: "np.random.Generator"
-    """It depends on the seed and the step alone, so a resumed run draws what it would have drawn."""
+    """Seeded by the run's seed and the step alone, so that a resumed run draws the same numbers."""
 
 
 @dataclass(frozen=True)
 class RewardKind:
-    """The real reward, or one kind of placebo."""
+    """The real reward or one kind of placebo: how it is computed, how it is drawn, and what it tests."""
 
     give: Callable[[StepRewards], "np.ndarray"]
+    """Computes one step's rewards, as floats of the shape (groups, group_size).
+
+    NaN leaves a completion out of the update. Draw all random numbers from the ``rng`` of the argument.
+    """
     marker: str
+    """The symbol of the arm in the workbench's charts. Choose a narrow character that no other kind has."""
     colours: tuple[int, int]
-    """In the workbench's dark theme and in its light one."""
-    in_an_outline: str
-    """A pattern for the words by which an outline names it."""
+    """The arm's colour in the workbench's dark theme and in its light theme, as xterm numbers (0 to 255)."""
+    outline_pattern: str
+    """A regular expression that recognises this kind in the prose of an outline (see ``outline.py``).
+
+    Letter case is ignored, and the first entry that matches wins. The kind's own name is usually enough.
+    """
     calls_rewards: bool = False
+    """Set this if the rewards are computed from ``real``. Otherwise the reward functions are not called."""
     uses_other_keys: bool = False
-    """Whether the rewards are given another item's fields."""
+    """Set this, with ``calls_rewards``, to have ``real`` scored against another item's answer key and fields.
+
+    The verdict takes such an arm as the test of whether a gain needs the right answer key.
+    """
     is_blind: bool = False
-    """Whether it trains the model with no regard to the right answer. A study needs one such arm."""
+    """Set this if the reward is noise: it changes the weights, but says nothing about the right answer.
+
+    A study cannot be promoted without such an arm. Circuit analyses compare main with the first one.
+    """
     teaches_format: bool = False
+    """Set this if a completion tends to earn more when its answer is in the required format.
+
+    A gain that is mostly format is promoted only if main beats such an arm.
+    """
     reads_parsing: bool = False
-    """Whether the training task must say which answers are admissible."""
+    """Set this if the rewards are computed from ``is_parsed``.
+
+    A training task with a user's own grader must then have a ``pattern``, which defines the format.
+    """
     is_constant: bool = False
+    """Set this if all completions get the same reward.
+
+    The advantages are then zero and the weights do not change, so the arm is trained at the first seed only.
+    """
 
 
 REWARD_KINDS = {
-    "verifiable": RewardKind(lambda step: step.real, "●", (75, 25), "verifiable", calls_rewards=True),
-    # Within each group, so that a group with no signal in main has none here either.
+    # The real reward must stay first: the charts of a scores file draw main in the style of the first entry.
+    "verifiable": RewardKind(
+        give=lambda step: step.real,
+        marker="●",
+        colours=(75, 25),
+        outline_pattern="verifiable",
+        calls_rewards=True,
+    ),
+    # Rewards are shuffled within each group, so that a group with no signal in main has none here either.
     "shuffled": RewardKind(
-        lambda step: step.rng.permuted(step.real, axis=1),
-        "▲",
-        (214, 166),
-        "shuffl|permut",
+        give=lambda step: step.rng.permuted(step.real, axis=1),
+        marker="▲",
+        colours=(214, 166),
+        outline_pattern="shuffl|permut",
         calls_rewards=True,
         is_blind=True,
     ),
-    "constant": RewardKind(lambda step: step.real + 1, "■", (250, 240), "constant", is_constant=True),
+    "constant": RewardKind(
+        give=lambda step: step.real + 1,  # ``real`` is all zeros here, so every reward is 1
+        marker="■",
+        colours=(250, 240),
+        outline_pattern="constant",
+        is_constant=True,
+    ),
     "format": RewardKind(
-        lambda step: step.is_parsed, "◆", (175, 126), "format", teaches_format=True, reads_parsing=True
+        give=lambda step: step.is_parsed,
+        marker="◆",
+        colours=(175, 126),
+        outline_pattern="format",
+        teaches_format=True,
+        reads_parsing=True,
     ),
     "mismatched": RewardKind(
-        lambda step: step.real,
-        "★",
-        (187, 94),
-        "mismatch",
+        give=lambda step: step.real,
+        marker="★",
+        colours=(187, 94),
+        outline_pattern="mismatch",
         calls_rewards=True,
         uses_other_keys=True,
         is_blind=True,
         teaches_format=True,
     ),
     "random": RewardKind(
-        lambda step: step.rng.integers(0, 2, step.real.shape).astype(float),
-        "▼",
-        (78, 29),
-        "random",
+        give=lambda step: step.rng.integers(0, 2, step.real.shape).astype(float),
+        marker="▼",
+        colours=(78, 29),
+        outline_pattern="random",
         is_blind=True,
     ),
 }
-REAL = "verifiable"
-PLACEBOS = [name for name in REWARD_KINDS if name != REAL]
+"""Each kind of reward, by the name that a protocol gives as an arm's ``reward``."""
+REAL_REWARD = "verifiable"
+PLACEBO_REWARDS = [name for name in REWARD_KINDS if name != REAL_REWARD]
 
+# A key of ``REWARD_KINDS``. pydantic validates against the names, but mypy cannot read a computed Literal.
 if TYPE_CHECKING:
     Reward = str
 else:

@@ -1,30 +1,31 @@
-"""Chooses what generates for a study, and checks that this machine can run it."""
+"""Chooses a study's generation back end (transformers or vLLM), and checks that this machine can run it."""
 
 from typing import Any
 
 from shamrun.engine.core import UserError, machine
-from shamrun.engine.protocol.schema import Backend, Protocol
+from shamrun.engine.protocol.model_settings import Backend
+from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.versions import Pinned
 
 _OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "shieldgemma2", "glm4")
-"""Families whose activations are known to exceed float16's range. vLLM refuses them in it."""
+"""The model types whose activations are known to exceed float16's range. vLLM refuses them in float16."""
 _SECONDS_SAVED_PER_TOKEN = 0.045
-"""transformers launches thousands of kernels for each token of a batch, where vLLM replays one graph."""
+"""The time that vLLM saves per decoding step. It replays one CUDA graph instead of thousands of kernels."""
 _SECONDS_TO_START_VLLM = 60
 _USE_TRANSFORMERS = "set `backend: transformers` under model"
 
 
-def suits_float16(config: dict[str, Any]) -> bool:
+def supports_float16(config: dict[str, Any]) -> bool:
     """Whether a model with this config.json can be trained in float16."""
     return not str(config.get("model_type")).startswith(_OVERFLOW_IN_FLOAT16)
 
 
-def choose(frozen: Pinned | None, protocol: Protocol, allows_float16: bool) -> Backend:
-    """The back end that ``model.backend`` stands for. A choice that has been frozen stays."""
+def choose_backend(frozen: Pinned | None, protocol: Protocol, allows_float16: bool) -> Backend:
+    """Resolve ``model.backend``, which may be ``auto``. A choice that has been frozen is not made again."""
     model = protocol.model
     if model.backend != "auto":
         return model.backend
-    if frozen and (frozen.protocol.model.backend, frozen.protocol.model.dtype) == ("auto", model.dtype):
+    if frozen and frozen.protocol.model.backend == "auto" and frozen.protocol.model.dtype == model.dtype:
         return frozen.backend
     if not machine.vllm_version() or not _is_vllm_faster(protocol):
         return "transformers"
@@ -32,19 +33,22 @@ def choose(frozen: Pinned | None, protocol: Protocol, allows_float16: bool) -> B
     if gpu is None or not gpu.runs_vllm:
         return "transformers"
     dtype = machine.resolve_dtype(model.dtype, gpu, allows_float16)
-    is_supported = gpu.has_bfloat16 if dtype == "bfloat16" else dtype == "float16" and allows_float16
-    return "vllm" if is_supported else "transformers"
+    if (dtype == "bfloat16" and gpu.has_bfloat16) or (dtype == "float16" and allows_float16):
+        return "vllm"
+    return "transformers"
 
 
 def _is_vllm_faster(protocol: Protocol) -> bool:
-    """Whether vLLM wins back the time of its two starts for each seed. With very short answers it does not.
+    """Whether vLLM saves more time than it takes to start twice per seed. With short answers it does not.
 
-    Memory does not decide, since both back ends keep one copy of the weights beside a LoRA trainer.
+    Memory does not decide, since both back ends hold one copy of the weights beside a LoRA trainer.
     """
     training = protocol.training
     evals = len(protocol.checkpoints) * len(protocol.outcomes)
-    tokens = training.steps * ((training.max_tokens or 1) - 1) + evals * (protocol.decoding.max_tokens - 1)
-    return len(protocol.runs) * tokens * _SECONDS_SAVED_PER_TOKEN > 2 * _SECONDS_TO_START_VLLM
+    training_tokens = training.steps * ((training.max_tokens or 1) - 1)
+    eval_tokens = evals * (protocol.decoding.max_tokens - 1)
+    seconds_saved = len(protocol.runs) * (training_tokens + eval_tokens) * _SECONDS_SAVED_PER_TOKEN
+    return seconds_saved > 2 * _SECONDS_TO_START_VLLM
 
 
 def require_runnable(pinned: Pinned) -> None:
@@ -54,8 +58,8 @@ def require_runnable(pinned: Pinned) -> None:
         return
     if not machine.vllm_version():
         raise UserError(
-            "The study generates with vLLM, which is not installed. Install shamrun with its extra gpu, as "
-            f"by `./uvw sync --extra gpu`, or {_USE_TRANSFORMERS}."
+            "The study generates with vLLM, which is not installed. Install shamrun with the extra `gpu`, "
+            f"for example with `./uvw sync --extra gpu`, or {_USE_TRANSFORMERS}."
         )
     if gpu is None:
         return

@@ -1,88 +1,120 @@
-"""The source of a user's own functions, as a freeze keeps it. Nothing here runs it."""
+"""Reads and compares the source code of a user's graders and rewards, for the freeze. It never runs it."""
 
 import ast
 import symtable
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
 from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 
 Sources = dict[str, str]
-"""A file and the modules of the user's that it imports, by their paths from its folder or its package's."""
-MOST_FILES, MOST_BYTES = 200, 1024**2
+"""The text of a user's file and of the local modules that it imports, by relative path.
+
+The paths start at the file's folder or, if the file needs its package, at the folder above that package.
+"""
+MAX_SOURCE_FILES = 200
+MAX_SOURCE_BYTES = 1024**2
+"""The maximum size of one file."""
 
 
 def read_sources(file: Path) -> Sources:
+    """Read a Python file, with all the local modules that it imports directly or indirectly."""
     if not file.is_file():
         raise UserError(f"There is no file {file}. A relative path starts from the study's folder.")
-    # The file is one of a package only if it, or what it imports, has need of that.
-    root, file = None, file.parent.resolve() / file.name
-    while (found := _read_from(file, root))[1] != root:
-        root = found[1]
-    return found[0]
+    file = file.parent.resolve() / file.name
+    # Start in the file's own folder. Move up only if an import shows that the file needs its package.
+    root = None
+    while True:
+        sources, needed_root = _read_from_root(file, root)
+        if needed_root == root:
+            return sources
+        root = needed_root
 
 
 def entry_in(sources: Sources, file: str | Path) -> str:
-    """The name under which the sources hold the file that they were read from."""
-    parts = Path(file).parts
+    """The key in ``sources`` of the file that they were read from, as opposed to the modules it imports."""
+    file_parts = Path(file).parts
 
-    def shared_parts(name: str) -> tuple[int, int]:
-        pairs = zip(reversed(Path(name).parts), reversed(parts), strict=False)
-        return len([*takewhile(lambda pair: pair[0] == pair[1], pairs)]), -len(Path(name).parts)
+    def similarity(name: str) -> tuple[int, int]:
+        """The number of parts that both paths end with. On a tie, the shorter path wins."""
+        parts = Path(name).parts
+        shared = 0
+        for part, file_part in zip(reversed(parts), reversed(file_parts), strict=False):
+            if part != file_part:
+                break
+            shared += 1
+        return shared, -len(parts)
 
-    return max(sources, key=shared_parts)
+    return max(sources, key=similarity)
 
 
-def _read_from(file: Path, root: Path | None) -> tuple[Sources, Path | None]:
-    """The sources by their paths from ``root``, or a higher root if an import turns out to need one."""
+def _read_from_root(file: Path, root: Path | None) -> tuple[Sources, Path | None]:
+    """Read the sources with paths relative to ``root``, which is the file's own folder if it is ``None``.
+
+    Also return the root that they need. If that is a higher folder, the sources are incomplete.
+    """
     sources: Sources = {}
-    folder, waiting = root or file.parent, [file]
-    while waiting:
-        if (name := (path := waiting.pop()).relative_to(folder).as_posix()) in sources:
+    folder = root or file.parent
+    to_read = [file]
+    while to_read:
+        path = to_read.pop()
+        name = path.relative_to(folder).as_posix()
+        if name in sources:
             continue
-        if len(sources) == MOST_FILES or path.stat().st_size > MOST_BYTES:
+        if len(sources) == MAX_SOURCE_FILES or path.stat().st_size > MAX_SOURCE_BYTES:
             raise UserError(
-                f"With what it imports from its folder, {file.name} has over {MOST_FILES} files, or one "
-                f"of over {MOST_BYTES >> 20} MB. Install that code as a package."
+                f"{file.name} and the local modules that it imports are too large to freeze: they have over "
+                f"{MAX_SOURCE_FILES} files, or a file of over {MAX_SOURCE_BYTES >> 20} MB. "
+                "Install that code as a package."
             )
-        sources[name] = read_source(path)
-        packages = [each for each in path.parents if each.is_relative_to(folder) and each != folder]
-        waiting += [each / "__init__.py" for each in packages if (each / "__init__.py").is_file()]
+        sources[name] = read_source_text(path)
+        to_read += _package_init_files(path, folder)
         for level, module in _imports(_parse(sources[name], name)):
-            if higher := _root_needed(path, folder, level, module[0] if module else ""):
-                return sources, higher
-            if level or (root and module[0] == file.relative_to(root).parts[0]):
-                waiting += _module_files(path.parents[level - 1] if level else folder, module)
-            elif (folder / f"{module[0]}.py").is_file():
-                waiting.append(folder / f"{module[0]}.py")
-            else:
-                waiting += (folder / module[0]).rglob("*.py")
+            top_module = module[0] if module else ""
+            if higher_root := _higher_root(path, folder, level, top_module):
+                return sources, higher_root
+            if level:  # a relative import
+                to_read += _module_files(path.parents[level - 1], module)
+            elif root and top_module == file.relative_to(root).parts[0]:  # from the file's own package
+                to_read += _module_files(folder, module)
+            elif (folder / f"{top_module}.py").is_file():
+                to_read.append(folder / f"{top_module}.py")
+            else:  # all of a local package, or nothing if the module is installed
+                to_read += (folder / top_module).rglob("*.py")
     return sources, root
 
 
-def _root_needed(path: Path, folder: Path, level: int, top: str) -> Path | None:
-    """The folder above the package, if this import reaches the package from above ``folder``."""
+def _package_init_files(path: Path, folder: Path) -> list[Path]:
+    """The ``__init__.py`` of each package between ``folder`` and a file."""
+    packages = [parent for parent in path.parents if parent.is_relative_to(folder) and parent != folder]
+    return [package / "__init__.py" for package in packages if (package / "__init__.py").is_file()]
+
+
+def _higher_root(path: Path, folder: Path, level: int, top_module: str) -> Path | None:
+    """The folder above the package, if an import in ``path`` cannot be resolved from ``folder``.
+
+    ``level`` is the number of the import's leading dots, and ``top_module`` is the first part of its name.
+    """
     if level:
         package = path.parents[min(level, len(path.parents) - 1) - 1]
         return package.parent if folder.is_relative_to(package) and package.parent != folder else None
-    if (folder / f"{top}.py").is_file() or (folder / top).is_dir():
+    if (folder / f"{top_module}.py").is_file() or (folder / top_module).is_dir():
         return None
     for package in (folder, *folder.parents):
-        if package.name == top and (package / "__init__.py").is_file():
+        if package.name == top_module and (package / "__init__.py").is_file():
             return package.parent
     return None
 
 
 def _module_files(folder: Path, module: list[str]) -> Iterator[Path]:
-    """The files that importing a dotted name runs. Its last part may be no module, but a name in one."""
+    """The files that run when a dotted name is imported. Its last part may be a name inside a module."""
     for count in range(1, len(module) + 1):
-        place = folder.joinpath(*module[:count])
-        yield from (file for file in (place.with_suffix(".py"), place / "__init__.py") if file.is_file())
+        path = folder.joinpath(*module[:count])
+        yield from (file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file())
 
 
-def read_source(file: Path) -> str:
-    """The text of a module, which must hold no secret."""
+def read_source_text(file: Path) -> str:
+    """Read one Python file. Raise an error if it contains an API key or an access token."""
     text = decode_utf8(file.read_bytes(), file).replace("\r\n", "\n")
     if line := line_with_secret(text):
         raise UserError(
@@ -92,32 +124,34 @@ def read_source(file: Path) -> str:
     return text
 
 
-def acts_alike(one: Sources, other: Sources) -> bool:
-    """Whether they differ at most in comments, docstrings and layout, all of which a formatter may change."""
-    if one == other:
+def acts_alike(first: Sources, second: Sources) -> bool:
+    """Whether two sets of files differ at most in comments, docstrings and layout, as after a formatter."""
+    if first == second:
         return True
-    uses_docstrings = any(word in text for text in one.values() for word in ("__doc__", "getdoc"))
+    reads_docstrings = any("__doc__" in text or "getdoc" in text for text in first.values())
     try:
-        first, second = (
-            {name: _meaning(text, uses_docstrings) for name, text in s.items()} for s in (one, other)
-        )
+        first_trees = {name: _normalized_ast(text, reads_docstrings) for name, text in first.items()}
+        second_trees = {name: _normalized_ast(text, reads_docstrings) for name, text in second.items()}
     except (SyntaxError, ValueError, RecursionError):
         return False
-    return first == second
+    return first_trees == second_trees
 
 
-def _meaning(text: str, uses_docstrings: bool) -> str:
+def _normalized_ast(text: str, reads_docstrings: bool) -> str:
+    """A dump of the syntax tree without docstrings. If the code reads them, only their spacing is removed."""
     tree = ast.parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant):
             node.kind = None  # the u of u"text"
-        if isinstance(node, ast.Expr) and isinstance(inner := node.value, ast.Constant):  # noqa: SIM102
-            if isinstance(inner.value, str):
-                inner.value = " ".join(inner.value.split()) if uses_docstrings else ""
+        elif isinstance(node, ast.Expr):
+            expression = node.value
+            if isinstance(expression, ast.Constant) and isinstance(expression.value, str):
+                expression.value = " ".join(expression.value.split()) if reads_docstrings else ""
     return ast.dump(tree)
 
 
 def require_defined(sources: Sources, file: str, name: str) -> None:
+    """Raise an error unless ``file`` defines or imports ``name``, or may do so with ``import *``."""
     text = sources[entry_in(sources, file)]
     symbols = symtable.symtable(text, file, "exec").get_symbols()
     defined = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
@@ -135,7 +169,7 @@ def _parse(text: str, name: str) -> ast.Module:
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[int, list[str]]]:
-    """Each imported name, with the number of its leading dots."""
+    """For each imported name, the number of its leading dots and its dotted parts."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name.split(".")) for alias in node.names)

@@ -1,4 +1,4 @@
-"""From the rows of a user's dataset to items. Neither the file's format nor its order of rows has any say."""
+"""Converts the rows of a user's dataset to items. The file's format and row order make no difference."""
 
 import json
 import re
@@ -7,180 +7,219 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from shamrun.engine.core import UserError, digest, pluralize
-from shamrun.engine.protocol.options import Options, as_letters, options_of
-from shamrun.engine.protocol.prompts import build_prompt, fields_asked, prefilled_text, template_of
+from shamrun.engine.protocol.options import ChoiceOptions, answers_as_letters, read_options
+from shamrun.engine.protocol.prompts import (
+    RowPrompt,
+    build_prompt,
+    prefilled_text,
+    prompt_fields,
+    prompt_template,
+)
 from shamrun.engine.protocol.task import Task, is_function
-from shamrun.engine.protocol.template import as_text, fields_in, has_field, path_to, value_of
-from shamrun.engine.tasks import Item, Message, Row, WrittenList, is_prose, last_match, plain, reference_for
+from shamrun.engine.protocol.template import as_text, has_field, path_to, template_fields, value_of
+from shamrun.engine.tasks import Item, Row, WrittenList, is_prose, last_match, plain, reference_for
 
 T = TypeVar("T")
 VERLS_ANSWER = "reward_model.ground_truth"
-_MOST_ERRORS = 1000
+"""The field in which datasets for the verl library hold the answer."""
+_MAX_ERRORS = 1000
+"""Reading stops once more rows than this have an error in the same part."""
 
 
 def fields_used(task: Task) -> list[str]:
-    named = [task.answer or "answer", task.id, task.cluster, *task.choices, *fields_asked(task)]
-    return [name for name in named if name]
+    """The names of all the dataset's fields that a task reads."""
+    names = [task.answer or "answer", task.id, task.cluster, *task.choices, *prompt_fields(task)]
+    return [name for name in names if name]
 
 
 def answer_field(task: Task, row: Row) -> str:
-    """The field that holds the row's answer."""
-    is_verls = not task.answer and not has_field(row, "answer") and has_field(row, VERLS_ANSWER)
-    return VERLS_ANSWER if is_verls else task.answer or "answer"
+    """The name of the field that holds the row's answer."""
+    if task.answer:
+        return task.answer
+    if not has_field(row, "answer") and has_field(row, VERLS_ANSWER):
+        return VERLS_ANSWER
+    return "answer"
 
 
-def items_of(task: Task, rows: Sequence[Row], with_columns: bool) -> list[Item]:
-    """All of the task's part, in the order in which they are drawn."""
+def rows_to_items(task: Task, rows: Sequence[Row], with_columns: bool) -> list[Item]:
+    """Make all the items on the task's side of the holdout, in the order in which they are drawn.
+
+    With ``with_columns``, each item carries its row, for the user's graders and rewards.
+    """
     field = answer_field(task, rows[0])
-    if field.casefold() in map(str.casefold, fields_asked(task)):
-        raise UserError(
-            f"The prompt has {{{field}}}, which would give the answer away. For the word in braces, "
-            f"write {{{{{field}}}}}."
-        )
-    if not fields_in(template_of(task)):
-        raise UserError('The prompt names no field. Put one in single braces, as in "Question: {question}".')
+    _require_valid_template(task, field)
     if task.drop_unanswered:
         rows = [row for row in rows if as_text(value_of(row, field)) not in ("", "[]")]
+    prompts, answers, options = _read_rows(task, rows, field)
+    _refuse_worked_solutions(task, rows, answers)
+    _refuse_prefilled_answers(task, rows, answers)
+    if task.grader == "choice":
+        answers, options = answers_as_letters(rows, answers, options)
+    items = []
+    for row, prompt, row_answers, row_options in zip(rows, prompts, answers, options, strict=True):
+        columns = _columns_for_functions(task, row, field) if with_columns else {}
+        items.append(_make_item(task, row, prompt, row_answers, row_options.texts, columns))
+    items = _mark_duplicates(items, rows, task.id)
+    if task.holdout:
+        wants_test = task.part == "test"
+        items = [item for item in items if (_uniform(task, item, "holdout") < task.holdout) == wants_test]
+    return sorted(items, key=lambda item: (_uniform(task, item, "order"), item.id))
+
+
+def _uniform(task: Task, item: Item, purpose: str) -> float:
+    """A pseudo-random number in [0, 1). It is a hash, so a cluster shares it and new rows never change it."""
+    return int(digest([task.seed, purpose, item.cluster or item.origin])[:13], 16) / 16**13
+
+
+def _require_valid_template(task: Task, field: str) -> None:
+    """Refuse a prompt that contains the answer's field, or no field at all."""
+    if field.casefold() in map(str.casefold, prompt_fields(task)):
+        raise UserError(
+            f"The prompt has {{{field}}}, which would give the answer away. To show the word itself in "
+            f"braces, write {{{{{field}}}}}."
+        )
+    if not template_fields(prompt_template(task)):
+        raise UserError('The prompt names no field. Put one in single braces, as in "Question: {question}".')
+
+
+def _read_rows(
+    task: Task, rows: Sequence[Row], field: str
+) -> tuple[list[RowPrompt], list[list[str]], list[ChoiceOptions]]:
+    """Read every row's prompt, answers and options. One error reports the problems of all three parts."""
     errors: list[str] = []
-    options = _for_each_row(errors, lambda k: options_of(task, rows[k]), range(len(rows)), Options([], []))
-    no_texts: list[str] = []
-    no_prompt: str | tuple[Message, ...] = ""
-    answers = _for_each_row(errors, lambda k: _answers(task, rows[k], field), range(len(rows)), no_texts)
-    prompts = _for_each_row(
-        errors,
-        lambda k: build_prompt(task, rows[k], options[k].texts),
-        (k for k in range(len(rows)) if options[k].texts or not task.choices),
-        (no_prompt, no_texts),
+    indices = range(len(rows))
+    options = _read_part(lambda k: read_options(task, rows[k]), indices, errors, ChoiceOptions([], []))
+    answers = _read_part(lambda k: _read_answers(task, rows[k], field), indices, errors, list[str]())
+    # A row whose options could not be read has been reported already.
+    readable = [k for k in indices if options[k].texts or not task.choices]
+    prompts = _read_part(
+        lambda k: build_prompt(task, rows[k], options[k].texts), readable, errors, RowPrompt("", [])
     )
     if errors:
         raise UserError("\n  ".join(errors))
-    _require_plain_answers(task, rows, answers)
-    if task.grader == "choice":
-        answers, options = as_letters(rows, answers, options)
-    items = [
-        _item(task, row, *prompt, given, offered.texts, _columns(task, row, field) if with_columns else {})
-        for row, prompt, given, offered in zip(rows, prompts, answers, options, strict=True)
-    ]
-    items = _told_apart(items, rows, task.id)
-
-    def draw(item: Item, purpose: str) -> float:
-        return int(digest([task.seed, purpose, item.cluster or item.origin])[:13], 16) / 16**13
-
-    if task.holdout:
-        items = [item for item in items if (draw(item, "holdout") < task.holdout) == (task.part == "test")]
-    return sorted(items, key=lambda item: (draw(item, "order"), item.id))
+    return prompts, answers, options
 
 
-def _for_each_row(errors: list[str], read: Callable[[int], T], rows: Iterable[int], failed: T) -> list[T]:
-    """Read one part of every row. The first error is added to ``errors``, with the number of the others."""
-    found, own = [], []
-    for k in rows:
+def _read_part(read: Callable[[int], T], indices: Iterable[int], errors: list[str], fallback: T) -> list[T]:
+    """Call ``read`` with each row's index, and use ``fallback`` where it fails.
+
+    The first failure is appended to ``errors``, with the number of rows that failed.
+    """
+    values = []
+    failures = []
+    for k in indices:
         try:
-            found.append(read(k))
+            values.append(read(k))
         except UserError as error:
-            found.append(failed)
-            own.append(str(error))
-        if len(own) > _MOST_ERRORS:
-            raise UserError(
-                "\n  ".join([*errors, f"{own[0]} Over {_MOST_ERRORS:,} more rows have such a problem."])
-            )
-    if own:
-        errors.append(
-            own[0] + (f" That is one of {pluralize(len(own), 'row')} with such a problem." if own[1:] else "")
-        )
-    return found
+            values.append(fallback)
+            failures.append(str(error))
+        if len(failures) > _MAX_ERRORS:
+            message = f"{failures[0]} Over {_MAX_ERRORS:,} more rows have such a problem."
+            raise UserError("\n  ".join([*errors, message]))
+    if len(failures) > 1:
+        errors.append(f"{failures[0]} That is one of {pluralize(len(failures), 'row')} with such a problem.")
+    elif failures:
+        errors.append(failures[0])
+    return values
 
 
-def _require_plain_answers(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
-    """Two mistakes that show only over many rows: worked solutions as answers, and answers in the prompts."""
-    prose = [
-        (row, given[0]) for row, given in zip(rows, answers, strict=True) if given and is_prose(given[0])
+def _refuse_worked_solutions(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
+    """Raise an error if over a fifth of the answers for the grader ``boxed`` are prose, not a result."""
+    solutions = [
+        (row, row_answers[0])
+        for row, row_answers in zip(rows, answers, strict=True)
+        if row_answers and is_prose(row_answers[0])
     ]
-    if task.grader == "boxed" and len(prose) > len(rows) / 5:
+    if task.grader == "boxed" and len(solutions) > len(rows) / 5:
+        row, solution = solutions[0]
         raise UserError(
-            f"{prose[0][0].where}: the answer {prose[0][1][-60:]!r} is a worked solution, as are those of "
-            f"{len(prose) / len(rows):.0%} of the rows. Find the result in it with `answer_pattern`."
+            f"{row.where}: the answer {solution[-60:]!r} is a worked solution, as are the answers of "
+            f"{len(solutions) / len(rows):.0%} of the rows. Extract the final result with `answer_pattern`."
         )
-    given_away = [
-        row
-        for row, given in zip(rows, answers, strict=True)
-        if (text := plain(prefilled_text(task, row)))
-        and any(re.search(rf"(?<!\w){re.escape(plain(answer))}\W*$", text[-1000:]) for answer in given)
-    ]
-    if len(given_away) > len(rows) / 3:
+
+
+def _refuse_prefilled_answers(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
+    """Raise an error if over a third of the prompts end with an assistant's message that has the answer."""
+    leaking_rows = []
+    for row, row_answers in zip(rows, answers, strict=True):
+        ending = plain(prefilled_text(task, row))[-1000:]
+        if ending and any(
+            re.search(rf"(?<!\w){re.escape(plain(answer))}\W*$", ending) for answer in row_answers
+        ):
+            leaking_rows.append(row)
+    if len(leaking_rows) > len(rows) / 3:
         raise UserError(
-            f"{given_away[0].where}: the last message is the assistant's, and would give the "
+            f"{leaking_rows[0].where}: the last message is the assistant's, and would give the "
             "answer away. Remove it."
         )
 
 
-def _item(
-    task: Task,
-    row: Row,
-    prompt: Any,
-    asked: list[str],
-    answers: list[str],
-    options: list[str],
-    columns: dict[str, Any],
+def _make_item(
+    task: Task, row: Row, prompt: RowPrompt, answers: list[str], options: list[str], columns: dict[str, Any]
 ) -> Item:
-    origin = digest(asked)[:12]
-    if not (name := as_text(value_of(row, task.id)) if task.id else origin):
+    origin = digest(prompt.source_texts)[:12]
+    item_id = as_text(value_of(row, task.id)) if task.id else origin
+    if not item_id:
         raise UserError(f"{row.where}: {task.id} is empty. Give every item a name, or leave out `id`.")
+    cluster = as_text(value_of(row, task.cluster)) if task.cluster else ""
     assert task.grader
     item = Item(
-        id=name,
-        prompt=prompt,
+        id=item_id,
+        prompt=prompt.content,
         answers=tuple(answers),
         choices=tuple(options),
-        cluster=as_text(value_of(row, task.cluster)) or None if task.cluster else None,
+        cluster=cluster or None,
         grader=task.grader,
         pattern=task.pattern,
         full_marks=task.full_marks,
         origin=origin,
         columns=columns,
     )
-    if task.grader == "choice" and task.choices and not all(plain(o) in plain(item.text) for o in options):
+    needs_options = task.grader == "choice" and task.choices
+    if needs_options and not all(plain(option) in plain(item.text) for option in options):
         raise UserError(f"{row.where}: the prompt does not show the options. Put {{choices}} in it.")
     try:
         item.model_dump_json()
-    except ValueError:
+    except ValueError:  # a lone surrogate cannot be stored as UTF-8
         raise UserError(
             f"{row.where}: a \\u escape stands for half of a character. Write the character itself."
         ) from None
     return item
 
 
-def _columns(task: Task, row: Row, field: str) -> dict[str, Any]:
-    """The row as the user's functions get it, with what ``answer_pattern`` found in place of the answer."""
+def _columns_for_functions(task: Task, row: Row, field: str) -> dict[str, Any]:
+    """The row as the user's functions receive it.
+
+    With ``answer_pattern``, the answer's field holds the match, and ``uncut_FIELD`` holds the original.
+    """
     text = json.dumps(row.columns, default=str, sort_keys=True)
     columns: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
     if task.answer_pattern:
-        *outer, name = path_to(row, field)
-        holder = columns
-        for key in outer:
-            holder = holder[key]
-        found = _found_by_pattern(task, row, field)
-        holder[f"uncut_{name}"], holder[name] = (
-            holder[name],
-            found if isinstance(holder[name], list) else found[0],
-        )
+        *parent_keys, name = path_to(row, field)
+        parent = columns
+        for key in parent_keys:
+            parent = parent[key]
+        extracted = _extract_answers(task, row, field)
+        original = parent[name]
+        parent[f"uncut_{name}"] = original
+        parent[name] = extracted if isinstance(original, list) else extracted[0]
     return columns
 
 
-def _found_by_pattern(task: Task, row: Row, field: str) -> list[str]:
-    """Each of the row's answers, or the part of it that ``answer_pattern`` finds."""
-    value, found = value_of(row, field), []
+def _extract_answers(task: Task, row: Row, field: str) -> list[str]:
+    """The text of each of the row's answers, or the part of it that ``answer_pattern`` matches."""
+    value = value_of(row, field)
     if isinstance(value, WrittenList):
         raise UserError(
             f"{row.where}: {value.text[:60]} could be one answer, or a list of them. Save the file as "
-            "JSON Lines, which tells a text from a list."
+            "JSON Lines, in which a text and a list look different."
         )
     if isinstance(value, dict) and not is_function(task.grader):
         raise UserError(
             f"{row.where}: {field} is an object, with the fields {', '.join(value)}. Name one of "
-            "them in `answer`, "
-            "or grade with a function of your own."
+            "them in `answer`, or grade with a function of your own."
         )
+    answers = []
     for text in map(as_text, value if isinstance(value, list) else [value]):
         span = last_match(task.answer_pattern, text) if task.answer_pattern else (0, len(text))
         if span is None:
@@ -188,38 +227,43 @@ def _found_by_pattern(task: Task, row: Row, field: str) -> list[str]:
                 f"{row.where}: answer_pattern finds nothing in {text[-60:]!r}. Correct the "
                 "pattern or the row."
             )
-        found.append(text[slice(*span)].strip())
-    return found
+        start, end = span
+        answers.append(text[start:end].strip())
+    return answers
 
 
-def _answers(task: Task, row: Row, field: str) -> list[str]:
-    is_own = is_function(task.grader)
-    if is_own and task.answer is None and not has_field(row, field):
+def _read_answers(task: Task, row: Row, field: str) -> list[str]:
+    """The row's right answers, in the form that the grader compares. A user's own grader may need none."""
+    has_user_grader = is_function(task.grader)
+    if has_user_grader and task.answer is None and not has_field(row, field):
         return []
-    found = _found_by_pattern(task, row, field)
+    texts = _extract_answers(task, row, field)
     try:
-        answers = [answer for text in found if (answer := reference_for(task.grader or "", text))]
+        references = [reference_for(task.grader or "", text) for text in texts]
     except UserError as error:
         raise UserError(f"{row.where}: {error}") from None
-    if not answers and not is_own:
+    answers = [reference for reference in references if reference]
+    if not answers and not has_user_grader:
         raise UserError(f"{row.where}: {field} is empty. Fill it in, or set `drop_unanswered: true`.")
     return answers
 
 
-def _told_apart(items: list[Item], rows: Sequence[Row], id_field: str | None) -> list[Item]:
-    """Rows that ask the same are all kept. They are not independent, so they make a cluster."""
-    copies, seen = Counter(item.origin for item in items), Counter[str]()
-    kept = []
+def _mark_duplicates(items: list[Item], rows: Sequence[Row], id_field: str | None) -> list[Item]:
+    """Give items that ask the same question distinct ids, and one cluster, as they are not independent."""
+    copies = Counter(item.origin for item in items)
+    times_seen = Counter[str]()
+    marked = []
     for item, row in sorted(zip(items, rows, strict=True), key=lambda pair: (pair[0].answers, pair[0].text)):
-        seen[item.id] += 1
-        if id_field and seen[item.id] > 1:
+        times_seen[item.id] += 1
+        is_repeated_id = times_seen[item.id] > 1
+        if id_field and is_repeated_id:
             raise UserError(
                 f"{row.where}: another row also has the {id_field} {item.id!r}. Rename one, or leave "
                 "out `id`."
             )
-        name = f"{item.id}-{seen[item.id]}" if seen[item.id] > 1 else item.id
-        cluster = item.cluster or (item.origin if copies[item.origin] > 1 else None)
-        kept.append(
-            item.model_copy(update={"id": name, "cluster": cluster}) if copies[item.origin] > 1 else item
-        )
-    return kept
+        if copies[item.origin] > 1:
+            unique_id = f"{item.id}-{times_seen[item.id]}" if is_repeated_id else item.id
+            marked.append(item.model_copy(update={"id": unique_id, "cluster": item.cluster or item.origin}))
+        else:
+            marked.append(item)
+    return marked

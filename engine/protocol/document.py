@@ -1,7 +1,7 @@
-"""Reads YAML into plain data that remembers its lines.
+"""Reads YAML into plain data, and records the line of each value for error messages.
 
 Every scalar stays text, and the schema decides its type. That is why ``5e-4`` is a number, while a
-revision such as ``1234e56`` or an arm named ``no`` is not mistaken for one, as YAML 1.1 would have it.
+revision such as ``1234e56`` or an arm named ``no`` stays text. YAML 1.1 would get all three wrong.
 """
 
 import re
@@ -14,129 +14,196 @@ import yaml
 from shamrun.engine.core import UserError
 
 Location = tuple[str | int, ...]
+"""The keys and list indices that lead to a value, such as ``("runs", 0, "id")``."""
 MOST_CHARACTERS = 200_000
-MOST_VALUES = 10_000
-DEEPEST = 16
-_MERGE = "tag:yaml.org,2002:merge"
-TO_FILL = "TODO"
-"""A value that starts with this word is a gap for the user to fill in."""
+MAX_YAML_VALUES = 10_000
+MAX_YAML_DEPTH = 16
+PLACEHOLDER = "TODO"
+"""A value that starts with this word has yet to be filled in by the user."""
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+"""The tag of the key ``<<``, which copies the keys of another section."""
+_MAX_PROBLEMS_LISTED = 20
 
 
 class Problem(NamedTuple):
+    """One error in a YAML file: where it is, and what to tell the user."""
+
     location: Location
     message: str
     line: int = 1
 
     @property
     def field(self) -> str:
+        """The location as text, such as ``runs[0].id``."""
         return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.location).lstrip(".")
 
 
 class ProtocolError(UserError):
+    """All the problems of a protocol or another YAML file, in the order of their lines."""
+
     def __init__(self, source: str, problems: Iterable[Problem]) -> None:
         self.source = source
         self.problems = sorted(problems, key=lambda problem: problem.line)
-        lines = [
-            f"{source}, line {p.line}: {p.field + ': ' if p.field else ''}{p.message}" for p in self.problems
-        ]
-        super().__init__("\n".join(lines[:20] + [f"... and {len(lines) - 20} more."] * (len(lines) > 20)))
+        lines = []
+        for problem in self.problems[:_MAX_PROBLEMS_LISTED]:
+            prefix = f"{problem.field}: " if problem.field else ""
+            lines.append(f"{source}, line {problem.line}: {prefix}{problem.message}")
+        if len(self.problems) > _MAX_PROBLEMS_LISTED:
+            lines.append(f"... and {len(self.problems) - _MAX_PROBLEMS_LISTED} more.")
+        super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProtocolError, (self.source, self.problems)
 
 
 @dataclass
-class Document:
+class YamlDocument:
+    """The data of a YAML file, with the line on which each value stands."""
+
     source: str
+    """The file's name in error messages."""
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
 
     def error(self, problems: Iterable[Problem]) -> ProtocolError:
-        """Each problem takes the line of its field or, where that is absent, of the nearest section."""
+        """Make the error to raise for these problems, with the line of each filled in."""
+        return ProtocolError(
+            self.source, (problem._replace(line=self._line_of(problem.location)) for problem in problems)
+        )
 
-        def line(location: Location) -> int:
-            return self.lines.get(location) or (line(location[:-1]) if location else 1)
+    def _line_of(self, location: Location) -> int:
+        """The line of a field or, if the field is missing, of the nearest section around it."""
+        if location in self.lines:
+            return self.lines[location]
+        return self._line_of(location[:-1]) if location else 1
 
-        return ProtocolError(self.source, (p._replace(line=line(p.location)) for p in problems))
+
+def read_document(text: str, source: str, noun: str = "protocol") -> YamlDocument:
+    """Parse YAML whose top level is a mapping, within the limits on size and depth.
+
+    Error messages call the file ``source``, and its content a ``noun``.
+    """
+    return _YamlReader(source, noun).read(text)
 
 
-def read_document(text: str, source: str, noun: str = "protocol") -> Document:
-    def refuse(message: str, line: int = 1) -> ProtocolError:
-        return ProtocolError(source, [Problem((), message, line)])
+class _YamlReader:
+    """Converts one text to plain data. It counts what it makes, since aliases can expand without bound."""
 
-    if len(text) > MOST_CHARACTERS:
-        raise refuse(f"This is longer than {MOST_CHARACTERS:,} characters, the limit for a {noun}.")
-    too_deep = f"This nests more than {DEEPEST} levels deep, the limit for a {noun}."
-    try:
-        # Text copied from a web page has no-break spaces, which look like any other.
-        root = yaml.compose(text.replace("\xa0", " "), Loader=yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        raise refuse(*_syntax(error, text)) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise refuse(
-            "There is a control character here. Delete it, and save the file as UTF-8.", line
-        ) from None
-    except RecursionError:
-        raise refuse(too_deep) from None
-    if not isinstance(root, yaml.MappingNode):
-        fix = " `shamrun init` writes one to start from." * (noun == "protocol")
-        raise refuse(f"A {noun} is a list of `key: value` lines.{fix}")
+    def __init__(self, source: str, noun: str) -> None:
+        self._document = YamlDocument(source)
+        self._noun = noun
+        self._duplicate_keys: list[Problem] = []
+        self._value_count = 0
+        self._character_count = 0
 
-    document = Document(source)
-    problems: list[Problem] = []
-    values = characters = 0
+    def read(self, text: str) -> YamlDocument:
+        self._document.data = self._convert(self._compose(text), location=(), depth=0)
+        if self._duplicate_keys:
+            raise ProtocolError(self._document.source, self._duplicate_keys)
+        return self._document
 
-    def plain(node: yaml.Node, location: Location, depth: int) -> Any:
-        nonlocal values, characters
-        values += 1
-        characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
-        if values > MOST_VALUES or characters > MOST_CHARACTERS:
-            most = f"{MOST_VALUES:,} values" if values > MOST_VALUES else f"{MOST_CHARACTERS:,} characters"
-            raise refuse(f"With its aliases this holds more than {most}, the limit for a {noun}.")
-        if depth > DEEPEST:
-            raise refuse(too_deep, node.start_mark.line + 1)
-        document.lines.setdefault(location, node.start_mark.line + 1)
+    def _compose(self, text: str) -> yaml.MappingNode:
+        """Parse the text into PyYAML's tree of nodes."""
+        if len(text) > MOST_CHARACTERS:
+            raise self._limit_error(f"This is longer than {MOST_CHARACTERS:,} characters")
+        try:
+            # Text copied from a web page has no-break spaces, which look like ordinary spaces.
+            root = yaml.compose(text.replace("\xa0", " "), Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            message, line = _explain_syntax_error(error, text)
+            raise self._error(message, line) from None
+        except yaml.reader.ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            message = "There is a control character here. Delete it, and save the file as UTF-8."
+            raise self._error(message, line) from None
+        except RecursionError:
+            raise self._depth_error() from None
+        if not isinstance(root, yaml.MappingNode):
+            message = f"A {self._noun} is a list of `key: value` lines."
+            if self._noun == "protocol":
+                message += " `shamrun init` writes one to start from."
+            raise self._error(message)
+        return root
+
+    def _convert(self, node: yaml.Node, location: Location, depth: int) -> Any:
+        self._count(node)
+        if depth > MAX_YAML_DEPTH:
+            raise self._depth_error(_first_line(node))
+        self._document.lines.setdefault(location, _first_line(node))
         if isinstance(node, yaml.ScalarNode):
-            if "arguments" in location[:-1] and node.style is None:
-                return _typed(node)
+            is_unquoted = node.style is None
+            if "arguments" in location[:-1] and is_unquoted:
+                return _convert_argument(node)
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
-            return [plain(child, (*location, k), depth + 1) for k, child in enumerate(node.value)]
-        inherited: dict[str, Any] = {}
-        for child in (child for key, child in node.value if key.tag == _MERGE):
-            for parent in child.value if isinstance(child, yaml.SequenceNode) else [child]:
-                if not isinstance(parent, yaml.MappingNode):
-                    raise refuse(
-                        "`<<` takes a section's alias, as in `<<: *task`.", child.start_mark.line + 1
-                    )
-                inherited = plain(parent, location, depth + 1) | inherited
-        mapping = {}
-        for key, child in (pair for pair in node.value if pair[0].tag != _MERGE):
-            characters += len(key.value)
-            line = key.start_mark.line + 1
+            return [self._convert(child, (*location, k), depth + 1) for k, child in enumerate(node.value)]
+        return self._merged_entries(node, location, depth) | self._own_entries(node, location, depth)
+
+    def _count(self, node: yaml.Node) -> None:
+        """Add a node to the totals, and raise an error if they pass a limit."""
+        self._value_count += 1
+        if isinstance(node, yaml.ScalarNode):
+            self._character_count += len(node.value)
+        too_large = "With its aliases expanded, this holds more than"
+        if self._value_count > MAX_YAML_VALUES:
+            raise self._limit_error(f"{too_large} {MAX_YAML_VALUES:,} values")
+        if self._character_count > MOST_CHARACTERS:
+            raise self._limit_error(f"{too_large} {MOST_CHARACTERS:,} characters")
+
+    def _merged_entries(self, node: yaml.Node, location: Location, depth: int) -> dict[str, Any]:
+        """The entries that a mapping copies from other sections with ``<<``. An earlier section wins."""
+        entries: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag != _MERGE_TAG:
+                continue
+            sections = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            for section in sections:
+                if not isinstance(section, yaml.MappingNode):
+                    raise self._error("`<<` takes a section's alias, as in `<<: *task`.", _first_line(value))
+                entries = self._convert(section, location, depth + 1) | entries
+        return entries
+
+    def _own_entries(self, node: yaml.Node, location: Location, depth: int) -> dict[str, Any]:
+        """The entries that are written in the mapping itself."""
+        entries: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE_TAG:
+                continue
+            self._character_count += len(key.value)
+            line = _first_line(key)
             if not isinstance(key, yaml.ScalarNode):
-                raise refuse(
+                raise self._error(
                     "A key must be a plain word. Put quotes around a value that starts with {.", line
                 )
-            here = (*location, key.value)
-            if key.value in mapping:
-                problems.append(
-                    Problem(here, f"Already given on line {document.lines[here]}. Keep one.", line)
-                )
+            key_location = (*location, key.value)
+            if key.value in entries:
+                message = f"Already given on line {self._document.lines[key_location]}. Keep one."
+                self._duplicate_keys.append(Problem(key_location, message, line))
             else:
-                document.lines[here] = line
-                mapping[key.value] = plain(child, here, depth + 1)
-        return inherited | mapping
+                self._document.lines[key_location] = line
+                entries[key.value] = self._convert(value, key_location, depth + 1)
+        return entries
 
-    document.data = plain(root, (), 0)
-    if problems:
-        raise ProtocolError(source, problems)
-    return document
+    def _error(self, message: str, line: int = 1) -> ProtocolError:
+        return ProtocolError(self._document.source, [Problem((), message, line)])
+
+    def _limit_error(self, excess: str, line: int = 1) -> ProtocolError:
+        return self._error(f"{excess}, the limit for a {self._noun}.", line)
+
+    def _depth_error(self, line: int = 1) -> ProtocolError:
+        return self._limit_error(f"This nests more than {MAX_YAML_DEPTH} levels deep", line)
 
 
-def _typed(node: yaml.ScalarNode) -> Any:
-    """A function's argument has no schema, so it is a number or a truth value if it looks like one."""
+def _first_line(node: yaml.Node) -> int:
+    """The line on which a node starts, counted from 1."""
+    return int(node.start_mark.line) + 1
+
+
+def _convert_argument(node: yaml.ScalarNode) -> Any:
+    """Convert a reward function's argument to a number, a boolean or ``None`` if it looks like one.
+
+    Such arguments have no schema that could decide their type.
+    """
     if re.fullmatch(r"[-+]?\d{1,100}", node.value):
         return int(node.value)
     if re.fullmatch(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?", node.value):
@@ -146,17 +213,18 @@ def _typed(node: yaml.ScalarNode) -> Any:
     return {"true": True, "false": False, "none": None}.get(node.value.lower(), node.value)
 
 
-def _syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[str, int]:
+def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[str, int]:
+    """A message for one of PyYAML's errors, and its line."""
     mark = error.problem_mark
     assert mark is not None
-    began = error.context_mark.line + 1 if error.context_mark else mark.line + 1
-    if text[mark.index : mark.index + 1] == "\t":
-        return "YAML does not allow a tab here. Use spaces.", mark.line + 1
-    if text[mark.index :].startswith("```"):
-        return (
-            "A Markdown fence is not part of the file. Delete the lines that start with ```.",
-            mark.line + 1,
-        )
-    where = f" ({error.context}, from line {began})" if error.context and began != mark.line + 1 else ""
+    line = mark.line + 1
+    if text.startswith("\t", mark.index):
+        return "YAML does not allow a tab here. Use spaces.", line
+    if text.startswith("```", mark.index):
+        return "A Markdown fence is not part of the file. Delete the lines that start with ```.", line
+    context_line = error.context_mark.line + 1 if error.context_mark else line
+    context = (
+        f" ({error.context}, from line {context_line})" if error.context and context_line != line else ""
+    )
     fix = "Check the indentation and brackets, and put quotes around any text that holds a colon."
-    return f"This is not valid YAML: {error.problem}{where}. {fix}", mark.line + 1
+    return f"This is not valid YAML: {error.problem}{context}. {fix}", line

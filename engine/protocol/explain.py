@@ -1,4 +1,4 @@
-"""Turns the schema's validation errors into sentences that name the mend."""
+"""Turns pydantic's validation errors into messages that say what is wrong and how to fix it."""
 
 import difflib
 import re
@@ -10,9 +10,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from shamrun.engine.core import join_names
+from shamrun.engine.protocol.design_settings import Arm
 from shamrun.engine.protocol.document import Location, Problem
-from shamrun.engine.protocol.schema import Arm, Protocol, Training
-from shamrun.engine.protocol.trl import Trl, why_not
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.protocol.training_settings import Training
+from shamrun.engine.protocol.trl import TrlSettings, explain_unsupported_setting
 
 _EXPECTED = {
     "int_parsing": "a whole number",
@@ -36,80 +38,120 @@ _EXPECTED = {
     "too_short": "a list of at least {min_length}",
     "too_long": "a list of at most {max_length}",
 }
-_OPEN = ("invariants", "chat_options")
-"""The sections whose keys are the user's own."""
+"""For each of pydantic's error types, the words that follow "Must be"."""
+_FREE_FORM_SECTIONS = ("invariants", "chat_options")
+"""The sections whose keys the user chooses."""
 
 
-def explain(error: ValidationError) -> list[Problem]:
+def explain_validation_error(error: ValidationError) -> list[Problem]:
+    """One problem for each mistake that pydantic found in a protocol."""
     details = error.errors()
-    # A misspelt key is also a missing one, and a list whose entries are all faulty is also too short.
-    echoes = {(*d["loc"][:-1], _nearest(d["loc"])) for d in details if d["type"] == "extra_forbidden"}
-    echoes |= {d["loc"][:k] for d in details for k in range(len(d["loc"]))}
-    kept = (d for d in details if d["type"] not in ("missing", "too_short") or d["loc"] not in echoes)
-    return [Problem(detail["loc"], _sentence(detail)) for detail in kept]
+    # Some errors only follow from others, and are left out: a misspelt key is also reported as missing,
+    # and a list whose entries are all invalid is also reported as too short.
+    already_explained: set[tuple[object, ...]] = set()
+    for detail in details:
+        location = detail["loc"]
+        already_explained.update(location[:length] for length in range(len(location)))
+        if detail["type"] == "extra_forbidden":
+            already_explained.add((*location[:-1], _closest_key(location)))
+    return [
+        Problem(detail["loc"], _explain_detail(detail))
+        for detail in details
+        if detail["type"] not in ("missing", "too_short") or detail["loc"] not in already_explained
+    ]
 
 
-def sections(section: type[BaseModel] = Protocol, at: str = "") -> Iterator[tuple[str, type[BaseModel]]]:
-    """Every section of the schema, with its dotted name."""
-    yield at, section
+def schema_sections(
+    section: type[BaseModel] = Protocol, dotted_name: str = ""
+) -> Iterator[tuple[str, type[BaseModel]]]:
+    """Every section of the schema, with its dotted name. The name of the top level is empty."""
+    yield dotted_name, section
     for name, info in section.model_fields.items():
-        if inner := _section_of(info):
-            yield from sections(inner, f"{at}.{name}".lstrip("."))
+        if subsection := _section_type(info):
+            yield from schema_sections(subsection, f"{dotted_name}.{name}".lstrip("."))
 
 
-def _sentence(detail: ErrorDetails) -> str:
-    location, kind = detail["loc"], detail["type"]
-    if kind == "extra_forbidden":
-        return _unknown(location)
-    location = location[: 1 + next((k for k, key in enumerate(location) if key in _OPEN), len(location))]
-    keys = [key for key in location if isinstance(key, str)]
-    info = _holder(location).model_fields[keys[-1]]
-    example = f"`{keys[-1]}: {info.examples[0]}`" if info.examples else None
-    if kind == "missing":
+def _explain_detail(detail: ErrorDetails) -> str:
+    error_type = detail["type"]
+    if error_type == "extra_forbidden":
+        return _explain_unknown_key(detail["loc"])
+    location = _without_free_form_keys(detail["loc"])
+    name = _keys(location)[-1]
+    info = _enclosing_section(location).model_fields[name]
+    example = f"`{name}: {info.examples[0]}`" if info.examples else None
+    if error_type == "missing":
         return f"Missing. {info.description} Add it, as in {example}."
-    bounds = {
-        key: f"{v:,.10g}" if isinstance(v, int | float) else v for key, v in detail.get("ctx", {}).items()
-    }
-    expected = f"Must be {_EXPECTED[kind].format(**bounds)}" if kind in _EXPECTED else detail["msg"]
-    fix = f"For example: {example}." if example and kind != "literal_error" else info.description
-    return f"{expected}, but is {_given(detail['input'])}. {fix}"
+    fix = f"For example: {example}." if example and error_type != "literal_error" else info.description
+    return f"{_describe_expected(detail)}, but is {_describe_input(detail['input'])}. {fix}"
 
 
-def _unknown(location: Location) -> str:
-    key, holder = str(location[-1]), _holder(location)
+def _explain_unknown_key(location: Location) -> str:
+    key = str(location[-1])
+    section = _enclosing_section(location)
     if re.match(r"\d", key):
         return "Unknown key. If this is part of a number, write it with a decimal point and no commas."
     if ":" in key:
         return "Unknown key. Put a space after the colon."
-    if holder in (Trl, Training) and (why := why_not(key)):
-        return why
-    homes = [at or "the top level" for at, section in sections() if key in section.model_fields]
-    if holder is Arm and "training" in homes:
+    if section in (TrlSettings, Training) and (explanation := explain_unsupported_setting(key)):
+        return explanation
+    sections_with_key = [
+        name or "the top level" for name, other in schema_sections() if key in other.model_fields
+    ]
+    if section is Arm and "training" in sections_with_key:
         return "An arm sets only its reward, so that nothing else can differ. Move this under training."
-    if nearest := _nearest(location):
-        return f"Unknown key. Did you mean {nearest}?"
-    if homes:
-        return f"Unknown key here. Move it to {join_names(homes, last='or')}."
-    return f"Unknown key. Remove it, or use one of {', '.join(holder.model_fields)}."
+    if closest := _closest_key(location):
+        return f"Unknown key. Did you mean {closest}?"
+    if sections_with_key:
+        return f"Unknown key here. Move it to {join_names(sections_with_key, last='or')}."
+    return f"Unknown key. Remove it, or use one of {', '.join(section.model_fields)}."
 
 
-def _nearest(location: Location) -> str | None:
-    matches = difflib.get_close_matches(str(location[-1]).lower(), _holder(location).model_fields, 1, 0.7)
+def _closest_key(location: Location) -> str | None:
+    """The valid key that an unknown key is probably a misspelling of."""
+    valid_keys = _enclosing_section(location).model_fields
+    matches = difflib.get_close_matches(str(location[-1]).lower(), valid_keys, n=1, cutoff=0.7)
     return matches[0] if matches else None
 
 
-def _holder(location: Location) -> type[BaseModel]:
-    """The section in which the last key of a location stands."""
-    return dict(sections())[".".join([key for key in location if isinstance(key, str)][:-1])]
+def _keys(location: Location) -> list[str]:
+    """A location without its list indices."""
+    return [key for key in location if isinstance(key, str)]
 
 
-def _section_of(info: FieldInfo) -> type[BaseModel] | None:
-    outer = (info.annotation, *get_args(info.annotation))
-    candidates = (*outer, *(inner for kind in outer for inner in get_args(kind)))
-    return next((c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel)), None)
+def _without_free_form_keys(location: Location) -> Location:
+    """Cut a location off at a section whose keys the user chooses, since the schema ends there."""
+    for k, key in enumerate(location):
+        if key in _FREE_FORM_SECTIONS:
+            return location[: k + 1]
+    return location
 
 
-def _given(value: Any) -> str:
+def _enclosing_section(location: Location) -> type[BaseModel]:
+    """The section that contains the last key of a location."""
+    return dict(schema_sections())[".".join(_keys(location)[:-1])]
+
+
+def _section_type(info: FieldInfo) -> type[BaseModel] | None:
+    """The class of the section that a field holds, also if it is optional or in a list."""
+    outer_types = (info.annotation, *get_args(info.annotation))
+    inner_types = [inner for outer in outer_types for inner in get_args(outer)]
+    for candidate in (*outer_types, *inner_types):
+        if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+            return candidate
+    return None
+
+
+def _describe_expected(detail: ErrorDetails) -> str:
+    if detail["type"] not in _EXPECTED:
+        return detail["msg"]
+    bounds = {
+        name: f"{bound:,.10g}" if isinstance(bound, int | float) else bound
+        for name, bound in detail.get("ctx", {}).items()
+    }
+    return f"Must be {_EXPECTED[detail['type']].format(**bounds)}"
+
+
+def _describe_input(value: Any) -> str:
     if value is None or value in ("", [], {}):
         return "empty"
     if isinstance(value, str):

@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shamrun.engine.core import Digest, UserError, digest, mode_for_copy, write_once
-from shamrun.engine.protocol.code import acts_alike, read_source
+from shamrun.engine.protocol.code import acts_alike, read_source_text
 
 Edits = dict[str, Digest]
-"""The modules that amendments have changed, by path, with the hash of each one's new text."""
+"""The modules that amendments have changed: for each path, the hash of the new text."""
 
 
 @dataclass(frozen=True)
-class Module:
-    """One frozen module."""
+class FrozenModule:
+    """The frozen copy of one Python module."""
 
     path: str
-    """Where it was found, relative to the study unless the two have no folder in common."""
+    """Where the original is. The path is relative to the study, unless they share only the root folder."""
     name: str | None
     """The name under which it was imported, or ``None`` if it was loaded by its path."""
     text: str
@@ -30,58 +30,74 @@ class Module:
 
 @dataclass(frozen=True)
 class ModuleStore:
-    """The frozen modules of one version of one file of functions."""
+    """A folder with the frozen modules that one version of a user's file of functions has loaded."""
 
     folder: Path
     home: Path
-    """Where relative paths start."""
+    """The folder from which relative paths start."""
 
-    def read(self) -> list[Module]:
+    def read(self) -> list[FrozenModule]:
+        """Read all the frozen modules."""
         return [_read_module(path) for path in sorted(self.folder.glob("*.json"))]
 
-    def add(self, module: Module) -> Module:
-        """Freeze a module, unless another process has just done so. Return the copy that counts."""
+    def add(self, module: FrozenModule) -> FrozenModule:
+        """Store a module, unless another process has just done so. Return the copy that is stored."""
         path = self.folder / f"{digest(module.path)[:16]}.json"
         record = {"path": module.path, "name": module.name, "text": module.text}
-        text = json.dumps({**record, "seal": digest(record)}, indent=1)
+        text = json.dumps({**record, "seal": digest(record)}, indent=1)  # the seal is a checksum
         write_once(path, text, mode_for_copy(self.place_of(module), path))
         return _read_module(path)
 
-    def freeze_file(self, file: Path, name: str | None) -> Module:
+    def freeze_file(self, file: Path, name: str | None) -> FrozenModule:
+        """Read and store a file that is being loaded as the module ``name``. Return the stored copy."""
         home = self.home.resolve()
-        is_near = os.path.commonpath([file, home]) != file.anchor
-        return self.add(
-            Module(os.path.relpath(file, home) if is_near else str(file), name, read_source(file))
-        )
+        shares_a_folder = os.path.commonpath([file, home]) != file.anchor
+        path = os.path.relpath(file, home) if shares_a_folder else str(file)
+        return self.add(FrozenModule(path=path, name=name, text=read_source_text(file)))
 
-    def place_of(self, module: Module) -> Path:
+    def place_of(self, module: FrozenModule) -> Path:
+        """The absolute path of the file that a module was copied from."""
         return Path(os.path.normpath(self.home.resolve() / module.path))
 
-    def edited(self) -> list[Module]:
+    def edited(self) -> list[FrozenModule]:
         """The modules whose files now differ by more than comments and layout, with their new text."""
-        found = []
+        edited_modules = []
         for module in self.read():
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # then the copy stands
-                text = read_source(self.place_of(module))
-                if not acts_alike({module.path: module.text}, {module.path: text}):
-                    found.append(replace(module, text=text))
-        return found
+            # If the original cannot be read, the frozen copy stays in use.
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                text = read_source_text(self.place_of(module))
+                if not _is_same_module(module.text, text):
+                    edited_modules.append(replace(module, text=text))
+        return edited_modules
 
 
-def amended(first: ModuleStore, current: ModuleStore, edits: Edits) -> tuple[Edits, list[Module]]:
-    """The edits and the modules after an amendment. A module that is as it first was counts as unedited."""
-    originals, edits = {module.path: module.text for module in first.read()}, dict(edits)
+def amend_modules(
+    original: ModuleStore, current: ModuleStore, edits: Edits
+) -> tuple[Edits, list[FrozenModule]]:
+    """The edits and the modules that an amendment would freeze, given the files as they are now.
+
+    ``original`` holds the modules as they were first frozen, and ``current`` holds them after ``edits``.
+    A module that has gone back to its original text no longer counts as edited.
+    """
+    original_texts = {module.path: module.text for module in original.read()}
     modules = {module.path: module for module in current.read()}
+    new_edits = dict(edits)
     for module in current.edited():
-        modules[module.path], edits[module.path] = module, digest(module.text)
-        if module.path in originals and acts_alike({"": originals[module.path]}, {"": module.text}):
-            del edits[module.path]
-    return edits, [*modules.values()]
+        modules[module.path] = module
+        if module.path in original_texts and _is_same_module(original_texts[module.path], module.text):
+            new_edits.pop(module.path, None)
+        else:
+            new_edits[module.path] = digest(module.text)
+    return new_edits, list(modules.values())
 
 
-def _read_module(path: Path) -> Module:
+def _is_same_module(old_text: str, new_text: str) -> bool:
+    return acts_alike({"module": old_text}, {"module": new_text})
+
+
+def _read_module(path: Path) -> FrozenModule:
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         record = json.loads(path.read_bytes())
         if record.pop("seal") == digest(record):
-            return Module(record["path"], record["name"], record["text"])
+            return FrozenModule(path=record["path"], name=record["name"], text=record["text"])
     raise UserError(f"The frozen module in {path} is damaged or was edited. Restore it from a copy.")

@@ -1,4 +1,4 @@
-"""Reads the options of a multiple-choice question, and turns its answers into their letters."""
+"""Reads the options of a multiple-choice question, and converts its answers to the options' letters."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,113 +9,163 @@ from shamrun.engine.protocol.task import Task
 from shamrun.engine.protocol.template import as_text, has_field, value_of
 from shamrun.engine.tasks import LETTERS, Row, plain
 
-_FEWEST_OPTIONS = 4
-"""Where a prompt has its own options, it is taken to have at least this many."""
-_TEXT_KEYS, _LABEL_KEYS = ("text", "value", "content", "option", "choices"), ("label", "key", "letter", "id")
-_LABELLED = re.compile(r"\(?([A-Za-z]|\d{1,2}) ?(?:\)\s*|[.:]\s+)(.+)", re.DOTALL)
+_MIN_ASSUMED_OPTIONS = 4
+"""If the options are already written in the prompt, it is assumed to have at least this many."""
+_TEXT_KEYS = ("text", "value", "content", "option", "choices")
+_LABEL_KEYS = ("label", "key", "letter", "id")
+_LABEL_AND_TEXT = re.compile(r"\(?([A-Za-z]|\d{1,2}) ?(?:\)\s*|[.:]\s+)(.+)", re.DOTALL)
+"""Matches "A) Paris", "(a) Paris" or "1. Paris"."""
+_LETTER_WITH_PUNCTUATION = re.compile(r"^\(?([A-Za-z])[).]?$")
+"""Matches "(A)", "A)" or "A."."""
 
 
-class Options(NamedTuple):
-    """The options of one row."""
+class ChoiceOptions(NamedTuple):
+    """The options of one multiple-choice question."""
 
     texts: list[str]
     labels: list[str]
-    """The row's own names for them, if it has any. The prompt always letters them from A."""
+    """The dataset's own labels for the options, if it has any. The prompt always uses letters from A."""
 
 
-def options_of(task: Task, row: Row) -> Options:
-    """From a list of texts or of objects, an object of two lists, an object by label, or a field for each."""
+_LABELS = "labels"
+_LETTERS_WITH_TEXT = "letters with their text"
+_ANSWER_FORMATS: dict[str, Callable[[ChoiceOptions], Sequence[object]]] = {
+    _LABELS: lambda options: options.labels,
+    "letters": lambda options: LETTERS[: len(options.texts)],
+    "text": lambda options: options.texts,
+    _LETTERS_WITH_TEXT: lambda options: [
+        f"{letter} {text}" for letter, text in zip(LETTERS, options.texts, strict=False)
+    ],
+    "numbers from 0": lambda options: range(len(options.texts)),
+    "numbers from 1": lambda options: range(1, len(options.texts) + 1),
+}
+"""The ways in which a dataset may write its answers. Each function gives the spelling of every option."""
+
+
+def read_options(task: Task, row: Row) -> ChoiceOptions:
+    """Read a row's options from the field or fields that ``task.choices`` names."""
     if not task.choices:
-        return Options([], [])
-    labels: list[str]
+        return ChoiceOptions([], [])
+    labels: list[Any] = []
     if len(task.choices) > 1:
-        values, labels = [value_of(row, name) for name in task.choices], []
+        values = [value_of(row, name) for name in task.choices]
     else:
-        values, labels = _in_one_field(row, task.choices[0])
+        values, labels = _read_options_field(row, task.choices[0])
     if any(isinstance(value, list | dict) for value in values):
         raise UserError(f"{row.where}: an option is a list or an object. Write each option as a text.")
-    texts = [*map(as_text, values)]
+    texts = [as_text(value) for value in values]
     while texts and not texts[-1]:
         texts.pop()
     if not 2 <= len(texts) <= len(LETTERS):
         raise UserError(f"{row.where} has {len(texts)} options, and needs from 2 to {len(LETTERS)}.")
-    parts = [match for text in texts if (match := _LABELLED.fullmatch(text))]
-    written = [match[1].upper() for match in parts]
-    if written in ([*LETTERS[: len(texts)]], [*map(str, range(1, len(texts) + 1))]):
-        texts, labels = [match[2] for match in parts], labels or written
-    return Options(texts, [*map(as_text, labels)][: len(texts)])
+    if labelled := _split_off_labels(texts):
+        texts = labelled.texts
+        labels = labels or labelled.labels
+    return ChoiceOptions(texts, [as_text(label) for label in labels[: len(texts)]])
 
 
-def _in_one_field(row: Row, name: str) -> tuple[list[Any], list[Any]]:
+def _split_off_labels(texts: list[str]) -> ChoiceOptions | None:
+    """Separate label and text, if the options start with A, B, C... or with 1, 2, 3..., in that order."""
+    matches = [match for match in map(_LABEL_AND_TEXT.fullmatch, texts) if match]
+    labels = [match[1].upper() for match in matches]
+    letters = list(LETTERS[: len(texts)])
+    numbers = [str(number) for number in range(1, len(texts) + 1)]
+    if labels in (letters, numbers):
+        return ChoiceOptions([match[2] for match in matches], labels)
+    return None
+
+
+def _read_options_field(row: Row, name: str) -> tuple[list[Any], list[Any]]:
+    """The options in one field, and their labels if it has any."""
     value = value_of(row, name)
     if isinstance(value, dict):
-        if isinstance(texts := _first_of(value, _TEXT_KEYS), list):
-            labels = _first_of(value, _LABEL_KEYS)
+        texts = _first_present(value, _TEXT_KEYS)
+        if isinstance(texts, list):  # {"text": ["x", "y"], "label": ["A", "B"]}
+            labels = _first_present(value, _LABEL_KEYS)
             return texts, labels if isinstance(labels, list) else []
-        given = {label: text for label, text in sorted(value.items()) if text is not None}
-        if all(len(label) == 1 for label in given):
-            return [*given.values()], [*given]
-    elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        if all(_first_of(each, _TEXT_KEYS) is not None for each in value):
-            labels = [_first_of(each, _LABEL_KEYS) for each in value]
-            return [_first_of(each, _TEXT_KEYS) for each in value], [] if None in labels else labels
-        raise UserError(
-            f"{row.where}: each object in {name} needs a field {join_names(_TEXT_KEYS[:4], 4, 'or')}."
-        )
-    elif isinstance(value, list):
-        beside = f"{name.rpartition('.')[0]}.label"
-        labels = value_of(row, beside) if has_field(row, beside) else []
+        by_label = {label: text for label, text in sorted(value.items()) if text is not None}
+        if all(len(label) == 1 for label in by_label):  # {"A": "x", "B": "y"}
+            return list(by_label.values()), list(by_label)
+    elif isinstance(value, list) and value and all(isinstance(option, dict) for option in value):
+        # [{"label": "A", "text": "x"}, {"label": "B", "text": "y"}]
+        texts = [_first_present(option, _TEXT_KEYS) for option in value]
+        if any(text is None for text in texts):
+            raise UserError(
+                f"{row.where}: each object in {name} needs a field {join_names(_TEXT_KEYS[:4], 4, 'or')}."
+            )
+        labels = [_first_present(option, _LABEL_KEYS) for option in value]
+        return texts, [] if None in labels else labels
+    elif isinstance(value, list):  # ["x", "y"], perhaps with a field `label` in the same object
+        label_field = f"{name.rpartition('.')[0]}.label"
+        labels = value_of(row, label_field) if has_field(row, label_field) else []
         return value, labels if isinstance(labels, list) else []
     raise UserError(
         f"{row.where}: {name} is not a list of options. Make it a JSON list, or name a field for each option."
     )
 
 
-def _first_of(holder: dict[str, Any], keys: Sequence[str]) -> Any:
-    return next((holder[key] for key in keys if key in holder), None)
+def _first_present(mapping: dict[str, Any], keys: Sequence[str]) -> Any:
+    """The value of the first of these keys that the mapping has, or ``None``."""
+    return next((mapping[key] for key in keys if key in mapping), None)
 
 
-def as_letters(
-    rows: Sequence[Row], answers: list[list[str]], options: list[Options]
-) -> tuple[list[list[str]], list[Options]]:
-    """Answers may be labels, letters, the options' text, or numbers. All rows together tell which."""
-    answers = [[re.sub(r"^\(?([A-Za-z])[).]?$", r"\1", answer) for answer in given] for given in answers]
-    if not any(each.texts for each in options):
-        last = max(LETTERS.find(a.upper()) if len(a) == 1 else 0 for given in answers for a in given)
-        for row, given in zip(rows, answers, strict=True):
-            if not "".join(given).isalpha():
-                raise UserError(
-                    f"{row.where}: the answer is not a letter. Name the options' field in `choices`."
-                )
-        options = [Options([*LETTERS[: max(last + 1, _FEWEST_OPTIONS)]], [])] * len(rows)
-    readings: dict[str, Callable[[Options], Sequence[object]]] = {
-        "labels": lambda offered: offered.labels,
-        "letters": lambda offered: LETTERS[: len(offered.texts)],
-        "text": lambda offered: offered.texts,
-        "letters with their text": lambda offered: [
-            *map(" ".join, zip(LETTERS, offered.texts, strict=False))
-        ],
-        "numbers from 0": lambda offered: range(len(offered.texts)),
-        "numbers from 1": lambda offered: range(1, len(offered.texts) + 1),
+def answers_as_letters(
+    rows: Sequence[Row], answers: list[list[str]], options: list[ChoiceOptions]
+) -> tuple[list[list[str]], list[ChoiceOptions]]:
+    """Convert each row's answers to letters. Also return the options, which are assumed if no row has any.
+
+    A dataset may give its answers as labels, letters, the options' text, or numbers. One row can be
+    ambiguous, so the format is the one that fits all rows.
+    """
+    answers = [
+        [_LETTER_WITH_PUNCTUATION.sub(r"\1", answer) for answer in row_answers] for row_answers in answers
+    ]
+    if not any(row_options.texts for row_options in options):
+        options = [_assume_options(rows, answers)] * len(rows)
+    letters_by_format = {
+        answer_format: [
+            _to_letters(row_answers, row_options, answer_format)
+            for row_options, row_answers in zip(options, answers, strict=True)
+        ]
+        for answer_format in _ANSWER_FORMATS
     }
-    found: dict[str, list[list[str]]] = {}
-    for name, spellings_of in readings.items():
-        found[name] = []
-        for offered, given in zip(options, answers, strict=True):
-            known = [plain(str(each)) for each in spellings_of(offered)]
-            said = [
-                plain(_LABELLED.sub(r"\1 \2", a) if name == "letters with their text" else a) for a in given
-            ]
-            found[name].append([LETTERS[known.index(a)] if a in known else "" for a in said])
-    complete = {name: letters for name, letters in found.items() if all(map(all, letters))}
-    if not complete:
-        best = max(found.values(), key=lambda letters: sum(map(all, letters)))
-        k = next(k for k, letters in enumerate(best) if not all(letters))
+    fitting = [name for name, letters in letters_by_format.items() if _count_converted(letters) == len(rows)]
+    if not fitting:
+        best_letters = max(letters_by_format.values(), key=_count_converted)
+        k = next(k for k, letters in enumerate(best_letters) if not all(letters))
         raise UserError(
             f"{rows[k].where}: the answer {answers[k][0][:60]!r} is not one of its options. Give its letter."
         )
-    first, *others = complete
-    rival = next((name for name in others if complete[name] != complete[first]), None)
-    if rival and first != "labels":
-        raise UserError(f"The answers could be the options' {first}, or {rival}. Give them as letters.")
-    return complete[first], options
+    chosen = fitting[0]
+    conflicting = [name for name in fitting if letters_by_format[name] != letters_by_format[chosen]]
+    if conflicting and chosen != _LABELS:  # the dataset's own labels always win
+        raise UserError(
+            f"The answers could be the options' {chosen}, or {conflicting[0]}. Give them as letters."
+        )
+    return letters_by_format[chosen], options
+
+
+def _assume_options(rows: Sequence[Row], answers: list[list[str]]) -> ChoiceOptions:
+    """Options for prompts that already list their own: the letters up to the last one that is an answer."""
+    last_index = max(
+        LETTERS.find(answer.upper()) if len(answer) == 1 else 0
+        for row_answers in answers
+        for answer in row_answers
+    )
+    for row, row_answers in zip(rows, answers, strict=True):
+        if not "".join(row_answers).isalpha():
+            raise UserError(f"{row.where}: the answer is not a letter. Name the options' field in `choices`.")
+    return ChoiceOptions(list(LETTERS[: max(last_index + 1, _MIN_ASSUMED_OPTIONS)]), [])
+
+
+def _to_letters(answers: list[str], options: ChoiceOptions, answer_format: str) -> list[str]:
+    """The letter of each of one row's answers, or an empty string where the format does not fit."""
+    spellings = [plain(str(spelling)) for spelling in _ANSWER_FORMATS[answer_format](options)]
+    if answer_format == _LETTERS_WITH_TEXT:
+        answers = [_LABEL_AND_TEXT.sub(r"\1 \2", answer) for answer in answers]
+    return [LETTERS[spellings.index(answer)] if answer in spellings else "" for answer in map(plain, answers)]
+
+
+def _count_converted(letters: list[list[str]]) -> int:
+    """The number of rows in which every answer has a letter."""
+    return sum(all(row_letters) for row_letters in letters)

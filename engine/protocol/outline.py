@@ -1,4 +1,7 @@
-"""Turns the outline of a study, whose fields are prose, into a protocol with its gaps marked."""
+"""Converts an outline to a protocol, with a placeholder for each value that the user must still give.
+
+An outline is a YAML file that describes a study in prose: its estimand, runs, outcomes and invariants.
+"""
 
 import json
 import re
@@ -6,14 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from shamrun.engine.core import MAIN, join_names
-from shamrun.engine.protocol.arms import PLACEBOS, REAL, REWARD_KINDS
-from shamrun.engine.protocol.document import TO_FILL, Document, Problem
-from shamrun.engine.protocol.schema import FORMAT
+from shamrun.engine.protocol.arms import PLACEBO_REWARDS, REAL_REWARD, REWARD_KINDS
+from shamrun.engine.protocol.document import PLACEHOLDER, Problem, YamlDocument
+from shamrun.engine.protocol.schema import PROTOCOL_FORMAT
 from shamrun.engine.verdict import DEFAULT_THRESHOLD
 
-_INVARIANTS = "invariants_held_fixed_across_all_runs"
-_REWARDS = {REWARD_KINDS[name].in_an_outline: name for name in PLACEBOS}
-_CHECKED = {
+_INVARIANTS_KEY = "invariants_held_fixed_across_all_runs"
+_PLACEBO_BY_PATTERN = {REWARD_KINDS[name].outline_pattern: name for name in PLACEBO_REWARDS}
+_AUTOMATIC_INVARIANTS = {
     "vllm|back ?end": "the back end and its flags are recorded",
     "decoding|temperature|top.p": "decoding",
     "template": "the prompts are hashed as tokens",
@@ -23,47 +26,48 @@ _CHECKED = {
     "learning rate": "training.learning_rate",
     "step count": "training.steps",
 }
+"""The invariants that shamrun checks by itself: a pattern for their prose, and how each is held fixed."""
 
 
-def is_outline(document: Document) -> bool:
-    return "format" not in document.data and bool({_INVARIANTS, "decision_rule"} & document.data.keys())
+def is_outline(document: YamlDocument) -> bool:
+    """Whether a YAML file is an outline rather than a protocol."""
+    keys = document.data.keys()
+    return "format" not in keys and (_INVARIANTS_KEY in keys or "decision_rule" in keys)
 
 
-def as_protocol(outline: Document) -> str:
-    data = outline.data
-    for key, kind in (("runs", dict), ("outcomes", dict), (_INVARIANTS, str)):
-        if not isinstance(entries := data.get(key, []), list) or not all(
-            isinstance(e, kind) for e in entries
-        ):
-            shape = "a section with an id" if kind is dict else "a line of text"
-            raise outline.error([Problem((key,), f"This must be a list, each entry {shape}.")])
+def outline_to_protocol(outline: YamlDocument) -> str:
+    """Write the text of a protocol from an outline."""
+    runs = _read_list(outline, "runs", dict)
+    outcomes = _read_list(outline, "outcomes", dict)
+    invariants = _read_list(outline, _INVARIANTS_KEY, str)
+    estimand = outline.data.get("estimand") or f"{PLACEHOLDER} the effect that you mean to measure"
     lines = [
-        f"# Made from an outline. Fill in each {TO_FILL}; `shamrun check STUDY` lists those that are left.",
-        f"format: {FORMAT}",
-        f"estimand: {_quoted(data.get('estimand') or f'{TO_FILL} the effect that you mean to measure')}",
+        f"# Made from an outline. Fill in each {PLACEHOLDER}; `shamrun check STUDY` lists any that remain.",
+        f"format: {PROTOCOL_FORMAT}",
+        f"estimand: {_yaml_scalar(estimand)}",
         "\nmodel:",
-        f"  name: {TO_FILL} a model on the Hugging Face Hub, or a folder",
-        "\n# One seed can never be promoted, and two have little power.",
+        f"  name: {PLACEHOLDER} a model on the Hugging Face Hub, or a folder",
+        "\n# A study needs at least three seeds to be promoted.",
         "seeds: [0, 1, 2]",
         "\ntraining:",
-        f"  task: {TO_FILL} what to train on",
-        f"  steps: {TO_FILL} the optimizer steps in each run",
-        f"  learning_rate: {TO_FILL} the starting rate, such as 1e-5",
+        f"  task: {PLACEHOLDER} what to train on",
+        f"  steps: {PLACEHOLDER} the optimizer steps in each run",
+        f"  learning_rate: {PLACEHOLDER} the starting rate, such as 1e-5",
         "  group_size: 8",
         "  kl_coefficient: 0.04",
         "\nruns:",
-        *_runs(data.get("runs", [])),
+        *_run_lines(runs),
         "\n# A control needs a baseline between 15% and 85%. Choose it before you see any result.",
         "outcomes:",
-        *_outcomes(data.get("outcomes", [])),
+        *_outcome_lines(outcomes),
         "\ndecoding:",
-        f"  max_tokens: {TO_FILL} the longest answer, in tokens",
+        f"  max_tokens: {PLACEHOLDER} the longest answer, in tokens",
         "  temperature: 0",
         "  top_p: 1",
         "  seed: 0",
         "",
-        *_invariants(data.get(_INVARIANTS, [])),
-        "\n# The outline's four gates are tested by shamrun's own rule, which counts the spread "
+        *_invariant_lines(invariants),
+        "\n# shamrun tests the outline's four gates with its own rule, which counts the variance "
         "between seeds.",
         "decision:",
         f"  e_value_threshold: {DEFAULT_THRESHOLD} # set it before you see any result",
@@ -71,48 +75,74 @@ def as_protocol(outline: Document) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _runs(runs: list[dict[str, Any]]) -> Iterator[str]:
-    rewards, unknown = [], f"{TO_FILL} {join_names(PLACEBOS, 9, 'or')}"
+def _read_list(outline: YamlDocument, key: str, entry_type: type) -> list[Any]:
+    entries = outline.data.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, entry_type) for entry in entries):
+        shape = "a section with an id" if entry_type is dict else "a line of text"
+        raise outline.error([Problem((key,), f"This must be a list, in which each entry is {shape}.")])
+    return entries
+
+
+def _run_lines(runs: list[dict[str, Any]]) -> Iterator[str]:
+    """The entries of ``runs``. A format placebo is added if the outline has none."""
+    unknown_reward = f"{PLACEHOLDER} {join_names(PLACEBO_REWARDS, 9, 'or')}"
+    rewards = []
     for run in runs:
-        name, said = str(run.get("id") or f"{TO_FILL} a name"), str(run.get("reward") or "")
-        reward = REAL if name == MAIN else _first_match(_REWARDS, said)
+        name = str(run.get("id") or f"{PLACEHOLDER} a name")
+        description = str(run.get("reward") or "")
+        reward = REAL_REWARD if name == MAIN else _first_match(_PLACEBO_BY_PATTERN, description)
         rewards.append(reward)
-        yield f"  - id: {_quoted(name)}{_comment(run.get('purpose'))}"
-        yield f"    reward: {reward or unknown}{_comment(said)}"
+        yield f"  - id: {_yaml_scalar(name)}{_yaml_comment(run.get('purpose'))}"
+        yield f"    reward: {reward or unknown_reward}{_yaml_comment(description)}"
     if "format" not in rewards:
-        yield "  - id: placebo_format_reward # added, to tell skill from answering in form"
+        yield "  - id: placebo_format_reward # added, to test whether a gain is only the answer's format"
         yield "    reward: format"
 
 
-def _outcomes(outcomes: list[dict[str, Any]]) -> Iterator[str]:
+def _outcome_lines(outcomes: list[dict[str, Any]]) -> Iterator[str]:
     for outcome in outcomes:
-        yield f"  - id: {_quoted(outcome.get('id') or f'{TO_FILL} a name')}{_comment(outcome.get('expect'))}"
-        items = outcome.get("task") or "this outcome"
-        yield f"    task: {_quoted(f'{TO_FILL} the items of {items}')}"
+        name = outcome.get("id") or f"{PLACEHOLDER} a name"
+        task = f"{PLACEHOLDER} the items of {outcome.get('task') or 'this outcome'}"
+        yield f"  - id: {_yaml_scalar(name)}{_yaml_comment(outcome.get('expect'))}"
+        yield f"    task: {_yaml_scalar(task)}"
 
 
-def _invariants(names: list[str]) -> Iterator[str]:
-    homes = {name: _first_match(_CHECKED, name) for name in names}
-    if checked := [f"#   {' '.join(name.split())}: {home}" for name, home in homes.items() if home]:
-        yield "# These invariants are held fixed for all arms, and compared by machine:"
-        yield from checked
-    if own := [name for name, home in homes.items() if not home]:
-        yield "# These are yours to declare. Each run and eval records them."
+def _invariant_lines(names: list[str]) -> Iterator[str]:
+    """A comment on the invariants that shamrun checks by itself, and a section for the others."""
+    automatic_lines = []
+    declared_lines = []
+    for name in dict.fromkeys(names):
+        if how_fixed := _first_match(_AUTOMATIC_INVARIANTS, name):
+            automatic_lines.append(f"#   {_one_line(name)}: {how_fixed}")
+        else:
+            declared_lines.append(f"  {_yaml_scalar(name)}: {PLACEHOLDER} its value")
+    if automatic_lines:
+        yield "# shamrun holds these invariants fixed for all arms, and checks them:"
+        yield from automatic_lines
+    if declared_lines:
+        yield "# Give the values of these invariants yourself. Each run and eval records them."
         yield "invariants:"
-        yield from (f"  {_quoted(name)}: {TO_FILL} its value" for name in own)
+        yield from declared_lines
 
 
 def _first_match(patterns: dict[str, str], text: str) -> str | None:
-    return next(
-        (value for pattern, value in patterns.items() if re.search(pattern, text, re.IGNORECASE)), None
-    )
+    """The value of the first pattern that occurs in the text."""
+    for pattern, value in patterns.items():
+        if re.search(pattern, text, re.IGNORECASE):
+            return value
+    return None
 
 
-def _quoted(value: object) -> str:
-    text = " ".join(str(value).split())
-    is_plain = re.fullmatch(r"\w[\w @+/.,()-]*", text) and text.lower() != "null"
-    return text if is_plain else json.dumps(text, ensure_ascii=False)
+def _yaml_scalar(value: object) -> str:
+    """A value as one line of YAML, in quotes if it needs them."""
+    text = _one_line(value)
+    is_safe = re.fullmatch(r"\w[\w @+/.,()-]*", text) and text.lower() != "null"
+    return text if is_safe else json.dumps(text, ensure_ascii=False)
 
 
-def _comment(value: object) -> str:
-    return f" # {' '.join(str(value).split())}" if value else ""
+def _yaml_comment(value: object) -> str:
+    return f" # {_one_line(value)}" if value else ""
+
+
+def _one_line(value: object) -> str:
+    return " ".join(str(value).split())

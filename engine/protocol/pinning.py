@@ -1,331 +1,342 @@
-"""Works out what a freeze would fix: the model's revision, the back end, the user's code, and the items."""
+"""Works out what a freeze would fix: the model's revision, the back end, the user's code, and the items.
+
+To pin something is to replace its name in the protocol with a commit or a hash of its exact content.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-from shamrun.engine.core import Digest, UserError, digest, hub, pluralize, resolve_path
-from shamrun.engine.protocol import backends
+from shamrun.engine.core import Digest, UserError, digest, hub, resolve_path
+from shamrun.engine.protocol.backends import choose_backend, supports_float16
 from shamrun.engine.protocol.code import Sources, acts_alike, read_sources, require_defined
-from shamrun.engine.protocol.data import fields_used, items_of
 from shamrun.engine.protocol.document import Location, Problem
-from shamrun.engine.protocol.modules import Edits, Module, ModuleStore, amended
+from shamrun.engine.protocol.drawing import dataset_key, draw_items, items_hash
+from shamrun.engine.protocol.item_checks import item_problems, item_warnings
+from shamrun.engine.protocol.modules import Edits, FrozenModule, ModuleStore, amend_modules
 from shamrun.engine.protocol.reading import Draft
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.task import MOST_ITEMS, Task, file_of, is_function
+from shamrun.engine.protocol.task import Task, file_of, is_function
 from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.tasks import (
-    GRADER_HASH,
-    Item,
-    Message,
-    Row,
-    Split,
-    also_in,
-    find_templates,
-    generate,
-    near_duplicates,
-    read_pairs,
-    read_rows,
-    require_size,
-    to_jsonl,
-)
+from shamrun.engine.tasks import GRADER_HASH, Item, Split, also_in, read_pairs
 
-_Use = tuple[Task, bool, Split]
-"""A task, whether the user's functions read its columns, and whether it is for training or a test."""
+_NEW_PIN = "new"
+"""Stands for a commit or a hash that has not been worked out. No stored result has it."""
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """Everything that a freeze or an amendment would store, before any of it is written."""
+
     draft: Draft
     pinned: Pinned
     items: dict[Digest, list[Item]]
+    """The items of training and of each outcome, by their hash."""
     code: dict[Digest, Sources]
+    """Each of the user's files of functions with its local imports, by their hash."""
     warnings: list[str] = field(default_factory=list)
-    modules: dict[str, list[Module]] = field(default_factory=dict)
+    modules: dict[str, list[FrozenModule]] = field(default_factory=dict)
     """For each file or installed module of functions, the modules that it is known to load."""
 
     @property
     def outcomes(self) -> dict[str, list[Item]]:
-        return {outcome: self.items[name] for outcome, name in self.pinned.outcome_items.items()}
+        """The items of each outcome, by the outcome's name."""
+        return {outcome: self.items[pin] for outcome, pin in self.pinned.outcome_items.items()}
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The number of items of each outcome."""
         return {outcome: len(items) for outcome, items in self.outcomes.items()}
 
 
 @dataclass(frozen=True)
 class Frozen:
-    """The version in force, and how to read what it keeps."""
+    """A study's latest frozen version, with functions that read what it stored."""
 
     pinned: Pinned
     items: Callable[[Digest], list[Item]]
+    """Reads the items that have this hash."""
     sources: Callable[[str], Sources]
+    """Reads the frozen copy of a user's file, with its local imports."""
     modules: Callable[[str, Digest | None, Edits], ModuleStore]
+    """Opens the frozen modules of a file or an installed module, given its hash and its edits."""
     edited_files: list[str]
-    """The data and code that differ from what it was made of."""
+    """The data and code files that have changed since this version was made."""
+
+
+class _ItemRequest(NamedTuple):
+    """The settings that decide a task's items. While they and the data stay the same, so do the items."""
+
+    task: Task
+    with_columns: bool
+    """Whether the items carry their rows, for the user's functions."""
+    default_split: Split
+
+
+class _DrawnItems(NamedTuple):
+    """The items of a whole study."""
+
+    training: list[Item]
+    outcomes: dict[str, list[Item]]
+    dataset_commits: dict[str, str]
+    has_new: bool
+    """Whether any of them were drawn anew rather than read from the frozen version."""
+
+
+class _Problems:
+    """Collects errors, so that the user sees all of them at once."""
+
+    def __init__(self) -> None:
+        self.all: list[Problem] = []
+
+    @contextmanager
+    def catch_at(self, *location: str | int) -> Iterator[None]:
+        """Catch a ``UserError`` in the block, and record it as a problem of this field."""
+        try:
+            yield
+        except UserError as error:
+            if str(error) not in (problem.message for problem in self.all):  # tasks often share a file
+                self.all.append(Problem(location, str(error)))
 
 
 def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = False) -> Proposal:
     """Pin a draft, or raise an error with every problem found. What was frozen and not edited keeps its pin.
 
-    With ``regrade``, the study's evals are to be graded by this release's graders.
+    Relative paths start from ``folder``. With ``regrade``, this release's graders are to grade the evals.
     """
-    protocol, old = draft.protocol, frozen.pinned if frozen else None
-    kept, commits = _pins(old) if old else {}, dict(old.datasets) if old else {}
-    training_use, uses = _uses(protocol)
-    if frozen:
-        kept = {use: pin for use, pin in kept.items() if use[0].file not in frozen.edited_files}
-        if frozen.pinned.protocol.training.drop_overlap > protocol.training.drop_overlap:
-            kept.pop(training_use, None)
-    problems: list[Problem] = []
-
-    @contextmanager
-    def blamed_on(*location: str | int) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            if str(error) not in (problem.message for problem in problems):  # tasks often share a file
-                problems.append(Problem(location, str(error)))
-
-    def items(use: _Use, *location: str | int) -> list[Item]:
-        if frozen and use in kept:
-            return frozen.items(kept[use])
-        with blamed_on(*location):
-            return draw_items(use[0], folder, use[1], commits, use[2])
-        return []
-
-    code: dict[str, Sources] = {}
-    code_hashes: dict[str, Digest] = {}
-    for location, function in _functions(protocol):
-        with blamed_on(*location):
-            if (file := file_of(function)) is None:
-                _require_installed(function, folder)
-                continue
-            was = frozen.sources(file) if frozen and file in frozen.pinned.code else None
-            is_gone = was and not resolve_path(folder, file).exists()
-            now = was if was and is_gone else read_sources(resolve_path(folder, file))
-            if old and was and acts_alike(was, now):
-                code[file], code_hashes[file] = was, old.code[file]
-            else:
-                code[file], code_hashes[file] = now, digest(now)
-            require_defined(code[file], file, function.rpartition(":")[2])
-
-    edits, modules = {}, {}
-    for source in protocol.sources:
-        with blamed_on("training", "rewards"):
-            if frozen:
-                edits[source], modules[source] = _loaded_modules(frozen, source, code_hashes.get(source))
-
-    outcomes = {
-        name: items(use, "outcomes", k, "task")[: use[0].items] for k, (name, use) in enumerate(uses.items())
-    }
-    training = items(training_use, "training", "task")
-    is_new = any(use not in kept for use in (training_use, *uses.values()))
-    if is_new and protocol.training.drop_overlap:
-        asked = {
-            item.id for item in also_in(training, [item for found in outcomes.values() for item in found])
-        }
-        training = [item for item in training if item.id not in asked]
-    training = training[: training_use[0].items]
-    if is_new and not any(problem.location[-1] == "task" for problem in problems):
-        problems += _item_problems(protocol, training, outcomes)
-
-    if (patch := protocol.circuits.patch) and patch.pairs:
-        with blamed_on("circuits", "patch", "pairs"):
+    protocol = draft.protocol
+    old = frozen.pinned if frozen else None
+    problems = _Problems()
+    code, code_hashes = _pin_code(protocol, folder, frozen, problems)
+    module_edits, modules = _pin_modules(protocol, frozen, code_hashes, problems)
+    drawn = _draw_study_items(protocol, folder, frozen, problems)
+    patch = protocol.circuits.patch
+    if patch and patch.pairs:
+        with problems.catch_at("circuits", "patch", "pairs"):
             read_pairs(resolve_path(folder, patch.pairs))
-    with blamed_on("model", "name"):
-        revision = hub.pin(
-            protocol.model.name, protocol.model.revision, folder, _kept_revision(old, protocol)
-        )
-        if old and old.model_revision == revision:
-            allows_float16 = old.allows_float16
-        else:
-            allows_float16 = backends.suits_float16(hub.read_config(protocol.model.name, revision, folder))
-    if problems:
-        raise draft.document.error(problems)
-    named = {_commit_key(task) for task in (protocol.training.task, *protocol.tasks.values())}
+    with problems.catch_at("model", "name"):
+        revision, allows_float16 = _pin_model(protocol, folder, old)
+    if problems.all:
+        raise draft.document.error(problems.all)
+
+    regraded_with = old.regraded_with if old else None
     pinned = Pinned(
         protocol=protocol,
         model_revision=revision,
-        training_items=items_hash(training),
-        outcome_items={name: items_hash(found) for name, found in outcomes.items()},
-        backend=backends.choose(old, protocol, allows_float16),
+        training_items=items_hash(drawn.training),
+        outcome_items={name: items_hash(items) for name, items in drawn.outcomes.items()},
+        backend=choose_backend(old, protocol, allows_float16),
         allows_float16=allows_float16,
-        regraded_with=GRADER_HASH if regrade else old and old.regraded_with,
-        datasets={name: commit for name, commit in commits.items() if name in named},
+        regraded_with=GRADER_HASH if regrade else regraded_with,
+        datasets=drawn.dataset_commits,
         code=code_hashes,
-        edited_modules={source: edited for source, edited in edits.items() if edited},
+        edited_modules=module_edits,
         first_memory_settings=old.memory_settings_in_keys if old else None,
     )
-    by_hash = dict(zip(pinned.outcome_items.values(), outcomes.values(), strict=True))
+    items_by_hash = {pinned.training_items: drawn.training}
+    items_by_hash |= {pinned.outcome_items[name]: items for name, items in drawn.outcomes.items()}
     return Proposal(
-        draft,
-        pinned,
-        {pinned.training_items: training, **by_hash},
-        {code_hashes[file]: sources for file, sources in code.items()},
-        [*_near_duplicates(protocol, training, outcomes), *_templates(protocol, outcomes)] if is_new else [],
-        modules,
+        draft=draft,
+        pinned=pinned,
+        items=items_by_hash,
+        code={code_hashes[file]: sources for file, sources in code.items()},
+        warnings=list(item_warnings(protocol, drawn.training, drawn.outcomes)) if drawn.has_new else [],
+        modules=modules,
     )
-
-
-def _loaded_modules(frozen: Frozen, source: str, code: Digest | None) -> tuple[Edits, list[Module]]:
-    old = frozen.pinned
-    edits = old.edited_modules.get(source, {}) if old.code.get(source) == code else {}
-    return amended(frozen.modules(source, code, {}), frozen.modules(source, code, edits), edits)
 
 
 def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
-    """An amendment's pins without the work of finding them: what is new gets a pin that no result has."""
-    kept, (training, uses) = _pins(frozen), _uses(protocol)
-    files = filter(None, (file_of(function) for _, function in _functions(protocol)))
+    """Pin an edited protocol quickly, without reading any data, code or model.
+
+    What is unchanged keeps its frozen pin. What is new gets a placeholder, which no stored result has.
+    """
+    item_pins = _item_pins(frozen)
+    files = [file_of(function) for _, function in _user_functions(protocol)]
     return Pinned(
         protocol=protocol,
-        model_revision=_kept_revision(frozen, protocol) or "new",
-        training_items=kept.get(training, "new"),
-        outcome_items={name: kept.get(use, "new") for name, use in uses.items()},
-        backend=backends.choose(frozen, protocol, frozen.allows_float16),
+        model_revision=_frozen_revision(frozen, protocol) or _NEW_PIN,
+        training_items=item_pins.get(_training_request(protocol), _NEW_PIN),
+        outcome_items={
+            name: item_pins.get(request, _NEW_PIN) for name, request in _outcome_requests(protocol).items()
+        },
+        backend=choose_backend(frozen, protocol, frozen.allows_float16),
         regraded_with=frozen.regraded_with,
-        code={file: frozen.code.get(file, "new") for file in files},
+        code={file: frozen.code.get(file, _NEW_PIN) for file in files if file},
         edited_modules={
-            name: edits for name, edits in frozen.edited_modules.items() if name in protocol.sources
+            source: edits for source, edits in frozen.edited_modules.items() if source in protocol.sources
         },
         first_memory_settings=frozen.memory_settings_in_keys,
     )
 
 
-def draw_items(
-    task: Task,
-    folder: Path,
-    with_columns: bool = False,
-    commits: dict[str, str] | None = None,
-    use: Split = "test",
-) -> list[Item]:
-    """Of the user's own data, all. A dataset's commit is looked up in ``commits``, or added to them."""
-    if task.builtin:
-        how = {"grader": task.grader, "pattern": task.pattern, "full_marks": task.full_marks}
-        return [
-            item.model_copy(
-                update=how
-                | {"prompt": (Message(role="user", content=item.text),) if task.chat else item.prompt}
-                | {"columns": {"answer": item.answers[0]} if with_columns else {}}
+def _pin_model(protocol: Protocol, folder: Path, old: Pinned | None) -> tuple[str, bool]:
+    """The model's revision, and whether the model may run in float16."""
+    model = protocol.model
+    revision = hub.pin(model.name, model.revision, folder, _frozen_revision(old, protocol))
+    if old and old.model_revision == revision:
+        return revision, old.allows_float16
+    return revision, supports_float16(hub.read_config(model.name, revision, folder))
+
+
+def _frozen_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
+    """The model's frozen revision, if the protocol still names the same model."""
+    if frozen is None:
+        return None
+    old_model = frozen.protocol.model
+    is_same = old_model.name == protocol.model.name and old_model.revision == protocol.model.revision
+    return frozen.model_revision if is_same else None
+
+
+def _pin_code(
+    protocol: Protocol, folder: Path, frozen: Frozen | None, problems: _Problems
+) -> tuple[dict[str, Sources], dict[str, Digest]]:
+    """The source and the hash of each of the user's files. Check that every function can be found."""
+    code: dict[str, Sources] = {}
+    hashes: dict[str, Digest] = {}
+    for location, function in _user_functions(protocol):
+        with problems.catch_at(*location):
+            file = file_of(function)
+            if file is None:
+                _require_installed(function, folder)
+            else:
+                code[file], hashes[file] = _pin_file(file, folder, frozen)
+                require_defined(code[file], file, function.rpartition(":")[2])
+    return code, hashes
+
+
+def _pin_file(file: str, folder: Path, frozen: Frozen | None) -> tuple[Sources, Digest]:
+    """A file's source and hash. The frozen copy stays if the file is gone, or was only reformatted."""
+    frozen_sources = frozen.sources(file) if frozen and file in frozen.pinned.code else None
+    path = resolve_path(folder, file)
+    sources = frozen_sources if frozen_sources and not path.exists() else read_sources(path)
+    if frozen and frozen_sources and acts_alike(frozen_sources, sources):
+        return frozen_sources, frozen.pinned.code[file]
+    return sources, digest(sources)
+
+
+def _pin_modules(
+    protocol: Protocol, frozen: Frozen | None, code_hashes: dict[str, Digest], problems: _Problems
+) -> tuple[dict[str, Edits], dict[str, list[FrozenModule]]]:
+    """For each file or installed module of functions, the edits to the modules it loads, and those modules.
+
+    Before the first freeze no function has run, so none of its modules are known.
+    """
+    edits: dict[str, Edits] = {}
+    modules: dict[str, list[FrozenModule]] = {}
+    if frozen is None:
+        return edits, modules
+    for source in protocol.sources:
+        code_hash = code_hashes.get(source)
+        is_same_file = frozen.pinned.code.get(source) == code_hash
+        old_edits = frozen.pinned.edited_modules.get(source, {}) if is_same_file else {}
+        with problems.catch_at("training", "rewards"):
+            new_edits, modules[source] = amend_modules(
+                original=frozen.modules(source, code_hash, {}),
+                current=frozen.modules(source, code_hash, old_edits),
+                edits=old_edits,
             )
-            for item in generate(task.builtin, task.half, task.items, task.seed)
-        ]
-    if task.file:
-        split = task.split or ("train" if task.holdout else use)
-        rows = read_rows(resolve_path(folder, task.file), fields_used(task), task.columns, split)
-        return items_of(task, rows, with_columns)
-    commits = {} if commits is None else commits
-    if (key := _commit_key(task)) not in commits:
-        commits[key] = hub.pin_dataset(task.source, task.revision)
-    dataset = hub.fetch_dataset(task.source, task.config, task.split, commits[key])
-    require_size(len(dataset), task.source)
-    rows = [Row(f"{task.source}, row {number}", row) for number, row in enumerate(dataset.to_list())]
-    return items_of(task, rows, with_columns)
+            if new_edits:
+                edits[source] = new_edits
+    return edits, modules
 
 
-def items_hash(items: list[Item]) -> Digest:
-    return digest(to_jsonl(items))
-
-
-def _commit_key(task: Task) -> str:
-    return f"{task.dataset}@{task.revision or 'main'}"
-
-
-def _functions(protocol: Protocol) -> list[tuple[Location, str]]:
-    named: list[tuple[Location, str]] = [
-        (("training", "task", "grader"), protocol.training.task.grader or "")
-    ]
-    named += [(("training", "rewards", k), each.function) for k, each in enumerate(protocol.training.rewards)]
-    named += [
-        (("outcomes", k, "task", "grader"), o.task.grader or "") for k, o in enumerate(protocol.outcomes)
-    ]
-    return [(location, function) for location, function in named if is_function(function)]
+def _user_functions(protocol: Protocol) -> list[tuple[Location, str]]:
+    """Each grader and reward that is a user's function, with its location in the protocol."""
+    functions: list[tuple[Location, str]] = []
+    functions.append((("training", "task", "grader"), protocol.training.task.grader or ""))
+    for k, reward in enumerate(protocol.training.rewards):
+        functions.append((("training", "rewards", k), reward.function))
+    for k, outcome in enumerate(protocol.outcomes):
+        functions.append((("outcomes", k, "task", "grader"), outcome.task.grader or ""))
+    return [(location, function) for location, function in functions if is_function(function)]
 
 
 def _require_installed(function: str, folder: Path) -> None:
-    """Only the top package is looked for, since finding a module inside it would run its code."""
+    """Raise an error unless ``installed.module:NAME`` names an installed package.
+
+    Only the top package is looked for, since finding a module inside it would run its code.
+    """
     module, _, name = function.partition(":")
-    if (folder / (file := f"{module.replace('.', '/')}.py")).is_file():
+    file = f"{module.replace('.', '/')}.py"
+    if (folder / file).is_file():
         raise UserError(
             f"{module} is in the study's folder. Write it as {file}:{name}, so that it is frozen."
         )
-    if find_spec(top := module.partition(".")[0]) is None:
-        raise UserError(f"No package {top} is installed. Install it, or name a file as FILE.py:NAME.")
+    package = module.partition(".")[0]
+    if find_spec(package) is None:
+        raise UserError(f"No package {package} is installed. Install it, or name a file as FILE.py:NAME.")
 
 
-def _uses(protocol: Protocol) -> tuple[_Use, dict[str, _Use]]:
-    outcomes: dict[str, _Use] = {
-        name: (task, is_function(task.grader), "test") for name, task in protocol.tasks.items()
+def _draw_study_items(
+    protocol: Protocol, folder: Path, frozen: Frozen | None, problems: _Problems
+) -> _DrawnItems:
+    """Draw and check the items of training and of each outcome. Frozen items that still apply are reused."""
+    training_request = _training_request(protocol)
+    outcome_requests = _outcome_requests(protocol)
+    requests = [training_request, *outcome_requests.values()]
+    reusable = _reusable_item_pins(frozen, protocol) if frozen else {}
+    has_new = any(request not in reusable for request in requests)
+    commits = dict(frozen.pinned.datasets) if frozen else {}
+
+    def read_or_draw(request: _ItemRequest, location: Location) -> list[Item]:
+        if frozen and request in reusable:
+            return frozen.items(reusable[request])
+        with problems.catch_at(*location):
+            return draw_items(request.task, folder, request.with_columns, commits, request.default_split)
+        return []
+
+    outcomes = {}
+    for k, (name, request) in enumerate(outcome_requests.items()):
+        outcomes[name] = read_or_draw(request, ("outcomes", k, "task"))[: request.task.items]
+    training = read_or_draw(training_request, ("training", "task"))
+    if has_new and protocol.training.drop_overlap:
+        evaluated = [item for items in outcomes.values() for item in items]
+        overlapping_ids = {item.id for item in also_in(training, evaluated)}
+        training = [item for item in training if item.id not in overlapping_ids]
+    training = training[: training_request.task.items]
+
+    could_read_all = not any(problem.location[-1] == "task" for problem in problems.all)
+    if has_new and could_read_all:
+        problems.all += item_problems(protocol, training, outcomes)
+    datasets_in_use = {dataset_key(request.task) for request in requests}
+    return _DrawnItems(
+        training=training,
+        outcomes=outcomes,
+        dataset_commits={key: commit for key, commit in commits.items() if key in datasets_in_use},
+        has_new=has_new,
+    )
+
+
+def _training_request(protocol: Protocol) -> _ItemRequest:
+    training = protocol.training
+    return _ItemRequest(training.task, with_columns=training.calls_functions, default_split="train")
+
+
+def _outcome_requests(protocol: Protocol) -> dict[str, _ItemRequest]:
+    return {
+        name: _ItemRequest(task, with_columns=is_function(task.grader), default_split="test")
+        for name, task in protocol.tasks.items()
     }
-    return (protocol.training.task, protocol.training.calls_functions, "train"), outcomes
 
 
-def _pins(frozen: Pinned) -> dict[_Use, Digest]:
-    training, uses = _uses(frozen.protocol)
-    return {training: frozen.training_items} | {use: frozen.outcome_items[name] for name, use in uses.items()}
+def _item_pins(pinned: Pinned) -> dict[_ItemRequest, Digest]:
+    """The hash of the items that each request of a frozen version gave."""
+    pins = {_training_request(pinned.protocol): pinned.training_items}
+    for name, request in _outcome_requests(pinned.protocol).items():
+        pins[request] = pinned.outcome_items[name]
+    return pins
 
 
-def _kept_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
-    if frozen is None:
-        return None
-    was, now = frozen.protocol.model, protocol.model
-    return frozen.model_revision if (was.name, was.revision) == (now.name, now.revision) else None
-
-
-def _near_duplicates(
-    protocol: Protocol, training: list[Item], outcomes: dict[str, list[Item]]
-) -> Iterator[str]:
-    for outcome in protocol.outcomes:
-        if not outcome.task.builtin and (pairs := near_duplicates(outcomes[outcome.id], training)):
-            own, trained_on = (repr(item.text[-300:]) for item in pairs[0])
-            yield (
-                f"{outcome.id} has {pluralize(len(pairs), 'near-duplicate')} of training items, among its "
-                f"{len(outcomes[outcome.id]):,}. A gain on those may be memory. One is {own}, and "
-                f"training has {trained_on}."
-            )
-
-
-def _templates(protocol: Protocol, outcomes: dict[str, list[Item]]) -> Iterator[str]:
-    for name, task in protocol.tasks.items():
-        if not task.builtin and (templates := find_templates(outcomes[name])):
-            yield templates.remark(name)
-
-
-def _item_problems(
-    protocol: Protocol, training: list[Item], outcomes: dict[str, list[Item]]
-) -> Iterator[Problem]:
-    def size(location: Location, task: Task, items: list[Item]) -> Iterator[Problem]:
-        if len(items) < (task.items or 2):
-            fix = "Ask for fewer." if task.items else "Give it more rows, or change `holdout`."
-            yield Problem(
-                (*location, "items"),
-                f"{task.source} has only {pluralize(len(items), 'item')} for this. {fix}",
-            )
-        elif len(items) > MOST_ITEMS:
-            yield Problem(
-                location, f"This has {len(items):,} items, and the limit is {MOST_ITEMS:,}. Set `items`."
-            )
-
-    yield from size(("training", "task"), protocol.training.task, training)
-    earlier = {"training": training}
-    for k, outcome in enumerate(protocol.outcomes):
-        here, items = ("outcomes", k, "task"), outcomes[outcome.id]
-        yield from size(here, outcome.task, items)
-        if len({item.unit for item in items}) < 2 <= len(items):
-            yield Problem(
-                (*here, "items"), "These items are all of one cluster, which counts as one. Ask for more."
-            )
-        for name, others in earlier.items():
-            if shared := also_in(items, others):
-                own = ", the same `holdout` in both, or `drop_overlap: true` under training"
-                yield Problem(
-                    here,
-                    f"Also in {name}: {pluralize(len(shared), 'item')} of {len(items):,}, such as "
-                    f"{shared[0].text[-100:]!r}. It needs its own items: use another task or split"
-                    f"{own * (others is training and not outcome.task.builtin)}.",
-                )
-                break
-        earlier[f"the outcome {outcome.id}"] = items
+def _reusable_item_pins(frozen: Frozen, protocol: Protocol) -> dict[_ItemRequest, Digest]:
+    """The hashes of the frozen items that an amendment can keep."""
+    pins = {
+        request: pin
+        for request, pin in _item_pins(frozen.pinned).items()
+        if request.task.file not in frozen.edited_files
+    }
+    if frozen.pinned.protocol.training.drop_overlap and not protocol.training.drop_overlap:
+        pins.pop(_training_request(protocol), None)  # the items that were dropped must come back
+    return pins

@@ -1,98 +1,133 @@
-"""Builds an item's prompt from a row: a text, or a conversation."""
+"""Builds an item's prompt from a row of a dataset, as plain text or as a conversation."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from shamrun.engine.core import UserError
 from shamrun.engine.protocol.task import Task
-from shamrun.engine.protocol.template import fields_in, filled, styles_in, text_for_prompt, value_of
+from shamrun.engine.protocol.template import (
+    fill_template,
+    format_field,
+    template_fields,
+    template_styles,
+    value_of,
+)
 from shamrun.engine.tasks import LETTERS, Message, Row, plain
 
 _CHOICES = "choices"
-_ROLES = {"human": "user", "gpt": "assistant"}
-"""ShareGPT's names for them."""
+"""In a template, ``{choices}`` stands for the lettered list of options."""
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+"""The usual name of each role in the ShareGPT format."""
 
 
-def template_of(task: Task) -> str:
+class RowPrompt(NamedTuple):
+    """The prompt that was built from one row."""
+
+    content: str | tuple[Message, ...]
+    source_texts: list[str]
+    """The row's data in the prompt, normalized. Their hash identifies the question under any template."""
+
+
+def prompt_template(task: Task) -> str:
+    """The task's template for prompts. A bare field name stands for that field in braces."""
     template = task.prompt or "prompt"
     return f"{{{template}}}" if re.fullmatch(r"[\w.]+", template) else template
 
 
-def fields_asked(task: Task) -> list[str]:
-    return fields_in(template_of(task)) + fields_in(task.system or "")
+def prompt_fields(task: Task) -> list[str]:
+    """The fields that the task's prompt and its system prompt contain."""
+    return template_fields(prompt_template(task)) + template_fields(task.system or "")
 
 
-def build_prompt(task: Task, row: Row, options: list[str]) -> tuple[str | tuple[Message, ...], list[str]]:
-    """The prompt, and the data that went into it.
+def build_prompt(task: Task, row: Row, options: list[str]) -> RowPrompt:
+    """Fill in the task's template from a row, whose multiple-choice options are ``options``.
 
-    A field that holds messages gives the whole conversation. The rest of the template then goes around the
-    last message of the user's.
+    If a field holds messages, they are the conversation. The rest of the template then goes around the
+    user's last message.
     """
-    template = template_of(task)
+    template = prompt_template(task)
+    conversation_field, messages = _find_conversation(task, row, template)
+    user_indices = [k for k, message in enumerate(messages) if message.role == "user"]
+    last_user = user_indices[-1] if user_indices else len(messages) - 1
+    question = messages[last_user]
 
-    def shows_options(name: str) -> bool:
-        return bool(task.choices) and (name == _CHOICES or (name,) == task.choices)
-
-    conversations = {
-        name: messages
-        for name, style in styles_in(template).items()
-        if not style and not shows_options(name) and (messages := _messages(row, value_of(row, name)))
-    }
-    if len(conversations) > 1:
-        raise UserError(f"{row.where}: {' and '.join(conversations)} both hold messages. Use one of them.")
-    turns = next(iter(conversations.values()), [Message(role="user", content="")])
-    last_user = max((k for k, turn in enumerate(turns) if turn.role == "user"), default=len(turns) - 1)
-
-    def text_of(name: str, style: str | None) -> str:
-        if shows_options(name) and not style:
+    def field_text(name: str, style: str | None) -> str:
+        if _is_options_field(task, name) and not style:
             return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
-        return turns[last_user].content if name in conversations else text_for_prompt(row, name, style)
+        if name == conversation_field:
+            return question.content
+        return format_field(row, name, style)
 
-    texts = {name: text_of(name, style) for name, style in sorted(styles_in(template).items())}
-    questions = [name for name in texts if not shows_options(name)] or [*texts]
-    if not any(texts[name] for name in questions):
-        raise UserError(f"{row.where}: {questions[0]} is empty. Fill it in, or remove the row.")
-    asked = [plain(turn.content) for turn in turns if conversations and turn.role != "system"]
-    asked += [plain(text) for name, text in texts.items() if name not in conversations]
-    asking = turns[last_user].model_copy(update={"content": filled(template, text_of)})
-    turns = [*turns[:last_user], asking, *turns[last_user + 1 :]]
+    texts = {name: field_text(name, style) for name, style in sorted(template_styles(template).items())}
+    question_fields = [name for name in texts if not _is_options_field(task, name)] or list(texts)
+    if not any(texts[name] for name in question_fields):
+        raise UserError(f"{row.where}: {question_fields[0]} is empty. Fill it in, or remove the row.")
+
+    source_texts = []
+    if conversation_field:
+        source_texts += [plain(message.content) for message in messages if message.role != "system"]
+    source_texts += [plain(text) for name, text in texts.items() if name != conversation_field]
+
+    messages[last_user] = question.model_copy(update={"content": fill_template(template, field_text)})
     if not task.chat:
-        return "\n\n".join(turn.content for turn in turns), asked
+        return RowPrompt("\n\n".join(message.content for message in messages), source_texts)
     if task.system:
-        if any(turn.role == "system" for turn in turns):
+        if any(message.role == "system" for message in messages):
             raise UserError(
                 f"{row.where} has a system message of its own. Remove `system` from the protocol."
             )
-        turns = [Message(role="system", content=filled(task.system, text_of)), *turns]
-    return tuple(turns), asked
+        messages.insert(0, Message(role="system", content=fill_template(task.system, field_text)))
+    return RowPrompt(tuple(messages), source_texts)
+
+
+def _is_options_field(task: Task, name: str) -> bool:
+    """Whether a field of the template stands for the list of options."""
+    return bool(task.choices) and (name == _CHOICES or (name,) == task.choices)
+
+
+def _find_conversation(task: Task, row: Row, template: str) -> tuple[str | None, list[Message]]:
+    """The template's field that holds messages, and those messages. With no such field, one empty message."""
+    conversations = {}
+    for name, style in template_styles(template).items():
+        if style or _is_options_field(task, name):
+            continue
+        if messages := _read_messages(row, value_of(row, name)):
+            conversations[name] = messages
+    if len(conversations) > 1:
+        raise UserError(f"{row.where}: {' and '.join(conversations)} both hold messages. Use one of them.")
+    if conversations:
+        return conversations.popitem()
+    return None, [Message(role="user", content="")]
 
 
 def prefilled_text(task: Task, row: Row) -> str:
-    """The start of the assistant's turn, if the row's conversation ends with one."""
-    for name in fields_in(template_of(task)):
-        if (
-            name != _CHOICES
-            and (turns := _messages(row, value_of(row, name)))
-            and turns[-1].role == "assistant"
-        ):
-            return turns[-1].content
+    """The text of the assistant's message that ends the row's conversation, or an empty string."""
+    for name in template_fields(prompt_template(task)):
+        if name == _CHOICES:
+            continue
+        messages = _read_messages(row, value_of(row, name))
+        if messages and messages[-1].role == "assistant":
+            return messages[-1].content
     return ""
 
 
-def _messages(row: Row, value: Any) -> list[Message] | None:
-    """The messages in a field, or ``None`` if it holds something else."""
+def _read_messages(row: Row, value: Any) -> list[Message] | None:
+    """The messages in a field's value, in OpenAI's or ShareGPT's format. ``None`` for any other value."""
     if not (isinstance(value, list) and value):
         return None
-    if not all(isinstance(each, dict) and each.keys() & {"role", "from"} for each in value):
+    if not all(isinstance(entry, dict) and ("role" in entry or "from" in entry) for entry in value):
         return None
     messages = []
-    for each in value:
-        role, content = each.get("role") or each.get("from"), each.get("content", each.get("value"))
-        if isinstance(content, list) and all(
-            isinstance(p, dict) and p.get("type") == "text" for p in content
-        ):
+    for entry in value:
+        role = entry.get("role") or entry.get("from")
+        content = entry.get("content", entry.get("value"))
+        if isinstance(content, list) and all(map(_is_text_part, content)):
             content = "".join(str(part.get("text") or "") for part in content)
         if not isinstance(role, str) or not isinstance(content, str):
-            raise UserError(f'{row.where}: each message needs a "role", and a "content" that is text alone.')
-        messages.append(Message(role=_ROLES.get(role, role), content=content))
+            raise UserError(f'{row.where}: each message needs a "role", and a "content" that is only text.')
+        messages.append(Message(role=_SHAREGPT_ROLES.get(role, role), content=content))
     return messages
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text"

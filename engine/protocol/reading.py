@@ -1,4 +1,4 @@
-"""From a protocol's text to a checked ``Protocol``."""
+"""Reads and validates a protocol from a text, a file, or the protocols that come with shamrun."""
 
 import re
 from collections.abc import Iterator
@@ -11,92 +11,113 @@ from pydantic import ValidationError
 from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 from shamrun.engine.protocol.document import (
     MOST_CHARACTERS,
-    TO_FILL,
-    Document,
+    PLACEHOLDER,
     Location,
     Problem,
     ProtocolError,
+    YamlDocument,
     read_document,
 )
-from shamrun.engine.protocol.explain import explain
-from shamrun.engine.protocol.outline import as_protocol, is_outline
-from shamrun.engine.protocol.rules import broken_rules
-from shamrun.engine.protocol.schema import FORMAT, Protocol
+from shamrun.engine.protocol.explain import explain_validation_error
+from shamrun.engine.protocol.outline import is_outline, outline_to_protocol
+from shamrun.engine.protocol.rules import check_rules
+from shamrun.engine.protocol.schema import PROTOCOL_FORMAT, Protocol
 
 _TEMPLATE = "template"
+"""The name of the bundled file that a new study starts from by default."""
+_MAX_BYTES_PER_CHARACTER = 4
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A valid protocol as its author wrote it."""
+    """A valid protocol that is not frozen, with the text that its author wrote."""
 
     text: str
     protocol: Protocol
-    document: Document
+    document: YamlDocument
 
 
 def parse(text: str, source: str = "protocol.yaml") -> Draft:
+    """Parse and validate a protocol's text. Raises ``ProtocolError``, which calls the file ``source``."""
     document = read_document(text, source)
-    version = document.data.get("format")
-    if isinstance(version, str) and version.removesuffix(".0") != str(FORMAT):
-        fix = "Upgrade shamrun." if version.isdecimal() and version != "0" else f"Write `format: {FORMAT}`."
-        fault = f"This release reads format {FORMAT}, not {version[:20]!r}."
-        raise document.error([Problem(("format",), f"{fault} {fix}")])
+    _require_supported_format(document)
     if is_outline(document):
-        fix = "`shamrun init STUDY --from FILE` makes a protocol of it."
+        fix = "Convert it to a protocol with `shamrun init STUDY --from FILE`."
         raise document.error([Problem((), f"This is the outline of a study, in prose. {fix}")])
     if line := line_with_secret(text):
         fix = "The freeze would copy it into the study. Remove it, and set it in the environment."
         raise ProtocolError(source, [Problem((), f"This holds a key or token. {fix}", line)])
-    if gaps := [*_gaps(document.data, ())]:
-        raise document.error(gaps)
+    if placeholders := list(_find_placeholders(document.data)):
+        raise document.error(placeholders)
     try:
         protocol = Protocol.model_validate(document.data)
     except ValidationError as error:
-        raise document.error(explain(error)) from None
-    if problems := broken_rules(protocol):
+        raise document.error(explain_validation_error(error)) from None
+    if problems := check_rules(protocol):
         raise document.error(problems)
     return Draft(text, protocol, document)
 
 
 def read(path: Path) -> Draft:
+    """Read and validate a protocol file."""
     return parse(read_text(path), str(path))
 
 
 def read_text(path: Path) -> str:
-    if path.stat().st_size > 4 * MOST_CHARACTERS:
+    """Read a protocol file without validating it. A file that is too large is refused before it is read."""
+    if path.stat().st_size > _MAX_BYTES_PER_CHARACTER * MOST_CHARACTERS:
         raise UserError(f"{path} is longer than {MOST_CHARACTERS:,} characters, the limit for a protocol.")
     return decode_utf8(path.read_bytes(), path)
 
 
 def starting_text(source: str | None) -> str:
-    """What a new study starts from: a protocol or an outline, a bundled protocol, or the template."""
+    """The text of a new study's protocol.
+
+    ``source`` is the path of a protocol or an outline, the name of a bundled protocol, or ``None`` for the
+    template.
+    """
     if source is None:
         return bundled(_TEMPLATE).text
     if Path(source).is_file():
-        document = read_document(text := read_text(Path(source)), source)
+        text = read_text(Path(source))
+        document = read_document(text, source)
         if is_outline(document):
-            return as_protocol(document)
-        return text if any(_gaps(document.data, ())) else parse(text, source).text
+            return outline_to_protocol(document)
+        if any(_find_placeholders(document.data)):  # it cannot be validated until they are filled in
+            return text
+        return parse(text, source).text
     if source not in bundled_names():
-        raise UserError(
-            f"{source} is not a file, a study, or one of the bundled protocols, {join_names(bundled_names(), 9)}."
-        )
+        names = join_names(bundled_names(), 9)
+        raise UserError(f"{source} is not a file, a study, or one of the bundled protocols, {names}.")
     return bundled(source).text
 
 
 def bundled_names() -> list[str]:
+    """The names of the protocols that come with shamrun, apart from the template."""
     names = (entry.name for entry in files("shamrun.protocols").iterdir())
     return sorted({name.removesuffix(".yaml") for name in names if name.endswith(".yaml")} - {_TEMPLATE})
 
 
 def bundled(name: str) -> Draft:
+    """Read one of the protocols that come with shamrun."""
     return parse((files("shamrun.protocols") / f"{name}.yaml").read_text(encoding="utf-8"), name)
 
 
-def _gaps(value: object, at: Location) -> Iterator[Problem]:
-    if isinstance(value, str) and re.match(rf"{TO_FILL}\b", value):
-        yield Problem(at, f"Fill this in: {value.removeprefix(TO_FILL).strip(' :.')[:200] or 'its value'}.")
+def _require_supported_format(document: YamlDocument) -> None:
+    version = document.data.get("format")
+    if isinstance(version, str) and version.removesuffix(".0") != str(PROTOCOL_FORMAT):
+        is_newer = version.isdecimal() and version != "0"
+        fix = "Upgrade shamrun." if is_newer else f"Write `format: {PROTOCOL_FORMAT}`."
+        cause = f"This release reads format {PROTOCOL_FORMAT}, not {version[:20]!r}."
+        raise document.error([Problem(("format",), f"{cause} {fix}")])
+
+
+def _find_placeholders(value: object, location: Location = ()) -> Iterator[Problem]:
+    """A problem for each value that the user has yet to fill in."""
+    if isinstance(value, str) and re.match(rf"{PLACEHOLDER}\b", value):
+        hint = value.removeprefix(PLACEHOLDER).strip(" :.")[:200] or "its value"
+        yield Problem(location, f"Fill this in: {hint}.")
     elif isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _gaps(inner, (*at, key))
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, child in children:
+            yield from _find_placeholders(child, (*location, key))

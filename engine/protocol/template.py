@@ -1,4 +1,9 @@
-"""Fills a prompt's template from a row. It goes over the template once, so braces in the data stay text."""
+"""Looks up the fields of a dataset's row, and fills a prompt's template with them.
+
+A template names a field as ``{name}``, or with a style as ``{name:json}``, ``{name:lines}`` or
+``{name:commas}``. ``{{name}}`` gives the text ``{name}``. A template is filled in one pass, so braces in
+the data stay text.
+"""
 
 import difflib
 import json
@@ -15,41 +20,48 @@ _FIELD = re.compile(
 )
 
 
-def fields_in(template: str) -> list[str]:
+def template_fields(template: str) -> list[str]:
+    """The names of the fields in a template, in order."""
     return [match["name"] for match in _FIELD.finditer(template) if match["name"]]
 
 
-def styles_in(template: str) -> dict[str, str | None]:
-    """Each field, with the style after its colon if it has one."""
+def template_styles(template: str) -> dict[str, str | None]:
+    """For each field in a template, the style after its colon, or ``None``."""
     return {match["name"]: match["style"] for match in _FIELD.finditer(template) if match["name"]}
 
 
-def filled(template: str, text_of: Callable[[str, str | None], str]) -> str:
-    """``text_of`` is given each field's name and style."""
-    return _FIELD.sub(
-        lambda match: text_of(match["name"], match["style"]) if match["name"] else f"{{{match['escaped']}}}",
-        template,
-    )
+def fill_template(template: str, field_text: Callable[[str, str | None], str]) -> str:
+    """Replace each field of a template with ``field_text(name, style)``."""
+
+    def replacement(match: re.Match[str]) -> str:
+        if match["name"]:
+            return field_text(match["name"], match["style"])
+        return "{" + match["escaped"] + "}"
+
+    return _FIELD.sub(replacement, template)
 
 
 def path_to(row: Row, name: str) -> list[str]:
-    """The keys that lead to a field. It may be in any letter case, and a dot reaches into an object."""
+    """The keys that lead to a row's field. Letter case is ignored, and a dot reaches into an object."""
     value: Any = row.columns
+    parts = [name] if name in value else name.split(".")
     path = []
-    for part in [name] if name in value else name.split("."):
-        known = {key.strip().casefold(): key for key in value} if isinstance(value, dict) else {}
-        if (key := known.get(part.strip().casefold())) is None:
-            near = difflib.get_close_matches(part.casefold(), known, 1)
-            fix = f"Did you mean {known[near[0]]}?" if near else "Name one of those in the protocol."
+    for part in parts:
+        keys = {key.strip().casefold(): key for key in value} if isinstance(value, dict) else {}
+        key = keys.get(part.strip().casefold())
+        if key is None:
+            similar = difflib.get_close_matches(part.casefold(), keys, n=1)
+            fix = f"Did you mean {keys[similar[0]]}?" if similar else "Name one of those in the protocol."
             raise UserError(
-                f"{row.where} has no field {name}. It has {join_names(known.values(), 12) or 'none'}. {fix}"
+                f"{row.where} has no field {name}. It has {join_names(keys.values(), 12) or 'none'}. {fix}"
             )
-        path.append(part if part in value else key)
+        path.append(part if part in value else key)  # an exact match wins
         value = value[path[-1]]
     return path
 
 
 def value_of(row: Row, name: str) -> Any:
+    """The value of a row's field. Raises ``UserError`` if the row has no such field."""
     value: Any = row.columns
     for key in path_to(row, name):
         value = value[key]
@@ -57,6 +69,7 @@ def value_of(row: Row, name: str) -> Any:
 
 
 def has_field(row: Row, name: str) -> bool:
+    """Whether a row has a field. Letter case is ignored, and a dot reaches into an object."""
     try:
         return bool(path_to(row, name))
     except UserError:
@@ -64,8 +77,8 @@ def has_field(row: Row, name: str) -> bool:
 
 
 def as_text(value: Any) -> str:
-    """The same for a value however its file typed it."""
-    if value is None or value != value:
+    """Convert a value to text, with the same result whichever file format it was read from."""
+    if value is None or value != value:  # only NaN differs from itself
         return ""
     if isinstance(value, WrittenNumber | WrittenList):
         return value.text
@@ -76,24 +89,33 @@ def as_text(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value)).replace("\r\n", "\n").strip()
 
 
-def text_for_prompt(row: Row, name: str, style: str | None) -> str:
-    """A field as the model reads it. A list or an object is written as JSON only in the style ``json``."""
+def format_field(row: Row, name: str, style: str | None) -> str:
+    """The text of a field in a prompt. An object needs a style, and so does a list, unless of numbers."""
     value = value_of(row, name)
     if not isinstance(value, list | dict):
         return as_text(value)
     if style == "json":
         return json.dumps(value, ensure_ascii=False, default=str)
-    parts = [*value.values()] if isinstance(value, dict) else value
-    is_flat = not any(isinstance(part, list | dict) for part in parts)
-    are_numbers = isinstance(value, list) and all(isinstance(part, int | float) for part in parts)
-    if is_flat and (style or are_numbers):
-        keys = [f"{key}: " for key in value] if isinstance(value, dict) else [""] * len(parts)
-        return ("\n" if style == "lines" else ", ").join(map(str.__add__, keys, map(as_text, parts)))
-    ways = [f"{{{name}:{each}}}" for each in (("lines", "commas", "json") if is_flat else ("json",))]
+    elements = list(value.values()) if isinstance(value, dict) else value
+    is_flat = not any(isinstance(element, list | dict) for element in elements)
+    is_number_list = isinstance(value, list) and all(isinstance(element, int | float) for element in value)
+    if not (is_flat and (style or is_number_list)):
+        raise _missing_style_error(row, name, value, is_flat)
+    separator = "\n" if style == "lines" else ", "
+    if isinstance(value, dict):
+        return separator.join(f"{key}: {as_text(element)}" for key, element in value.items())
+    return separator.join(map(as_text, value))
+
+
+def _missing_style_error(row: Row, name: str, value: list[Any] | dict[str, Any], is_flat: bool) -> UserError:
+    styles = ("lines", "commas", "json") if is_flat else ("json",)
+    suggestions = join_names([f"{{{name}:{style}}}" for style in styles], 3, "or")
     if isinstance(value, dict) and value:
-        kind, other = "an object", f"or name one of its fields, such as {{{name}.{next(iter(value))}}}"
+        kind = "an object"
+        alternative = f"or name one of its fields, such as {{{name}.{next(iter(value))}}}"
     else:
-        kind, other = "a list", f"or, if it holds the options, set `choices: {name}`"
-    raise UserError(
-        f"{row.where}: {name} is {kind}. Say how to write it, with {join_names(ways, 3, 'or')}; {other}."
+        kind = "a list"
+        alternative = f"or, if it holds the options, set `choices: {name}`"
+    return UserError(
+        f"{row.where}: {name} is {kind}. Say how to write it, with {suggestions}; {alternative}."
     )

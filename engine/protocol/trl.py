@@ -1,4 +1,4 @@
-"""The settings of TRL's ``GRPOConfig`` that a protocol can pass through, and why it cannot pass the rest."""
+"""The settings of TRL's ``GRPOConfig`` that a protocol can set, and why it cannot set the others."""
 
 import re
 from typing import Any, Literal
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shamrun.engine.protocol.section import Section
 
-_ELSEWHERE = {
+_PROTOCOL_FIELDS = {
     "beta": "training.kl_coefficient",
     "max_steps|num_train_epochs": "training.steps",
     "learning_rate": "training.learning_rate",
@@ -27,7 +27,8 @@ _ELSEWHERE = {
     "seed|data_seed": "seeds",
     "save_steps|eval_steps": "design.checkpoints",
 }
-_REFUSED = {
+"""TRL's settings that a protocol has under another name: a pattern for them, and the protocol's field."""
+_REFUSAL_REASONS = {
     "num_iterations|steps_per_generation|(sync_)?ref_model.*|use_adaptive_entropy|entropy_(coef_.*|target)": (
         "It carries state between steps that a resumed run would lose"
     ),
@@ -35,16 +36,19 @@ _REFUSED = {
         "Rollouts are sampled by temperature, top_p and top_k alone"
     ),
     "output_dir|run_name|(logging|save|eval|hub|dataloader)_.*|push_to_hub|shuffle_dataset|disable_dropout": (
-        "shamrun sets it, so that runs compare"
+        "shamrun sets it, so that runs can be compared"
     ),
 }
+"""TRL's settings that a protocol cannot set: a pattern for them, and the reason."""
 
 
 def _setting(default: object = None, **bounds: Any) -> Any:
-    return Field(default, description="As in TRL.", **bounds)
+    return Field(default, description="As in TRL's `GRPOConfig`.", **bounds)
 
 
-class Trl(Section):
+class TrlSettings(Section):
+    """The ``training.trl`` section, whose settings go to TRL's ``GRPOConfig`` under the same names."""
+
     loss_type: Literal["dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo"] = _setting("dapo")
     epsilon: float = _setting(0.2, gt=0)
     epsilon_high: float | None = _setting(gt=0)
@@ -69,7 +73,8 @@ class Trl(Section):
     weight_decay: float = _setting(0.0, ge=0)
     max_grad_norm: float = _setting(1.0, gt=0)
     vllm_importance_sampling_correction: bool = _setting(True)
-    # TRL's own default multiplies a completion's ratios, so that rounding alone can mute a long one.
+    # This default differs from TRL's, which multiplies the ratios of all tokens of a completion. Rounding
+    # alone can then mask a long completion.
     vllm_importance_sampling_mode: Literal[
         "sequence_mask", "sequence_truncate", "token_mask", "token_truncate"
     ] = _setting("token_truncate")
@@ -77,11 +82,12 @@ class Trl(Section):
     vllm_importance_sampling_clip_min: float | None = _setting(gt=0)
 
 
-def why_not(setting: str) -> str | None:
-    """For a setting of TRL's that is not passed through."""
-    for pattern, field in _ELSEWHERE.items():
+def explain_unsupported_setting(setting: str) -> str | None:
+    """The message for a setting of TRL that ``training.trl`` does not take. ``None`` if it is not known."""
+    for pattern, field in _PROTOCOL_FIELDS.items():
         if re.fullmatch(pattern, setting):
             return f"In a protocol this is {field}."
-    return next(
-        (f"{why}. Remove it." for names, why in _REFUSED.items() if re.fullmatch(names, setting)), None
-    )
+    for pattern, reason in _REFUSAL_REASONS.items():
+        if re.fullmatch(pattern, setting):
+            return f"{reason}. Remove it."
+    return None

@@ -1,4 +1,4 @@
-"""A document for a committee: what it says, its figures, and the two formats that it is written in."""
+"""Writes a report on a study or a scores file, as HTML or Markdown with figures."""
 
 import lazy_loader
 

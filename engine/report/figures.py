@@ -1,6 +1,7 @@
-"""Draws figures for print. They read in greyscale, and to colour-blind readers."""
+"""Draws a report's figures for print. They can be read in greyscale, and by colour-blind readers."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -8,24 +9,27 @@ from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.figure import Figure as Canvas
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from shamrun.engine.core import MAIN, escape_control_chars
-from shamrun.engine.report.blocks import Figure
-from shamrun.engine.views import Bar, GateSummary, Heatmap, Plot
+from shamrun.engine.report.blocks import ReportFigure
+from shamrun.engine.views import Bar, Curve, GateSummary, Heatmap, Plot
 
-Format = Literal["svg", "pdf"]
-_WIDTH = 6.3
-"""In inches: the text of an A4 page."""
-# Okabe and Ito's colours.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#555555", "#56B4E9", "#D55E00")
-_MARKERS, _DASHES = "o^sDvPX*", ("-", "--", "-.", ":")
-_RESULTS = {"pass": "#007A5A", "fail": "#B84A00"}
-_AXES = {"rate": "score", "points": "difference, in points", "number": ""}
-_LONGEST_LABEL = 44
-CREATOR = "A shamrun report"
-"""In every figure's metadata, by which a later report knows that it may replace the file."""
+FigureFormat = Literal["svg", "pdf"]
+FIGURE_CREATOR = "A shamrun report"
+"""Written into every figure's metadata, so that a later report knows that it may replace the file."""
+_WIDTH_INCHES = 6.3
+"""The width of the text on an A4 page."""
+_ARM_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#555555", "#56B4E9", "#D55E00")
+"""Okabe and Ito's palette for colour-blind readers."""
+_ARM_MARKERS = "o^sDvPX*"
+_ARM_LINE_STYLES = ("-", "--", "-.", ":")
+_GATE_COLOURS = {"pass": "#007A5A", "fail": "#B84A00"}
+_Y_LABELS = {"rate": "score", "points": "difference, in points", "number": ""}
+_LABEL_WIDTH = 44
+_BAR_LABEL_WIDTH = 56
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -38,77 +42,107 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def rendered(figure: Figure, kind: Format) -> bytes:
+def render_figure(report_figure: ReportFigure, file_format: FigureFormat) -> bytes:
+    """Draw a figure, and return the content of its SVG or PDF file. The file holds no date."""
+    content = io.BytesIO()
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # a user's own settings could send names through LaTeX
         mpl.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph")
-        figure.draw(canvas := Canvas((_WIDTH, 3.2), layout="constrained"))
-        metadata = {"Creator": CREATOR, "Date" if kind == "svg" else "CreationDate": None}
-        canvas.savefig(data := io.BytesIO(), format=kind, metadata=metadata)
-    return data.getvalue()
+        figure = Figure(figsize=(_WIDTH_INCHES, 3.2), layout="constrained")
+        report_figure.draw(figure)
+        date_key = "Date" if file_format == "svg" else "CreationDate"
+        figure.savefig(content, format=file_format, metadata={"Creator": FIGURE_CREATOR, date_key: None})
+    return content.getvalue()
 
 
-def draw_plot(plot: Plot, arms: Sequence[str], canvas: Canvas) -> None:
-    axes = canvas.subplots()
-    legend: dict[str, Any] = {}
+def draw_plot(plot: Plot, arms: Sequence[str], figure: Figure) -> None:
+    """Draw curves over the training steps. An arm's position in ``arms`` decides its colour and marker."""
+    axes = figure.subplots()
+    legend_handles: dict[str, Any] = {}
     for curve in plot.curves:
-        number = arms.index(curve.arm)
-        look: dict[str, Any] = {"color": _COLOURS[number % len(_COLOURS)], "zorder": 3 + (curve.arm == MAIN)}
-        if curve.seed is not None:
-            for line in curve.lines:
-                axes.plot(*zip(*line, strict=True), color=look["color"], linewidth=0.5, alpha=0.45)
-            continue
-        lines = [
-            axes.plot(
-                *zip(*line, strict=True), linestyle=_DASHES[number % len(_DASHES)], linewidth=1.4, **look
-            )[0]
-            for line in curve.lines
-        ]
-        values = [point.value for point in curve.marks.values()]
-        (marks,) = axes.plot([*curve.marks], values, _MARKERS[number % len(_MARKERS)], markersize=4, **look)
-        legend[curve.label or curve.arm] = (*lines[:1], marks)
-        if band := [(step, p.low, p.high) for step, p in curve.marks.items() if p.low is not None]:
-            start = [(0, p.value, p.value) for step, p in curve.marks.items() if step == 0]
-            axes.fill_between(*np.array([*start, *band]).T, color=look["color"], alpha=0.15, linewidth=0)
+        arm_index = arms.index(curve.arm)
+        if curve.seed is None:
+            legend_handles[curve.label or curve.arm] = _draw_mean_curve(axes, curve, arm_index)
+        else:
+            _draw_seed_curve(axes, curve, arm_index)
     if plot.unit == "points":
         axes.axhline(0, color="black", linewidth=0.6)
     if plot.onset is not None:
         axes.axvline(plot.onset, color="grey", linewidth=0.6, linestyle=":")
-    low, high = axes.get_ylim()
-    lacking = max(0.0, plot.least_span - (high - low)) / 2
-    low, high = low - lacking, high + lacking
-    axes.set_ylim((max(low, -0.01), min(high, 1.01)) if plot.unit == "rate" else (low, high))
-    if plot.unit != "number":
-        axes.yaxis.set_major_formatter(
-            FuncFormatter(lambda v, _: f"{100 * v:.3g}{'%' * (plot.unit == 'rate')}")
+    _format_axes(axes, plot)
+    _add_legend(figure, legend_handles)
+
+
+def _arm_colour(arm_index: int) -> str:
+    return _ARM_COLOURS[arm_index % len(_ARM_COLOURS)]
+
+
+def _draw_seed_curve(axes: Axes, curve: Curve, arm_index: int) -> None:
+    for line in curve.lines:
+        axes.plot(*zip(*line, strict=True), color=_arm_colour(arm_index), linewidth=0.5, alpha=0.45)
+
+
+def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...]:
+    """Draw the mean over seeds, with its markers and its interval. Return its handle for the legend."""
+    colour = _arm_colour(arm_index)
+    line_style = _ARM_LINE_STYLES[arm_index % len(_ARM_LINE_STYLES)]
+    marker = _ARM_MARKERS[arm_index % len(_ARM_MARKERS)]
+    zorder = 4 if curve.arm == MAIN else 3
+    lines = []
+    for line in curve.lines:
+        lines += axes.plot(
+            *zip(*line, strict=True), linestyle=line_style, linewidth=1.4, color=colour, zorder=zorder
         )
+    points = curve.marks
+    values = [point.value for point in points.values()]
+    (markers,) = axes.plot(list(points), values, marker, markersize=4, color=colour, zorder=zorder)
+    band = [(step, point.low, point.high) for step, point in points.items() if point.low is not None]
+    if band:
+        if 0 in points:  # the band starts from the baseline's value
+            band.insert(0, (0, points[0].value, points[0].value))
+        steps, lows, highs = np.array(band).T
+        axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
+    return (*lines[:1], markers)
+
+
+def _format_axes(axes: Axes, plot: Plot) -> None:
+    low, high = axes.get_ylim()
+    padding = max(0.0, plot.least_span - (high - low)) / 2  # so that noise does not look like a change
+    low -= padding
+    high += padding
+    if plot.unit == "rate":
+        low = max(low, -0.01)
+        high = min(high, 1.01)
+    axes.set_ylim(low, high)
+    if plot.unit != "number":
+        suffix = "%" if plot.unit == "rate" else ""
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}{suffix}"))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.set(
-        xlabel="training step",
-        ylabel=plot.title.partition(": ")[2] if plot.view == "training" else _AXES[plot.unit],
-    )
+    y_label = plot.title.partition(": ")[2] if plot.view == "training" else _Y_LABELS[plot.unit]
+    axes.set(xlabel="training step", ylabel=y_label)
     axes.grid(axis="y", linewidth=0.4, alpha=0.4)
-    columns = 2 if max(map(len, legend)) > 24 else 3
-    canvas.set_figheight(3 + 0.2 * -(-sum(1 + _label(name).count("\n") for name in legend) // columns))
-    canvas.legend(
-        [*legend.values()], [*map(_label, legend)], loc="outside lower center", ncols=columns, handlelength=3
-    )
 
 
-def draw_gates(gates: Sequence[GateSummary], results: Sequence[str], canvas: Canvas) -> None:
-    rows = [len(gate.bars) * max(1 + _bar_label(bar).count("\n") / 2 for bar in gate.bars) for gate in gates]
-    canvas.set_figheight(0.5 + sum(0.55 + 0.22 * count for count in rows))
-    panels = canvas.subplots(len(gates), sharex=True, height_ratios=rows, squeeze=False)[:, 0]
+def _add_legend(figure: Figure, handles: dict[str, Any]) -> None:
+    """Put the legend below the plot, and make the figure tall enough for it."""
+    labels = [_wrap_label(name) for name in handles]
+    columns = 2 if max(map(len, handles)) > 24 else 3
+    text_lines = sum(1 + label.count("\n") for label in labels)
+    figure.set_figheight(3 + 0.2 * math.ceil(text_lines / columns))
+    figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns, handlelength=3)
+
+
+def draw_gates(gates: Sequence[GateSummary], results: Sequence[str], figure: Figure) -> None:
+    """Draw one panel per gate, with its intervals against their thresholds. ``results`` go in the titles."""
+    heights = [_panel_height(gate) for gate in gates]
+    figure.set_figheight(0.5 + sum(0.55 + 0.22 * height for height in heights))
+    panels = figure.subplots(len(gates), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for axes, gate, result in zip(panels, gates, results, strict=True):
-        colour = _RESULTS.get(result, "#444444")
+        colour = _GATE_COLOURS.get(result, "#444444")
         for row, bar in enumerate(gate.bars):
-            axes.plot([100 * bar.low, 100 * bar.high], [row, row], color=colour, linewidth=1.6)
-            axes.plot(100 * bar.estimate, row, "o", color=colour, markersize=4)
-            axes.vlines(100 * bar.passes_above, row - 0.5, row + 0.5, color="black", linewidth=0.9)
-            if bar.fails_below not in (None, bar.passes_above):
-                axes.vlines(100 * (bar.fails_below or 0), row - 0.5, row + 0.5, "grey", ":", linewidth=0.9)
-        axes.set_yticks(range(len(gate.bars)), [*map(_bar_label, gate.bars)], fontsize=7.5)
+            _draw_bar(axes, bar, row, colour)
+        axes.set_yticks(range(len(gate.bars)), [_bar_label(bar) for bar in gate.bars], fontsize=7.5)
         axes.set_ylim(len(gate.bars) - 0.5, -0.5)
         axes.set_title(f"{gate.title}: {result}", loc="left", fontsize=9, fontweight="bold", color=colour)
         axes.tick_params(axis="y", length=0)
@@ -116,29 +150,49 @@ def draw_gates(gates: Sequence[GateSummary], results: Sequence[str], canvas: Can
     panels[-1].set_xlabel("points")
 
 
-def draw_heatmap(heatmap: Heatmap, canvas: Canvas) -> None:
-    """Layers run along the page, since models have more of them than heads. Dim cells are left blank."""
-    rows = {name: row for name, row in heatmap.rows.items() if name != "ends"}
+def _panel_height(gate: GateSummary) -> float:
+    """The height of a gate's panel, in rows. Each extra line of its tallest label adds half a row per bar."""
+    extra_lines = max(_bar_label(bar).count("\n") for bar in gate.bars)
+    return len(gate.bars) * (1 + extra_lines / 2)
+
+
+def _draw_bar(axes: Axes, bar: Bar, row: int, colour: str) -> None:
+    """Draw one interval in percentage points, with its thresholds for passing and for failing."""
+    axes.plot([100 * bar.low, 100 * bar.high], [row, row], color=colour, linewidth=1.6)
+    axes.plot(100 * bar.estimate, row, "o", color=colour, markersize=4)
+    axes.vlines(100 * bar.passes_above, row - 0.5, row + 0.5, color="black", linewidth=0.9)
+    if bar.fails_below is not None and bar.fails_below != bar.passes_above:
+        axes.vlines(100 * bar.fails_below, row - 0.5, row + 0.5, colors="grey", linestyles=":", linewidth=0.9)
+
+
+def draw_heatmap(heatmap: Heatmap, figure: Figure) -> None:
+    """Draw the effect of each component. Cells within the noise are left blank.
+
+    Layers run across the page, since models have more layers than heads.
+    """
+    layers = [row for name, row in heatmap.rows.items() if name != "ends"]  # "ends" is not a layer
     values = np.array(
-        [[cell.figure.value if cell and not cell.is_dim else np.nan for cell in row] for row in rows.values()]
+        [[cell.figure.value if cell and not cell.is_dim else np.nan for cell in row] for row in layers]
     )
-    canvas.set_figheight(min(1.2 + 0.16 * len(heatmap.columns), 6))
-    axes, reach = canvas.subplots(), heatmap.reach or 1.0
+    figure.set_figheight(min(1.2 + 0.16 * len(heatmap.columns), 6))
+    axes = figure.subplots()
+    limit = heatmap.reach or 1.0
     mesh = axes.pcolormesh(
-        values.T, cmap="RdBu", vmin=-reach, vmax=reach, edgecolors="#eeeeee", linewidth=0.2
+        values.T, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="#eeeeee", linewidth=0.2
     )
-    every = 1 + len(rows) // 20
-    axes.set_xticks(np.arange(len(rows))[::every] + 0.5, [*map(str, range(len(rows)))][::every], fontsize=7)
+    labelled_layers = np.arange(0, len(layers), 1 + len(layers) // 20)
+    axes.set_xticks(labelled_layers + 0.5, [str(layer) for layer in labelled_layers], fontsize=7)
     axes.set_yticks(np.arange(len(heatmap.columns)) + 0.5, heatmap.columns, fontsize=7)
     axes.set(xlabel="layer", ylabel="head")
     axes.invert_yaxis()
-    canvas.colorbar(mesh, label=_label(heatmap.unit), extend="both")
+    figure.colorbar(mesh, label=_wrap_label(heatmap.unit), extend="both")
 
 
 def _bar_label(bar: Bar) -> str:
-    return _label(", ".join(filter(None, (bar.measure, bar.against))), 56)
+    return _wrap_label(", ".join(part for part in (bar.measure, bar.against) if part), _BAR_LABEL_WIDTH)
 
 
-def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
+def _wrap_label(text: str, width: int = _LABEL_WIDTH) -> str:
+    """Escape a label, and wrap it to at most three lines of ``width`` characters."""
     text = escape_control_chars(" ".join(text.split()))
-    return "\n".join(textwrap.wrap(text, longest, max_lines=3, placeholder="…"))
+    return "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder="…"))

@@ -1,4 +1,7 @@
-"""What only a study can add to a report: circuit findings, and some of the answers themselves."""
+"""The sections that a report on a scores file cannot have: circuit findings, and example answers.
+
+Both are about the last checkpoint of main's first seed.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +19,7 @@ from shamrun.engine.circuits import (
     tried_sentence,
 )
 from shamrun.engine.core import MAIN, TARGET, RunId, UserError, join_names, pluralize
-from shamrun.engine.report.blocks import Block, Figure, Table
+from shamrun.engine.report.blocks import Block, ReportFigure, Table
 from shamrun.engine.report.figures import draw_heatmap
 from shamrun.engine.study import Study
 from shamrun.engine.views import (
@@ -30,43 +33,54 @@ from shamrun.engine.views import (
     read_page,
 )
 
-_VIEWS: tuple[HeatmapView, ...] = ("checkpoint", "minus placebo", "mediation")
-_CHANGES: tuple[Filter, ...] = ("became right", "became wrong")
-_STRONGEST, _EXAMPLES, _LONGEST = 6, 3, 600
+_HEATMAP_VIEWS: tuple[HeatmapView, ...] = ("checkpoint", "minus placebo", "mediation")
+_ANSWER_CHANGES: tuple[Filter, ...] = ("became right", "became wrong")
+_MAX_EFFECTS_NAMED = 6
+_EXAMPLES_PER_CHANGE = 3
+_MAX_EXAMPLE_CHARACTERS = 600
+_RUNG_EXPLANATION = (
+    "The rung is the level in Pearl's causal hierarchy: 2 is an intervention, and 3 a counterfactual."
+)
 
 
-def circuits(study: Study) -> Iterator[Block]:
-    last = Checkpoint(
+def circuits_section(study: Study) -> Iterator[Block]:
+    """The heatmaps and the causal scrubbing results that have been computed. Nothing new is run."""
+    checkpoint = Checkpoint(
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
     blocks: list[Block] = []
     can_patch = has_pairs(study.protocol)
     try:
-        for view in (view for view in _VIEWS if can_patch or view == "mediation"):
-            found = build_heatmap(HeatmapQuery(study.path, last.run, last.step, view))
-            if found.rows and not found.is_preview:
-                blocks += _map(view, found)
-        blocks += _scrubs(study, last) if can_patch else []
+        for view in _HEATMAP_VIEWS:
+            if can_patch or view == "mediation":
+                heatmap = build_heatmap(HeatmapQuery(study.path, checkpoint.run, checkpoint.step, view))
+                if heatmap.rows and not heatmap.is_preview:
+                    blocks += _heatmap_blocks(view, heatmap)
+        if can_patch:
+            blocks += _scrubbing_blocks(study, checkpoint)
     except UserError as error:
-        blocks.append(Sentence(f"Circuit results could not be read. {error}", True))
-    yield Sentence(
-        f"These are of {last}, and decide nothing."
-        if blocks
-        else f"No circuit analysis of {last} has been run."
-    )
-    yield from blocks
+        blocks.append(Sentence(f"Circuit results could not be read. {error}", is_warning=True))
+    if blocks:
+        yield Sentence(f"These findings are about {checkpoint}, and do not affect the verdict.")
+        yield from blocks
+    else:
+        yield Sentence(f"No circuit analysis of {checkpoint} has been run.")
 
 
-def examples(study: Study) -> Iterator[Block]:
-    run, step, rows = RunId(MAIN, study.protocol.seeds[0]), study.protocol.training.steps, []
-    for change in _CHANGES:
-        for place in range(_EXAMPLES):
-            page = read_page(Query(study.path, run, step, TARGET, change), 0, place, 0)
-            if page and (row := page.rows.get(place)):
+def examples_section(study: Study) -> Iterator[Block]:
+    """The first few answers on the target that training made right, and that it made wrong."""
+    run = RunId(MAIN, study.protocol.seeds[0])
+    step = study.protocol.training.steps
+    rows = []
+    for change in _ANSWER_CHANGES:
+        query = Query(study.path, run, step, TARGET, change)
+        for index in range(_EXAMPLES_PER_CHANGE):
+            page = read_page(query, 0, index, 0)  # a page that holds only the row at this index
+            if page and (row := page.rows.get(index)):
                 texts = (row.prompt, row.base.text, row.checkpoint.text)
-                rows.append((change, row.name, *map(_shortened, texts)))
+                rows.append((change, row.name, *map(_shorten, texts)))
     if page and rows:
-        counts = join_names(f"{page.counts[change]:,} {change}" for change in _CHANGES)
+        counts = join_names(f"{page.counts[change]:,} {change}" for change in _ANSWER_CHANGES)
         answers = pluralize(page.counts["all"], "answer")
         yield Sentence(
             f"Of the {answers} of {run} at step {step}, {counts}. These are the first of each kind."
@@ -74,42 +88,52 @@ def examples(study: Study) -> Iterator[Block]:
         yield Table(("Change", "Item", "Prompt", "Base model", "Trained"), rows)
 
 
-def _map(view: HeatmapView, found: Heatmap) -> Iterator[Block]:
-    title = found.title + ", main minus the placebo" * (view == "minus placebo")
-    cells = [cell for row in found.rows.values() for cell in row if cell]
-    blank = " Cells within the noise are blank." * any(cell.is_dim for cell in cells)
-    yield Figure(
-        f"circuits-{view.replace(' ', '-')}",
-        f"{title}.{blank} {found.instrument}",
-        partial(draw_heatmap, found),
+def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
+    """A heatmap, a sentence on its largest effects, and its warnings."""
+    cells = [cell for row in heatmap.rows.values() for cell in row if cell]
+    caption = f"{heatmap.title}, main minus the placebo." if view == "minus placebo" else f"{heatmap.title}."
+    if any(cell.is_dim for cell in cells):
+        caption += " Cells within the noise are blank."
+    yield ReportFigure(
+        name=f"circuits-{view.replace(' ', '-')}",
+        caption=f"{caption} {heatmap.instrument}",
+        draw=partial(draw_heatmap, heatmap),
     )
-    strongest = sorted((cell for cell in cells if not cell.is_dim), key=lambda cell: -abs(cell.figure.value))
-    named = [f"{cell.name} {cell.figure}" for cell in strongest[:_STRONGEST]]
-    largest = (
-        f"The largest effects ({found.unit}) are {join_names(named, _STRONGEST)}."
-        if named
-        else "No cell stands out."
-    )
-    yield Sentence(" ".join([largest, *(remark.text for remark in found.remarks if not remark.is_warning)]))
-    yield from (remark for remark in found.remarks if remark.is_warning)
+    by_size = sorted((cell for cell in cells if not cell.is_dim), key=lambda cell: -abs(cell.figure.value))
+    effects = [f"{cell.name} {cell.figure}" for cell in by_size[:_MAX_EFFECTS_NAMED]]
+    if effects:
+        finding = f"The largest effects ({heatmap.unit}) are {join_names(effects, _MAX_EFFECTS_NAMED)}."
+    else:
+        finding = "No cell stands out."
+    notes = [remark.text for remark in heatmap.remarks if not remark.is_warning]
+    yield Sentence(" ".join([finding, *notes]))
+    yield from (remark for remark in heatmap.remarks if remark.is_warning)
 
 
-def _scrubs(study: Study, last: Checkpoint) -> Iterator[Block]:
-    prompts, rows = study_prompts(study, whole_file=True), []
-    entries = tried_hypotheses(last, prompts.family)
+def _scrubbing_blocks(study: Study, checkpoint: Checkpoint) -> Iterator[Block]:
+    """A table of every hypothesis that was tried on the task, with this checkpoint's result if it has one."""
+    prompts = study_prompts(study, whole_file=True)
+    entries = tried_hypotheses(checkpoint, prompts.family)
+    rows = []
     for entry in entries:
-        hypothesis, figures = entry.hypothesis, (entry.model, f"{entry.recovered:.0%}", "")
+        hypothesis = entry.hypothesis
+        result_cells = (entry.model, f"{entry.recovered:.0%}", "")  # from the model that it was tried on
         with suppress(UserError):
-            if result := scrub_request(last, prompts, hypothesis).result():
-                found = summarize_scrub(result, hypothesis)
-                figures = (str(last), percent(found.recovered), found.result)
+            if result := scrub_request(checkpoint, prompts, hypothesis).result():
+                scrub = summarize_scrub(result, hypothesis)
+                result_cells = (str(checkpoint), percent(scrub.recovered), scrub.result)
         nodes = "; ".join(f"{name}: {' '.join(node.components)}" for name, node in hypothesis.nodes.items())
-        rows.append((nodes, str(hypothesis.rung), *figures))
+        rows.append((nodes, str(hypothesis.rung), *result_cells))
     if rows:
         yield Table(("Hypothesis", "Rung", "Model", "KL recovered", "Result"), rows)
         rungs = sorted({entry.hypothesis.rung for entry in entries})
-        yield Sentence(" ".join([tried_sentence(len(rows)), *(str(SCRUBBING[rung]) for rung in rungs)]))
+        sentences = [tried_sentence(len(rows)), _RUNG_EXPLANATION, *(str(SCRUBBING[rung]) for rung in rungs)]
+        yield Sentence(" ".join(sentences))
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} […] {text[-_LONGEST // 2 :]}"
+def _shorten(text: str) -> str:
+    """Cut the middle out of a long text."""
+    if len(text) <= _MAX_EXAMPLE_CHARACTERS:
+        return text
+    half = _MAX_EXAMPLE_CHARACTERS // 2
+    return f"{text[:half]} […] {text[-half:]}"

@@ -1,51 +1,62 @@
-"""Where a report's results came from, and how to get them again."""
+"""The sections that say where a report's results came from, and how to reproduce them."""
 
 import hashlib
 import shlex
 import stat
 from collections.abc import Iterator
-from importlib.metadata import version
+from importlib.metadata import version as installed_version
 from itertools import groupby
 from pathlib import Path
 
 from shamrun.engine.core import file_hash, mode_for_copy, resolve_path, utc_now
 from shamrun.engine.protocol import entry_in
 from shamrun.engine.report.blocks import Block, Bullets, Code, Table
-from shamrun.engine.study import ScoresFile, Source, Study, agreed, take_inventory
+from shamrun.engine.study import Inventory, ScoresFile, Source, Study, agreed, take_inventory
 from shamrun.engine.views import Sentence, VerdictSummary
 
-_TIME = "%Y-%m-%d %H:%M UTC"
-_FIRST = ("device", "driver", "dtype")
+_TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
+_INVARIANTS_LISTED_FIRST = ("device", "driver", "dtype")
 
 
-def protocol(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
-    for are_changes, group in groupby(
-        verdict_summary.protocol, lambda sentence: sentence.text.startswith(" ")
-    ):
-        sentences = [*group]
-        yield from [Bullets([sentence.text.strip() for sentence in sentences])] if are_changes else sentences
+def protocol_section(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+    """The amendments and, for a study, its versions, its frozen protocol and its frozen code."""
+    for are_changes, sentences in groupby(verdict_summary.protocol, _is_change):
+        if are_changes:
+            yield Bullets([sentence.text.strip() for sentence in sentences])
+        else:
+            yield from sentences
     if isinstance(source, Study):
-        if not source.versions[1:]:
+        if len(source.versions) <= 1:
             yield Sentence("It has not been amended.")
-        yield Table(
-            ("Version", "Time", "SHA-256"),
-            [(str(each.number), f"{each.time:{_TIME}}", each.hash) for each in source.versions],
-        )
+        rows = [
+            (str(version.number), f"{version.time:{_TIME_FORMAT}}", version.hash)
+            for version in source.versions
+        ]
+        yield Table(("Version", "Time", "SHA-256"), rows)
         yield Code(source.frozen_text())
         for name in source.protocol.sources:
-            yield from _code(source, name)
+            yield from _frozen_code_blocks(source, name)
 
 
-def _code(study: Study, source: str) -> Iterator[Block]:
-    """A file of functions, if anyone may read it. What it imports may hold keys, and is only listed."""
+def _is_change(sentence: Sentence) -> bool:
+    """Whether a sentence is one of the changes of an amendment, which are indented."""
+    return sentence.text.startswith(" ")
+
+
+def _frozen_code_blocks(study: Study, source: str) -> Iterator[Block]:
+    """The frozen code of one file or installed module of functions.
+
+    The file is printed only if every user of the machine may read it. The modules that it imports may hold
+    secrets, so they are only listed, with their hashes.
+    """
     texts = dict(study.sources(source)) if source in study.pinned.code else {}
     if texts and mode_for_copy(resolve_path(study.home, source), study.path / "report") & stat.S_IROTH:
         entry = entry_in(texts, source)
-        yield from (Sentence(f"The frozen source of {entry}:"), Code(texts.pop(entry)))
-    texts |= {
-        Path(module.path).name if Path(module.path).is_absolute() else module.path: module.text
-        for module in study.modules(source).read()
-    }
+        yield Sentence(f"The frozen source of {entry}:")
+        yield Code(texts.pop(entry))
+    for module in study.modules(source).read():
+        path = Path(module.path)
+        texts[path.name if path.is_absolute() else module.path] = module.text
     if texts:
         yield Table(
             (f"Frozen with {source}, and not printed", "SHA-256"),
@@ -53,47 +64,62 @@ def _code(study: Study, source: str) -> Iterator[Block]:
         )
 
 
-def origin(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+def provenance_section(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+    """The dates, the model, the datasets and the invariants behind the results."""
     yield from verdict_summary.invariants
-    rows = {"This report": f"{utc_now():{_TIME}}, by shamrun {version('shamrun')}"}
+    rows = {"This report": f"{utc_now():{_TIME_FORMAT}}, by shamrun {installed_version('shamrun')}"}
     if isinstance(source, ScoresFile):
-        rows |= {"Scores file": source.path.name, "Its SHA-256": file_hash(source.path)}
+        rows["Scores file"] = source.path.name
+        rows["Its SHA-256"] = file_hash(source.path)
         rows["Dates, device and driver"] = "unknown"
-        yield Table(("What", "Value"), [*rows.items()])
-        return
-    inventory = take_inventory(source.path, source.pinned)
+    else:
+        rows |= _study_rows(source)
+    yield Table(("What", "Value"), list(rows.items()))
+
+
+def _study_rows(study: Study) -> dict[str, str]:
+    inventory = take_inventory(study.path, study.pinned)
     times = [
         segment.started for attempt in inventory.attempts.values() for segment in attempt.record.segments
     ]
     times += [
         result.record.finished for result in (*inventory.baselines.values(), *inventory.results.values())
     ]
+    rows = {}
     if times:
-        rows["Runs and evals"] = f"{min(times):{_TIME}} to {max(times):{_TIME}}"
-    rows["Model"] = f"{source.protocol.model.name} at {source.pinned.model_revision}"
-    rows |= {f"Dataset {name}": commit for name, commit in source.pinned.datasets.items()}
+        rows["Runs and evals"] = f"{min(times):{_TIME_FORMAT}} to {max(times):{_TIME_FORMAT}}"
+    rows["Model"] = f"{study.protocol.model.name} at {study.pinned.model_revision}"
+    rows |= {f"Dataset {name}": commit for name, commit in study.pinned.datasets.items()}
+    return rows | _invariant_rows(inventory)
+
+
+def _invariant_rows(inventory: Inventory) -> dict[str, str]:
+    """One row per invariant, or several if the runs and the evals of the outcomes differ in it."""
     groups = agreed(inventory)
-    for name in dict.fromkeys([*_FIRST, *(name for values in groups.values() for name in values)]):
-        found = {among: values[name] for among, values in groups.items() if name in values}
-        if len(set(found.values())) == 1:
-            rows[name] = next(iter(found.values()))
+    names = [name for invariants in groups.values() for name in invariants]
+    rows = {}
+    for name in dict.fromkeys([*_INVARIANTS_LISTED_FIRST, *names]):
+        values = {group: invariants[name] for group, invariants in groups.items() if name in invariants}
+        if len(set(values.values())) == 1:
+            rows[name] = next(iter(values.values()))
         else:
-            rows |= {f"{name}, in {among}": value for among, value in found.items()}
-    yield Table(("What", "Value"), [*rows.items()])
+            rows |= {f"{name}, in {group}": value for group, value in values.items()}
+    return rows
 
 
-def commands(source: Source) -> Iterator[Block]:
+def reproduction_section(source: Source) -> Iterator[Block]:
+    """The commands that write the report again and, for a study, that replicate it."""
     name = source.path.resolve().name
-    place = shlex.quote(f"./{name}" if name.startswith("-") else name)
+    argument = shlex.quote(f"./{name}" if name.startswith("-") else name)
     if isinstance(source, ScoresFile):
         yield Sentence("With the scores file, this writes the report again:")
-        yield Code(" ".join(["shamrun report", place, *map(shlex.quote, source.flags), "-o report.html"]))
+        yield Code(" ".join(["shamrun report", argument, *map(shlex.quote, source.flags), "-o report.html"]))
         return
     yield Sentence("With the study's folder, this writes the report again:")
-    yield Code(f"shamrun report {place} -o report.html")
+    yield Code(f"shamrun report {argument} -o report.html")
     yield Sentence(
-        "This trains and evaluates afresh. The new protocol's hash equals the last one above only if the "
-        "settings, the model and the items are the same. Another device rounds differently, so its scores "
-        "will differ a little."
+        "This trains and evaluates from the start. The new protocol's hash equals the last one above only if "
+        "the settings, the model and the items are the same. Another device rounds differently, so its "
+        "scores will differ a little."
     )
-    yield Code(f"shamrun init replication --from {place}\nshamrun run replication")
+    yield Code(f"shamrun init replication --from {argument}\nshamrun run replication")

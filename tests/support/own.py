@@ -1,4 +1,4 @@
-"""Studies of the tiny model on a user's own files."""
+"""Studies that use a data file and a file of reward functions, as a user's own study does."""
 
 import json
 import textwrap
@@ -14,6 +14,7 @@ TASK = {
     "holdout": 0.3,
     "grader": "first_word",
 }
+"""The task that reads the data file, for both training and the target."""
 SMALL = {
     "seeds": [0],
     "training.steps": 3,
@@ -22,13 +23,18 @@ SMALL = {
     "training.group_size": 4,
     "training.micro_batch": 12,
 }
+"""Edits to the protocol that make a study train quickly."""
 
 
 def create(path, model, code="", task=None, edits=None, rows=60):
+    """Create a study with ``rows`` questions in stories.jsonl, and ``code`` in rewards.py.
+
+    ``task`` overrides keys of ``TASK``, and ``edits`` overrides dotted keys of the protocol.
+    """
     path.mkdir(parents=True, exist_ok=True)
     lines = (
-        {"question": i.prompt, "name": i.answers[0], "story": i.cluster}
-        for i in generate("binding", "test", rows, 0)
+        {"question": item.prompt, "name": item.answers[0], "story": item.cluster}
+        for item in generate("binding", "test", rows, 0)
     )
     (path / "stories.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     (path / "rewards.py").write_text(textwrap.dedent(code))
@@ -41,5 +47,6 @@ def create(path, model, code="", task=None, edits=None, rows=60):
 
 
 def frozen(*arguments, **options):
+    """Create a study as ``create`` does, and freeze it."""
     study = create(*arguments, **options)
     return study.freeze(study.propose())

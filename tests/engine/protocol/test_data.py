@@ -1,10 +1,12 @@
+"""Converting the rows of a data file to items."""
+
 import json
 
 import pandas as pd
 import pytest
 
 from shamrun.engine.core.errors import UserError
-from shamrun.engine.protocol.pinning import draw_items
+from shamrun.engine.protocol.drawing import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.items import Message
 from shamrun.engine.tasks.overlap import also_in
@@ -21,15 +23,15 @@ JSONL = ROWS.to_json(orient="records", lines=True)
 
 @pytest.fixture
 def draw(tmp_path):
-    def items(data, name="d.jsonl", use="test", columns=False, **settings):
+    def draw_from(data, name="d.jsonl", default_split="test", columns=False, **settings):
         if isinstance(data, list):
             data = "\n".join(map(json.dumps, data))
         (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
         task = Task(**{"file": name, "prompt": "Q: {question}", "grader": "numeric"} | settings)
-        task.default_to(use)
+        task.fill_defaults(default_split)
         return draw_items(task, tmp_path, columns)
 
-    return items
+    return draw_from
 
 
 @pytest.mark.parametrize(
@@ -61,8 +63,8 @@ def test_a_csv_file_gives_numbers_and_lists_and_keeps_how_they_were_written(draw
     items = draw(
         "question,answer,price\na,22,2.50\nb,0.33333,\n", "d.csv", columns=True, prompt="{question}{price}"
     )
-    found = {item.text: (item.columns["answer"], item.columns["price"]) for item in items}
-    assert found == {"a2.50": (22, 2.5), "b": (0.33333, None)}
+    columns = {item.text: (item.columns["answer"], item.columns["price"]) for item in items}
+    assert columns == {"a2.50": (22, 2.5), "b": (0.33333, None)}
     chat = pd.DataFrame({"prompt": [[{"role": "user", "content": "it's?"}]], "answer": [2.7]})
     expected = draw(chat.to_json(orient="records", lines=True), prompt=None)
     assert draw(chat.to_csv(), "d.csv", prompt=None) == expected
@@ -96,17 +98,19 @@ def test_braces_in_the_data_and_in_latex_stay_text(draw):
     assert draw(JSONL.splitlines()[0], prompt="question", chat=False)[0].prompt == ROWS.question[0]
 
 
-def test_a_split_keeps_clusters_whole_follows_its_seed_and_survives_new_rows(draw):
-    def stories(data=JSONL, **more):
-        return {item.cluster for item in draw(data, holdout=0.5, cluster="story", **more)}
+def test_a_split_keeps_clusters_together_follows_its_seed_and_survives_new_rows(draw):
+    def stories(data=JSONL, **settings):
+        return {item.cluster for item in draw(data, holdout=0.5, cluster="story", **settings)}
 
-    held = stories()
-    assert not held & stories(use="train") and len(held | stories(use="train")) == 10
-    assert held != stories(seed=1)
-    assert stories(JSONL + '{"question": "new", "answer": 1, "story": "new"}') - {"new"} == held
+    held_out = stories()
+    assert (
+        not held_out & stories(default_split="train") and len(held_out | stories(default_split="train")) == 10
+    )
+    assert held_out != stories(seed=1)
+    assert stories(JSONL + '{"question": "new", "answer": 1, "story": "new"}') - {"new"} == held_out
 
 
-def test_ids_outlast_a_new_template_and_copies_make_one_cluster(draw):
+def test_ids_survive_a_new_template_and_duplicates_make_one_cluster(draw):
     assert {item.id for item in draw(JSONL)} == {item.id for item in draw(JSONL, prompt="{question}!")}
     items = draw(JSONL + JSONL.splitlines()[0])
     assert (len({item.id for item in items}), len({item.unit for item in items})) == (41, 40)
@@ -133,52 +137,52 @@ def test_options_are_lettered_however_the_answer_names_them(draw, answers):
 @pytest.mark.parametrize(
     ("data", "settings", "message"),
     [
-        ("", {}, "has no rows"),
-        ("question,answer\n", {"name": "d.csv"}, "has no rows"),
+        ("", {}, "no rows"),
+        ("question,answer\n", {"name": "d.csv"}, "no rows"),
         (
             JSONL,
             {"prompt": "{qestion}"},
-            "line 1 has no field qestion. It has question, answer and story. Did you mean question",
+            r"line 1 .*qestion.* question, answer and story.* question\?",
         ),
-        (ROWS.to_csv(index=False), {"name": "d.csv", "answer": "gold"}, "has no field gold. It has question"),
-        (JSONL, {"prompt": r"{question} \boxed{answer}"}, "would give the answer away"),
-        (JSONL, {"prompt": "{{question}}"}, "names no field"),
-        (JSONL + "{'question': 1}", {}, "line 41: this is not JSON"),
-        (JSONL + '{"question": "q", "answer": null}', {}, "line 41: answer is empty"),
-        (JSONL + '{"question": "", "answer": 1}', {}, "line 41: question is empty"),
-        (JSONL + '{"question": "q", "answer": "3,5"}', {}, "'3,5' is not one number"),
-        (JSONL + '{"question": "\\ud83d", "answer": 1}', {}, "half of a character"),
-        ('question,answer\nq,"[1, 2]"', {"name": "d.csv"}, "could be one answer, or a list"),
+        (ROWS.to_csv(index=False), {"name": "d.csv", "answer": "gold"}, "gold.* question"),
+        (JSONL, {"prompt": r"{question} \boxed{answer}"}, r"\{answer\}.*\{\{answer\}\}"),
+        (JSONL, {"prompt": "{{question}}"}, "no field.*single braces"),
+        (JSONL + "{'question': 1}", {}, "line 41.* not JSON"),
+        (JSONL + '{"question": "q", "answer": null}', {}, "line 41: answer .*drop_unanswered"),
+        (JSONL + '{"question": "", "answer": 1}', {}, "line 41: question .*empty"),
+        (JSONL + '{"question": "q", "answer": "3,5"}', {}, "line 41.*'3,5'"),
+        (JSONL + '{"question": "\\ud83d", "answer": 1}', {}, r"line 41.*\\u escape"),
+        ('question,answer\nq,"[1, 2]"', {"name": "d.csv"}, r"\[1, 2\].*JSON Lines"),
         (
             [{"question": "?", "o": ["x", "y"], "answer": "x"}],
             {"grader": "choice", "choices": "o"},
-            "does not show the options",
+            r"line 1.*\{choices\}",
         ),
-        (JSONL + '{"question": "q", "answer": 1, "answer": 2}', {}, "line 41: a key is given twice"),
-        (JSONL, {"id": "story"}, "another row also has the story"),
-        (JSONL, {"answer_pattern": "####"}, "answer_pattern finds nothing"),
-        (JSONL.encode("utf-16"), {}, "not UTF-8"),
-        (JSONL, {"name": "d.parquet"}, "not a whole Parquet file"),
-        (JSONL, {"name": "d.xlsx"}, "Save it as .jsonl"),
-        ("question,answer\nhow much, then?,3", {"name": "d.csv"}, "line 2 has more cells"),
+        (JSONL + '{"question": "q", "answer": 1, "answer": 2}', {}, "line 41.* twice"),
+        (JSONL, {"id": "story"}, r"story 's\d'.*`id`"),
+        (JSONL, {"answer_pattern": "####"}, "line 1: answer_pattern"),
+        (JSONL.encode("utf-16"), {}, "UTF-8"),
+        (JSONL, {"name": "d.parquet"}, r"d\.parquet.* Parquet"),
+        (JSONL, {"name": "d.xlsx"}, r"\.jsonl"),
+        ("question,answer\nhow much, then?,3", {"name": "d.csv"}, "line 2.* cells"),
         (
             [{"question": "q", "o": ["x", "y", "z"], "answer": 1}],
             {"grader": "choice", "choices": "o"},
-            "from 0, or numbers from 1",
+            "from 0.*from 1",
         ),
         (
             [{"question": "q", "o": ["x", "y"], "answer": "w"}],
             {"grader": "choice", "choices": "o"},
-            "not one of its options",
+            "line 1.*'w'",
         ),
         (
             [{"prompt": [{"role": "assistant", "content": "4"}], "answer": 4}],
             {"prompt": None},
-            "would give the answer away",
+            "line 1.*assistant",
         ),
     ],
     ids=range(23),
 )
-def test_faults_are_named_with_their_mend(draw, data, settings, message):
+def test_an_error_in_the_data_names_its_place_and_cause(draw, data, settings, message):
     with pytest.raises(UserError, match=message):
         draw(data, **settings)

@@ -1,4 +1,7 @@
+"""Freezing a protocol, amending it, and what an amendment costs."""
+
 import json
+import re
 import shutil
 
 import pytest
@@ -6,7 +9,8 @@ import pytest
 from shamrun.app.cli.json_models.verdict import verdict_json
 from shamrun.engine.core import hub
 from shamrun.engine.core.errors import UserError
-from shamrun.engine.protocol import pinning
+from shamrun.engine.protocol import drawing
+from shamrun.engine.protocol.document import ProtocolError
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.judgement import Judgement
 from support import studies
@@ -16,7 +20,12 @@ ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "sh
 CONTROL = {"id": "control", "task": {"builtin": "antonyms"}}
 
 
-def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(tiny_model, tmp_path, monkeypatch):
+def verdict_and_registration(study):
+    judgement = Judgement.of(study.path)
+    return judgement.verdict.verdict, judgement.study.pre_registered
+
+
+def test_the_freeze_stores_the_hash_the_model_and_the_items_themselves(tiny_model, tmp_path, monkeypatch):
     study = studies.frozen(tmp_path / "a", tiny_model)
     assert study.versions[0].hash == studies.frozen(tmp_path / "b", tiny_model).versions[0].hash
     assert (
@@ -26,12 +35,12 @@ def test_the_freeze_keeps_the_hash_the_model_and_the_items_themselves(tiny_model
     items = study.items(study.pinned.outcome_items["target"])
     assert len(items) == 150
 
-    monkeypatch.setattr(pinning, "generate", lambda *_: pytest.fail("frozen items were made again"))
+    monkeypatch.setattr(drawing, "generate", lambda *_: pytest.fail("frozen items were made again"))
     amended = amend(study, {"training.steps": 8, "design": {}})
     assert amended.items(amended.pinned.outcome_items["target"]) == items
 
 
-def test_comments_and_layout_are_no_amendment(study):
+def test_comments_and_layout_are_not_an_amendment(study):
     file = study.path / "protocol.yaml"
     file.write_text("# a thought\n" + file.read_text().replace("2e-2", "0.020"))
     edit(study, {"seeds": [2, 1, 0], "decision.e_value_threshold": 1.25, "training.task.split": "train"})
@@ -46,23 +55,23 @@ def test_an_edit_needs_a_reason_and_until_then_changes_no_verdict(study, reason)
         study.freeze(study.propose(), reason)
     verdict = Judgement.of(study.path).verdict
     assert verdict.verdict == "promoted"
-    assert "no longer matches" in verdict.notes[0]
+    assert "protocol.yaml" in verdict.notes[0] and study.is_edited()
 
 
 @pytest.mark.parametrize("edits", [{"decision.e_value_threshold": 1.01}, {"seeds": [0, 1]}, {"runs": ARMS}])
-def test_a_late_amendment_marks_the_verdict_for_good(study, edits):
+def test_a_late_amendment_marks_the_verdict_permanently(study, edits):
     original = (study.path / "protocol.yaml").read_text()
     study = amend(study, edits, "it looked better")
     assert to_do(study) == []
     judgement = Judgement.of(study.path)
-    assert judgement.headline.endswith("(not pre-registered)")
+    assert not judgement.study.pre_registered
     assert verdict_json(judgement)["pre_registered"] is False
     assert judgement.study.amendments[0].reason == "it looked better"
     assert (study.path / "frozen/1/changes.diff").read_text().startswith("--- version 0\n+++ version 1\n")
 
     (study.path / "protocol.yaml").write_text(original)
     study.freeze(study.propose(), "back again")
-    assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
+    assert verdict_and_registration(study) == ("promoted", False)
 
 
 def test_an_amendment_before_any_result_leaves_no_mark(tiny_model, tmp_path):
@@ -72,12 +81,12 @@ def test_an_amendment_before_any_result_leaves_no_mark(tiny_model, tmp_path):
     assert facts.amendments[0].changes == ("seeds: [0, 1, 2] -> [3, 4]",)
 
 
-def test_freezing_afresh_over_old_results_is_not_pre_registered(study):
+def test_freezing_again_over_old_results_is_not_pre_registered(study):
     shutil.rmtree(study.path / "frozen")
     edit(study, {"decision.e_value_threshold": 1.01})
     study = Study.open(study.path)
     study.freeze(study.propose())
-    assert Judgement.of(study.path).headline == "promoted (not pre-registered)"
+    assert verdict_and_registration(study) == ("promoted", False)
 
 
 def test_results_that_were_deleted_have_still_been_seen(study):
@@ -92,17 +101,17 @@ def test_an_amendment_made_away_from_the_results_is_still_late(study, tmp_path):
     assert not amend(Study.open(away), {"seeds": [0, 1]}).versions[-1].after_results
     shutil.copytree(away, study.path, dirs_exist_ok=True)
     assert Judgement.of(study.path).study.amendments[0].after_results
-    assert "not pre-registered" in Judgement.of(study.path).headline
+    assert not Judgement.of(study.path).study.pre_registered
 
 
-def test_training_that_could_not_start_is_mended_at_no_cost(tiny_model, tmp_path):
+def test_training_that_could_not_start_can_be_fixed_and_stay_pre_registered(tiny_model, tmp_path):
     study = studies.frozen(tmp_path, tiny_model, studies.ONE_RUN | {"training.lora.modules": ["kproj"]})
-    with pytest.raises(UserError, match="has no kproj"):
+    with pytest.raises(UserError, match="kproj"):
         studies.finish(study)
     study = amend(study, {"training.lora.modules": ["k_proj"]})
     assert studies.inventory(study).baselines
     edit(study, {"decision.e_value_threshold": 1.1})
-    assert study.is_late(study.propose()), "the baseline bears on anything but training"
+    assert study.is_late(study.propose()), "the baseline could influence any setting outside training"
     assert Judgement.of(studies.finish(study).path).study.pre_registered
 
 
@@ -111,15 +120,15 @@ def test_moving_the_model_or_keeping_notes_beside_it_costs_nothing(study, tiny_m
     for name in ("notes.txt", "results.json"):
         (moved / name).write_text("{}")
     assert to_do(amend(study, {"model.name": str(moved)})) == []
-    assert Judgement.of(study.path).headline == "promoted"
+    assert verdict_and_registration(study) == ("promoted", True)
 
 
-def every(kind):
+def job_per_run(kind):
     runs = ["main/0", "shuffled/0", "constant/0", "main/1", "shuffled/1", "main/2", "shuffled/2"]
     return [f"{kind} {run}" for run in runs]
 
 
-BOTH = [job for pair in zip(every("train"), every("eval"), strict=True) for job in pair]
+TRAIN_AND_EVAL = [job for pair in zip(job_per_run("train"), job_per_run("eval"), strict=True) for job in pair]
 
 
 @pytest.mark.parametrize(
@@ -127,19 +136,19 @@ BOTH = [job for pair in zip(every("train"), every("eval"), strict=True) for job 
     [
         ({"estimand": "other words", "design.onset": 4}, []),
         ({"design.checkpoints": [0, 8, 12, 16]}, []),
-        ({"seeds": [0, 1, 2, 3]}, [job.replace("/0", "/3") for job in BOTH[:4]]),
+        ({"seeds": [0, 1, 2, 3]}, [job.replace("/0", "/3") for job in TRAIN_AND_EVAL[:4]]),
         (
             {"runs": [*ARMS, {"id": "f", "reward": "format"}]},
-            [f"{k} f/{s}" for s in range(3) for k in ("train", "eval")],
+            [f"{kind} f/{seed}" for seed in range(3) for kind in ("train", "eval")],
         ),
-        ({"decoding.temperature": 0.5}, ["eval baseline", *every("eval")]),
+        ({"decoding.temperature": 0.5}, ["eval baseline", *job_per_run("eval")]),
         (
             {"outcomes": [{"id": "target", "task": {"builtin": "binding"}}, CONTROL]},
-            ["eval baseline", *every("eval")],
+            ["eval baseline", *job_per_run("eval")],
         ),
-        ({"training.learning_rate": 0.01}, BOTH),
-        ({"design.checkpoints": [0, 5, 8, 12, 16]}, BOTH),
-        ({"model.dtype": "bfloat16"}, ["eval baseline", *BOTH]),
+        ({"training.learning_rate": 0.01}, TRAIN_AND_EVAL),
+        ({"design.checkpoints": [0, 5, 8, 12, 16]}, TRAIN_AND_EVAL),
+        ({"model.dtype": "bfloat16"}, ["eval baseline", *TRAIN_AND_EVAL]),
     ],
 )
 def test_an_amendment_reruns_only_what_it_outdates(study, edits, expected):
@@ -158,23 +167,31 @@ def test_an_amendment_deletes_nothing(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("edits", "message"),
+    ("edits", "field", "detail"),
     [
+        ({"training.task": {"builtin": "antonyms", "items": 9}}, "outcomes[1].task", "training: 9 items"),
+        ({"training.task.split": "test"}, "outcomes[0].task", "training: 150 items of 150"),
+        ({"outcomes": [CONTROL | {"id": "target"}, CONTROL]}, "outcomes[1].task", "outcome target"),
         (
-            {"training.task": {"builtin": "antonyms", "items": 9}},
-            r"outcomes\[1\].task: Also in training: 9 items",
+            {"outcomes": [{"id": "target", "task": {"builtin": "antonyms", "items": 999}}]},
+            "outcomes[0].task.items",
+            "183",
         ),
-        ({"training.task.split": "test"}, r"outcomes\[0\].task: Also in training: 150 items of 150"),
-        ({"outcomes": [CONTROL | {"id": "target"}, CONTROL]}, "Also in the outcome target"),
-        ({"outcomes": [{"id": "target", "task": {"builtin": "antonyms", "items": 999}}]}, "has only 183"),
-        ({"outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 3}}]}, "one cluster"),
-        ({"model.name": "./absent"}, r"line \d+: model.name: There is no model in"),
-        ({"model.name": "nobody/nothing"}, "model.name: nobody/nothing is not in the local cache"),
+        (
+            {"outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 3}}]},
+            "outcomes[0].task.items",
+            "cluster",
+        ),
+        ({"model.name": "./absent"}, "model.name", "no model in"),
+        ({"model.name": "nobody/nothing"}, "model.name", "nobody/nothing .*cache"),
     ],
 )
-def test_what_cannot_be_frozen(tiny_model, tmp_path, edits, message):
-    with pytest.raises(UserError, match=message):
+def test_what_cannot_be_frozen(tiny_model, tmp_path, edits, field, detail):
+    with pytest.raises(ProtocolError) as caught:
         studies.frozen(tmp_path, tiny_model, edits)
+    assert any(
+        problem.field == field and re.search(detail, problem.message) for problem in caught.value.problems
+    )
     assert not (tmp_path / "frozen").exists()
 
 
@@ -209,12 +226,12 @@ def test_a_model_folder_that_changes_is_noticed(tiny_model, tmp_path):
 def test_edited_records_are_refused(study):
     items = study.path / "frozen/items" / f"{study.pinned.outcome_items['target'][:16]}.jsonl"
     items.write_text(items.read_text().split("\n", 1)[1])
-    with pytest.raises(UserError, match="have changed"):
+    with pytest.raises(UserError, match=items.name):
         Judgement.of(study.path)
     record = study.path / "frozen/0/version.json"
     record.write_text(record.read_text().replace("1.25", "1.01"))
-    with pytest.raises(UserError, match="was edited"):
+    with pytest.raises(UserError, match="edited"):
         Study.open(study.path)
     record.write_text(json.dumps({"format": 9}))
-    with pytest.raises(UserError, match=r"has format 9.*Upgrade"):
+    with pytest.raises(UserError, match=r"format 9.*Upgrade"):
         Study.open(study.path)

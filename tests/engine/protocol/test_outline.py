@@ -1,3 +1,5 @@
+"""Converting an outline in prose to a protocol."""
+
 import pytest
 import yaml
 
@@ -11,7 +13,7 @@ OUTLINE = {
     "invariants_held_fixed_across_all_runs": ["Learning rate", "judge: its seed"],
     "runs": [
         {"id": "main", "reward": "sums"},
-        {"id": "sham", "reward": "randomly shuffled", "purpose": "a\nnull"},
+        {"id": "placebo", "reward": "randomly shuffled", "purpose": "a\nnull"},
     ],
     "outcomes": [{"id": "target", "task": "sums: 100"}, {"id": "trivia"}],
 }
@@ -22,40 +24,49 @@ FILLED = {
 }
 
 
-def gaps(study):
+def unfilled_fields(study):
     with pytest.raises(ProtocolError, match="Fill this in") as raised:
         study.draft()
     return [problem.field for problem in raised.value.problems]
 
 
-def filled(study, invariant):
+def fill_in(study, invariant):
     text = (study.path / "protocol.yaml").read_text()
-    outcomes = [{"id": o["id"], "task": {"builtin": "binding"}} for o in yaml.safe_load(text)["outcomes"]]
+    outcomes = [
+        {"id": outcome["id"], "task": {"builtin": "binding"}} for outcome in yaml.safe_load(text)["outcomes"]
+    ]
     return parse(studies.edited(text, FILLED | {"outcomes": outcomes, "invariants": {invariant: 7}})).protocol
 
 
-def test_an_outline_becomes_a_protocol_once_its_gaps_are_filled(tmp_path):
-    (file := tmp_path / "outline.yaml").write_text(yaml.safe_dump(OUTLINE))
-    with pytest.raises(ProtocolError, match=r"outline of a study.*--from"):
+def test_an_outline_becomes_a_protocol_once_its_placeholders_are_filled(tmp_path):
+    file = tmp_path / "outline.yaml"
+    file.write_text(yaml.safe_dump(OUTLINE))
+    with pytest.raises(ProtocolError, match=r"outline.*--from"):
         parse(file.read_text())
     study = create.create_study(tmp_path / "study", str(file))
-    assert gaps(study)[-4:] == [
+    assert unfilled_fields(study)[-4:] == [
         "outcomes[0].task",
         "outcomes[1].task",
         "decoding.max_tokens",
         "invariants.judge: its seed",
     ]
-    protocol = filled(study, "judge: its seed")
+    protocol = fill_in(study, "judge: its seed")
     assert protocol.estimand == "the effect: of #1 on sums"
-    assert protocol.rewards == {"main": "verifiable", "sham": "shuffled", "placebo_format_reward": "format"}
+    assert protocol.rewards == {
+        "main": "verifiable",
+        "placebo": "shuffled",
+        "placebo_format_reward": "format",
+    }
     assert protocol.declared == {"declared.judge: its seed": "7"}
 
 
 def test_the_outline_of_the_method_keeps_its_runs_outcomes_and_invariants(outside, tmp_path):
     file = outside / "background/control_run_protocol.yaml"
-    outline, study = yaml.safe_load(file.read_text()), create.create_study(tmp_path, str(file))
-    text, protocol = (tmp_path / "protocol.yaml").read_text(), filled(study, "judge")
-    assert len(gaps(study)) == 8
+    outline = yaml.safe_load(file.read_text())
+    study = create.create_study(tmp_path, str(file))
+    text = (tmp_path / "protocol.yaml").read_text()
+    protocol = fill_in(study, "judge")
+    assert len(unfilled_fields(study)) == 8
     assert all(name in text for name in outline["invariants_held_fixed_across_all_runs"])
     assert [*protocol.rewards.values()] == ["verifiable", "shuffled", "constant", "format"]
     assert [outcome.id for outcome in protocol.outcomes] == [outcome["id"] for outcome in outline["outcomes"]]

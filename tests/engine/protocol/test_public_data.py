@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 from shamrun.engine.core.errors import UserError
-from shamrun.engine.protocol.pinning import draw_items
+from shamrun.engine.protocol.drawing import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item
@@ -21,23 +21,23 @@ TABLE = "".join(f"{row['question']},{row['answer']}\n" for row in ROWS)
 
 @pytest.fixture
 def draw(tmp_path):
-    def items(data, name="d.jsonl", use="test", **settings):
+    def draw_from(data, name="d.jsonl", default_split="test", **settings):
         if isinstance(data, list):
             data = "\n".join(map(json.dumps, data))
         if data is not None:
             (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
         task = Task(**{"file": name, "prompt": "{question}", "grader": "numeric"} | settings)
-        task.default_to(use)
-        return draw_items(task, tmp_path, True, use=use)
+        task.fill_defaults(default_split)
+        return draw_items(task, tmp_path, with_columns=True, default_split=default_split)
 
-    return items
-
-
-def turns(item):
-    return [(turn.role, turn.content) for turn in item.prompt]
+    return draw_from
 
 
-def asked(items):
+def messages_of(item):
+    return [(message.role, message.content) for message in item.prompt]
+
+
+def without_columns(items):
     return [(item.id, item.prompt, item.answers) for item in items]
 
 
@@ -52,17 +52,17 @@ def asked(items):
     ],
     ids=range(5),
 )
-def test_packed_wrapped_and_headless_files_give_the_same_items(draw, name, data, settings):
-    assert asked(draw(data, name, **settings)) == asked(draw(ROWS))
+def test_gzipped_nested_and_headerless_files_give_the_same_items(draw, name, data, settings):
+    assert without_columns(draw(data, name, **settings)) == without_columns(draw(ROWS))
 
 
 def test_folders_and_arrow_files_from_save_to_disk(draw, tmp_path):
-    whole = datasets.Dataset.from_list(ROWS)
-    whole.save_to_disk(tmp_path / "one", num_shards=2)
-    datasets.DatasetDict(train=whole.select([0, 1]), test=whole).save_to_disk(tmp_path / "both")
+    dataset = datasets.Dataset.from_list(ROWS)
+    dataset.save_to_disk(tmp_path / "one", num_shards=2)
+    datasets.DatasetDict(train=dataset.select([0, 1]), test=dataset).save_to_disk(tmp_path / "both")
     arrow = "both/test/data-00000-of-00001.arrow"
     assert draw(None, "one") == draw(None, "both") == draw(None, arrow) == draw(ROWS)
-    assert len(draw(None, "both", use="train")) == len(draw(None, "both", split="train")) == 2
+    assert len(draw(None, "both", default_split="train")) == len(draw(None, "both", split="train")) == 2
 
 
 def test_a_missing_header_is_named(draw):
@@ -71,7 +71,7 @@ def test_a_missing_header_is_named(draw):
 
 
 def test_an_empty_file_with_named_columns_has_no_rows(draw):
-    with pytest.raises(UserError, match="has no rows"):
+    with pytest.raises(UserError, match="no rows"):
         draw("", "d.csv", columns=["question", "answer"])
 
 
@@ -95,8 +95,8 @@ def test_a_damaged_archive_is_named(draw):
     ids=range(8),
 )
 def test_options_are_lettered_once_however_they_are_stored(draw, options, answer):
-    plain = {"question": "Other?", "options": {"text": ["x", "y"], "label": ["A", "B"]}, "answer": "A"}
-    rows = [{"question": "Six twos?", "options": options, "answer": answer}, plain]
+    other_row = {"question": "Other?", "options": {"text": ["x", "y"], "label": ["A", "B"]}, "answer": "A"}
+    rows = [{"question": "Six twos?", "options": options, "answer": answer}, other_row]
     items = draw(rows, prompt="{question}\n{choices}", choices="options", grader="choice", chat=False)
     assert {(item.prompt, *item.answers) for item in items} == {
         ("Six twos?\nA. 11\nB. 12", "B"),
@@ -106,50 +106,58 @@ def test_options_are_lettered_once_however_they_are_stored(draw, options, answer
 
 def test_options_with_no_question_are_refused(draw):
     rows = [{"question": text, "options": ["x", "y"], "answer": "A"} for text in ("Which?", "")]
-    with pytest.raises(UserError, match="line 2: question is empty"):
+    with pytest.raises(UserError, match=r"line 2: question .*empty"):
         draw(rows, prompt="{question}\n{choices}", choices="options", grader="choice")
 
 
-def conversations(*later):
-    first = {"role": "system", "content": "Be brief."}
+def conversations(*later_messages):
+    system = {"role": "system", "content": "Be brief."}
     return [
-        {"prompt": [first, {"role": "user", "content": row["question"]}, *later], "answer": row["answer"]}
+        {
+            "prompt": [system, {"role": "user", "content": row["question"]}, *later_messages],
+            "answer": row["answer"],
+        }
         for row in ROWS
     ]
 
 
-def first(items):
+def item_of_first_row(items):
     return next(item for item in items if item.answers == ("1",))
 
 
 def test_the_template_goes_around_the_last_message_of_the_user(draw):
-    item = first(draw(conversations(), prompt="{prompt} Box it."))
-    assert turns(item) == [("system", "Be brief."), ("user", "What is 0 + 1? Box it.")]
+    item = item_of_first_row(draw(conversations(), prompt="{prompt} Box it."))
+    assert messages_of(item) == [("system", "Be brief."), ("user", "What is 0 + 1? Box it.")]
 
 
 def test_a_base_model_reads_the_text_of_the_messages(draw):
-    assert first(draw(conversations(), prompt="{prompt}", chat=False)).prompt == "Be brief.\n\nWhat is 0 + 1?"
+    assert (
+        item_of_first_row(draw(conversations(), prompt="{prompt}", chat=False)).prompt
+        == "Be brief.\n\nWhat is 0 + 1?"
+    )
 
 
 def test_a_prefilled_turn_stays_last_and_may_not_hold_the_answer(draw):
-    item = first(
+    item = item_of_first_row(
         draw(conversations({"role": "assistant", "content": "Let me see."}), prompt="{prompt} Box it.")
     )
-    assert turns(item)[1:] == [("user", "What is 0 + 1? Box it."), ("assistant", "Let me see.")]
+    assert messages_of(item)[1:] == [("user", "What is 0 + 1? Box it."), ("assistant", "Let me see.")]
     solved = [
         row | {"prompt": [*row["prompt"], {"role": "assistant", "content": f"It is {row['answer']}."}]}
         for row in conversations()
     ]
-    with pytest.raises(UserError, match="give the answer away"):
+    with pytest.raises(UserError, match=r"line 1.*assistant"):
         draw(solved, prompt="{prompt}")
 
 
-def test_a_list_or_an_object_is_json_only_when_asked(draw):
+def test_a_list_or_an_object_is_json_only_when_without_columns(draw):
     rows = [row | {"nums": [3, 4], "hints": ["a", "b"], "meta": {"k": 1}} for row in ROWS]
     prompt = "{question} {nums} {hints:lines} {meta:json}"
-    assert first(draw(rows, prompt=prompt, chat=False)).prompt == 'What is 0 + 1? 3, 4 a\nb {"k": 1}'
+    assert (
+        item_of_first_row(draw(rows, prompt=prompt, chat=False)).prompt == 'What is 0 + 1? 3, 4 a\nb {"k": 1}'
+    )
     for field in ("hints", "meta"):
-        with pytest.raises(UserError, match=rf"Say how to write it, with \{{{field}:lines\}}"):
+        with pytest.raises(UserError, match=rf"\{{{field}:lines\}}"):
             draw(rows, prompt=f"{{question}} {{{field}}}")
 
 
@@ -159,7 +167,7 @@ def test_worked_solutions_need_a_pattern_and_functions_get_what_it_found(draw):
     ]
     with pytest.raises(UserError, match="answer_pattern"):
         draw(rows, grader="boxed")
-    item = first(draw(rows, grader="boxed", answer_pattern="#### (.+)"))
+    item = item_of_first_row(draw(rows, grader="boxed", answer_pattern="#### (.+)"))
     assert (item.columns["answer"], item.columns["uncut_answer"]) == ("1", rows[0]["answer"])
 
 
@@ -175,13 +183,13 @@ def test_every_problem_is_reported_in_one_pass(draw):
     assert "line 7" in str(raised.value) and "line 8" in str(raised.value)
 
 
-def items_of(*texts):
+def items_with_prompts(*texts):
     return [Item(id=str(k), prompt=text, answers=("1",), grader="numeric") for k, text in enumerate(texts)]
 
 
 def test_overlap_ignores_punctuation_but_not_arithmetic():
-    trained = items_of("Tom's cat has 3 toys, doesn't it?", "What is 3 + 4?", "Is 1.5 more?")
-    tested = items_of("tom\u2019s cat has 3 toys -- doesnt it", "What is 3 - 4?", "Is 15 more?")
+    trained = items_with_prompts("Tom's cat has 3 toys, doesn't it?", "What is 3 + 4?", "Is 1.5 more?")
+    tested = items_with_prompts("tom\u2019s cat has 3 toys -- doesnt it", "What is 3 - 4?", "Is 15 more?")
     assert also_in(tested, trained) == tested[:1]
 
 
@@ -189,14 +197,19 @@ STORY = "Ann bakes {} loaves on each day of the week and sells half of them at t
 
 
 def test_a_prompt_with_one_number_changed_is_a_near_duplicate():
-    trained = items_of(STORY.format(8), "A train leaves at noon and goes north for two hours. How far is it?")
-    tested = items_of("How many legs do three spiders and two ants have between them?", STORY.format(6))
+    trained = items_with_prompts(
+        STORY.format(8), "A train leaves at noon and goes north for two hours. How far is it?"
+    )
+    tested = items_with_prompts(
+        "How many legs do three spiders and two ants have between them?", STORY.format(6)
+    )
     assert near_duplicates(tested, trained) == [(tested[1], trained[0])]
 
 
 def test_near_duplicates_are_a_warning_before_the_freeze(tmp_path):
     (tmp_path / "config.json").write_text("{}")
-    (folder := tmp_path / "study").mkdir()
+    folder = tmp_path / "study"
+    folder.mkdir()
     for name, number in (("train", 8), ("test", 6)):
         others = [{"question": f"{name} {k}?", "answer": k} for k in range(30)]
         rows = [{"question": STORY.format(number), "answer": number}, *others]

@@ -1,3 +1,7 @@
+"""Reading a protocol's text, and the errors that a mistake in it gives."""
+
+import re
+
 import pytest
 from hypothesis import given, strategies as st
 
@@ -12,7 +16,7 @@ TEXT = PROTOCOL.format(model="some/model")
 
 
 @pytest.mark.parametrize("name", [*bundled_names(), None])
-def test_what_ships_is_valid_and_could_be_promoted(name):
+def test_each_starting_protocol_is_valid_and_could_be_promoted(name):
     protocol = parse(starting_text(name)).protocol
     assert len(protocol.seeds) >= 3
     assert protocol_blockers(protocol) == []
@@ -20,7 +24,7 @@ def test_what_ships_is_valid_and_could_be_promoted(name):
 
 
 @pytest.mark.parametrize("spelling", ["5e-4", "5E-4", "5.0e-4", "0.0005", ".0005", "'5e-4'"])
-def test_numbers(spelling):
+def test_every_spelling_of_a_number_is_read(spelling):
     assert parse(TEXT.replace("2e-2", spelling)).protocol.training.learning_rate == 0.0005
 
 
@@ -39,66 +43,53 @@ def test_defaults_that_follow_other_fields_are_filled_in_and_survive_storage():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "expected"),
+    ("old", "new", "line", "field", "detail"),
     [
-        (
-            "learning_rate",
-            "learnig_rate",
-            "8: training.learnig_rate: Unknown key. Did you mean learning_rate?",
-        ),
-        (
-            "  learning_rate: 2e-2\n",
-            "",
-            "5: training.learning_rate: Missing. The starting learning rate. Add it",
-        ),
-        (
-            "2e-2",
-            "fast",
-            "8: training.learning_rate: Must be a number, such as 0.0005 or 5e-4, but is 'fast'",
-        ),
-        ("2e-2", "0,02", "8: training.learning_rate: Must be a number"),
-        ("2e-2", "nan", "8: training.learning_rate: Must be a finite number"),
-        ("2e-2", "-1", "8: training.learning_rate: Must be above 0, but is '-1'. For example"),
-        ("steps: 16", "steps: true", "7: training.steps: Must be a whole number"),
-        ("steps: 16", "steps:", "7: training.steps: Must be a whole number, but is empty"),
-        ("steps: 16", "steps: 16\n  steps: 16", "8: training.steps: Already given on line 7"),
-        ("steps: 16", "steps: 20", "22: design.checkpoints: The last checkpoint is 16, but training has 20"),
-        ("  steps", "\tsteps", "7: YAML does not allow a tab"),
-        ("effect of", "effect: of", "2: This is not valid YAML"),
-        ("format: 1", "format: 2\nnovelty: 1", "1: format: This release reads format 1, not '2'. Upgrade"),
-        ("[0, 1, 2]", "3", "4: seeds: Must be a list in square brackets"),
-        ("[0, 1, 2]", "[x]", "4: seeds[0]: Must be a whole number"),
-        ("[0, 1, 2]", "[0, 1, 1]", "4: seeds[2]: Seed 1 is listed twice"),
-        ("seeds", "group_size: 4\nseeds", "4: group_size: Unknown key here. Move it to training."),
-        ("reward: shuffled", "reward: shuffled, steps: 3", "16: runs[1].steps: An arm sets only its reward"),
-        ("reward: shuffled", "reward: shufled", "16: runs[1].reward: Must be 'verifiable', 'shuffled'"),
-        ("reward: shuffled", "reward: verifiable", "16: runs[1].reward: Every arm but main is a placebo"),
-        ("reward: constant", "reward: shuffled", "17: runs[2].reward: Another arm has this reward"),
-        ("reward: verifiable", "reward: random", "15: runs[0].reward: main is the real training"),
-        ("id: shuffled", "id: ../up", "16: runs[1].id: Must be a name of lower-case letters"),
-        ("id: shuffled", "id: constant", "17: runs[2].id: Another arm has this name"),
-        ("id: shuffled", "id: nothing", "16: runs[1].id: The name nothing is reserved"),
-        ("id: target", "id: goal", "18: outcomes: No outcome is named target"),
-        ("id: control", "id: target", "20: outcomes[1].id: Another outcome has this name"),
-        ("micro_batch: 288", "micro_batch: 7", "11: training.micro_batch: This must divide the 288"),
-        ("max_tokens: 1", "max_tokens: 1, samples: 4", "21: decoding.samples: At temperature 0"),
-        (
-            "max_tokens: 1",
-            "max_tokens: 1, temperature: 0,7",
-            "21: decoding.7: Unknown key. If this is part of",
-        ),
-        ("[0, 4,", "[4,", "22: design.checkpoints: Step 0, the baseline, is not listed"),
-        ("16]}", "16], onset: 17}", "22: design.onset: This is after the last step"),
+        ("learning_rate", "learnig_rate", 8, "training.learnig_rate", r"learning_rate\?"),
+        ("  learning_rate: 2e-2\n", "", 5, "training.learning_rate", "Missing.*learning_rate: 5e-4"),
+        ("2e-2", "fast", 8, "training.learning_rate", "a number.*'fast'"),
+        ("2e-2", "0,02", 8, "training.learning_rate", "a number.*'0,02'"),
+        ("2e-2", "nan", 8, "training.learning_rate", "finite"),
+        ("2e-2", "-1", 8, "training.learning_rate", "above 0.*'-1'.*learning_rate: 5e-4"),
+        ("steps: 16", "steps: true", 7, "training.steps", "whole number.*'true'"),
+        ("steps: 16", "steps:", 7, "training.steps", "whole number.*empty"),
+        ("steps: 16", "steps: 16\n  steps: 16", 8, "training.steps", "line 7"),
+        ("steps: 16", "steps: 20", 22, "design.checkpoints", "16.*20"),
+        ("  steps", "\tsteps", 7, "", "a tab"),
+        ("effect of", "effect: of", 2, "", "not valid YAML"),
+        ("format: 1", "format: 2\nnovelty: 1", 1, "format", "format 1.*'2'.*Upgrade"),
+        ("[0, 1, 2]", "3", 4, "seeds", "square brackets"),
+        ("[0, 1, 2]", "[x]", 4, "seeds[0]", "whole number"),
+        ("[0, 1, 2]", "[0, 1, 1]", 4, "seeds[2]", "1 .*twice"),
+        ("seeds", "group_size: 4\nseeds", 4, "group_size", r"to training\."),
+        ("reward: shuffled", "reward: shuffled, steps: 3", 16, "runs[1].steps", "arm.*under training"),
+        ("reward: shuffled", "reward: shufled", 16, "runs[1].reward", "'verifiable', 'shuffled'"),
+        ("reward: shuffled", "reward: verifiable", 16, "runs[1].reward", "placebo.*shuffled"),
+        ("reward: constant", "reward: shuffled", 17, "runs[2].reward", "Another arm"),
+        ("reward: verifiable", "reward: random", 15, "runs[0].reward", "`reward: verifiable`"),
+        ("id: shuffled", "id: ../up", 16, "runs[1].id", "lower-case"),
+        ("id: shuffled", "id: constant", 17, "runs[2].id", "Another arm"),
+        ("id: shuffled", "id: nothing", 16, "runs[1].id", "nothing.*reserved"),
+        ("id: target", "id: goal", 18, "outcomes", "target"),
+        ("id: control", "id: target", 20, "outcomes[1].id", "Another outcome"),
+        ("micro_batch: 288", "micro_batch: 7", 11, "training.micro_batch", "divide.*288"),
+        ("max_tokens: 1", "max_tokens: 1, samples: 4", 21, "decoding.samples", "temperature 0"),
+        ("max_tokens: 1", "max_tokens: 1, temperature: 0,7", 21, "decoding.7", "decimal point"),
+        ("[0, 4,", "[4,", 22, "design.checkpoints", "Step 0"),
+        ("16]}", "16], onset: 17}", 22, "design.onset", "1 to 16"),
     ],
 )
-def test_an_error_gives_the_line_the_field_and_the_mend(old, new, expected):
+def test_an_error_gives_the_line_the_field_and_the_cause(old, new, line, field, detail):
     with pytest.raises(ProtocolError) as caught:
         parse(TEXT.replace(old, new, 1))
-    assert str(caught.value).startswith(f"protocol.yaml, line {expected}")
-    assert len(caught.value.problems) == 1
+    (problem,) = caught.value.problems
+    assert (problem.line, problem.field) == (line, field)
+    assert re.search(detail, problem.message)
+    assert str(caught.value).startswith(f"protocol.yaml, line {line}: {field}")
+    assert problem.message in str(caught.value)
 
 
-def test_all_faults_are_listed_at_once():
+def test_all_errors_are_listed_at_once():
     with pytest.raises(ProtocolError) as caught:
         parse(TEXT.replace("rank: 4", "rank: 0").replace("2e-2", "x"))
     assert [problem.field for problem in caught.value.problems] == [
@@ -110,15 +101,15 @@ def test_all_faults_are_listed_at_once():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "list of `key: value` lines"),
-        ("- a", "list of `key: value` lines"),
-        ("#" * 300_000, "longer than 200,000"),
+        ("", "`key: value`"),
+        ("- a", "`key: value`"),
+        ("#" * 300_000, "200,000"),
         ("a: \x00", "control character"),
-        ("a: {{b}}", "A key must be a plain word"),
+        ("a: {{b}}", "key.*quotes"),
     ],
     ids=range(5),
 )
-def test_what_is_no_protocol(text, message):
+def test_text_that_is_not_a_protocol_is_refused(text, message):
     with pytest.raises(ProtocolError, match=message):
         parse(text)
 
@@ -128,13 +119,13 @@ def test_a_file_saved_on_windows(tmp_path):
     path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
     assert read(path).protocol == parse(TEXT).protocol
     path.write_bytes(TEXT.replace("effect", "éffect").encode("cp1252"))
-    with pytest.raises(UserError, match="line 2: this is not UTF-8"):
+    with pytest.raises(UserError, match=r"line 2.*UTF-8"):
         read(path)
 
 
 def test_text_copied_from_a_web_page():
     assert parse(TEXT.replace(" ", "\xa0")).protocol == parse(TEXT).protocol
-    with pytest.raises(ProtocolError, match="line 1: A Markdown fence"):
+    with pytest.raises(ProtocolError, match=r"line 1.*```"):
         parse(f"```yaml\n{TEXT}```\n")
 
 
@@ -146,10 +137,10 @@ def test_every_bundled_protocol_could_be_promoted(name):
 @given(
     st.lists(st.tuples(st.integers(0, len(TEXT)), st.integers(0, 9), st.text("-:,[]{} \n0a#", max_size=3)))
 )
-def test_any_slip_of_the_keys_gives_a_protocol_or_a_line(slips):
+def test_any_typo_gives_a_protocol_or_an_error_with_a_line(typos):
     text = TEXT
-    for at, cut, typed in slips[:3]:
-        text = text[:at] + typed + text[at + cut :]
+    for position, deleted, typed in typos[:3]:
+        text = text[:position] + typed + text[position + deleted :]
     try:
         assert parse(text).protocol.format == 1
     except ProtocolError as error:

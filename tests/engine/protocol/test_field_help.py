@@ -1,6 +1,8 @@
+"""Finding the field under the cursor, which ``|`` marks in these texts."""
+
 import pytest
 
-from shamrun.engine.protocol.guide import guide_at
+from shamrun.engine.protocol.field_help import guide_at
 
 
 @pytest.mark.parametrize(
@@ -23,5 +25,5 @@ from shamrun.engine.protocol.guide import guide_at
     ],
 )
 def test_the_field_at_the_cursor(text, name):
-    before = text.partition("|")[0].split("\n")
-    assert guide_at(text.replace("|", ""), len(before) - 1, len(before[-1])).name == name
+    lines_before = text.partition("|")[0].split("\n")
+    assert guide_at(text.replace("|", ""), len(lines_before) - 1, len(lines_before[-1])).name == name

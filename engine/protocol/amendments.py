@@ -1,0 +1,150 @@
+"""Lists what an amendment changes, and decides whether results could have influenced it.
+
+Each change is one line, ``name: old -> new``. These lines are stored with the amendment, and the start of a
+line decides what kind of change it is. So their wording must not change.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shamrun.engine.protocol.task import file_of, source_of
+from shamrun.engine.protocol.versions import Pinned
+
+_CANNOT_AFFECT_VERDICT = re.compile(
+    r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
+    r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.(baseline|steps):"
+)
+
+
+class _Pin(NamedTuple):
+    """Something that can change while the protocol's text stays the same, such as a file's content."""
+
+    value: str
+    settings: object = None
+    """The settings that select it. If they changed too, only they are listed as the change."""
+
+
+def changes(old: Pinned, new: Pinned) -> list[str]:
+    """List what differs between two versions, one line per change. Comments and layout do not count."""
+    before = _setting_values(old)
+    after = _setting_values(new)
+    # Release 0.1 froze a micro batch of one group if the protocol gave none.
+    old_training = old.protocol.training
+    if new.protocol.training.micro_batch is None and old_training.micro_batch == old_training.group_size:
+        del before["training.micro_batch"]
+    if old.protocol.design.stop_early or new.protocol.design.stop_early:  # then the order of seeds matters
+        before["seeds"] = json.dumps(old.protocol.seeds)
+        after["seeds"] = json.dumps(new.protocol.seeds)
+
+    new_pins = _pins(new)
+    for name, old_pin in _pins(old).items():
+        if name in new_pins and new_pins[name].settings == old_pin.settings:
+            before[name] = old_pin.value
+            after[name] = new_pins[name].value
+
+    old_modules = _edited_modules(old)
+    new_modules = _edited_modules(new)
+    for name in old_modules | new_modules:
+        before[name] = old_modules.get(name, "as first frozen")
+        after[name] = new_modules.get(name, "as first frozen")
+
+    return [
+        f"{name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+
+
+def only_fit_memory(changed: Sequence[str], new: Pinned) -> bool:
+    """Whether all of these changes are to settings that only fit the work into memory, and need no reason."""
+    prefixes = ["training.activation_checkpointing:", "decoding.batch_size:"]
+    if new.protocol.training.is_loss_additive:
+        prefixes.append("training.micro_batch:")
+    return all(change.startswith(tuple(prefixes)) for change in changed)
+
+
+def could_be_swayed(old: Pinned | None, new: Pinned, has_trained: bool) -> bool:
+    """Whether the results that exist could have influenced a new version.
+
+    A change that cannot affect the verdict does not count. If ``has_trained`` is false, the only result is
+    the baseline, which says nothing about the training settings.
+    """
+    if old is None or old.model_revision != new.model_revision:
+        return True
+    for change in changes(old, new):
+        if _CANNOT_AFFECT_VERDICT.match(change) or only_fit_memory([change], new):
+            continue
+        if has_trained or not change.startswith("training."):
+            return True
+    return False
+
+
+def _setting_values(pinned: Pinned) -> dict[str, str]:
+    """The value of each of the protocol's settings as JSON, by its dotted name."""
+    return dict(_flatten(pinned.protocol.model_dump(mode="json")))
+
+
+def _flatten(value: Any, dotted_name: str = "") -> Iterator[tuple[str, str]]:
+    if value is None:
+        return
+    if dotted_name.endswith(".arguments"):
+        yield dotted_name, json.dumps(value, ensure_ascii=False, sort_keys=True)
+    elif isinstance(value, dict):
+        for key, child in value.items():
+            yield from _flatten(child, f"{dotted_name}.{key}".lstrip("."))
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        yield from _flatten_named_entries(value, dotted_name)
+    else:
+        yield dotted_name, json.dumps(sorted(value) if dotted_name == "seeds" else value, ensure_ascii=False)
+
+
+def _flatten_named_entries(entries: list[dict[str, Any]], dotted_name: str) -> Iterator[tuple[str, str]]:
+    """Flatten a list of arms, outcomes or rewards. Each is named by its first field, not by its index."""
+    times_seen = Counter[str]()
+    for entry in entries:
+        fields = dict(entry)
+        name = str(fields.pop(next(iter(fields))))
+        times_seen[name] += 1
+        if times_seen[name] > 1:  # one factory may make several rewards
+            name += f" ({times_seen[name]})"
+        yield from _flatten(fields, f"{dotted_name}.{name}")
+
+
+def _pins(pinned: Pinned) -> dict[str, _Pin]:
+    """The pins of the model, the items, the graders and the code, by their names in a list of changes."""
+    protocol = pinned.protocol
+    training = protocol.training
+    grader_version = (
+        f"version {pinned.regraded_with[:12]}" if pinned.regraded_with else "the original version"
+    )
+    pins = {
+        "the model's files": _Pin(
+            pinned.model_revision[:15], settings=(protocol.model.name, protocol.model.revision)
+        ),
+        "training.task's items": _Pin(
+            pinned.training_items[:12],
+            settings=(training.task, training.drop_overlap, training.calls_functions),
+        ),
+        "graders for the evals": _Pin(grader_version),
+    }
+    for outcome, task in protocol.tasks.items():
+        pins[f"outcomes.{outcome}'s items"] = _Pin(pinned.outcome_items[outcome][:12], settings=task)
+    grader_files = {file_of(task.grader or "") for task in protocol.tasks.values()}
+    for file, code_hash in pinned.code.items():
+        name = f"the source of {file}" if file in grader_files else f"training.rewards' source, {file}"
+        pins[name] = _Pin(code_hash[:12])
+    return pins
+
+
+def _edited_modules(pinned: Pinned) -> dict[str, str]:
+    """The short hash of each module that an amendment has changed, by its name in a list of changes."""
+    grader_sources = {source_of(task.grader) for task in pinned.protocol.tasks.values()}
+    hashes = {}
+    for source, edits in pinned.edited_modules.items():
+        prefix = "the" if source in grader_sources else "training.rewards'"
+        for path, text_hash in edits.items():
+            hashes[f"{prefix} module {path}, loaded by {source}"] = text_hash[:12]
+    return hashes

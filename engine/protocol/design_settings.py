@@ -1,0 +1,138 @@
+"""The sections of a protocol that design the experiment: arms, outcomes, checkpoints, decision and power."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from shamrun.engine.core import join_names
+from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, PLACEBO_SEED_SD, SEED_SD
+from shamrun.engine.protocol.arms import PLACEBO_REWARDS, Reward
+from shamrun.engine.protocol.section import Identifier, Section, Sorted, Step, Steps
+from shamrun.engine.protocol.task import Task
+from shamrun.engine.verdict import DEFAULT_THRESHOLD
+
+
+class Arm(Section):
+    """One entry of ``runs``: main or a placebo.
+
+    An arm has no setting but its reward, so the arms of one seed cannot differ in anything else.
+    """
+
+    id: Identifier = Field(description="The arm's name. `main` is the real training.", examples=["main"])
+    reward: Reward = Field(
+        description=(
+            "The kind of reward: `verifiable` for main; "
+            f"{join_names((f'`{name}`' for name in PLACEBO_REWARDS), 9, 'or')} for a placebo."
+        ),
+        examples=["shuffled"],
+    )
+
+
+class OutcomeSettings(Section):
+    """One entry of ``outcomes``: the target, which should improve, or a control, which should not."""
+
+    id: Identifier = Field(description="`target`, or the name of a negative control.", examples=["target"])
+    task: Task = Field(description="The task to evaluate on.", examples=["{builtin: binding}"])
+    baseline: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The score that you expect at step 0. Only the power analysis uses it. By default 0.4.",
+    )
+    steps: Steps | None = Field(
+        None,
+        description=(
+            "For a control: checkpoints to evaluate besides the first and the last. They do not affect the "
+            "verdict."
+        ),
+    )
+
+    @model_validator(mode="after")
+    def _fill_defaults(self) -> Self:
+        self.task.fill_defaults("test")
+        return self
+
+
+class GradingSettings(Section):
+    """The limits on a grader or a reward function that is slow or fails."""
+
+    timeout: float = Field(
+        120.0, gt=0, le=86_400, description="The time limit for one call of your function, in seconds."
+    )
+    max_faults: float = Field(
+        0.02,
+        ge=0,
+        le=0.5,
+        description="A job stops if more than this share of its answers could not be scored.",
+    )
+
+
+class DesignSettings(Section):
+    """When the runs are evaluated, and whether the study may stop before its last seed."""
+
+    checkpoints: Annotated[tuple[Step, ...], Sorted] | None = Field(
+        None,
+        max_length=1000,
+        description="The steps to evaluate, from 0 to the last step. By default 9 evenly spaced steps.",
+    )
+    onset: int | None = Field(
+        None,
+        ge=1,
+        description=(
+            "The step at which the interrupted time series expects the effect to begin. By default the "
+            "middle checkpoint."
+        ),
+    )
+    stop_early: bool = Field(
+        False, description="Judge after each seed, in the order listed, and stop when the verdict is final."
+    )
+
+
+class DecisionSettings(Section):
+    """The part of the decision rule that the user chooses."""
+
+    e_value_threshold: float = Field(
+        DEFAULT_THRESHOLD,
+        gt=1,
+        le=1000,
+        description=(
+            "The E-value that the gain must exceed to pass gate (d). An E-value says how strong a hidden "
+            "confounder would have to be to explain the gain."
+        ),
+    )
+
+
+class PowerSettings(Section):
+    """The assumptions of the power analysis, which estimates the chance that the study is promoted."""
+
+    gain: float = Field(
+        0.1, gt=0, le=1, description="The gain that you hope for. 0.1 is 10 percentage points."
+    )
+    pilot: str | None = Field(
+        None,
+        description="A study or scores file to estimate the noise from. By default this study's results.",
+    )
+    flip_rate: float = Field(
+        FLIP_RATE,
+        ge=0,
+        le=MOST_FLIPS,
+        description=(
+            "With no pilot: the share of items whose score changes in a run that has no gain, at a baseline "
+            "of 40%."
+        ),
+    )
+    seed_sd: float = Field(
+        SEED_SD,
+        ge=0,
+        le=0.5,
+        description=(
+            "With no pilot: the standard deviation of main's true gain between seeds. Half of it is assumed "
+            "on a control."
+        ),
+    )
+    placebo_seed_sd: float = Field(
+        PLACEBO_SEED_SD,
+        ge=0,
+        le=0.5,
+        description="With no pilot: the standard deviation of a placebo's true gain between seeds.",
+    )

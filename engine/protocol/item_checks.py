@@ -1,0 +1,77 @@
+"""Checks a study's items before they are frozen: their number, and overlap between training and outcomes."""
+
+from collections.abc import Iterator
+
+from shamrun.engine.core import pluralize
+from shamrun.engine.protocol.document import Location, Problem
+from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.protocol.task import MAX_TASK_ITEMS, Task
+from shamrun.engine.tasks import Item, also_in, find_templates, near_duplicates
+
+_TRAINING = "training"
+
+
+def item_problems(
+    protocol: Protocol, training_items: list[Item], outcome_items: dict[str, list[Item]]
+) -> Iterator[Problem]:
+    """The errors that prevent a freeze: too few or too many items, or items that two tasks share."""
+    yield from _check_size(("training", "task"), protocol.training.task, training_items)
+    earlier_tasks = {_TRAINING: training_items}
+    for k, outcome in enumerate(protocol.outcomes):
+        location = ("outcomes", k, "task")
+        items = outcome_items[outcome.id]
+        yield from _check_size(location, outcome.task, items)
+        if len(items) >= 2 and len({item.unit for item in items}) < 2:
+            yield Problem(
+                (*location, "items"),
+                "These items are all in one cluster, which counts as a single observation. Ask for more.",
+            )
+        yield from _check_overlap(location, outcome.task, items, earlier_tasks)
+        earlier_tasks[f"the outcome {outcome.id}"] = items
+
+
+def item_warnings(
+    protocol: Protocol, training_items: list[Item], outcome_items: dict[str, list[Item]]
+) -> Iterator[str]:
+    """Warnings on the user's own outcomes: near-duplicates of training items, and variants of templates."""
+    user_outcomes = {name: outcome_items[name] for name, task in protocol.tasks.items() if not task.builtin}
+    for name, items in user_outcomes.items():
+        if pairs := near_duplicates(items, training_items):
+            tested, trained_on = pairs[0]
+            yield (
+                f"{name} has {pluralize(len(pairs), 'near-duplicate')} of training items, among its "
+                f"{len(items):,}. A gain on those may be memorization. One is {tested.text[-300:]!r}, and "
+                f"training has {trained_on.text[-300:]!r}."
+            )
+    for name, items in user_outcomes.items():
+        if templates := find_templates(items):
+            yield templates.remark(name)
+
+
+def _check_size(location: Location, task: Task, items: list[Item]) -> Iterator[Problem]:
+    if len(items) < (task.items or 2):
+        fix = "Ask for fewer." if task.items else "Give it more rows, or change `holdout`."
+        yield Problem(
+            (*location, "items"), f"{task.source} has only {pluralize(len(items), 'item')} for this. {fix}"
+        )
+    elif len(items) > MAX_TASK_ITEMS:
+        yield Problem(
+            location, f"This has {len(items):,} items, and the limit is {MAX_TASK_ITEMS:,}. Set `items`."
+        )
+
+
+def _check_overlap(
+    location: Location, task: Task, items: list[Item], earlier_tasks: dict[str, list[Item]]
+) -> Iterator[Problem]:
+    """A problem for the first of the earlier tasks that shares items with this one."""
+    for name, earlier_items in earlier_tasks.items():
+        if shared := also_in(items, earlier_items):
+            fix = "use another task or split"
+            if name == _TRAINING and not task.builtin:
+                fix += ", the same `holdout` in both, or `drop_overlap: true` under training"
+            yield Problem(
+                location,
+                f"Also in {name}: {pluralize(len(shared), 'item')} of {len(items):,}, such as "
+                f"{shared[0].text[-100:]!r}. It needs its own items: {fix}.",
+            )
+            return
