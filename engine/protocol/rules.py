@@ -74,7 +74,8 @@ def _check_rewards(protocol: Protocol) -> Iterator[Problem]:
         if reward.function != GRADER and not is_function(reward.function):
             yield Problem(
                 ("training", "rewards", k),
-                f"Write it as FILE.py:NAME, as installed.module:NAME, or as {GRADER} for the task's grader.",
+                f"Write it as FILE.py:NAME, as installed.module:NAME, or as {GRADER} "
+                "for the task's own grader.",
             )
         elif reward.function == GRADER and reward.arguments is not None:
             yield Problem(

@@ -146,9 +146,9 @@ class Task(Section):
     grader: str | None = Field(
         None,
         description=(
-            f"How a completion is scored: {join_names((f'`{name}`' for name in GRADERS), 9, 'or')}; or your "
-            "own function, as `FILE.py:NAME` or `installed.module:NAME`. A built-in task has `first_word` "
-            "by default."
+            "How a completion is scored: "
+            f"{join_names((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own function, "
+            "as `FILE.py:NAME` or `installed.module:NAME`. A built-in task has `first_word` by default."
         ),
         examples=["numeric"],
     )
