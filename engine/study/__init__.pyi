@@ -15,11 +15,15 @@ from .exporting import export_scores as export_scores
 from .facts import StudyFacts as StudyFacts
 from .first_results import note_result as note_result
 from .folder import Study as Study
-from .invariants import agreed as agreed, grading_mismatch as grading_mismatch, mismatches as mismatches
+from .invariants import (
+    agreed as agreed,
+    find_mismatches as find_mismatches,
+    grading_mismatch as grading_mismatch,
+)
 from .inventory import (
     Cell as Cell,
     Inventory as Inventory,
-    baseline_in as baseline_in,
+    baseline_for_environment as baseline_for_environment,
     take_inventory as take_inventory,
 )
 from .judgement import Judgement as Judgement
@@ -73,7 +77,7 @@ from .runs import (
     StepLog as StepLog,
     attempt_to_show as attempt_to_show,
     current_attempt as current_attempt,
-    read_log as read_log,
+    read_training_log as read_training_log,
     run_key as run_key,
     stale_attempts as stale_attempts,
 )

@@ -1,4 +1,4 @@
-"""A model's answer to an item, as a grader takes it."""
+"""A model's answer to an item, in the form that graders take."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,24 +17,25 @@ class Answer(NamedTuple):
     text: str
     tokens: list[int]
     finished: bool
+    """Whether the completion ended by itself, and was not cut off at the token limit."""
     starts_thinking: bool = False
-    """Whether the chat template has opened the model's thinking."""
+    """Whether the chat template has already opened the model's thinking block."""
 
 
 def stored_answers(study: Study, result: StoredEval, rows: "pd.DataFrame") -> list[Answer]:
-    """Rows of an eval's samples as answers, with the items that the protocol has now."""
+    """Turn rows of an eval's samples into answers, with the items of the protocol's newest version."""
     items = {item.id: item for item in study.items(study.pinned.outcome_items[result.record.outcome])}
     if "finished" not in rows:
-        # Format 1 lacks this column. An answer within the limit has ended by itself.
+        # Study format 1 does not have this column. An answer below the token limit ended by itself.
         finished = (rows["tokens"] < study.protocol.decoding.max_tokens) | (rows["status"] == "unparsed")
         rows = rows.assign(finished=finished, starts_thinking=False)
     return [
         Answer(
-            items[row.item],
-            row.completion,
-            row.token_ids.tolist() if "token_ids" in rows else [0] * row.tokens,
-            row.finished,
-            row.starts_thinking,
+            item=items[row.item],
+            text=row.completion,
+            tokens=row.token_ids.tolist() if "token_ids" in rows else [0] * row.tokens,
+            finished=row.finished,
+            starts_thinking=row.starts_thinking,
         )
         for row in rows.itertuples()
     ]

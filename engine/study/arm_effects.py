@@ -1,48 +1,63 @@
-"""How far each arm moved the model. A placebo that barely moved it has tested little."""
+"""Measures how much each arm changed the model. A placebo that barely changed it is a weak test."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
+from typing import NamedTuple
 
 from shamrun.engine.core import TARGET, RunId
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Cell, Inventory
 
-_LAST_STEPS = 5
+_KL_STEPS = 5
+"""The KL divergence is averaged over this many steps at the end of training."""
 
 
 @dataclass(frozen=True)
 class ArmEffect:
-    """Means over an arm's runs."""
+    """How much one arm changed the model. Each number is a mean over the arm's runs."""
 
     kl: float | None
-    """To the base model, per token, over the last steps of training."""
+    """The KL divergence from the base model, per token, over the last steps of training."""
     changed_answers: float
     """The share of the target's answers whose text differs from the base model's."""
     changed_in_all: float
     """The number of such answers over all outcomes."""
 
 
+class _AnswerCounts(NamedTuple):
+    changed: int
+    total: int
+
+
 def arm_effects(inventory: Inventory, runs: list[RunId]) -> dict[str, ArmEffect]:
-    last, found = inventory.pinned.protocol.training.steps, {}
+    """The effect of each arm, measured on these runs, which must be finished."""
+    arms = dict.fromkeys(run.arm for run in runs)
+    return {arm: _arm_effect(inventory, [run for run in runs if run.arm == arm]) for arm in arms}
 
-    def changed(run: RunId, outcome: str) -> tuple[int, int]:
-        return _changed(*(inventory.results[Cell(run, step, outcome)] for step in (0, last)))
 
-    for arm in dict.fromkeys(run.arm for run in runs):
-        own = [run for run in runs if run.arm == arm]
-        steps = (step for run in own for step in inventory.attempts[run].last_steps(_LAST_STEPS))
-        kls = [step.kl for step in steps if step.kl is not None]
-        found[arm] = ArmEffect(
-            fmean(kls) if kls else None,
-            fmean(count / total for count, total in (changed(run, TARGET) for run in own)),
-            fmean(sum(changed(run, name)[0] for name in inventory.pinned.outcome_items) for run in own),
-        )
-    return found
+def _arm_effect(inventory: Inventory, runs: list[RunId]) -> ArmEffect:
+    last_step = inventory.pinned.protocol.training.steps
+
+    def counts(run: RunId, outcome: str) -> _AnswerCounts:
+        before = inventory.results[Cell(run, 0, outcome)]
+        after = inventory.results[Cell(run, last_step, outcome)]
+        return _count_changed_answers(before, after)
+
+    steps = (step for run in runs for step in inventory.attempts[run].last_steps(_KL_STEPS))
+    kls = [step.kl for step in steps if step.kl is not None]
+    on_target = [counts(run, TARGET) for run in runs]
+    outcomes = inventory.pinned.outcome_items
+    changed_per_run = [sum(counts(run, outcome).changed for outcome in outcomes) for run in runs]
+    return ArmEffect(
+        kl=fmean(kls) if kls else None,
+        changed_answers=fmean(changed / total for changed, total in on_target),
+        changed_in_all=fmean(changed_per_run),
+    )
 
 
 @lru_cache(maxsize=4096)
-def _changed(before: StoredEval, after: StoredEval) -> tuple[int, int]:
-    """How many answers differ, and how many there are."""
-    first, last = (each.samples(["completion"])["completion"] for each in (before, after))
-    return int((first != last).sum()), len(first)
+def _count_changed_answers(before: StoredEval, after: StoredEval) -> _AnswerCounts:
+    texts_before = before.samples(["completion"])["completion"]
+    texts_after = after.samples(["completion"])["completion"]
+    return _AnswerCounts(changed=int((texts_before != texts_after).sum()), total=len(texts_before))

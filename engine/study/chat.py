@@ -1,4 +1,4 @@
-"""What a chat template is told besides the messages."""
+"""The variables that a chat template gets besides the messages."""
 
 import re
 from datetime import datetime
@@ -6,24 +6,33 @@ from typing import Any, NamedTuple
 
 from shamrun.engine.study.folder import Study
 
-_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+_STRFTIME_NOW_CALL = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+"""Matches a template's call for today's date. Group 2 is the date format."""
+_BOOLEANS = {"true": True, "false": False}
 
 
 class ChatVariables(NamedTuple):
+    """The options and the date with which a chat template is rendered."""
+
     options: tuple[tuple[str, str], ...] = ()
+    """The protocol's ``model.chat_options``, as pairs of name and value."""
     today: datetime | None = None
-    """Some templates print the date, which would change every prompt at midnight."""
+    """A fixed date for templates that print one. Otherwise every prompt would change at midnight."""
 
     @classmethod
     def of(cls, study: Study) -> "ChatVariables":
-        return cls(tuple(sorted(study.protocol.model.chat_options.items())), study.versions[0].time)
+        """The variables of a frozen study. The date is that of its freeze."""
+        options = tuple(sorted(study.protocol.model.chat_options.items()))
+        return cls(options=options, today=study.versions[0].time)
 
     def for_tokenizer(self, tokenizer: Any) -> dict[str, Any]:
-        """Arguments of its ``apply_chat_template``."""
-        found: dict[str, Any] = {
-            name: {"true": True, "false": False}.get(v.lower(), v) for name, v in self.options
+        """The keyword arguments for the tokenizer's ``apply_chat_template``."""
+        arguments: dict[str, Any] = {
+            name: _BOOLEANS.get(value.lower(), value) for name, value in self.options
         }
-        if (today := self.today) and tokenizer.chat_template:
-            template = tokenizer.get_chat_template()
-            found["chat_template"] = _TODAY.sub(lambda call: repr(today.strftime(call[2])), template)
-        return found
+        today = self.today
+        if today and tokenizer.chat_template:
+            arguments["chat_template"] = _STRFTIME_NOW_CALL.sub(
+                lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template()
+            )
+        return arguments

@@ -1,8 +1,9 @@
-"""Evals on disk: ``evals/OUTCOME/SLOT/N``.
+"""Reads and writes the evals in ``evals/OUTCOME/SLOT/N``.
 
-A slot is named by what was measured, not by who asked. So checkpoints with identical weights find
-the same result. A run's last checkpoint has a slot to itself, and is always really evaluated.
-The baseline's slot holds a result for each environment that the study has run in.
+A slot is the folder for the evals of one set of weights on one outcome. Its name comes from the weights and
+the settings, and not from the run, so checkpoints with identical weights share a result. The exception is a
+run's last checkpoint, which has its own slot and is always really evaluated. The baseline's slot holds one
+result for each environment (libraries and hardware) that the study has run in.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ from shamrun.engine.study.first_results import note_result
 from shamrun.engine.study.probes import Probe
 from shamrun.engine.study.records import BASE, DIVERGED, EvalRecord, active_records, stale_records
 from shamrun.engine.study.runs import Attempt, model_key
-from shamrun.engine.study.setups import Invariants, Setup, name_from_labels
+from shamrun.engine.study.setups import Invariants, Setup, environment_name_from_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,88 +40,103 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StoredEval:
+    """One eval on disk: a checkpoint's graded answers on one outcome."""
+
     path: Path
     record: EvalRecord
 
     def samples(self, columns: list[str] | None = None) -> "pd.DataFrame":
-        """A row for each answer: item, sample, completion, tokens, score, status, and how it ended."""
+        """Read a row for each answer: item, sample, completion, tokens, score, status, and how it ended."""
         from pyarrow.parquet import ParquetFile
 
         with ParquetFile(self.path / layout.SAMPLES_FILE) as file:
             return file.read(columns, use_threads=False).to_pandas(use_threads=False)
 
     def columns(self) -> list[str]:
+        """The names of the columns that ``samples`` can read."""
         from pyarrow.parquet import read_schema
 
         return list(read_schema(self.path / layout.SAMPLES_FILE).names)
 
     @property
     def name(self) -> str:
+        """The eval's name in messages, such as ``target of main/0 step 15``."""
         return f"{self.record.outcome} of {self.record.checkpoint}"
 
     @property
     def environment(self) -> str:
-        """See ``EvalRecord``. A record of format 1 gets this name, and the next, from its labels."""
-        return self.record.environment or name_from_labels(self.record.invariants)
+        """The id of the environment that generated the answers. For format 1 it comes from the labels."""
+        return self.record.environment or environment_name_from_labels(self.record.invariants)
 
     @property
     def grading(self) -> str:
+        """The id of the grader that gave the scores. For format 1 it comes from the labels."""
         labels = [self.record.invariants.get(name) for name in ("grader", "math-verify")]
         return self.record.grading or digest(labels)[:12]
 
     def setup(self) -> Setup:
-        """What its answers were generated with."""
+        """The invariants and the probe of the job that generated the answers."""
         with suppress(FileNotFoundError, ValidationError):
-            return Setup(
-                self.record.invariants,
-                Probe.model_validate_json((self.path / layout.PROBE_FILE).read_bytes()),
-            )
+            probe = Probe.model_validate_json((self.path / layout.PROBE_FILE).read_bytes())
+            return Setup(self.record.invariants, probe)
         return Setup(self.record.invariants, None)
 
     def __hash__(self) -> int:
         return hash(self.record.samples_hash)
 
-    def is_whole(self) -> bool:
+    def is_intact(self) -> bool:
+        """Whether the samples file exists and still has the hash in the record."""
         path = self.path / layout.SAMPLES_FILE
         return path.is_file() and file_hash(path) == self.record.samples_hash
 
 
 @dataclass(frozen=True)
 class EvalSlot:
+    """The folder for the evals of one set of weights on one outcome."""
+
     path: Path
     outcome: str
     key: Digest
+    """The hash of all that the protocol says about these evals."""
     weights: str
+    """The hash of the weights."""
 
     @classmethod
     def of(cls, result: StoredEval) -> "EvalSlot":
-        return cls(result.path.parent, result.record.outcome, result.record.key, result.record.weights)
+        """The slot that holds a stored eval."""
+        record = result.record
+        return cls(path=result.path.parent, outcome=record.outcome, key=record.key, weights=record.weights)
 
     @property
     def is_baseline(self) -> bool:
+        """Whether this is the slot of the base model's evals."""
         return self.path.name.endswith(f"-{BASE}")
 
     def result(self) -> StoredEval | None:
-        """The newest eval that counts."""
+        """The newest eval that was not set aside, or ``None``."""
         return next(self._usable(active_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord)), None)
 
     def results(self) -> list[StoredEval]:
-        """All of its evals that were not set aside, newest first."""
-        return [*self._usable(active_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord))]
+        """All evals that were not set aside, newest first."""
+        return list(self._usable(active_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord)))
 
     def newest_of_each_environment(self) -> list[StoredEval]:
-        found: dict[str, StoredEval] = {}
-        for each in self.results():
-            found.setdefault(each.environment, each)
-        return [*found.values()]
+        """The newest eval of each environment, newest first."""
+        newest: dict[str, StoredEval] = {}
+        for result in self.results():
+            newest.setdefault(result.environment, result)
+        return list(newest.values())
 
     def stale_results(self) -> list[StoredEval]:
-        """Those that were set aside only because they did not match."""
-        return [*self._usable(stale_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord))]
+        """The evals that were set aside only because their environment did not match."""
+        return list(self._usable(stale_records(self.path, layout.EVAL_RECORD_FILE, EvalRecord)))
 
     def _usable(self, records: list[tuple[Path, EvalRecord]]) -> Iterator[StoredEval]:
-        found = (StoredEval(path, record) for path, record in records)
-        return (each for each in found if each.record.weights == self.weights and each.is_whole())
+        """The evals of these records that are of this slot's weights, and are not damaged."""
+        for path, record in records:
+            result = StoredEval(path, record)
+            if record.weights == self.weights and result.is_intact():
+                yield result
 
     def store(
         self,
@@ -129,11 +145,11 @@ class EvalSlot:
         seconds: float,
         invariants: Invariants,
         probe: Probe | None = None,
-        **others: Any,
+        **record_fields: Any,
     ) -> StoredEval:
-        """Write a new eval. ``others`` are further fields of its record."""
-        data = io.BytesIO()
-        samples.to_parquet(data, index=False, compression="zstd")
+        """Write a new eval. ``record_fields`` are further fields of its ``EvalRecord``."""
+        parquet = io.BytesIO()
+        samples.to_parquet(parquet, index=False, compression="zstd")
         record = EvalRecord(
             outcome=self.outcome,
             key=self.key,
@@ -142,16 +158,17 @@ class EvalSlot:
             finished=utc_now(),
             seconds=round(seconds, 2),
             invariants=invariants,
-            samples_hash=hashlib.sha256(data.getvalue()).hexdigest(),
+            samples_hash=hashlib.sha256(parquet.getvalue()).hexdigest(),
             version_id=note_result(
                 layout.study_of_slot(self.path), "baseline" if self.is_baseline else "training"
             ),
-            **others,
+            **record_fields,
         )
         remove_partial_files(self.path)
-        with atomic_path(path := next_numbered_folder(self.path)) as draft:
+        path = next_numbered_folder(self.path)
+        with atomic_path(path) as draft:
             draft.mkdir()
-            (draft / layout.SAMPLES_FILE).write_bytes(data.getvalue())
+            (draft / layout.SAMPLES_FILE).write_bytes(parquet.getvalue())
             (draft / layout.EVAL_RECORD_FILE).write_text(record.model_dump_json(indent=1), encoding="utf-8")
             if probe:
                 (draft / layout.PROBE_FILE).write_text(probe.model_dump_json(), encoding="utf-8")
@@ -159,32 +176,37 @@ class EvalSlot:
 
 
 def generation_key(pinned: Pinned) -> list[object]:
-    """All that decides an eval's completions, but for its prompts and the checkpoint."""
-    as_first = {"batch_size": pinned.memory_settings_in_keys.batch_size}
-    decoding = pinned.protocol.decoding.model_copy(update=as_first)
+    """The settings that decide an eval's completions, apart from its prompts and the checkpoint."""
+    # The key keeps the batch size that was frozen first, so that changing it outdates no eval.
+    first_batch_size = pinned.memory_settings_in_keys.batch_size
+    decoding = pinned.protocol.decoding.model_copy(update={"batch_size": first_batch_size})
     return [model_key(pinned), decoding.model_dump(mode="json", exclude_defaults=True)]
 
 
 def is_planned(pinned: Pinned, outcome: str, attempt: Attempt | None, step: int) -> bool:
-    """Whether an eval is needed. A control does without a checkpoint that was pruned."""
+    """Whether the study needs this eval. A control is not evaluated on a checkpoint that was pruned."""
     if step not in pinned.protocol.steps_of(outcome):
         return False
     return attempt is None or outcome == TARGET or not attempt.is_pruned(step)
 
 
 def eval_key(pinned: Pinned, outcome: str) -> Digest:
-    code = pinned.code_key([source_of(pinned.protocol.tasks[outcome].grader) or ""])
-    regraded = [pinned.regraded_with] if pinned.regraded_with else []
-    return digest([*generation_key(pinned), pinned.outcome_items[outcome], *code, *regraded])
+    """The hash of all that the protocol says about an outcome's evals: generation, items and grader."""
+    grader_code = pinned.code_key([source_of(pinned.protocol.tasks[outcome].grader) or ""])
+    parts = [*generation_key(pinned), pinned.outcome_items[outcome], *grader_code]
+    if pinned.regraded_with:
+        parts.append(pinned.regraded_with)
+    return digest(parts)
 
 
 def eval_slot(
     study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = None, step: int = 0
 ) -> EvalSlot:
-    """Where a saved checkpoint's result belongs. With no attempt, the baseline's."""
+    """The slot for the evals of a saved checkpoint or, with no attempt, of the base model."""
     key = eval_key(pinned, outcome)
     weights = attempt.record.weights[step] if attempt else BASE
     owner = None
     if attempt and (step == pinned.protocol.training.steps or weights == DIVERGED):
         owner = f"{attempt.record.arm}-{attempt.record.seed}-{attempt.path.name}"
-    return EvalSlot(layout.slot_folder(study, outcome, key, weights, owner), outcome, key, weights)
+    path = layout.slot_folder(study, outcome, key, weights, owner)
+    return EvalSlot(path=path, outcome=outcome, key=key, weights=weights)

@@ -1,4 +1,4 @@
-"""What a study knows besides its scores, for those who read its verdict."""
+"""Collects what a study knows besides its scores, to be shown with its verdict."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.study.arm_effects import ArmEffect, arm_effects
 from shamrun.engine.study.faults import Faults, count_faults
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.invariants import Mismatch, environment_notes, mismatches
+from shamrun.engine.study.invariants import Mismatch, environment_notes, find_mismatches
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.keyless import keyless_gains
 from shamrun.engine.study.layout import PROTOCOL_FILE
@@ -17,9 +17,9 @@ from shamrun.engine.study.registration import late_versions
 from shamrun.engine.study.results import EvalNoise, Scoring, eval_noise
 from shamrun.engine.verdict import FormatGain, Scores, format_gain
 
-_EARLIER_RULE = (
-    "This study was frozen by release 0.1, and is judged by the present decision rule, which came later. "
-    "Release 0.1 may have given another verdict."
+_FORMAT_1_NOTE = (
+    "This study was frozen by release 0.1, but it is judged by the current decision rule, which is newer. "
+    "Release 0.1 may have given a different verdict."
 )
 
 
@@ -32,101 +32,123 @@ class Amendment:
     reason: str
     changes: tuple[str, ...]
     after_results: bool
+    """Whether results existed that could have influenced the change."""
 
 
 @dataclass(frozen=True)
 class StudyFacts:
-    """The ``study`` part of a verdict."""
+    """What a study knows besides its scores. This is the ``study`` part of a verdict's JSON."""
 
     estimand: str
+    """The protocol's statement of the effect that the study estimates."""
     hash: str
+    """The hash of the protocol's newest version."""
     frozen: datetime
+    """When the protocol was first frozen."""
     pre_registered: bool
     amendments: tuple[Amendment, ...]
     seeds: tuple[int, ...]
-    """Those that the verdict reads. A sequential design may have planned more."""
+    """The seeds that the verdict reads. A sequential design may have planned more."""
     checked: int
-    """How many runs and evals had their invariants compared."""
+    """The number of runs and evals whose invariants were compared."""
     mismatches: tuple[Mismatch, ...]
     environments: tuple[str, ...]
-    """How the environments of the seeds differ, in sentences. That blocks nothing."""
+    """Sentences on how the environments of the seeds differ. Such differences block nothing."""
     diverged: dict[str, int]
-    """The step at which each diverged run did so."""
+    """For each run that diverged, the step at which it did."""
     set_aside: dict[str, int]
-    """How many runs and evals were set aside and made again, by reason."""
+    """The number of runs and evals that were set aside to be redone, by reason."""
     resumes: dict[str, list[int]]
-    """The steps from which each interrupted run went on."""
+    """For each run that was interrupted, the steps from which it resumed."""
     arms: dict[str, ArmEffect]
     format_gain: FormatGain | None
+    """The part of main's gain that comes from answers that became parsable."""
     keyless_gain: float | None
-    """How much main's score rose against the keys of other items."""
+    """How much main's score changed when its answers are graded against the answer keys of other items."""
     eval_noise: tuple[EvalNoise, ...]
     faults: Faults | None
+    """The completions that could not be scored, or ``None`` if nothing failed."""
 
 
 def study_facts(study: Study, inventory: Inventory, scores: Scores) -> StudyFacts:
-    late, keyless = late_versions(study, inventory), keyless_gains(study, inventory) or {}
+    """Collect the facts about the runs and evals in ``inventory``, whose scores are ``scores``."""
+    late = late_versions(study, inventory)
+    gains_on_other_keys = keyless_gains(study, inventory) or {}
+    user_changed_a_grader = any(change.is_users for change in _grader_changes(inventory).values())
+    eval_count = sum(len(inventory.evals(outcome)) for outcome in study.protocol.tasks)
     return StudyFacts(
         estimand=study.protocol.estimand,
         hash=study.versions[-1].hash,
         frozen=study.versions[0].time,
-        pre_registered=not late and not any(each.is_users for each in _grader_changes(inventory).values()),
-        amendments=tuple(
-            Amendment(v.number, v.time, v.reason or "", v.changes, v.number in late)
-            for v in study.versions[1:]
-        ),
+        pre_registered=not late and not user_changed_a_grader,
+        amendments=tuple(_amendments(study, late)),
         seeds=inventory.seeds,
-        checked=len(inventory.attempts) + sum(len(inventory.evals(name)) for name in study.protocol.tasks),
-        mismatches=tuple(mismatches(inventory)),
+        checked=len(inventory.attempts) + eval_count,
+        mismatches=tuple(find_mismatches(inventory)),
         environments=tuple(environment_notes(inventory)),
         diverged={str(run): step for run, step in inventory.diverged().items()},
         set_aside=set_aside_reasons(study.path),
         resumes={
             str(run): [segment.from_step for segment in attempt.record.segments[1:]]
             for run, attempt in inventory.attempts.items()
-            if attempt.record.segments[1:]
+            if len(attempt.record.segments) > 1
         },
-        arms=arm_effects(inventory, inventory.whole()),
+        arms=arm_effects(inventory, inventory.finished_runs()),
         format_gain=format_gain(scores.target),
-        keyless_gain=max(keyless[MAIN], key=abs) if MAIN in keyless else None,
+        keyless_gain=max(gains_on_other_keys[MAIN], key=abs) if MAIN in gains_on_other_keys else None,
         eval_noise=tuple(eval_noise(inventory)),
         faults=count_faults(study, inventory),
     )
 
 
 def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
-    """What a reader should know, and that blocks nothing."""
+    """Sentences on what a reader of the verdict should know. None of them blocks promotion."""
     for outcome, change in _grader_changes(inventory).items():
-        whose = f"Your grader of {outcome}" if change.is_users else f"shamrun's grading of {outcome}"
-        yield f"{whose} changed after the first results: {change.description}."
-    if reformatted := [file for file, name in study.pinned.code.items() if study.code.was_reformatted(name)]:
+        grader = f"Your grader of {outcome}" if change.is_users else f"shamrun's grading of {outcome}"
+        yield f"{grader} changed after the first results: {change.description}."
+    reformatted = [
+        file for file, code_hash in study.pinned.code.items() if study.code.was_reformatted(code_hash)
+    ]
+    if reformatted:
         yield f"The frozen copy of {join_names(reformatted)} was rewritten, so its hash cannot be checked."
     if 0 in late_versions(study, inventory):
         yield "Results already existed when this protocol was frozen."
     if study.is_edited():
         yield (
             f"{PROTOCOL_FILE} no longer matches the frozen protocol, and this verdict ignores the edit. "
-            "`shamrun run --amend REASON` records it."
+            "To record the edit, use `shamrun run --amend REASON`."
         )
     if edited := study.edited_files():
         yield (
-            f"This verdict rests on the frozen copy of {join_names(edited)}, and ignores what was saved since. "
-            "`shamrun check --quick` shows whether that would be an amendment."
+            f"This verdict uses the frozen copy of {join_names(edited)}, and ignores later edits. "
+            "To see whether they need an amendment, use `shamrun check --quick`."
         )
     for run, step in inventory.diverged().items():
         if run.arm == MAIN:
-            yield f"{run} diverged at step {step}, and scores 0 from there on."
+            yield f"{run} diverged at step {step}, so it scores 0 from that step on."
     for outcome in study.protocol.tasks:
         if templates := Scoring(study, outcome).templates:
             yield templates.remark(outcome)
     if study.versions[0].format == 1:
-        yield _EARLIER_RULE
+        yield _FORMAT_1_NOTE
+
+
+def _amendments(study: Study, late_numbers: set[int]) -> Iterator[Amendment]:
+    for version in study.versions[1:]:
+        yield Amendment(
+            number=version.number,
+            time=version.time,
+            reason=version.reason or "",
+            changes=version.changes,
+            after_results=version.number in late_numbers,
+        )
 
 
 def _grader_changes(inventory: Inventory) -> dict[str, GraderChange]:
+    """The change of each outcome's grader, for the outcomes whose grader has changed."""
     return {
-        outcome: each.record.grader_change
+        outcome: result.record.grader_change
         for outcome in inventory.pinned.outcome_items
-        for each in inventory.evals(outcome)
-        if each.record.grader_change
+        for result in inventory.evals(outcome)
+        if result.record.grader_change
     }

@@ -1,4 +1,7 @@
-"""The answers of a study that could not be graded, and whether its verdict could hang on them."""
+"""Counts a study's faults, and checks whether they could change its verdict.
+
+A fault is a completion that a grader or a reward function could not score.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,36 +15,54 @@ from shamrun.engine.verdict import Blocker, Gate
 
 @dataclass(frozen=True)
 class Faults:
+    """How many of a study's completions could not be scored."""
+
     in_training: dict[str, int]
+    """The number of faults in training, by kind."""
     in_evals: dict[str, int]
-    """Both by kind."""
+    """The number of faults in evals, by kind."""
     largest_share: float
-    """Of one eval's answers."""
+    """The largest share of one eval's answers that were faults."""
     repeated_calls: int = 0
-    """How many calls of a function failed and were made again."""
+    """The number of calls of a user's function that failed and were retried."""
 
 
 def count_faults(study: Study, inventory: Inventory) -> Faults | None:
-    training, evals, largest = Counter[str](), Counter[str](), 0.0
+    """Count the faults in the training logs and the evals. Return ``None`` if nothing failed."""
     protocol = study.protocol
-    task, repeats = protocol.training.task, 0
-    can_fail = protocol.training.calls_functions or task.pattern or task.grader == "boxed"
-    for attempt in inventory.attempts.values() if can_fail else ():
-        for step in attempt.log():
-            training.update(step.faults)
-            repeats += step.repeated_calls
-    for outcome, items in study.pinned.outcome_items.items():
-        repeats += sum(result.record.repeated_calls for result in inventory.evals(outcome))
-        for faults in filter(None, (result.record.faults for result in inventory.evals(outcome))):
-            evals.update(faults)
-            largest = max(
-                largest, sum(faults.values()) / (len(study.items(items)) * protocol.decoding.samples)
-            )
-    return Faults(dict(training), dict(evals), largest, repeats) if training or evals or repeats else None
+    in_training: Counter[str] = Counter()
+    in_evals: Counter[str] = Counter()
+    largest_share = 0.0
+    repeated_calls = 0
+    task = protocol.training.task
+    training_can_fail = protocol.training.calls_functions or task.pattern or task.grader == "boxed"
+    if training_can_fail:
+        for attempt in inventory.attempts.values():
+            for step in attempt.log():
+                in_training.update(step.faults)
+                repeated_calls += step.repeated_calls
+    for outcome, items_hash in study.pinned.outcome_items.items():
+        for result in inventory.evals(outcome):
+            repeated_calls += result.record.repeated_calls
+            if faults := result.record.faults:
+                in_evals.update(faults)
+                answer_count = len(study.items(items_hash)) * protocol.decoding.samples
+                largest_share = max(largest_share, sum(faults.values()) / answer_count)
+    if not (in_training or in_evals or repeated_calls):
+        return None
+    return Faults(
+        in_training=dict(in_training),
+        in_evals=dict(in_evals),
+        largest_share=largest_share,
+        repeated_calls=repeated_calls,
+    )
 
 
 def fault_blockers(faults: Faults | None, gates: Iterable[Gate]) -> list[Blocker]:
-    """Two evals enter a comparison, and each could be wrong by its share of faults."""
+    """A blocker if the faults could explain the margin by which a gate passes.
+
+    A comparison uses two evals, and each could be wrong by its share of faults. So the share is doubled.
+    """
     margins = [check.margin for gate in gates for check in gate.checks]
     if faults is None or 2 * faults.largest_share < min(margins):
         return []

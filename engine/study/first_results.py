@@ -1,4 +1,7 @@
-"""Notes, kept beside the freeze, that results exist. Results that are deleted later have still been seen."""
+"""Records, beside the frozen protocol, that a study has had results.
+
+The record stays when results are deleted, because the user may already have seen them.
+"""
 
 from pathlib import Path
 
@@ -8,10 +11,14 @@ from shamrun.engine.study.version_files import read_versions
 
 
 def note_result(study: Path, kind: layout.ResultKind) -> str:
-    """Call this before a result is written. Return the id of the newest version, for its record."""
+    """Record that a result of this kind exists, and return the id of the protocol's newest version.
+
+    Call this before writing any result, and put the id in the result's record.
+    """
     write_once(layout.first_result_file(study, kind), f"{utc_now().isoformat()}\n")
     return read_versions(study)[-1].id
 
 
 def has_had_result(study: Path, kind: layout.ResultKind) -> bool:
+    """Whether the study has ever had a result of this kind, even one that was deleted."""
     return layout.first_result_file(study, kind).exists()

@@ -1,4 +1,4 @@
-"""A study is a folder: one protocol and everything that it produced."""
+"""The ``Study`` class. A study is a folder with one protocol and everything that the protocol produced."""
 
 import difflib
 import uuid
@@ -45,8 +45,8 @@ from shamrun.engine.study.version_files import read_versions, write_version
 from shamrun.engine.tasks import Item, data_hash, from_jsonl, to_jsonl
 
 
-class _TakenError(UserError):
-    pass
+class _StudyExistsError(UserError):
+    """The folder for a new study already holds one."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,16 @@ class Study:
 
     path: Path
     versions: tuple[Version, ...]
+    """The freeze and then each amendment. Empty before the freeze."""
     original: Path | None = None
-    """For a trial freeze that is kept elsewhere: the folder of its protocol."""
+    """For a trial freeze that is stored elsewhere, as a preflight's is: the folder of the real study."""
 
     def __hash__(self) -> int:
         return hash(self.path)
 
     @classmethod
     def open(cls, path: Path) -> "Study":
+        """Open a study, given its folder or its protocol.yaml."""
         if path.name == PROTOCOL_FILE and path.is_file():
             path = path.parent
         if not (path / PROTOCOL_FILE).is_file() and not layout.frozen_folder(path).is_dir():
@@ -76,17 +78,18 @@ class Study:
 
     @classmethod
     def create(cls, path: Path, text: str) -> "Study":
+        """Create a study whose protocol.yaml has this text."""
         if (path / PROTOCOL_FILE).exists() or layout.frozen_folder(path).exists():
-            raise _TakenError(f"{path} already holds a study. Choose another folder.")
+            raise _StudyExistsError(f"{path} already holds a study. Choose another folder.")
         if path.is_file():
-            raise UserError(f"{path} is a file, and a study is a folder. Choose another name.")
+            raise UserError(f"{path} is a file, but a study needs a folder. Choose another name.")
         write_text(path / PROTOCOL_FILE, text)
         return cls.open(path)
 
     @classmethod
     def open_or_create(cls, path: Path, draft: reading.Draft) -> "Study":
-        """The study of this very protocol, begun now or earlier."""
-        with suppress(_TakenError):
+        """Create a study, or open the one that is already there if it has the same protocol."""
+        with suppress(_StudyExistsError):
             cls.create(path, draft.text)
         study = cls.open(path)
         if study.draft().protocol.model_dump() != draft.protocol.model_dump():
@@ -97,69 +100,73 @@ class Study:
 
     @property
     def pinned(self) -> Pinned:
+        """The newest frozen protocol, with the hashes of its model, items and code."""
         if not self.versions:
             raise UserError(f"The study in {self.path} has not been run. Start it with `shamrun run`.")
         return self.versions[-1].pinned
 
     @property
     def protocol(self) -> Protocol:
-        """The protocol in force, which is not whatever protocol.yaml says now."""
+        """The newest frozen protocol. Later edits to protocol.yaml are not in it."""
         return self.pinned.protocol
 
     @property
     def home(self) -> Path:
-        """Where the protocol's relative paths start."""
+        """The folder from which the protocol's relative paths start."""
         return self.original or self.path
 
     @property
     def code(self) -> FrozenCode:
+        """The frozen copies of the user's code."""
         return FrozenCode(self.path, self.home)
 
     def sources(self, file: str) -> Sources:
-        """The frozen text of a file of functions, and of what it imports from its folder."""
+        """The frozen text of a file of the user's functions, and of what it imports from its folder."""
         return self.code.read(file, self.pinned.code[file])
 
     def modules(self, source: str) -> ModuleStore:
         """The other modules that the functions of a file, or of an installed module, have loaded."""
-        return self.code.modules(
-            source, self.pinned.code.get(source), self.pinned.edited_modules.get(source, {})
-        )
+        return self._module_store(source, self.pinned)
 
-    def items(self, name: Digest) -> list[Item]:
-        path = self._items_path(name)
-        return list(_read_items(path, name, file_stamp(path) if path.is_file() else None))
+    def items(self, items_hash: Digest) -> list[Item]:
+        """The frozen items that have this hash, such as ``pinned.training_items``."""
+        path = self._items_path(items_hash)
+        stamp = file_stamp(path) if path.is_file() else None
+        return list(_read_items(path, items_hash, stamp))
 
     def draft(self) -> reading.Draft:
-        if not (self.path / PROTOCOL_FILE).is_file():
-            raise UserError(f"{self.path / PROTOCOL_FILE} is gone. Copy it back from {self._frozen_file()}.")
-        return reading.read(self.path / PROTOCOL_FILE)
+        """Read protocol.yaml as it is now, which may differ from the frozen protocol."""
+        file = self.path / PROTOCOL_FILE
+        if not file.is_file():
+            raise UserError(f"{file} is missing. Copy it back from {self._frozen_file()}.")
+        return reading.read(file)
 
     def propose(self, regrade: bool = False) -> Proposal:
-        """What a freeze would fix now. With ``regrade``, that includes this release's graders."""
+        """Work out what a freeze would record now. With ``regrade``, that includes this release's graders."""
         frozen = None
         if self.versions:
             frozen = Frozen(self.pinned, self.items, self.sources, self.code.modules, self._changed_files())
         return propose(self.draft(), self.path, frozen, regrade)
 
     def changes(self, proposal: Proposal) -> list[str]:
-        """What freezing a proposal would amend."""
+        """A line for each difference between the frozen protocol and a proposal. Empty before the freeze."""
         return changes(self.pinned, proposal.pinned) if self.versions else []
 
     def is_edited(self) -> bool:
-        """Whether protocol.yaml has left the protocol in force."""
+        """Whether protocol.yaml differs from the frozen protocol, or cannot be read."""
         try:
             return bool(changes(self.pinned, sketch(self.pinned, self.draft().protocol)))
         except UserError:
             return True
 
     def edited_files(self) -> list[str]:
-        """The data and code that differ from their frozen copies by more than comments and layout."""
+        """The data and code files that differ from their frozen copies in more than comments and layout."""
         edited = [name for name in self._changed_files() if name not in self.pinned.code]
         for source in self.protocol.sources:
             path = resolve_path(self.home, source)
             try:
-                is_there = source in self.pinned.code and path.exists()
-                if is_there and not acts_alike(self.sources(source), read_sources(path)):
+                can_compare = source in self.pinned.code and path.exists()
+                if can_compare and not acts_alike(self.sources(source), read_sources(path)):
                     edited.append(source)
                 edited += [module.path for module in self.modules(source).edited()]
             except (UserError, OSError):
@@ -167,19 +174,20 @@ class Study:
         return edited
 
     def is_late(self, proposal: Proposal) -> bool:
-        """Whether results exist, or have existed, that could have swayed a proposal."""
-        slots = {record.parent.parent.name for record in layout.eval_record_files(self.path)}
+        """Whether results exist, or have existed, that could have influenced a proposal."""
+        slot_names = {record.parent.parent.name for record in layout.eval_record_files(self.path)}
         logs = (attempt / layout.TRAINING_LOG_FILE for attempt in layout.attempt_folders(self.path))
         has_trained = (
             has_had_result(self.path, "training")
             or any(log.exists() and log.stat().st_size for log in logs)
-            or any(not name.endswith(f"-{BASE}") for name in slots)
+            or any(not name.endswith(f"-{BASE}") for name in slot_names)
         )
-        if not (has_trained or slots or has_had_result(self.path, "baseline")):
+        if not (has_trained or slot_names or has_had_result(self.path, "baseline")):
             return False
         return could_be_swayed(self.pinned if self.versions else None, proposal.pinned, has_trained)
 
     def require_in_place(self) -> None:
+        """Raise ``UserError`` if the study's folder was moved or deleted since it was opened."""
         if not layout.frozen_folder(self.path).is_dir():
             raise UserError(
                 f"The study in {self.path} was moved or deleted. Cancel its jobs with `shamrun queue cancel "
@@ -188,104 +196,139 @@ class Study:
 
     def freeze(self, proposal: Proposal, reason: str | None = None) -> "Study":
         """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
-        if self.versions and not self.changes(proposal):  # with no lock, which a read-only copy would refuse
+        # This is checked before taking the lock, which would fail in a read-only copy of a study.
+        if self.versions and not self.changes(proposal):
             return self
         with locked(self.path / layout.LOCK_FILE):
             study = replace(self, versions=read_versions(self.path))
             changed = study.changes(proposal)
             if study.versions and not changed:
                 return study
-            reason = " ".join((reason or "").split()) if study.versions else None
-            if study.versions and not reason and only_fit_memory(changed, proposal.pinned):
-                reason = "These settings only fit the work into memory."
-            if study.versions and not reason:
-                undo = f"copying {study._frozen_file()} over {PROTOCOL_FILE}"
-                raise UserError(
-                    "\n  ".join(["The protocol has changed since it was frozen:", *changed])
-                    + '\nRecord the change with --amend "your reason", or undo it by '
-                    + (
-                        f"{undo}."
-                        if study.is_edited()
-                        else f"restoring those files. Frozen code is in {layout.frozen_folder(self.path)}."
-                    )
-                )
+            reason = study._amendment_reason(proposal, changed, reason) if study.versions else None
             study._write_copies(proposal)
-            version = Version(
-                number=len(study.versions),
-                hash=digest(proposal.pinned.model_dump(mode="json")),
-                time=utc_now(),
-                after_results=study.is_late(proposal),
-                reason=reason,
-                changes=tuple(changed),
-                pinned=proposal.pinned,
-                files=self._file_hashes(proposal.pinned),
-                nonce=uuid.uuid4().hex,
-            )
-            text = proposal.draft.text
-            mode = mode_for_copy(self.home / PROTOCOL_FILE, layout.frozen_folder(self.path))
-            write_version(self.path, version, text, study.diff(text), mode)
+            study._write_next_version(proposal, changed, reason)
         return replace(self, versions=read_versions(self.path))
 
     def diff(self, text: str) -> str:
+        """A unified diff from the newest frozen protocol.yaml to this text. Empty before the freeze."""
         if not self.versions:
             return ""
-        before, after = self.frozen_text().splitlines(), text.splitlines()
-        names = f"version {len(self.versions) - 1}", f"version {len(self.versions)}"
-        return "".join(f"{line}\n" for line in difflib.unified_diff(before, after, *names, lineterm=""))
+        lines = difflib.unified_diff(
+            self.frozen_text().splitlines(),
+            text.splitlines(),
+            fromfile=f"version {len(self.versions) - 1}",
+            tofile=f"version {len(self.versions)}",
+            lineterm="",
+        )
+        return "".join(f"{line}\n" for line in lines)
 
     def frozen_text(self) -> str:
+        """The text of protocol.yaml in the newest frozen version."""
         return decode_utf8(self._frozen_file().read_bytes(), self._frozen_file())
 
     def migrate_copies(self) -> None:
-        """Protect what format 1 froze from formatters, and from readers who cannot read its sources."""
-        for version in (version for version in self.versions if version.format == 1):
-            for file, name in version.pinned.code.items():
-                self.code.migrate(file, name)
-            for name, mode in self._modes_of_items(version.pinned).items():
-                if (had := (path := self._items_path(name)).stat().st_mode & 0o777) & ~mode:
-                    path.chmod(had & mode)
+        """Upgrade the copies that study format 1 froze.
+
+        Code gets names that formatters leave alone. No copy stays readable by users who cannot read its
+        original.
+        """
+        for version in self.versions:
+            if version.format != 1:
+                continue
+            for file, code_hash in version.pinned.code.items():
+                self.code.migrate(file, code_hash)
+            for items_hash, allowed_mode in self._item_file_modes(version.pinned).items():
+                path = self._items_path(items_hash)
+                mode = path.stat().st_mode & 0o777
+                if mode & ~allowed_mode:
+                    path.chmod(mode & allowed_mode)
+
+    def _amendment_reason(self, proposal: Proposal, changed: list[str], user_reason: str | None) -> str:
+        """The reason to record with an amendment. Raises ``UserError`` if the user must give one."""
+        if reason := " ".join((user_reason or "").split()):
+            return reason
+        if only_fit_memory(changed, proposal.pinned):
+            return "These settings only fit the work into memory."
+        if self.is_edited():
+            how_to_undo = f"copying {self._frozen_file()} over {PROTOCOL_FILE}."
+        else:
+            how_to_undo = f"restoring those files. Frozen code is in {layout.frozen_folder(self.path)}."
+        listing = "\n  ".join(["The protocol has changed since it was frozen:", *changed])
+        raise UserError(
+            f'{listing}\nRecord the change with --amend "your reason", or undo it by {how_to_undo}'
+        )
 
     def _write_copies(self, proposal: Proposal) -> None:
+        """Write the frozen copies of a proposal's items, code and modules."""
         pinned = proposal.pinned
-        for name, mode in self._modes_of_items(pinned).items():
-            write_text(self._items_path(name), to_jsonl(proposal.items[name]), mode)
-        for file, name in pinned.code.items():
-            if digest(sources := proposal.code[name]) == name:  # see FrozenCode.was_reformatted
+        for items_hash, mode in self._item_file_modes(pinned).items():
+            write_text(self._items_path(items_hash), to_jsonl(proposal.items[items_hash]), mode)
+        for file, code_hash in pinned.code.items():
+            sources = proposal.code[code_hash]
+            if digest(sources) == code_hash:  # not so if a formatter rewrote a copy of format 1
                 self.code.write(file, sources)
         for source, modules in proposal.modules.items():
-            store = self.code.modules(source, pinned.code.get(source), pinned.edited_modules.get(source, {}))
+            store = self._module_store(source, pinned)
             for module in modules:
                 store.add(module)
 
-    def _modes_of_items(self, pinned: Pinned) -> dict[Digest, int]:
+    def _write_next_version(self, proposal: Proposal, changed: list[str], reason: str | None) -> None:
+        version = Version(
+            number=len(self.versions),
+            hash=digest(proposal.pinned.model_dump(mode="json")),
+            time=utc_now(),
+            after_results=self.is_late(proposal),
+            reason=reason,
+            changes=tuple(changed),
+            pinned=proposal.pinned,
+            files=self._file_hashes(proposal.pinned),
+            nonce=uuid.uuid4().hex,
+        )
+        text = proposal.draft.text
+        mode = mode_for_copy(self.home / PROTOCOL_FILE, layout.frozen_folder(self.path))
+        write_version(self.path, version, text, self.diff(text), mode)
+
+    def _module_store(self, source: str, pinned: Pinned) -> ModuleStore:
+        return self.code.modules(source, pinned.code.get(source), pinned.edited_modules.get(source, {}))
+
+    def _item_file_modes(self, pinned: Pinned) -> dict[Digest, int]:
+        """The permissions of each file of frozen items, which follow those of the task's data file."""
         tasks = {pinned.training_items: pinned.protocol.training.task}
-        tasks |= {pinned.outcome_items[name]: task for name, task in pinned.protocol.tasks.items()}
-        return {
-            name: mode_for_copy(resolve_path(self.home, task.file), self._items_path(name))
-            if task.file
-            else 0o666
-            for name, task in tasks.items()
-        }
+        tasks |= {pinned.outcome_items[outcome]: task for outcome, task in pinned.protocol.tasks.items()}
+        modes = dict.fromkeys(tasks, 0o666)
+        for items_hash, task in tasks.items():
+            if task.file:
+                modes[items_hash] = mode_for_copy(
+                    resolve_path(self.home, task.file), self._items_path(items_hash)
+                )
+        return modes
 
     def _changed_files(self) -> list[str]:
-        found = self._file_hashes(self.pinned)
-        return [name for name, now in found.items() if self.versions[-1].files.get(name) != now]
+        """The data and code files whose hash is not the one in the newest version."""
+        hashes = self._file_hashes(self.pinned)
+        return [name for name, new_hash in hashes.items() if self.versions[-1].files.get(name) != new_hash]
 
     def _file_hashes(self, pinned: Pinned) -> dict[str, Digest]:
+        """The current hash of each data and code file of a protocol. Missing files are left out."""
         tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
-        names = filter(None, [*(task.file for task in tasks), *pinned.code])
-        return {name: found for name in names if (found := data_hash(resolve_path(self.home, name)))}
+        data_files = [task.file for task in tasks if task.file]
+        hashes = {}
+        for name in [*data_files, *pinned.code]:
+            if content_hash := data_hash(resolve_path(self.home, name)):
+                hashes[name] = content_hash
+        return hashes
 
     def _frozen_file(self) -> Path:
         return layout.version_folder(self.path, len(self.versions) - 1) / PROTOCOL_FILE
 
-    def _items_path(self, name: Digest) -> Path:
-        return layout.items_file(self.path, name)
+    def _items_path(self, items_hash: Digest) -> Path:
+        return layout.items_file(self.path, items_hash)
 
 
 @lru_cache(maxsize=64)
-def _read_items(path: Path, name: Digest, state: tuple[int, ...] | None) -> list[Item]:
-    text = decode_utf8(path.read_bytes(), path).replace("\r\n", "\n") if state else None
-    if text is None or digest(text) != name:
+def _read_items(path: Path, items_hash: Digest, stamp: tuple[int, ...] | None) -> list[Item]:
+    """Read and check frozen items. ``stamp`` renews the cache, and is ``None`` if the file is missing."""
+    text = decode_utf8(path.read_bytes(), path).replace("\r\n", "\n") if stamp else None
+    if text is None or digest(text) != items_hash:
         raise UserError(f"The frozen items in {path} are missing or have changed. Restore them from a copy.")
     return from_jsonl(text)

@@ -1,4 +1,4 @@
-"""The frozen copies of a user's code, in ``frozen/code`` and ``frozen/modules``.
+"""Reads and writes the frozen copies of a user's code, in ``frozen/code`` and ``frozen/modules``.
 
 A copy's name ends in ``.py.txt``, so that a formatter that is run on the project leaves it alone.
 """
@@ -14,63 +14,74 @@ from shamrun.engine.study import layout
 
 @dataclass(frozen=True)
 class FrozenCode:
-    """Reads and writes the code of one study. ``file`` is a file's name in the protocol."""
+    """The frozen code of one study.
+
+    In each method, ``file`` is a Python file as the protocol names it. Its sources are the texts of that file
+    and of what it imports from its folder, and ``code_hash`` is their hash.
+    """
 
     study: Path
     home: Path
-    """Where the protocol's relative paths start."""
+    """The folder from which the protocol's relative paths start."""
 
-    def read(self, file: str, name: Digest) -> Sources:
-        if digest(found := self._copies(name)) == name:
-            return found
+    def read(self, file: str, code_hash: Digest) -> Sources:
+        """Read a file's frozen sources. If the copies have changed, the user's files may replace them."""
+        copies = self._read_copies(code_hash)
+        if digest(copies) == code_hash:
+            return copies
         with suppress(UserError):
             original = read_sources(resolve_path(self.home, file))
-            if digest(original) == name:
+            if digest(original) == code_hash:
                 return original
-            if self.was_reformatted(name) and acts_alike(found, original):
-                return found
+            if self.was_reformatted(code_hash) and acts_alike(copies, original):
+                return copies
         raise UserError(
-            f"The frozen code in {self._folder(name)} is missing or has changed. Restore it from a copy."
+            f"The frozen code in {self._folder(code_hash)} is missing or has changed. Restore it from a copy."
         )
 
-    def was_reformatted(self, name: Digest) -> bool:
-        """Whether the copies have format 1's names, which end in ``.py``, and have lost their hash."""
-        return any(self._folder(name).rglob("*.py")) and digest(self._copies(name)) != name
+    def was_reformatted(self, code_hash: Digest) -> bool:
+        """Whether the copies have format 1's ``.py`` names, and were rewritten, as by a formatter."""
+        return self._has_format_1_names(code_hash) and digest(self._read_copies(code_hash)) != code_hash
 
     def write(self, file: str, sources: Sources) -> None:
-        folder, root = self._folder(digest(sources)), self.root(file, sources)
+        """Write frozen copies of a file's sources, and remove any copies that have format 1's names."""
+        folder = self._folder(digest(sources))
+        root = self.root(file, sources)
         for name, text in sources.items():
-            write_text(
-                copy := folder / f"{name}{layout.FROZEN_CODE_SUFFIX}", text, mode_for_copy(root / name, copy)
-            )
+            copy = folder / f"{name}{layout.FROZEN_CODE_SUFFIX}"
+            write_text(copy, text, mode_for_copy(root / name, copy))
             (folder / name).unlink(missing_ok=True)
 
-    def migrate(self, file: str, name: Digest) -> None:
-        """Give copies from format 1 their present names and permissions."""
-        if any(self._folder(name).rglob("*.py")):
+    def migrate(self, file: str, code_hash: Digest) -> None:
+        """Give copies of study format 1 the names and permissions of the current format."""
+        if self._has_format_1_names(code_hash):
             with suppress(UserError):
-                if digest(sources := self.read(file, name)) == name:
+                sources = self.read(file, code_hash)
+                if digest(sources) == code_hash:
                     self.write(file, sources)
 
     def root(self, file: str, sources: Sources) -> Path:
-        """The folder from which the names in ``sources`` start."""
+        """The user's folder from which the names in ``sources`` start."""
         path = resolve_path(self.home, file)
         path = path.parent.resolve() / path.name
-        return path.parents[len(Path(entry_in(sources, path)).parts) - 1]
+        depth = len(Path(entry_in(sources, path)).parts)
+        return path.parents[depth - 1]
 
-    def modules(self, source: str, code: Digest | None, edits: Edits) -> ModuleStore:
-        """What the functions of a file, or of an installed module, have loaded."""
-        return ModuleStore(layout.modules_folder(self.study, digest([source, code, edits])), self.home)
+    def modules(self, source: str, code_hash: Digest | None, edits: Edits) -> ModuleStore:
+        """The other modules that the functions of a file, or of an installed module, have loaded."""
+        return ModuleStore(layout.modules_folder(self.study, digest([source, code_hash, edits])), self.home)
 
-    def _copies(self, name: Digest) -> Sources:
-        folder = self._folder(name)
-        return {
-            path.relative_to(folder).as_posix().removesuffix(layout.FROZEN_CODE_SUFFIX): path.read_bytes()
-            .decode(errors="replace")
-            .replace("\r\n", "\n")
-            for pattern in ("*.py", f"*.py{layout.FROZEN_CODE_SUFFIX}")
-            for path in folder.rglob(pattern)
-        }
+    def _has_format_1_names(self, code_hash: Digest) -> bool:
+        return any(self._folder(code_hash).rglob("*.py"))
 
-    def _folder(self, name: Digest) -> Path:
-        return layout.code_folder(self.study, name)
+    def _read_copies(self, code_hash: Digest) -> Sources:
+        folder = self._folder(code_hash)
+        copies = {}
+        for pattern in ("*.py", f"*.py{layout.FROZEN_CODE_SUFFIX}"):
+            for path in folder.rglob(pattern):
+                name = path.relative_to(folder).as_posix().removesuffix(layout.FROZEN_CODE_SUFFIX)
+                copies[name] = path.read_bytes().decode(errors="replace").replace("\r\n", "\n")
+        return copies
+
+    def _folder(self, code_hash: Digest) -> Path:
+        return layout.code_folder(self.study, code_hash)

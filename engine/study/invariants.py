@@ -1,7 +1,8 @@
 """Checks that the results which the verdict compares are comparable.
 
-The seed is the block: its arms must share one environment, and so must their evals and their baseline.
-Different seeds may differ. One grader must give all the scores of an outcome.
+Arms are compared within a seed, as in a block design. So the arms of a seed must share one environment, and
+so must their evals and their baseline. Different seeds may have different environments. One grader must give
+all the scores of an outcome.
 """
 
 from collections.abc import Iterator
@@ -11,8 +12,11 @@ from typing import NamedTuple
 from shamrun.engine.core import join_names
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Inventory
-from shamrun.engine.study.probes import Difference
+from shamrun.engine.study.probes import SetupDifference
 from shamrun.engine.study.setups import Invariants, Setup, differences, label_differences, setting_differences
+
+_MAX_VALUE_CHARS = 48
+"""An invariant's value is cut to this length in messages."""
 
 
 @dataclass(frozen=True)
@@ -20,160 +24,221 @@ class Mismatch:
     """A difference between results that must agree."""
 
     invariant: str
+    """The name of what differs."""
     among: str
+    """The group of results in which it differs, such as ``the arms of seed 0``."""
     values: dict[str, list[str]]
     """Each value that was seen, with the runs or evals that had it."""
     detail: str = ""
+    """A hint at the cause, such as the library versions that differ too."""
 
     def __str__(self) -> str:
-        seen = "; ".join(f"{value[:48]} in {join_names(names, 2)}" for value, names in self.values.items())
-        text = f"{self.invariant} differs between {self.among}: {seen}"
+        values = "; ".join(
+            f"{value[:_MAX_VALUE_CHARS]} in {join_names(names, 2)}" for value, names in self.values.items()
+        )
+        text = f"{self.invariant} differs between {self.among}: {values}"
         return f"{text} ({self.detail})" if self.detail else text
 
 
-class _Found(NamedTuple):
-    """How one result differs from the one that it is held against."""
+class _Comparison(NamedTuple):
+    """How one result differs from the reference, which is the first result of its group."""
 
-    name: str
-    differences: list[Difference]
-    labels: list[Difference]
+    result_name: str
+    blocking: list[SetupDifference]
+    """The differences that make the two results incomparable."""
+    labels: list[SetupDifference]
+    """The differences of library, driver or device, which may be the cause."""
 
 
-def mismatches(inventory: Inventory) -> list[Mismatch]:
-    """All that blocks promotion."""
-    outcomes, found = inventory.pinned.outcome_items, []
+def find_mismatches(inventory: Inventory) -> list[Mismatch]:
+    """All mismatches between a study's results. Each of them blocks promotion."""
+    outcomes = inventory.pinned.outcome_items
+    mismatches = []
     for seed in inventory.seeds:
-        found += run_mismatches(inventory, seed)
-        found += [each for outcome in outcomes for each in eval_mismatches(inventory, seed, outcome)]
-    return [*found, *filter(None, (grading_mismatch(inventory, outcome) for outcome in outcomes))]
+        mismatches += run_mismatches(inventory, seed)
+        for outcome in outcomes:
+            mismatches += eval_mismatches(inventory, seed, outcome)
+    for outcome in outcomes:
+        if mismatch := grading_mismatch(inventory, outcome):
+            mismatches.append(mismatch)
+    return mismatches
 
 
 def run_mismatches(inventory: Inventory, seed: int) -> list[Mismatch]:
-    """The differences between the arms of a seed, and between the parts of a run that was resumed."""
-    setups = {
-        f"{run} from step {segment.from_step}" if k else str(run): setup
-        for run, attempt in inventory.attempts.items()
-        if run.seed == seed
-        for k, (segment, setup) in enumerate(zip(attempt.record.segments, attempt.setups, strict=True))
-    }
+    """The mismatches between the arms of a seed, and between the segments of a run that was resumed."""
+    setups = {}
+    for run, attempt in inventory.attempts.items():
+        if run.seed != seed:
+            continue
+        for index, (segment, setup) in enumerate(zip(attempt.record.segments, attempt.setups, strict=True)):
+            name = f"{run} from step {segment.from_step}" if index else str(run)
+            setups[name] = setup
     if not setups:
         return []
-    first_name, first = next(iter(setups.items()))
-    found = [
-        _Found(name, differences(first, setup), label_differences(first.invariants, setup.invariants))
+    reference_name, reference = next(iter(setups.items()))
+    comparisons = [
+        _Comparison(
+            result_name=name,
+            blocking=differences(reference, setup),
+            labels=label_differences(reference.invariants, setup.invariants),
+        )
         for name, setup in setups.items()
     ]
-    return _merged(f"the arms of seed {seed}", first_name, found)
+    return _group_into_mismatches(f"the arms of seed {seed}", reference_name, comparisons)
 
 
 def eval_mismatches(inventory: Inventory, seed: int, outcome: str) -> list[Mismatch]:
-    """The differences between the evals of a seed, its baseline among them."""
-    if not (evals := inventory.evals_of_seed(seed, outcome)):
+    """The mismatches between a seed's evals of one outcome, including its baseline."""
+    evals = inventory.evals_of_seed(seed, outcome)
+    if not evals:
         return []
-    first = evals[0]
-    found = [
-        _Found(
-            each.name,
-            _eval_differences(first, each),
-            label_differences(first.record.invariants, each.record.invariants),
+    reference = evals[0]
+    comparisons = [
+        _Comparison(
+            result_name=result.name,
+            blocking=_eval_differences(reference, result),
+            labels=label_differences(reference.record.invariants, result.record.invariants),
         )
-        for each in evals
+        for result in evals
     ]
-    return _merged(f"the evals of seed {seed}", first.name, found)
+    return _group_into_mismatches(f"the evals of seed {seed}", reference.name, comparisons)
 
 
 def grading_mismatch(inventory: Inventory, outcome: str) -> Mismatch | None:
-    """Whether the evals of an outcome were graded by graders that give different scores."""
-    evals = [each for each in inventory.evals(outcome) if not each.record.diverged]
-    names: dict[str, list[str]] = {}
-    for each in evals:
-        names.setdefault(each.grading, []).append(each.name)
-    if len(names) < 2:
+    """A mismatch if the evals of an outcome were graded by graders that give different scores."""
+    evals = [result for result in inventory.evals(outcome) if not result.record.diverged]
+    names_by_grader: dict[str, list[str]] = {}
+    for result in evals:
+        names_by_grader.setdefault(result.grading, []).append(result.name)
+    if len(names_by_grader) < 2:
         return None
-    change = next((each.record.grader_change for each in evals if each.record.grader_change), None)
-    values = {f"grader {number}": group for number, group in enumerate(names.values(), 1)}
-    return Mismatch("grading", f"evals of {outcome}", values, change.description if change else "")
+    change = next((result.record.grader_change for result in evals if result.record.grader_change), None)
+    return Mismatch(
+        invariant="grading",
+        among=f"evals of {outcome}",
+        values={f"grader {number}": names for number, names in enumerate(names_by_grader.values(), 1)},
+        detail=change.description if change else "",
+    )
 
 
 def environment_notes(inventory: Inventory) -> list[str]:
-    """The differences that block nothing, in sentences."""
-    seeds = inventory.seeds
-    setups = {seed: found for seed in seeds if (found := _setups_of_seed(inventory, seed))}
-    values: dict[str, dict[str, set[int]]] = {}
-    for seed, own in setups.items():
-        for name, value in (pair for each in own for pair in each.items()):
-            values.setdefault(name, {}).setdefault(value, set()).add(seed)
-    everything = [each for own in setups.values() for each in own]
-    names = {each.name: None for other in everything for each in label_differences(everything[0], other)}
-    notes = [
-        f"{name} was "
-        + ", and ".join(
-            f"{value[:48]} in seed {join_names(sorted(of))}" for value, of in values[name].items()
-        )
-        + "."
-        for name in names
+    """Sentences on the differences between environments that block nothing."""
+    invariants_by_seed = {}
+    for seed in inventory.seeds:
+        if job_invariants := _invariants_of_seed(inventory, seed):
+            invariants_by_seed[seed] = job_invariants
+    return [
+        *_label_notes(invariants_by_seed),
+        *_baseline_notes(inventory, list(invariants_by_seed)),
+        *_training_notes(inventory),
     ]
-    for outcome in inventory.pinned.outcome_items:
-        used = {seed: evals[0] for seed in setups if (evals := inventory.evals_of_seed(seed, outcome))}
-        for baseline in [*dict.fromkeys(used.values())][1:]:
-            own_seeds = join_names(seed for seed, each in used.items() if each == baseline)
-            causes = join_names(each.name for each in _eval_differences(next(iter(used.values())), baseline))
-            notes.append(
-                f"Seed {own_seeds} has its own baseline on {outcome}, because of a change in {causes}."
-            )
-    return [*notes, *_training_notes(inventory)]
 
 
 def agreed(inventory: Inventory) -> dict[str, Invariants]:
-    """For the runs, and for the evals of each outcome, the invariants that all of them share."""
+    """The invariants that have the same value in all runs, and those in all evals of each outcome."""
     segments = (segment for attempt in inventory.attempts.values() for segment in attempt.record.segments)
     groups = {"runs": [segment.invariants for segment in segments]}
     for outcome in inventory.pinned.outcome_items:
-        evals = (each for each in inventory.evals(outcome) if not each.record.diverged)
-        groups[f"evals of {outcome}"] = [each.record.invariants for each in evals]
+        evals = (result for result in inventory.evals(outcome) if not result.record.diverged)
+        groups[f"evals of {outcome}"] = [result.record.invariants for result in evals]
+    return {name: _common_values(group) for name, group in groups.items() if group}
+
+
+def _common_values(group: list[Invariants]) -> Invariants:
     return {
-        among: {
-            name: value for name, value in group[0].items() if all(each.get(name) == value for each in group)
-        }
-        for among, group in groups.items()
-        if group
+        name: value
+        for name, value in group[0].items()
+        if all(invariants.get(name) == value for invariants in group)
     }
 
 
-def _eval_differences(one: StoredEval, other: StoredEval) -> list[Difference]:
-    if one.environment == other.environment:
-        return setting_differences(one.record.invariants, other.record.invariants)
-    unnamed = Difference("the base model's answers at full length", one.environment, other.environment)
-    return differences(one.setup(), other.setup()) or [unnamed]
+def _eval_differences(first: StoredEval, second: StoredEval) -> list[SetupDifference]:
+    """The differences that make two evals incomparable."""
+    if first.environment == second.environment:
+        return setting_differences(first.record.invariants, second.record.invariants)
+    # A probe reads only the first tokens, so two environments can differ although their probes agree.
+    fallback = SetupDifference(
+        "the base model's answers at full length", first.environment, second.environment
+    )
+    return differences(first.setup(), second.setup()) or [fallback]
 
 
-def _merged(among: str, first_name: str, results: list[_Found]) -> list[Mismatch]:
-    """One mismatch for each thing that differs. A result's first difference stands for its others."""
-    found: dict[str, Mismatch] = {}
-    for result in results:
-        for name, first, second in result.differences[:1]:
-            labels = join_names(
-                f"{each.name} {each.first} -> {each.second}" for each in result.labels if each.name != name
+def _group_into_mismatches(among: str, reference_name: str, comparisons: list[_Comparison]) -> list[Mismatch]:
+    """One mismatch for each invariant that differs. Only the first difference of each result is reported."""
+    mismatches: dict[str, Mismatch] = {}
+    for comparison in comparisons:
+        if not comparison.blocking:
+            continue
+        name, reference_value, value = comparison.blocking[0]
+        if name not in mismatches:
+            other_labels = [label for label in comparison.labels if label.name != name]
+            mismatches[name] = Mismatch(
+                invariant=name,
+                among=among,
+                values={reference_value: [reference_name]},
+                detail=join_names(f"{label.name} {label.first} -> {label.second}" for label in other_labels),
             )
-            mismatch = found.setdefault(name, Mismatch(name, among, {first: [first_name]}, labels))
-            mismatch.values.setdefault(second, []).append(result.name)
-    return [*found.values()]
+        mismatches[name].values.setdefault(value, []).append(comparison.result_name)
+    return list(mismatches.values())
 
 
-def _setups_of_seed(inventory: Inventory, seed: int) -> list[Invariants]:
+def _invariants_of_seed(inventory: Inventory, seed: int) -> list[Invariants]:
+    """The invariants of each training segment and each eval of a seed. Empty if it has no run yet."""
     attempts = (attempt for run, attempt in inventory.attempts.items() if run.seed == seed)
-    found = [segment.invariants for attempt in attempts for segment in attempt.record.segments]
-    evals = (each for name in inventory.pinned.outcome_items for each in inventory.evals_of_seed(seed, name))
-    return [*found, *(each.record.invariants for each in evals)] if found else []
+    invariants = [segment.invariants for attempt in attempts for segment in attempt.record.segments]
+    if not invariants:
+        return []
+    for outcome in inventory.pinned.outcome_items:
+        invariants += [result.record.invariants for result in inventory.evals_of_seed(seed, outcome)]
+    return invariants
+
+
+def _label_notes(invariants_by_seed: dict[int, list[Invariants]]) -> Iterator[str]:
+    """A sentence for each library, driver or device that changed, with its value in each seed."""
+    records = [(seed, invariants) for seed, group in invariants_by_seed.items() for invariants in group]
+    if not records:
+        return
+    _, reference = records[0]
+    changed_labels = dict.fromkeys(
+        label.name for _, invariants in records for label in label_differences(reference, invariants)
+    )
+    for name in changed_labels:
+        seeds_by_value: dict[str, set[int]] = {}
+        for seed, invariants in records:
+            if name in invariants:
+                seeds_by_value.setdefault(invariants[name], set()).add(seed)
+        values = ", and ".join(
+            f"{value[:_MAX_VALUE_CHARS]} in seed {join_names(sorted(seeds))}"
+            for value, seeds in seeds_by_value.items()
+        )
+        yield f"{name} was {values}."
+
+
+def _baseline_notes(inventory: Inventory, seeds: list[int]) -> Iterator[str]:
+    """A sentence for each baseline other than the first seed's, with the reason why it was needed."""
+    for outcome in inventory.pinned.outcome_items:
+        baseline_of_seed = {}
+        for seed in seeds:
+            if evals := inventory.evals_of_seed(seed, outcome):
+                baseline_of_seed[seed] = evals[0]
+        baselines = list(dict.fromkeys(baseline_of_seed.values()))
+        for baseline in baselines[1:]:
+            its_seeds = join_names(seed for seed, used in baseline_of_seed.items() if used == baseline)
+            causes = join_names(difference.name for difference in _eval_differences(baselines[0], baseline))
+            yield f"Seed {its_seeds} has its own baseline on {outcome}, because of a change in {causes}."
 
 
 def _training_notes(inventory: Inventory) -> Iterator[str]:
-    firsts: dict[int, Setup] = {}
+    """A sentence for each seed whose training began in another setup than the first seed's."""
+    setups: dict[int, Setup] = {}
     for run, attempt in inventory.attempts.items():
-        firsts.setdefault(
-            run.seed, Setup(attempt.record.segments[0].invariants, attempt.record.segments[0].probe)
-        )
-    for seed, setup in firsts.items():
-        first_seed, first = next(iter(firsts.items()))
-        if first.probe and setup.probe and (found := differences(first, setup)):
-            yield f"Seed {seed} differs from seed {first_seed} in {join_names(each.name for each in found)}."
+        segment = attempt.record.segments[0]
+        setups.setdefault(run.seed, Setup(segment.invariants, segment.probe))
+    if not setups:
+        return
+    reference_seed, reference = next(iter(setups.items()))
+    for seed, setup in setups.items():
+        if reference.probe and setup.probe:
+            names = [difference.name for difference in differences(reference, setup)]
+            if names:
+                yield f"Seed {seed} differs from seed {reference_seed} in {join_names(names)}."

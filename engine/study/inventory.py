@@ -1,4 +1,4 @@
-"""What a study holds of all that its protocol plans."""
+"""Finds which of the runs and evals that a protocol plans are already in the study."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from shamrun.engine.study.stopping import seeds_to_run
 
 
 class Cell(NamedTuple):
+    """One place in the grid of a study's evals: a run's checkpoint on an outcome."""
+
     run: RunId
     step: int
     outcome: str
@@ -22,99 +24,126 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Inventory:
+    """The runs and evals that a study holds for one version of its protocol."""
+
     pinned: Pinned
+    """The frozen protocol that the results belong to."""
     attempts: dict[RunId, Attempt]
+    """The current attempt of each run that has started."""
     all_baselines: dict[str, list[StoredEval]]
     """For each outcome, the baseline of each environment, newest first."""
     results: dict[Cell, StoredEval]
-    """Step 0 of a run is the baseline from the environment of its seed's evals."""
+    """The evals that exist. Step 0 of a run is the baseline from the environment of its seed's evals."""
     seeds: tuple[int, ...]
-    """The protocol's, or those after which a sequential study has stopped."""
+    """The protocol's seeds or, if a sequential study has stopped early, the seeds up to the stop."""
 
     @cached_property
     def run_ids(self) -> list[RunId]:
-        """The runs that are needed, or have been made, in their order."""
-        protocol, unchanged = self.pinned.protocol, self.unchanged_arms()
+        """The runs that are needed or already finished, in the protocol's order.
+
+        An arm that runs once, such as the constant reward, needs its other seeds only if its first run
+        changed the weights.
+        """
+        protocol = self.pinned.protocol
+        unchanged = self.unchanged_arms()
 
         def is_needed(run: RunId) -> bool:
-            first = RunId(run.arm, protocol.seeds[0])
-            could_differ = not protocol.runs_once(run.arm) or (
-                self.is_trained(first) and run.arm not in unchanged
-            )
-            return run == first or could_differ or self.is_whole(run)
+            first_run = RunId(run.arm, protocol.seeds[0])
+            if run == first_run or not protocol.runs_once(run.arm):
+                return True
+            changed_weights = self.is_trained(first_run) and run.arm not in unchanged
+            return changed_weights or self.is_whole(run)
 
         return [run for run in protocol.run_ids if run.seed in self.seeds and is_needed(run)]
 
-    def of_seeds(self, seeds: tuple[int, ...]) -> "Inventory":
-        attempts = {run: each for run, each in self.attempts.items() if run.seed in seeds}
-        results = {cell: each for cell, each in self.results.items() if cell.run.seed in seeds}
+    def only_seeds(self, seeds: tuple[int, ...]) -> "Inventory":
+        """A copy that has only the runs of these seeds, and their evals."""
+        attempts = {run: attempt for run, attempt in self.attempts.items() if run.seed in seeds}
+        results = {cell: result for cell, result in self.results.items() if cell.run.seed in seeds}
         return replace(self, attempts=attempts, results=results, seeds=seeds)
 
     def unchanged_arms(self) -> list[str]:
         """The placebos whose weights have not changed in any run."""
-        moved = {
-            run.arm for run, each in self.attempts.items() if set(each.record.weights.values()) != {BASE}
+        changed = {
+            run.arm
+            for run, attempt in self.attempts.items()
+            if set(attempt.record.weights.values()) != {BASE}
         }
-        return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in moved]
+        return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in changed]
 
     @property
     def baselines(self) -> dict[str, StoredEval]:
         """The newest baseline of each outcome that has one."""
-        return {outcome: found[0] for outcome, found in self.all_baselines.items() if found}
+        return {outcome: evals[0] for outcome, evals in self.all_baselines.items() if evals}
 
     def is_trained(self, run: RunId) -> bool:
+        """Whether a run's training has ended. Its evals may still be missing."""
         return run in self.attempts and self.attempts[run].record.finished is not None
 
     def cells(self, run: RunId) -> list[Cell]:
+        """Every combination of checkpoint and outcome of a run, whether it is to be evaluated or not."""
         steps = self.pinned.protocol.checkpoints
         return [Cell(run, step, outcome) for step in steps for outcome in self.pinned.outcome_items]
 
-    def lacking(self, run: RunId) -> list[Cell]:
-        absent = (cell for cell in self.cells(run) if cell not in self.results)
+    def missing_cells(self, run: RunId) -> list[Cell]:
+        """The evals of a run that are planned and do not exist yet."""
+        attempt = self.attempts.get(run)
         return [
             cell
-            for cell in absent
-            if is_planned(self.pinned, cell.outcome, self.attempts.get(run), cell.step)
+            for cell in self.cells(run)
+            if cell not in self.results and is_planned(self.pinned, cell.outcome, attempt, cell.step)
         ]
 
     def needs_pruned_checkpoint(self, run: RunId) -> bool:
-        return run in self.attempts and any(self.attempts[run].is_pruned(c.step) for c in self.lacking(run))
+        """Whether a missing eval of a run needs weights that ``shamrun prune`` has removed."""
+        if run not in self.attempts:
+            return False
+        return any(self.attempts[run].is_pruned(cell.step) for cell in self.missing_cells(run))
 
     def is_whole(self, run: RunId) -> bool:
-        return self.is_trained(run) and not self.lacking(run)
+        """Whether a run is finished: it is trained, and has all of its evals."""
+        return self.is_trained(run) and not self.missing_cells(run)
 
-    def whole(self) -> list[RunId]:
+    def finished_runs(self) -> list[RunId]:
+        """The runs that are trained and have all of their evals."""
         return [run for run in self.run_ids if self.is_whole(run)]
 
     def is_complete(self) -> bool:
-        return all(map(self.is_whole, self.run_ids))
+        """Whether every run that is needed is finished."""
+        return all(self.is_whole(run) for run in self.run_ids)
 
     def diverged(self) -> dict[RunId, int]:
-        """The runs whose numbers stopped being finite, with the first step at which they were not."""
-        found = {
-            run: each.record.diverged_at for run, each in self.attempts.items() if each.record.diverged_at
+        """The runs that gave NaN or infinity, in training or in an eval, with the first such step."""
+        first_steps = {
+            run: attempt.record.diverged_at
+            for run, attempt in self.attempts.items()
+            if attempt.record.diverged_at
         }
         for cell, result in self.results.items():
             if result.record.diverged:
-                found[cell.run] = min(cell.step, found.get(cell.run, cell.step))
-        return found
+                first_steps[cell.run] = min(cell.step, first_steps.get(cell.run, cell.step))
+        return first_steps
 
     def evals(self, outcome: str) -> list[StoredEval]:
-        """The evals of an outcome that were really run, each once."""
-        found = [*reversed(self.all_baselines[outcome])]
-        found += [result for cell, result in self.results.items() if cell.outcome == outcome]
-        return list({result.path: result for result in found}.values())
+        """The stored evals of an outcome, baselines first. One that several cells share is listed once."""
+        evals = list(reversed(self.all_baselines[outcome]))
+        evals += [result for cell, result in self.results.items() if cell.outcome == outcome]
+        return _without_duplicates(evals)
 
     def evals_of_seed(self, seed: int, outcome: str) -> list[StoredEval]:
-        """Those that a model answered for the arms of one seed, starting with their baseline."""
+        """The evals of an outcome in one seed, with the baseline first. Diverged evals are left out."""
         runs = (run for run in self.attempts if run.seed == seed)
         cells = (Cell(run, step, outcome) for run in runs for step in self.pinned.protocol.checkpoints)
-        found = (self.results[cell] for cell in cells if cell in self.results)
-        return list({result.path: result for result in found if not result.record.diverged}.values())
+        evals = (self.results[cell] for cell in cells if cell in self.results)
+        return _without_duplicates([result for result in evals if not result.record.diverged])
 
 
 def take_inventory(study: Path, pinned: Pinned) -> Inventory:
-    attempts = {run: a for run in pinned.protocol.run_ids if (a := current_attempt(study, pinned, run))}
+    """Read which runs and evals a study's folder holds for this version of its protocol."""
+    attempts = {}
+    for run in pinned.protocol.run_ids:
+        if attempt := current_attempt(study, pinned, run):
+            attempts[run] = attempt
     slots = {
         Cell(run, step, outcome): eval_slot(study, pinned, outcome, attempt, step)
         for run, attempt in attempts.items()
@@ -123,36 +152,47 @@ def take_inventory(study: Path, pinned: Pinned) -> Inventory:
         if step in attempt.record.weights
     }
     baselines = {
-        name: eval_slot(study, pinned, name).newest_of_each_environment() for name in pinned.outcome_items
+        outcome: eval_slot(study, pinned, outcome).newest_of_each_environment()
+        for outcome in pinned.outcome_items
     }
-    results = _fill_cells(slots, baselines)
-    return Inventory(pinned, attempts, baselines, results, seeds_to_run(study, pinned, results))
+    results = _evals_by_cell(slots, baselines)
+    return Inventory(
+        pinned=pinned,
+        attempts=attempts,
+        all_baselines=baselines,
+        results=results,
+        seeds=seeds_to_run(study, pinned, results),
+    )
 
 
-def _fill_cells(
+def baseline_for_environment(environment: str | None, baselines: list[StoredEval]) -> StoredEval:
+    """The baseline of this environment or, if it has none, the newest. ``baselines`` are newest first."""
+    return next((baseline for baseline in baselines if baseline.environment == environment), baselines[0])
+
+
+def _evals_by_cell(
     slots: Mapping[Cell, EvalSlot], baselines: Mapping[str, list[StoredEval]]
 ) -> dict[Cell, StoredEval]:
-    """The eval of each cell that has one. A seed gets the baseline of the environment of its own evals."""
-    result_in = cache(EvalSlot.result)
-    own = {
-        cell: found for cell, place in slots.items() if not place.is_baseline and (found := result_in(place))
-    }
+    """The eval of each cell that has one. A seed gets the baseline of the environment of its other evals."""
+    read_slot = cache(EvalSlot.result)
+    checkpoint_evals = {}
+    for cell, slot in slots.items():
+        if not slot.is_baseline and (result := read_slot(slot)):
+            checkpoint_evals[cell] = result
     environments = {
-        (cell.run.seed, cell.outcome): each.environment
-        for cell, each in own.items()
-        if not each.record.diverged
+        (cell.run.seed, cell.outcome): result.environment
+        for cell, result in checkpoint_evals.items()
+        if not result.record.diverged
     }
     results = {}
-    for cell, place in slots.items():
-        if cell in own:
-            results[cell] = own[cell]
-        elif place.is_baseline and baselines[cell.outcome]:
-            results[cell] = baseline_in(
-                environments.get((cell.run.seed, cell.outcome)), baselines[cell.outcome]
-            )
+    for cell, slot in slots.items():
+        if cell in checkpoint_evals:
+            results[cell] = checkpoint_evals[cell]
+        elif slot.is_baseline and baselines[cell.outcome]:
+            environment = environments.get((cell.run.seed, cell.outcome))
+            results[cell] = baseline_for_environment(environment, baselines[cell.outcome])
     return results
 
 
-def baseline_in(environment: str | None, baselines: list[StoredEval]) -> StoredEval:
-    """The baseline of this environment or, if it has none, the newest."""
-    return next((each for each in baselines if each.environment == environment), baselines[0])
+def _without_duplicates(evals: list[StoredEval]) -> list[StoredEval]:
+    return list({result.path: result for result in evals}.values())

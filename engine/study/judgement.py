@@ -1,4 +1,4 @@
-"""A verdict as it is shown, whether it is on a study or on a scores file."""
+"""A verdict together with what it was given on, which is a study or a scores file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,20 +11,30 @@ from shamrun.engine.verdict import Verdict, judge_arranged
 
 @dataclass(frozen=True)
 class Judgement:
+    """The verdict on a study or a scores file, with all that is shown beside it."""
+
     source: Source
     verdict: Verdict
     study: StudyFacts | None
+    """What the study knows besides its scores. ``None`` for a scores file."""
 
     @classmethod
     def of(cls, source: Source | Path) -> "Judgement":
-        source = open_source(source) if isinstance(source, Path) else source
+        """Judge a study or a scores file. Nothing is written."""
+        if isinstance(source, Path):
+            source = open_source(source)
         if isinstance(source, ScoresFile):
-            return cls(source, judge_arranged(source.scores(), source.design()), None)
-        return cls(source, *judge_study(source))
+            verdict = judge_arranged(source.scores(), source.rule_settings())
+            return cls(source=source, verdict=verdict, study=None)
+        verdict, facts = judge_study(source)
+        return cls(source=source, verdict=verdict, study=facts)
 
     @property
     def pre_registered(self) -> bool | None:
-        """``None`` where that cannot be verified. An export can only say that its study was not."""
+        """Whether the design was fixed before any result, or ``None`` if that cannot be verified.
+
+        A scores file never gives ``True``. It gives ``False`` if it is the export of a study that was not.
+        """
         if isinstance(self.source, ScoresFile):
             exported = self.source.scores().from_study
             return False if exported and not exported.pre_registered else None
@@ -32,6 +42,6 @@ class Judgement:
 
     @property
     def headline(self) -> str:
-        """The verdict's word. Show this, never the bare word: it carries the mark of a late amendment."""
+        """The verdict, with "(not pre-registered)" if that applies. Show this, never the verdict alone."""
         word = self.verdict.verdict
         return f"{word} (not pre-registered)" if self.pre_registered is False else word

@@ -1,9 +1,11 @@
-"""The check for a gain that needs no key: stored answers are graded against the keys of other items.
+"""Checks for a keyless gain, which is a gain that does not depend on each item's own answer key.
 
-A model that learns the commonest key, or an answer that the grader accepts for any key, scores better there
-too. Shuffled and random rewards cannot learn that, so they would not show it.
+The stored answers are graded again, against the answer keys of other items. A model that has learned the most
+common answer, or an answer that the grader accepts for any key, improves on those keys too. Shuffled and
+random rewards cannot teach such an answer, so those placebos would not reveal it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -22,54 +24,76 @@ from shamrun.engine.study.inventory import Cell, Inventory
 from shamrun.engine.tasks import Donors, Item, can_hang, grade_item, key_by_position, key_by_text
 from shamrun.engine.verdict import Blocker, Evidence
 
-_QUICK_GRADES, _SLOW_GRADES, _MOST_DONORS = 4000, 1000, 8
+# The maximum number of answers that are graded per eval, with a quick grader and with a slow one.
+_MAX_QUICK_GRADES = 4000
+_MAX_SLOW_GRADES = 1000
+_MAX_KEYS_PER_ANSWER = 8
+"""In a small eval, each answer is graded against the keys of several other items."""
 
 
 class KeylessScores(BaseModel):
-    """An eval's mean score against other items' keys."""
+    """An eval's mean score against the answer keys of other items."""
 
     by_position: float
+    """With the other item's key. For multiple choice, the right option is the one in the key's position."""
     by_text: float = 0.0
-    """Where items have options: against the option that reads as the other item's key."""
+    """For multiple choice only: the right option is the one that has the same text as the other key."""
 
 
 def is_quick_to_grade(item: Item) -> bool:
-    """Whether grading runs no code of the user's, and cannot hang."""
+    """Whether grading an item runs none of the user's code, and cannot hang."""
     return not (is_function(item.grader) or can_hang(item))
 
 
 def evals_to_check(inventory: Inventory) -> Iterator[StoredEval]:
-    """The baselines and the last checkpoints, on the target."""
+    """The evals that this check needs: the baselines and the last checkpoints, on the target."""
     steps = (0, inventory.pinned.protocol.training.steps)
-    cells = (cell for cell in inventory.results if cell.outcome == TARGET and cell.step in steps)
-    return iter({inventory.results[cell].path: inventory.results[cell] for cell in cells}.values())
+    evals_by_path = {
+        result.path: result
+        for cell, result in inventory.results.items()
+        if cell.outcome == TARGET and cell.step in steps
+    }
+    return iter(evals_by_path.values())
 
 
 def measure(
-    study: Study, result: StoredEval, score: Callable[[list[Answer]], Sequence[float]]
+    study: Study, result: StoredEval, score_answers: Callable[[list[Answer]], Sequence[float]]
 ) -> KeylessScores:
-    """Every eval of an outcome gets the same donors, so an answer that stays the same adds no noise."""
-    answers = stored_answers(study, result, result.samples())
-    budget = _QUICK_GRADES if is_quick_to_grade(answers[0].item) else _SLOW_GRADES
-    answers = answers[:: -(-len(answers) // budget)] * min(_MOST_DONORS, max(1, budget // len(answers)))
-    donors, rng = Donors(study.items(study.pinned.outcome_items[TARGET])), np.random.default_rng(0)
-    lent = [(answer, donors.draw(answer.item, rng)) for answer in answers]
+    """Grade an eval's answers against the answer keys of other items.
 
-    def mean(with_key: Callable[[Item, Item], Item | None]) -> float:
-        others = [
-            answer._replace(item=item) for answer, donor in lent if (item := with_key(answer.item, donor))
-        ]
-        return float(np.nansum(score(others))) / len(lent)
+    Every eval draws the same other items, so an answer that did not change adds no noise to a gain.
+    """
+    answers = stored_answers(study, result, result.samples())
+    budget = _MAX_QUICK_GRADES if is_quick_to_grade(answers[0].item) else _MAX_SLOW_GRADES
+    stride = math.ceil(len(answers) / budget)
+    keys_per_answer = min(_MAX_KEYS_PER_ANSWER, max(1, budget // len(answers)))
+    answers = answers[::stride] * keys_per_answer
+    donors = Donors(study.items(study.pinned.outcome_items[TARGET]))
+    rng = np.random.default_rng(0)
+    pairs = [(answer, donors.draw(answer.item, rng)) for answer in answers]
+
+    def mean_score(swap_key: Callable[[Item, Item], Item | None]) -> float:
+        """An answer scores 0 if the other item's key does not fit its options."""
+        swapped = []
+        for answer, other_item in pairs:
+            if item := swap_key(answer.item, other_item):
+                swapped.append(answer._replace(item=item))
+        return float(np.nansum(score_answers(swapped))) / len(pairs)
 
     has_options = bool(answers[0].item.choices) and not is_function(answers[0].item.grader)
-    return KeylessScores(by_position=mean(key_by_position), by_text=mean(key_by_text) if has_options else 0.0)
+    return KeylessScores(
+        by_position=mean_score(key_by_position),
+        by_text=mean_score(key_by_text) if has_options else 0.0,
+    )
 
 
 def store(result: StoredEval, scores: KeylessScores) -> None:
+    """Write the scores against other keys into the eval's folder."""
     write_text(result.path / layout.OTHER_KEYS_FILE, scores.model_dump_json())
 
 
 def stored(result: StoredEval) -> KeylessScores | None:
+    """Read an eval's scores against other keys, or return ``None`` if they were not measured."""
     if result.record.diverged:
         return KeylessScores(by_position=0.0)
     with suppress(FileNotFoundError, ValidationError):
@@ -78,67 +102,80 @@ def stored(result: StoredEval) -> KeylessScores | None:
 
 
 def keyless_gains(study: Study, inventory: Inventory) -> dict[str, list[float]] | None:
-    """Each arm's mean rise against other keys, in each way of lending them. ``None`` if any is not known."""
+    """Each arm's mean gain against other keys, by position and by text. ``None`` if a score is missing."""
     is_quick = is_quick_to_grade(study.items(study.pinned.outcome_items[TARGET])[0])
-    rises: dict[str, list[list[float]]] = {}
-    for run in (run for run in inventory.whole() if run.arm == MAIN or run not in inventory.diverged()):
-        ends = (inventory.results[Cell(run, step, TARGET)] for step in (0, study.protocol.training.steps))
-        first, last = (stored(each) or (_measured_now(study, each) if is_quick else None) for each in ends)
-        if first is None or last is None:
+
+    def scores_at(cell: Cell) -> KeylessScores | None:
+        result = inventory.results[cell]
+        scores = stored(result)
+        if scores is None and is_quick:
+            return _measure_without_storing(study, result)
+        return scores
+
+    gains_by_position: dict[str, list[float]] = {}
+    gains_by_text: dict[str, list[float]] = {}
+    for run in inventory.finished_runs():
+        if run.arm != MAIN and run in inventory.diverged():
+            continue
+        before = scores_at(Cell(run, 0, TARGET))
+        after = scores_at(Cell(run, study.protocol.training.steps, TARGET))
+        if before is None or after is None:
             return None
-        rises.setdefault(run.arm, []).append(
-            [last.by_position - first.by_position, last.by_text - first.by_text]
-        )
-    return {arm: [*map(fmean, zip(*runs, strict=True))] for arm, runs in rises.items()}
+        gains_by_position.setdefault(run.arm, []).append(after.by_position - before.by_position)
+        gains_by_text.setdefault(run.arm, []).append(after.by_text - before.by_text)
+    return {arm: [fmean(gains_by_position[arm]), fmean(gains_by_text[arm])] for arm in gains_by_position}
 
 
 def keyless_blockers(
-    gains: Mapping[str, list[float]] | None, evidence: Evidence, has_placebo: bool
+    gains: Mapping[str, list[float]] | None, evidence: Evidence, has_mismatched_placebo: bool
 ) -> list[Blocker]:
-    """``has_placebo`` is whether a mismatched arm tests the same by training.
+    """A blocker if main's gain does not need the items' own keys, or if that was not checked.
 
-    A gain is not blocked if a placebo has learned the part that needs no key, and main's clear lead over that
-    placebo does need the key.
+    ``gains`` comes from ``keyless_gains``. A mismatched placebo tests the same thing by training, so it can
+    replace a missing check. A gain is also not blocked if a placebo has learned the keyless part, and main's
+    clear lead over that placebo does need the right keys.
     """
-    if evidence.gain.low <= 0 or (gains is None and has_placebo):
+    if evidence.gain.low <= 0 or (gains is None and has_mismatched_placebo):
         return []
     if gains is None:
         reason = (
-            "The answers have not been graded against other items' keys, so the gain may not "
-            "need the question."
+            "The answers have not been graded against the answer keys of other items, so the gain might not "
+            "depend on the question."
         )
         fix = (
-            "`shamrun run` does that, with no model. If your grader fails on them, add an arm with "
-            "`reward: mismatched`."
+            "Use `shamrun run` to grade them, which needs no model. If your grader fails on them, add an arm "
+            "with `reward: mismatched`."
         )
         return [Blocker("no_key", reason, fix)]
 
-    def needs_key(name: str) -> bool:
-        leads = np.subtract(gains[MAIN], 0 if name == NOTHING else gains[name])
-        return bool(evidence.final[name].low > 0 and leads.max() <= evidence.final[name].estimate / 2)
+    def lead_needs_key(comparison: str) -> bool:
+        """Whether main has a clear lead in this comparison, of which at most half is keyless."""
+        lead = evidence.final[comparison]
+        keyless_leads = np.subtract(gains[MAIN], 0 if comparison == NOTHING else gains[comparison])
+        return bool(lead.low > 0 and keyless_leads.max() <= lead.estimate / 2)
 
-    if any(map(needs_key, evidence.final)):
+    if any(lead_needs_key(comparison) for comparison in evidence.final):
         return []
     reason = (
-        f"The gain does not depend on the question: against other items' keys, main's answers gain "
-        f"{format_points(max(gains[MAIN]))} points too. The model may have learned a common key, or an answer that "
-        "fools the grader."
+        "The gain does not depend on the question: when graded against the answer keys of other items, "
+        f"main's answers also gain {format_points(max(gains[MAIN]))} points. The model may have learned a "
+        "common answer, or an answer that fools the grader."
     )
-    return [
-        Blocker(
-            "no_key",
-            reason,
-            "Read main's answers. Then balance the keys or fix the grader, or add an arm with "
-            "`reward: mismatched`.",
-        )
-    ]
+    fix = (
+        "Read main's answers. Then balance the answer keys or fix the grader, or add an arm with "
+        "`reward: mismatched`."
+    )
+    return [Blocker("no_key", reason, fix)]
 
 
 @lru_cache(maxsize=256)
-def _measured_now(study: Study, result: StoredEval) -> KeylessScores:
-    """For an eval that an earlier release stored. Nothing is written."""
-    return measure(
-        study,
-        result,
-        lambda answers: [grade_item(a.item, a.text, a.finished, a.starts_thinking).score for a in answers],
-    )
+def _measure_without_storing(study: Study, result: StoredEval) -> KeylessScores:
+    """Measure an eval that an earlier release stored without this check. Nothing is written."""
+
+    def score_answers(answers: list[Answer]) -> list[float]:
+        return [
+            grade_item(answer.item, answer.text, answer.finished, answer.starts_thinking).score
+            for answer in answers
+        ]
+
+    return measure(study, result, score_answers)

@@ -1,4 +1,4 @@
-"""The jobs that a study still needs. The folder alone decides, so a plan can always be made again."""
+"""Plans the jobs that a study still needs. A plan depends only on the folder, so it can always be remade."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +9,18 @@ from shamrun.engine.protocol import Pinned
 from shamrun.engine.study.inventory import Inventory
 
 JOB_KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
+"""The kinds of job that a verdict needs, in the order in which they run."""
 
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """A self-contained command over a study folder. Running it twice is harmless."""
+    """A training or eval job that a study needs. Running it twice is harmless."""
 
     kind: Literal["train", "eval"]
     runs: tuple[RunId, ...]
     """The runs that it trains or evaluates, all of one seed. The eval of the baseline has none."""
     units: int
-    """Steps to train, or checkpoints to evaluate, over all of its runs."""
+    """The number of steps to train, or of checkpoints to evaluate, over all of its runs."""
     title: str
 
     def arguments(self, study: Path) -> dict[str, Any]:
@@ -32,51 +33,56 @@ class PlannedJob:
 
 
 def runs_in_one_job(pinned: Pinned, kind: str, run: RunId) -> tuple[RunId, ...]:
-    """The runs that are trained or evaluated together with this one, itself included.
+    """The runs that are trained or evaluated in the same job as this run, including the run itself.
 
     vLLM is slow to start, and samples from several adapters at once for little more than the cost of one.
-    So it serves all the arms of a seed. A tracker follows one run in a process, so those train one by one.
+    So one vLLM job serves all the arms of a seed. Runs are still trained one by one if they train the full
+    weights, or report to an experiment tracker, which follows one run per process.
     """
     training = pinned.protocol.training
     trains_alone = training.weights == "full" or bool(training.report_to)
     if pinned.backend != "vllm" or (kind == "train" and trains_alone):
         return (run,)
-    return tuple(each for each in pinned.protocol.run_ids if each.seed == run.seed)
+    return tuple(other for other in pinned.protocol.run_ids if other.seed == run.seed)
 
 
 def plan_jobs(inventory: Inventory) -> list[PlannedJob]:
-    pinned, protocol = inventory.pinned, inventory.pinned.protocol
-
-    def units(kind: str, run: RunId) -> int:
-        if run not in inventory.run_ids:
-            return 0
-        if kind == "train":
-            return 0 if inventory.is_trained(run) else protocol.training.steps
-        return len({cell.step for cell in inventory.lacking(run)} - {0})
-
-    jobs = (
-        [PlannedJob("eval", (), 1, "eval baseline")]
-        if len(inventory.baselines) < len(protocol.outcomes)
-        else []
-    )
+    """The jobs that would complete a study, in the order in which they should run."""
+    protocol = inventory.pinned.protocol
+    jobs = []
+    if len(inventory.baselines) < len(protocol.outcomes):
+        jobs.append(PlannedJob(kind="eval", runs=(), units=1, title="eval baseline"))
     for run in protocol.run_ids:
         for kind in JOB_KINDS:
-            together = runs_in_one_job(pinned, kind, run)
-            if run == together[-1] and (left := tuple(each for each in together if units(kind, each))):
-                subject = f"seed {run.seed}" if len(together) > 1 else run
-                jobs.append(
-                    PlannedJob(kind, left, sum(units(kind, each) for each in left), f"{kind} {subject}")
-                )
+            group = runs_in_one_job(inventory.pinned, kind, run)
+            if run != group[-1]:  # a group's job is planned once, at its last run
+                continue
+            units = {member: _units_to_do(inventory, kind, member) for member in group}
+            unfinished = tuple(member for member in group if units[member])
+            if unfinished:
+                title = f"{kind} seed {run.seed}" if len(group) > 1 else f"{kind} {run}"
+                jobs.append(PlannedJob(kind=kind, runs=unfinished, units=sum(units.values()), title=title))
     return jobs
 
 
+def _units_to_do(inventory: Inventory, kind: str, run: RunId) -> int:
+    """The number of steps to train, or of checkpoints to evaluate. 0 if the run needs no such job."""
+    if run not in inventory.run_ids:
+        return 0
+    if kind == "train":
+        return 0 if inventory.is_trained(run) else inventory.pinned.protocol.training.steps
+    return len({cell.step for cell in inventory.missing_cells(run)} - {0})
+
+
 def describe_work(jobs: list[PlannedJob]) -> str:
-    trained = sum(len(job.runs) for job in jobs if job.kind == "train")
-    checkpoints = sum(job.units for job in jobs if job.kind == "eval")
+    """A phrase such as "3 runs to train and 12 checkpoints to evaluate"."""
     if not jobs:
         return "nothing to run"
-    return f"{pluralize(trained, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
+    runs = sum(len(job.runs) for job in jobs if job.kind == "train")
+    checkpoints = sum(job.units for job in jobs if job.kind == "eval")
+    return f"{pluralize(runs, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
 
 
 def list_work(jobs: list[PlannedJob]) -> str:
+    """The phrase of ``describe_work``, followed by the titles of the jobs."""
     return f"{describe_work(jobs)}: {join_names(jobs, 24)}" if jobs else describe_work(jobs)

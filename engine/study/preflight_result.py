@@ -6,58 +6,82 @@ PREFLIGHT_RESULT_FILE = "trial.json"
 PREFLIGHT_SCRATCH = "scratch"
 """The folder for what the preflight saves and then loads."""
 TRAINING_TASK = "Training"
-"""Among the outcomes, whose names are in lower case."""
+"""The name of the training task in a result. It cannot clash with an outcome, whose name is lower case."""
 
 
 class PreflightExample(BaseModel):
+    """One answer of the base model, to show to the user."""
+
     completion: str
     expected: list[str]
+    """The item's reference answers."""
     status: str
+    """The grader's status, such as ``right`` or ``unparsed``."""
 
 
 class PreflightTask(BaseModel):
+    """What the preflight found for one task."""
+
     prompt: str
-    """The first, with its special tokens."""
+    """The task's first prompt, with its special tokens."""
     longest_prompt: int
+    """The length of the longest prompt, in tokens."""
     references: int = 0
+    """The number of reference answers that were given to the grader as a test."""
     references_right: int = 0
-    """How many reference answers were given to the grader, and how many it took for right."""
+    """How many of those the grader accepted."""
     refused_reference: str | None = None
+    """The first reference answer that the grader rejected."""
     refused_completion: str | None = None
-    """That reference as a model would write it."""
+    """That reference answer as a model would write it."""
     answers: int = 0
+    """The number of items that the base model answered."""
     score: float = 0.0
+    """The base model's mean score on those items."""
     shares: dict[str, float] = {}
-    """Of the answers, by status."""
+    """The share of the answers that had each status."""
     examples: list[PreflightExample] = []
     seconds_an_answer: float = 0.0
+    """The time per answer, to generate and to grade it."""
     bytes_an_answer: float = 0.0
+    """The estimated disk space per stored answer."""
 
 
 class PreflightStep(BaseModel):
-    """What two steps of training and a save took. A step's time is that of one run."""
+    """The time and memory that two training steps and a save took. A step's time is per run."""
 
     seconds: float
+    """The time of an ordinary step."""
     signals: dict[str, object]
+    """What that step would write to the training log, such as its mean reward."""
     seconds_at_full_length: float
+    """The time of a step that has the longest prompts, and in which every completion reaches the limit."""
     tokens_at_full_length: int
+    """The length of the longest prompt with its completion in that step."""
     peak_bytes: int
+    """The peak memory use, on the GPU if there is one."""
     device_bytes: int
+    """The total memory of that device."""
     checkpoint_bytes: int
     runs_at_once: int
+    """The number of runs that one job trains together."""
     saving_seconds: float
+    """The time to save a checkpoint and the optimizer's state."""
 
 
 class PreflightResult(BaseModel):
+    """Everything that a preflight measured."""
+
     tasks: dict[str, PreflightTask] = {}
-    """Each outcome's, and one for training."""
+    """An entry for each outcome, and one for the training task."""
     step: PreflightStep | None = None
     on_written_answers: dict[str, dict[str, float]] = {}
-    """Each reward function's weighted mean on made-up completions, "right" and "wrong"."""
+    """Each reward function's weighted mean on made-up completions, under "right" and "wrong"."""
     loading_seconds: float = 0.0
-    """To start a training job."""
+    """The time to start a training job."""
     eval_loading_seconds: float = 0.0
+    """The time to start an eval job."""
     eval_peak_bytes: int = 0
-    """On a GPU."""
+    """The peak GPU memory of the evals. 0 without a GPU."""
     problems: list[str] = []
-    """What would stop the study."""
+    """The errors that would stop the study."""

@@ -1,6 +1,6 @@
-"""The base model's scores as the preflight measured them, kept for the prediction of power.
+"""Stores the base model's scores from the preflight, for the power analysis to use.
 
-They are kept outside the study, since ``check`` writes nothing in it.
+They are stored outside the study, because ``shamrun check`` writes nothing in it.
 """
 
 from contextlib import suppress
@@ -17,29 +17,33 @@ class PreflightScore(BaseModel):
 
     score: float
     items: int
+    """The number of items that it answered."""
 
 
-def keep_score(study: Path, protocol: Protocol, outcome: str, found: PreflightScore) -> None:
-    write_text(_file(study, protocol, outcome), found.model_dump_json())
+def keep_score(study: Path, protocol: Protocol, outcome: str, score: PreflightScore) -> None:
+    """Store the score that the preflight measured on an outcome."""
+    write_text(_score_file(study, protocol, outcome), score.model_dump_json())
 
 
 def preflight_scores(study: Path, protocol: Protocol) -> dict[str, PreflightScore]:
-    """Those that were measured with this model, these tasks and this decoding."""
-    found = {}
+    """Read, by outcome, the scores that were measured with this protocol's model, tasks and decoding."""
+    scores = {}
     for outcome in protocol.tasks:
         with suppress(OSError, ValidationError):
-            found[outcome] = PreflightScore.model_validate_json(_file(study, protocol, outcome).read_bytes())
-    return found
+            file = _score_file(study, protocol, outcome)
+            scores[outcome] = PreflightScore.model_validate_json(file.read_bytes())
+    return scores
 
 
-def _file(study: Path, protocol: Protocol, outcome: str) -> Path:
+def _score_file(study: Path, protocol: Protocol, outcome: str) -> Path:
+    """The file for one score, named by the hash of all that the score depends on."""
     task = protocol.tasks[outcome]
-    data = resolve_path(study, task.file) if task.file else None
+    data_file = resolve_path(study, task.file) if task.file else None
     key = [
         str(study.resolve()),
         protocol.model.model_dump(mode="json"),
         task.model_dump(mode="json", exclude={"items"}),
         protocol.decoding.model_dump(mode="json", exclude={"batch_size", "samples"}),
-        file_stamp(data) if data and data.exists() else None,
+        file_stamp(data_file) if data_file and data_file.exists() else None,
     ]
     return state_folder() / "preflight-scores" / f"{digest(key)[:24]}.json"

@@ -1,6 +1,5 @@
-"""Frees the disk by removing weights that the study no longer needs. Every score and record stays."""
+"""Frees disk space by removing weights that the study no longer needs. Every score and record stays."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,80 +20,88 @@ from shamrun.engine.study.staleness import stale_results
 
 
 @dataclass(frozen=True)
-class Pruning:
-    """What ``prune`` removes."""
+class PruningPlan:
+    """The checkpoints that ``prune`` removes."""
 
     paths: list[Path]
     size: int
-    """In bytes."""
+    """Their total size, in bytes."""
     unfinished_seeds: list[int]
     """The seeds that are left alone, because they still have work or a mismatch."""
 
     @property
     def amount(self) -> str:
+        """A phrase such as "15 saved checkpoints (2.1 GB)"."""
         size = format_gigabytes(self.size) if self.size >= 1024**3 else f"{self.size / 1024**2:.1f} MB"
         return f"{pluralize(len(self.paths), 'saved checkpoint')} ({size})"
 
     @property
     def remarks(self) -> list[str]:
-        found = []
+        """Sentences for the user to read before agreeing."""
+        sentences = []
         if self.paths:
-            found.append(
-                "All scores stay, and so does each run's last checkpoint. The removed ones can no longer be "
-                "analysed, or evaluated on a changed target."
+            sentences.append(
+                "All scores stay, and so does each run's last checkpoint. A removed checkpoint can no longer "
+                "be analysed, or evaluated on a changed target."
             )
         if self.unfinished_seeds:
-            found.append(
+            sentences.append(
                 f"Seeds that are not finished are left alone: {join_names(self.unfinished_seeds, 9)}."
             )
-        return found
+        return sentences
 
 
-def plan_pruning(path: Path) -> Pruning:
-    """What would be removed. Nothing is written."""
+def plan_pruning(path: Path) -> PruningPlan:
+    """Work out which of a study's checkpoints can be removed. Nothing is written."""
     study = Study.open(path)
     inventory = take_inventory(study.path, study.pinned)
     unfinished = _unfinished_seeds(inventory)
-    counting = {attempt.path for attempt in inventory.attempts.values()}
-    paths = [
-        each
-        for attempt in all_attempts(study.path)
-        if attempt.record.seed not in unfinished
-        for each in _unneeded(study, attempt, attempt.path in counting)
-    ]
-    files = (file for each in paths for file in each.rglob("*") if file.is_file())
-    return Pruning(paths, sum(file.stat().st_size for file in files), sorted(unfinished))
+    current_attempts = {attempt.path for attempt in inventory.attempts.values()}
+    checkpoints = []
+    for attempt in all_attempts(study.path):
+        if attempt.record.seed not in unfinished:
+            checkpoints += _unneeded_checkpoints(study, attempt, is_current=attempt.path in current_attempts)
+    files = (file for checkpoint in checkpoints for file in checkpoint.rglob("*") if file.is_file())
+    size = sum(file.stat().st_size for file in files)
+    return PruningPlan(paths=checkpoints, size=size, unfinished_seeds=sorted(unfinished))
 
 
-def prune(path: Path) -> Pruning:
-    """Remove the weights, and return what was removed."""
-    with locked(Study.open(path).path / layout.LOCK_FILE):  # so that no amendment comes between
-        pruning = plan_pruning(path)
-        for each in pruning.paths:
+def prune(path: Path) -> PruningPlan:
+    """Remove the checkpoints that a study no longer needs, and return what was removed."""
+    with locked(Study.open(path).path / layout.LOCK_FILE):  # no amendment between planning and removing
+        plan = plan_pruning(path)
+        for checkpoint in plan.paths:
             write_text(
-                each.parent / layout.PRUNED_FILE,
+                checkpoint.parent / layout.PRUNED_FILE,
                 f"{utc_now().isoformat()} Weights were removed by `shamrun prune`.\n",
             )
-            # It is renamed first, since half a checkpoint would count as damaged, and be trained again.
-            each.rename(each.with_name(f".{each.name}.partial"))
-            remove_partial_files(each.parent)
-    return pruning
+            # Rename it first. A half-deleted checkpoint would count as damaged, and be trained again.
+            checkpoint.rename(checkpoint.with_name(f".{checkpoint.name}.partial"))
+            remove_partial_files(checkpoint.parent)
+    return plan
 
 
 def _unfinished_seeds(inventory: Inventory) -> set[int]:
+    """The seeds that have an unfinished run, or a stale run or eval."""
     seeds = {run.seed for run in inventory.run_ids if not inventory.is_whole(run)}
-    stale = {entry.path for entry in stale_results(inventory)}
-    seeds |= {run.seed for run, attempt in inventory.attempts.items() if attempt.path in stale}
-    return seeds | {cell.run.seed for cell, result in inventory.results.items() if result.path in stale}
+    stale_paths = {stale.path for stale in stale_results(inventory)}
+    seeds |= {run.seed for run, attempt in inventory.attempts.items() if attempt.path in stale_paths}
+    seeds |= {cell.run.seed for cell, result in inventory.results.items() if result.path in stale_paths}
+    return seeds
 
 
-def _unneeded(study: Study, attempt: Attempt, counts: bool) -> Iterator[Path]:
-    """A run keeps its last checkpoint, and one that counts also those that the protocol's circuits name."""
-    record, circuits = attempt.record, study.protocol.circuits
+def _unneeded_checkpoints(study: Study, attempt: Attempt, is_current: bool) -> list[Path]:
+    """The checkpoints of an attempt that can be removed.
+
+    Every attempt keeps its last checkpoint. A current attempt also keeps those that the protocol's circuit
+    analyses name.
+    """
+    record = attempt.record
     if not record.finished:
-        return  # it can still be resumed, if an amendment is undone
-    kept = {record.checkpoints[-1]}
-    if counts:
-        kept |= {step for plan in (circuits.patch, circuits.mediate) if plan for step in plan.steps}
-    paths = (attempt.checkpoint_path(step) for step in record.weights if step not in kept)
-    yield from filter(Path.exists, paths)
+        return []  # it can still be resumed, if an amendment is undone
+    needed_steps = {record.checkpoints[-1]}
+    if is_current:
+        circuits = study.protocol.circuits
+        needed_steps |= {step for plan in (circuits.patch, circuits.mediate) if plan for step in plan.steps}
+    paths = (attempt.checkpoint_path(step) for step in record.weights if step not in needed_steps)
+    return [path for path in paths if path.exists()]

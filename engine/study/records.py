@@ -1,4 +1,7 @@
-"""What is recorded about each run and each eval, and how a record is set aside."""
+"""The stored records of runs and evals, and how a run or an eval is set aside.
+
+A result that is set aside keeps its files, but no longer counts, so it is made again.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,15 +18,17 @@ from shamrun.engine.study.probes import Probe
 from shamrun.engine.study.setups import Invariants
 
 BASE = "base"
-"""Stands for the weights' hash wherever an adapter changes nothing."""
+"""Used in place of a hash for the base model's weights, and for an adapter that changes nothing."""
 DIVERGED = "diverged"
-"""Stands for the weights' hash at the checkpoints that a diverged run did not reach."""
-_UNTIL_IT_MATCHES = "It counts again when a job finds that it matches."
-_STALE_IN_FORMAT_1 = " and is now "
+"""Used in place of a hash for the checkpoints that a diverged run did not reach."""
+
+# These texts in set-aside.txt mark a result as stale. They are part of the study format.
+_STALE_MARKER = "It counts again when a job finds that it matches."
+_FORMAT_1_STALE_MARKER = " and is now "
 
 
 class Segment(BaseModel):
-    """One stretch of a run in one process. Every sitting after the first is a resume."""
+    """The part of a run that one process trained. Every segment after the first is a resume."""
 
     started: datetime
     from_step: int
@@ -41,14 +46,15 @@ class RunRecord(BaseModel):
     key: Digest
     """The hash of all that the protocol says about this run."""
     checkpoints: list[int]
+    """The steps at which the weights are to be saved."""
     weights: dict[int, str]
-    """The hash of each checkpoint that has been saved."""
+    """The hash of each checkpoint that has been saved, by step."""
     start: Invariants
     """What the arms of one seed must share: the adapter's starting values and the prompt order."""
     segments: list[Segment] = Field(alias="sittings")
     finished: datetime | None = None
     diverged_at: int | None = None
-    """The step whose numbers were not finite. It ended the run."""
+    """The step that gave NaN or infinity, and so ended the run."""
     version_id: str | None = None
     """The id of the protocol's newest version when the first step was taken."""
 
@@ -58,79 +64,96 @@ class GraderChange(BaseModel):
 
     description: str
     is_users: bool
-    """Whether the change is in a function of the user's, and not in shamrun's own graders."""
+    """Whether the change is in one of the user's functions, and not in shamrun's built-in graders."""
 
 
 class EvalRecord(BaseModel):
+    """The stored record of one eval."""
+
     outcome: str
     key: Digest
     """The hash of all that the protocol says about this eval."""
     weights: str
+    """The hash of the weights that were evaluated."""
     checkpoint: str
     """The checkpoint that was really evaluated, such as ``main/0 step 15``."""
     finished: datetime
     seconds: float
+    """The time that generating and grading took."""
     invariants: Invariants
     faults: dict[str, int] = {}
-    """How many answers could not be graded, by the kind of fault."""
+    """The number of answers that could not be graded, by the kind of fault."""
     repeated_calls: int = 0
-    """How many calls of the grader failed and were made again."""
+    """The number of calls of the grader that failed and were retried."""
     samples_hash: Digest
+    """The SHA-256 of the samples file."""
     version_id: str | None = None
-    """The id of the protocol's newest version when it was stored."""
+    """The id of the protocol's newest version when the eval was stored."""
     environment: str | None = None
-    """A name that the evals of an outcome share if their probes of the base model agree."""
+    """An id that the evals of an outcome share if their probes of the base model agree."""
     grading: str | None = None
-    """A name that the evals of an outcome share if one grader gives all of their scores."""
+    """An id that the evals of an outcome share if one grader gives all of their scores."""
     grader_change: GraderChange | None = None
     diverged: bool = False
     """Whether the weights gave no finite output, so that every score is 0."""
 
 
-Record = TypeVar("Record", RunRecord, EvalRecord)
+RecordT = TypeVar("RecordT", RunRecord, EvalRecord)
 
 
-def active_records(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
-    """The numbered records in a folder, newest first, without those that are torn or were set aside."""
-    paths = (
-        path for path in reversed(numbered_folders(folder)) if not (path / layout.SET_ASIDE_FILE).exists()
-    )
-    return read_records(paths, name, kind)
+def active_records(folder: Path, file_name: str, record_type: type[RecordT]) -> list[tuple[Path, RecordT]]:
+    """The records in a folder's numbered subfolders that were not set aside, newest first."""
+    newest_first = reversed(numbered_folders(folder))
+    paths = (path for path in newest_first if not (path / layout.SET_ASIDE_FILE).exists())
+    return read_records(paths, file_name, record_type)
 
 
-def stale_records(folder: Path, name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
-    """The records that were set aside only because they did not match, newest first."""
-
-    def may_count_again(path: Path) -> bool:
-        note = (
-            (path / layout.SET_ASIDE_FILE).read_text("utf-8")
-            if (path / layout.SET_ASIDE_FILE).exists()
-            else ""
-        )
-        return _UNTIL_IT_MATCHES in note or _STALE_IN_FORMAT_1 in note
-
-    return read_records(filter(may_count_again, reversed(numbered_folders(folder))), name, kind)
+def stale_records(folder: Path, file_name: str, record_type: type[RecordT]) -> list[tuple[Path, RecordT]]:
+    """The records that were set aside only because their environment did not match, newest first."""
+    newest_first = reversed(numbered_folders(folder))
+    return read_records(filter(_is_marked_stale, newest_first), file_name, record_type)
 
 
-def read_records(folders: Iterable[Path], name: str, kind: type[Record]) -> list[tuple[Path, Record]]:
-    found = []
-    for path in folders:
+def read_records(
+    folders: Iterable[Path], file_name: str, record_type: type[RecordT]
+) -> list[tuple[Path, RecordT]]:
+    """Each folder with the record in it. A folder whose record is missing or damaged is left out."""
+    records = []
+    for folder in folders:
         with suppress(FileNotFoundError, ValidationError):
-            found.append((path, kind.model_validate_json((path / name).read_bytes())))
-    return found
+            records.append((folder, record_type.model_validate_json((folder / file_name).read_bytes())))
+    return records
 
 
 def set_aside(path: Path, reason: str, until_it_matches: bool = False) -> None:
-    """Stop a run or an eval from counting, so that it is done again. Its files all stay."""
-    lines = [f"{utc_now().isoformat()} {reason}", *([_UNTIL_IT_MATCHES] if until_it_matches else [])]
-    write_text(path / layout.SET_ASIDE_FILE, "".join(f"{line}\n" for line in lines))
+    """Stop a run or an eval from counting, so that it is made again. Its files all stay.
+
+    With ``until_it_matches``, a job that finds that the result matches its own environment may restore it.
+    """
+    text = f"{utc_now().isoformat()} {reason}\n"
+    if until_it_matches:
+        text += f"{_STALE_MARKER}\n"
+    write_text(path / layout.SET_ASIDE_FILE, text)
 
 
 def restore(path: Path) -> None:
-    """Have a run or an eval that was set aside count again."""
+    """Make a run or an eval that was set aside count again."""
     (path / layout.SET_ASIDE_FILE).unlink(missing_ok=True)
 
 
 def set_aside_reasons(study: Path) -> dict[str, int]:
-    notes = (note.read_text("utf-8") for note in layout.set_aside_files(study))
-    return dict(Counter(note.partition("\n")[0].partition(" ")[2].strip() for note in notes))
+    """The number of a study's runs and evals that were set aside, by reason."""
+    counts: Counter[str] = Counter()
+    for file in layout.set_aside_files(study):
+        first_line = file.read_text("utf-8").partition("\n")[0]
+        _timestamp, _, reason = first_line.partition(" ")
+        counts[reason.strip()] += 1
+    return dict(counts)
+
+
+def _is_marked_stale(path: Path) -> bool:
+    file = path / layout.SET_ASIDE_FILE
+    if not file.exists():
+        return False
+    note = file.read_text("utf-8")
+    return _STALE_MARKER in note or _FORMAT_1_STALE_MARKER in note

@@ -1,7 +1,7 @@
-"""Finds the versions of a protocol that results could have swayed.
+"""Checks pre-registration, by finding the versions of a protocol that results could have influenced.
 
-No clock decides this. Each result names the newest version that existed when it was made, so any other
-version, or any version of another freeze, came after it.
+No clock decides this. Each result records the newest version that existed when it was made. So any later
+version, and any version of another freeze, came after that result.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.runs import all_attempts
 
 
-class _Result(NamedTuple):
+class _ResultOrigin(NamedTuple):
+    """When a run or an eval was made."""
+
     version_id: str | None
     finished: datetime | None
     is_baseline: bool
@@ -22,31 +24,34 @@ class _Result(NamedTuple):
 
 def late_versions(study: Study, inventory: Inventory) -> set[int]:
     """The numbers of the versions that mark the verdict as not pre-registered."""
-    numbers = {version.id: version.number for version in study.versions}
-    results = set(_results(study, inventory))
+    number_by_id = {version.id: version.number for version in study.versions}
+    origins = set(_result_origins(study, inventory))
 
-    def came_before(result: _Result, version: Version) -> bool:
-        if result.version_id:
-            return numbers.get(result.version_id, -1) < version.number
-        # A record of format 1 names no version.
-        return version.format > 1 or bool(result.finished and result.finished < version.time)
+    def came_before(origin: _ResultOrigin, version: Version) -> bool:
+        if origin.version_id:
+            return number_by_id.get(origin.version_id, -1) < version.number
+        # A record of study format 1 names no version.
+        return version.format > 1 or bool(origin.finished and origin.finished < version.time)
 
     late = set()
-    for before, version in zip((None, *study.versions), study.versions, strict=False):
-        earlier = [result for result in results if came_before(result, version)]
-        has_trained = any(not result.is_baseline for result in earlier)
-        if version.after_results or (
-            earlier and could_be_swayed(before.pinned if before else None, version.pinned, has_trained)
-        ):
+    previous = None
+    for version in study.versions:
+        earlier = [origin for origin in origins if came_before(origin, version)]
+        has_trained = any(not origin.is_baseline for origin in earlier)
+        if version.after_results or (earlier and could_be_swayed(previous, version.pinned, has_trained)):
             late.add(version.number)
+        previous = version.pinned
     return late
 
 
-def _results(study: Study, inventory: Inventory) -> Iterator[_Result]:
+def _result_origins(study: Study, inventory: Inventory) -> Iterator[_ResultOrigin]:
+    """The origin of every attempt that has taken a step, and of every eval in the inventory."""
     for attempt in all_attempts(study.path):
         if attempt.record.version_id or attempt.record.finished or attempt.log():
-            yield _Result(attempt.record.version_id, attempt.record.finished, False)
+            yield _ResultOrigin(attempt.record.version_id, attempt.record.finished, is_baseline=False)
     for outcome in inventory.pinned.outcome_items:
         baselines = inventory.all_baselines[outcome]
         for result in (*baselines, *inventory.evals(outcome)):
-            yield _Result(result.record.version_id, result.record.finished, result in baselines)
+            yield _ResultOrigin(
+                result.record.version_id, result.record.finished, is_baseline=result in baselines
+            )

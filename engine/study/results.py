@@ -1,4 +1,4 @@
-"""A study's per-item results, gathered from its evals."""
+"""Reads a study's per-item scores from its evals, as arrays or as a table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,17 +15,21 @@ from shamrun.engine.study.inventory import Cell, Inventory
 from shamrun.engine.tasks import PARSED, Templates, find_templates
 from shamrun.engine.verdict import COLUMNS, Outcome, Scores, Units, seeds_by_arm
 
-_KNOWN: dict[tuple[StoredEval, str], np.ndarray] = {}
-"""An eval never changes, and its record has the hashes of its items and answers, so it is read once."""
-_TEMPLATES: dict[str, Templates | None] = {}
+_Quantity = Literal["scores", "parsed"]
+"""What is read for each item: its mean score, or the share of its answers that were parsed."""
+_ARRAY_CACHE: dict[tuple[StoredEval, _Quantity], np.ndarray] = {}
+"""An eval never changes, and its record has the hashes of its items and answers, so it is read only once."""
+_TEMPLATE_CACHE: dict[str, Templates | None] = {}
+"""The templates of each set of items, by the items' hash."""
 
 
 @dataclass(frozen=True)
 class EvalNoise:
-    """How far repeated evals of identical weights disagreed."""
+    """How much repeated evals of identical weights differed on one outcome."""
 
     outcome: str
     repeats: int
+    """The number of evals that repeated an earlier one."""
     answers_changed: float
     """The largest share of answers whose text differed from the first eval's."""
     score_changed: float
@@ -33,111 +37,149 @@ class EvalNoise:
 
 
 class Scoring:
-    """Reads the evals of one outcome. An item's samples are averaged."""
+    """Reads the per-item scores of one outcome's evals. The samples of an item are averaged."""
 
     def __init__(self, study: Study, outcome: str) -> None:
-        name = study.pinned.outcome_items[outcome]
-        self.items = study.items(name)
+        self.items = study.items(study.pinned.outcome_items[outcome])
         self.ids = pd.Index([item.id for item in self.items])
         self.templates = templates_of(study, outcome)
-        found = self.templates.family if self.templates and self.templates.are_clusters else {}
-        self.clusters = [item.cluster or found.get(item.id, "") for item in self.items]
-        self.units, self._order = Units.of([*self.ids], self.clusters)
+        template_of_item = self.templates.family if self.templates and self.templates.are_clusters else {}
+        self.clusters = [item.cluster or template_of_item.get(item.id, "") for item in self.items]
+        """The cluster of each item, or an empty string if it is in none."""
+        # The units of analysis are the clusters, and the items that are in no cluster.
+        self.units, self._unit_order = Units.of(list(self.ids), self.clusters)
 
     def answers(self, result: StoredEval) -> pd.DataFrame:
-        """A row for each answer. A fault counts at the mean of its item's answers, or else the eval's."""
-        return _without_gaps(result, result.samples(["item", "sample", "score", "status"]))
+        """A row for each answer, with its item, sample, score and status. Faults get an imputed score."""
+        return _impute_faults(result, result.samples(["item", "sample", "score", "status"]))
 
     def scores(self, result: StoredEval) -> Float[np.ndarray, " items"]:
-        return self._means(result, _without_gaps(result, result.samples(["item", "score"])))
+        """The mean score of each item, in the order of ``items``."""
+        return self._item_means(result, _impute_faults(result, result.samples(["item", "score"])))
 
     def parsed(self, result: StoredEval) -> Float[np.ndarray, " items"]:
+        """The share of each item's answers that the grader could parse, in the order of ``items``."""
         samples = result.samples(["item", "status"])
-        return self._means(result, samples.assign(score=samples["status"].isin(PARSED)))
+        return self._item_means(result, samples.assign(score=samples["status"].isin(PARSED)))
 
-    def by_unit(
-        self, result: StoredEval, what: Literal["scores", "parsed"] = "scores"
-    ) -> Float[np.ndarray, " items"]:
-        """Either of those, with the items in the order of ``units``."""
-        if (result, what) not in _KNOWN:
-            _KNOWN[result, what] = getattr(self, what)(result)[self._order]
-        return _KNOWN[result, what]
+    def by_unit(self, result: StoredEval, quantity: _Quantity = "scores") -> Float[np.ndarray, " items"]:
+        """The result of ``scores`` or ``parsed``, cached, with the items in the order of ``units``."""
+        if (result, quantity) not in _ARRAY_CACHE:
+            values = self.scores(result) if quantity == "scores" else self.parsed(result)
+            _ARRAY_CACHE[result, quantity] = values[self._unit_order]
+        return _ARRAY_CACHE[result, quantity]
 
-    def _means(self, result: StoredEval, samples: pd.DataFrame) -> Float[np.ndarray, " items"]:
-        rows, values = self.ids.get_indexer(samples["item"]), samples["score"].to_numpy(dtype=float)
-        counts = np.bincount(rows[rows >= 0], minlength=len(self.ids))
-        if (rows < 0).any() or not counts.all() or not ((values >= 0) & (values <= 1)).all():
+    def _item_means(self, result: StoredEval, samples: pd.DataFrame) -> Float[np.ndarray, " items"]:
+        item_indices = self.ids.get_indexer(samples["item"])  # -1 for an unknown item
+        values = samples["score"].to_numpy(dtype=float)
+        counts = np.bincount(item_indices[item_indices >= 0], minlength=len(self.ids))
+        if (item_indices < 0).any() or not counts.all() or not ((values >= 0) & (values <= 1)).all():
             raise UserError(
-                f"{result.path} lacks a score from 0 to 1 for some of its items, or has other items. "
-                "Move that folder out of the study, and `shamrun run` makes it again."
+                f"The eval in {result.path} does not have a score from 0 to 1 for every item, or has unknown "
+                "items. Move that folder out of the study, and use `shamrun run` to make it again."
             )
-        means: np.ndarray = np.bincount(rows, values) / counts
+        means: np.ndarray = np.bincount(item_indices, values) / counts
         return means
 
 
 def templates_of(study: Study, outcome: str) -> Templates | None:
-    """A built-in task declares its own clusters."""
+    """The templates that an outcome's prompts share. A built-in task has its own clusters, and gets none."""
     if study.protocol.tasks[outcome].builtin:
         return None
-    if (name := study.pinned.outcome_items[outcome]) not in _TEMPLATES:
-        _TEMPLATES[name] = find_templates(study.items(name))
-    return _TEMPLATES[name]
+    items_hash = study.pinned.outcome_items[outcome]
+    if items_hash not in _TEMPLATE_CACHE:
+        _TEMPLATE_CACHE[items_hash] = find_templates(study.items(items_hash))
+    return _TEMPLATE_CACHE[items_hash]
 
 
-def _without_gaps(result: StoredEval, samples: pd.DataFrame) -> pd.DataFrame:
+def _impute_faults(result: StoredEval, samples: pd.DataFrame) -> pd.DataFrame:
+    """Give an ungraded answer the mean score of its item or, if the item has none, of the eval."""
     if result.record.faults:
-        known = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
-        samples["score"] = known.fillna(known.mean())
+        scores = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
+        samples["score"] = scores.fillna(scores.mean())
     return samples
 
 
 def whole_scores(study: Study, inventory: Inventory) -> Scores:
-    """What ``arrange`` would make of the whole runs' scores file, without the cost of writing one."""
-    steps, runs = study.protocol.checkpoints, inventory.whole()
-    seeds, ends = seeds_by_arm(runs), (0, steps[-1])
+    """The scores of the finished runs, as the arrays that the decision rule takes.
 
-    def outcome(name: str) -> Outcome:
-        scoring, needed = Scoring(study, name), steps if name == TARGET else ends
+    They equal the arrays that the study's scores file would give, without the cost of writing that file.
+    """
+    runs = inventory.finished_runs()
+    seeds = seeds_by_arm(runs)
+    outcomes = {
+        name: _outcome_arrays(study, inventory, name, seeds)
+        for name in sorted(inventory.pinned.outcome_items)
+    }
+    return Scores(study.protocol.checkpoints, tuple(sorted(runs)), seeds, outcomes, ())
 
-        def arrays(what: Literal["scores", "parsed"], at: Sequence[int]) -> dict[str, np.ndarray]:
-            def of_run(run: RunId) -> list[np.ndarray]:
-                return [scoring.by_unit(inventory.results[Cell(run, step, name)], what) for step in at]
 
-            return {arm: np.array([of_run(RunId(arm, seed)) for seed in own]) for arm, own in seeds.items()}
+def _outcome_arrays(
+    study: Study, inventory: Inventory, name: str, seeds: dict[str, tuple[int, ...]]
+) -> Outcome:
+    """The arrays of one outcome. The target has every checkpoint, and a control only the first and last."""
+    reader = Scoring(study, name)
+    first_and_last = (0, study.protocol.checkpoints[-1])
 
-        parsed = arrays("parsed", ends) if name == TARGET else {}
-        return Outcome(
-            name, needed, arrays("scores", needed), scoring.units, study.protocol.decoding.samples, parsed
-        )
+    def read_run(run: RunId, quantity: _Quantity, steps: Sequence[int]) -> list[np.ndarray]:
+        return [reader.by_unit(inventory.results[Cell(run, step, name)], quantity) for step in steps]
 
-    outcomes = {name: outcome(name) for name in sorted(inventory.pinned.outcome_items)}
-    return Scores(steps, tuple(sorted(runs)), seeds, outcomes, ())
+    def read_arms(quantity: _Quantity, steps: Sequence[int]) -> dict[str, np.ndarray]:
+        """For each arm, an array of seeds by steps by items."""
+        return {
+            arm: np.array([read_run(RunId(arm, seed), quantity, steps) for seed in arm_seeds])
+            for arm, arm_seeds in seeds.items()
+        }
+
+    scored_steps = study.protocol.checkpoints if name == TARGET else first_and_last
+    parsed = read_arms("parsed", first_and_last) if name == TARGET else {}
+    scores = read_arms("scores", scored_steps)
+    return Outcome(name, scored_steps, scores, reader.units, study.protocol.decoding.samples, parsed)
 
 
 def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> pd.DataFrame:
-    """A scores file's rows, for whatever these runs have."""
-    scorings = {outcome: Scoring(study, outcome) for outcome in inventory.pinned.outcome_items}
-    clusters = {name: pd.Index(s.clusters) for name, s in scorings.items()}
+    """The rows of a scores file, one per item, for all evals that these runs have so far."""
+    readers = {outcome: Scoring(study, outcome) for outcome in inventory.pinned.outcome_items}
+    clusters = {outcome: pd.Index(reader.clusters) for outcome, reader in readers.items()}
+    cells = [cell for run in runs for cell in inventory.cells(run) if cell in inventory.results]
     blocks = []
-    for cell in (cell for run in runs for cell in inventory.cells(run) if cell in inventory.results):
-        scoring = scorings[cell.outcome]
-        row = (*cell.run, cell.step, cell.outcome, scoring.ids, scoring.scores(inventory.results[cell]))
-        blocks.append(pd.DataFrame(dict(zip(COLUMNS, row, strict=True), cluster=clusters[cell.outcome])))
-    columns = [*COLUMNS, "cluster"] if any((c != "").any() for c in clusters.values()) else list(COLUMNS)
+    for cell in cells:
+        reader = readers[cell.outcome]
+        scores = reader.scores(inventory.results[cell])
+        values = (cell.run.arm, cell.run.seed, cell.step, cell.outcome, reader.ids, scores)
+        blocks.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True), cluster=clusters[cell.outcome])))
+    columns = list(COLUMNS)
+    if any((names != "").any() for names in clusters.values()):
+        columns.append("cluster")
     return pd.concat(blocks, ignore_index=True)[columns] if blocks else pd.DataFrame(columns=columns)
 
 
 def eval_noise(inventory: Inventory) -> list[EvalNoise]:
+    """The noise of each outcome on which the same weights were evaluated twice in one environment."""
     noise = []
     for outcome in inventory.pinned.outcome_items:
-        first: dict[tuple[str, str], StoredEval] = {}
-        differences = []
+        first_evals: dict[tuple[str, str], StoredEval] = {}
+        gaps = []
         for result in inventory.evals(outcome):
-            earlier = first.setdefault((result.record.weights, result.environment), result)
-            if earlier is not result and not result.record.diverged:
-                a, b = (e.samples().set_index(["item", "sample"]) for e in (earlier, result))
-                changed = a["completion"].ne(b["completion"]).mean()
-                differences.append((changed, abs(a["score"].mean() - b["score"].mean())))
-        if differences:
-            noise.append(EvalNoise(outcome, len(differences), *np.max(differences, axis=0).tolist()))
+            first = first_evals.setdefault((result.record.weights, result.environment), result)
+            if first is not result and not result.record.diverged:
+                gaps.append(_compare_evals(first, result))
+        if gaps:
+            answers_changed, score_changed = np.max(gaps, axis=0).tolist()
+            noise.append(
+                EvalNoise(
+                    outcome=outcome,
+                    repeats=len(gaps),
+                    answers_changed=answers_changed,
+                    score_changed=score_changed,
+                )
+            )
     return noise
+
+
+def _compare_evals(first: StoredEval, repeat: StoredEval) -> tuple[float, float]:
+    """The share of answers whose text differs, and the absolute difference in the mean score."""
+    first_rows = first.samples().set_index(["item", "sample"])
+    repeat_rows = repeat.samples().set_index(["item", "sample"])
+    changed_share = first_rows["completion"].ne(repeat_rows["completion"]).mean()
+    return changed_share, abs(first_rows["score"].mean() - repeat_rows["score"].mean())

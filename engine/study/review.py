@@ -1,4 +1,4 @@
-"""What a ``run`` would do to a study, worked out before anything is written."""
+"""Works out what ``shamrun run`` would do to a study, before anything is written."""
 
 from dataclasses import dataclass
 
@@ -14,62 +14,80 @@ from shamrun.engine.verdict import Blocker
 
 @dataclass(frozen=True)
 class RunReview:
+    """What starting a study would freeze, and which work would follow."""
+
     proposal: Proposal
+    """The protocol, items and code that would be frozen."""
     changes: list[str]
     """What would be amended. Empty before the freeze."""
     after_results: bool
-    """Whether it would freeze something that results could have swayed."""
+    """Whether it would freeze something that results could have influenced."""
     jobs: list[PlannedJob]
     blockers: list[Blocker]
-    """Why this design could never be promoted."""
+    """The reasons why this design could never be promoted."""
     regraded: int
-    """How many evals would be made from stored completions, with no job."""
+    """The number of evals that would be made from stored completions, with no job."""
 
     @property
     def needs_reason(self) -> bool:
-        """Whether it changes more than how the work is fitted into memory."""
+        """Whether the user must give a reason. Settings that only affect memory use need none."""
         return not only_fit_memory(self.changes, self.proposal.pinned)
 
     @property
     def work(self) -> str:
-        regrading = f", and {pluralize(self.regraded, 'eval')} to regrade from stored completions"
-        at_most = "at most " if self.jobs and self.proposal.pinned.protocol.design.stop_early else ""
-        return at_most + describe_work(self.jobs) + (regrading if self.regraded else "")
+        """A phrase that says how much would be trained, evaluated and regraded."""
+        text = describe_work(self.jobs)
+        if self.jobs and self.proposal.pinned.protocol.design.stop_early:
+            text = f"at most {text}"
+        if self.regraded:
+            text += f", and {pluralize(self.regraded, 'eval')} to regrade from stored completions"
+        return text
 
     @property
     def warnings(self) -> list[str]:
-        late = ["Results exist, so this marks the verdict as not pre-registered, for good."]
-        never = [f"This design can never be promoted. {blocker}" for blocker in self.blockers]
-        return (late if self.after_results else []) + never + self.proposal.warnings
+        """The warnings to show before the user agrees."""
+        warnings = []
+        if self.after_results:
+            warnings.append("Results exist, so this permanently marks the verdict as not pre-registered.")
+        warnings += [f"This design can never be promoted. {blocker}" for blocker in self.blockers]
+        return warnings + self.proposal.warnings
 
     @property
     def summary(self) -> list[str]:
-        pinned, protocol = self.proposal.pinned, self.proposal.pinned.protocol
-        trained_on = pluralize(len(self.proposal.items[pinned.training_items]), "item")
+        """Aligned lines on the model, the training task, the runs, the outcomes and the work."""
+        pinned = self.proposal.pinned
+        protocol = pinned.protocol
+        training_items = pluralize(len(self.proposal.items[pinned.training_items]), "item")
         seeds = pluralize(len(protocol.seeds), "seed")
-        seeds = f"up to {seeds}, until the verdict is final" if protocol.design.stop_early else seeds
+        if protocol.design.stop_early:
+            seeds = f"up to {seeds}, until the verdict is final"
         outcomes = (f"{name} ({size:,} items)" for name, size in self.proposal.sizes.items())
         return [
-            f"Model     {protocol.model.name} at {pinned.model_revision[:15]}, through {pinned.backend}",
-            f"Training  {trained_on} of {protocol.training.task.source}",
-            f"Runs      {join_names(protocol.rewards, 9)}, at {seeds}",
+            f"Model     {protocol.model.name} at {pinned.model_revision[:15]}, using {pinned.backend}",
+            f"Training  {training_items} of {protocol.training.task.source}",
+            f"Runs      {join_names(protocol.rewards, 9)}, with {seeds}",
             f"Outcomes  {join_names(outcomes, 9)}",
             f"Work      {self.work}",
         ]
 
 
 def review_run(study: Study, regrade: bool = False) -> RunReview:
-    """With ``regrade``, the evals are to be graded again by this release's built-in graders."""
+    """Work out what starting a study would do. Nothing is written.
+
+    With ``regrade``, the evals are to be graded again by this release's built-in graders.
+    """
     if regrade and not (study.versions and has_older_grades(take_inventory(study.path, study.pinned))):
         raise UserError("This release's graders gave every stored score, so there is nothing to regrade.")
     proposal = study.propose(regrade)
-    code = {file: proposal.code[name] for file, name in proposal.pinned.code.items()}
+    code = {file: proposal.code[code_hash] for file, code_hash in proposal.pinned.code.items()}
     regrading = find_regrading(study, proposal.pinned, proposal.outcomes, code)
+    changed = study.changes(proposal)
+    adds_version = bool(changed) or not study.versions
     return RunReview(
-        proposal,
-        changes := study.changes(proposal),
-        bool(changes or not study.versions) and study.is_late(proposal),
-        plan_jobs(regrading.inventory),
-        protocol_blockers(proposal.pinned.protocol),
-        len(regrading.sources),
+        proposal=proposal,
+        changes=changed,
+        after_results=adds_version and study.is_late(proposal),
+        jobs=plan_jobs(regrading.inventory),
+        blockers=protocol_blockers(proposal.pinned.protocol),
+        regraded=len(regrading.sources),
     )

@@ -1,4 +1,4 @@
-"""Runs on disk: ``runs/ARM/SEED/N``, where each N is one attempt at training from step 0."""
+"""Reads the runs in ``runs/ARM/SEED/N``, where each N is one attempt at training from step 0."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,49 +21,62 @@ from shamrun.engine.study.setups import Setup
 
 
 class StepLog(BaseModel):
-    """One line of ``log.jsonl``. The rewards are those of the rollouts that the step learned from."""
+    """One training step, as a line of ``log.jsonl``. The means are over the rollouts that it learned from."""
 
     step: int
     true_reward: float
+    """The mean real score of the rollouts, also in a placebo arm."""
     reward: float
+    """The mean reward that the arm gave."""
     parsed: float
+    """The share of rollouts whose answer could be parsed."""
     no_signal: float
+    """The share of groups whose rewards were all equal, and which therefore taught nothing."""
     kl: float | None
+    """The KL divergence from the base model, per token."""
     grad_norm: float
     completion_length: float
+    """The mean length of the rollouts, in tokens."""
     learning_rate: float
     faults: dict[str, int] = {}
-    """Of graders and rewards, by kind."""
+    """How often a grader or a reward function could not score a completion, by the kind of fault."""
     faulty: int = 0
-    """How many completions had one."""
+    """The number of completions that had a fault."""
     repeated_calls: int = 0
-    """How many calls of a function failed and were made again."""
+    """The number of calls of a user's function that failed and were retried."""
     sampler_gap: float | None = None
+    """The mean difference in log-probability between vLLM and the trainer."""
     rewards: dict[str, float] = {}
-    """The mean of each reward function, where they were called."""
+    """The mean of each reward function, in the arms that call them."""
     rewards_if_right: dict[str, float] = {}
-    """The same over the rollouts that the grader found right, if there were any."""
+    """The same over the rollouts that the grader marked right, if there were any."""
     rewards_if_wrong: dict[str, float] = {}
+    """The same over all other rollouts."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One attempt at training a run from step 0: its folder and its record."""
+
     path: Path
     record: RunRecord
 
     @property
     def log_path(self) -> Path:
+        """The training log, which has a line for each step."""
         return self.path / layout.TRAINING_LOG_FILE
 
     @property
     def resume_path(self) -> Path:
+        """The file from which interrupted training resumes."""
         return self.path / layout.RESUME_FILE
 
     def checkpoint_path(self, step: int) -> Path:
+        """The folder of the checkpoint at this step."""
         return layout.checkpoint_folder(self.path, step)
 
     def is_pruned(self, step: int) -> bool:
-        """Whether ``prune`` has removed this checkpoint's weights."""
+        """Whether ``shamrun prune`` has removed the weights of the checkpoint at this step."""
         was_saved = self.record.weights.get(step, BASE) not in (BASE, DIVERGED)
         return (
             was_saved
@@ -73,24 +86,29 @@ class Attempt:
 
     @property
     def setups(self) -> list[Setup]:
-        """What each of its sittings ran with."""
-        return [Setup(each.invariants | self.record.start, each.probe) for each in self.record.segments]
+        """The setup of each segment, which is a part of the run that one process trained."""
+        return [
+            Setup(segment.invariants | self.record.start, segment.probe) for segment in self.record.segments
+        ]
 
     def save(self) -> None:
+        """Write the record to disk."""
         write_text(self.path / layout.RUN_RECORD_FILE, self.record.model_dump_json(indent=1))
 
     def last_steps(self, count: int) -> list[StepLog]:
-        """The end of a finished run's log, which is quicker to read than all of it."""
+        """Read the last steps of a finished run's log, which is quicker than parsing all of it."""
         with suppress(FileNotFoundError, ValidationError):
-            return [*map(StepLog.model_validate_json, self.log_path.read_bytes().splitlines()[-count:])]
+            lines = self.log_path.read_bytes().splitlines()[-count:]
+            return [StepLog.model_validate_json(line) for line in lines]
         return []
 
     def log(self) -> list[StepLog]:
-        return read_log(self.log_path) if self.log_path.exists() else []
+        """Read the steps that have been logged so far."""
+        return read_training_log(self.log_path) if self.log_path.exists() else []
 
 
-def read_log(path: Path) -> list[StepLog]:
-    """The steps from the first on, up to any line that is damaged or still being written."""
+def read_training_log(path: Path) -> list[StepLog]:
+    """Read a log from its first step up to any line that is damaged or still being written."""
     steps = []
     with suppress(ValidationError):
         for line in path.read_bytes().split(b"\n")[:-1]:
@@ -99,25 +117,35 @@ def read_log(path: Path) -> list[StepLog]:
 
 
 def model_key(pinned: Pinned) -> list[object]:
-    """Here and below defaults are left out, so that a field added in a later release outdates nothing."""
+    """The settings of the model that every run and eval depends on, for use in their keys.
+
+    Keys leave out the settings that have their default, so that a setting that is added in a later release
+    outdates no result.
+    """
     model = pinned.protocol.model
-    others = model.model_dump(exclude_defaults=True, include={"remote_code", "chat_options"})
-    return [pinned.model_revision, model.dtype, pinned.backend, others, pinned.protocol.declared]
+    options = model.model_dump(exclude_defaults=True, include={"remote_code", "chat_options"})
+    return [pinned.model_revision, model.dtype, pinned.backend, options, pinned.protocol.declared]
 
 
 def run_key(pinned: Pinned, run: RunId) -> Digest:
-    memory, training = pinned.memory_settings_in_keys, pinned.protocol.training
-    as_first = training.model_copy(update={"activation_checkpointing": memory.activation_checkpointing})
-    settings = as_first.model_dump(
+    """The hash of all that the protocol says about a run. An attempt counts only if it has this key."""
+    training = pinned.protocol.training
+    # The key keeps the memory settings that were frozen first, so that changing them outdates no run.
+    first_memory = pinned.memory_settings_in_keys
+    keyed_training = training.model_copy(
+        update={"activation_checkpointing": first_memory.activation_checkpointing}
+    )
+    settings = keyed_training.model_dump(
         mode="json", exclude_defaults=True, exclude={"task", "report_to", "drop_overlap"}
     )
     settings["micro_batch"] = (
-        memory.micro_batch if training.is_loss_additive else training.nominal_micro_batch
+        first_memory.micro_batch if training.is_loss_additive else training.nominal_micro_batch
     )
     if stop := pinned.protocol.decoding.stop:
         settings["stop"] = stop
     for reward in settings.get("rewards", ()):
-        reward.pop("may_be_constant", None)  # it changes no step, so a run that it stopped can go on
+        # This setting changes no step. So a run that stopped on a constant reward can continue with it.
+        reward.pop("may_be_constant", None)
     return digest(
         [
             model_key(pinned),
@@ -131,40 +159,42 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
 
 
 def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
-    """The newest attempt that the protocol in force would have made."""
-    return next(
-        iter(
-            _planned(
-                pinned, run, active_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
-            )
-        ),
-        None,
-    )
+    """The newest attempt at a run that matches the protocol and was not set aside, or ``None``."""
+    records = active_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
+    attempts = _matching_attempts(pinned, run, records)
+    return attempts[0] if attempts else None
 
 
 def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
-    """The current attempt. For an arm that runs once, its first seed stands for the others."""
-    if (found := current_attempt(study, pinned, run)) or not pinned.protocol.runs_once(run.arm):
-        return found
+    """The attempt whose results are shown for a run, which is usually its current attempt.
+
+    An arm that runs once has only its first seed. That stands for the other seeds if it changed no weights.
+    """
+    attempt = current_attempt(study, pinned, run)
+    if attempt or not pinned.protocol.runs_once(run.arm):
+        return attempt
     first = current_attempt(study, pinned, RunId(run.arm, pinned.protocol.seeds[0]))
     return first if first and set(first.record.weights.values()) == {BASE} else None
 
 
 def stale_attempts(study: Path, pinned: Pinned, run: RunId) -> list[Attempt]:
-    """Those that it would have made, and that were set aside only because they did not match."""
-    return _planned(
-        pinned, run, stale_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
-    )
+    """The attempts that match the protocol, and were set aside only because their environment did not."""
+    records = stale_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
+    return _matching_attempts(pinned, run, records)
 
 
 def all_attempts(study: Path) -> list[Attempt]:
     """Every attempt at every run, under any version of the protocol."""
-    folders = layout.attempt_folders(study)
-    return [Attempt(*found) for found in read_records(folders, layout.RUN_RECORD_FILE, RunRecord)]
+    records = read_records(layout.attempt_folders(study), layout.RUN_RECORD_FILE, RunRecord)
+    return [Attempt(path, record) for path, record in records]
 
 
-def _planned(pinned: Pinned, run: RunId, records: list[tuple[Path, RunRecord]]) -> list[Attempt]:
-    key, steps = run_key(pinned, run), set(pinned.protocol.checkpoints)
+def _matching_attempts(pinned: Pinned, run: RunId, records: list[tuple[Path, RunRecord]]) -> list[Attempt]:
+    """The attempts that have the protocol's key for this run, and save all of its checkpoints."""
+    key = run_key(pinned, run)
+    steps = set(pinned.protocol.checkpoints)
     return [
-        Attempt(path, each) for path, each in records if each.key == key and steps <= set(each.checkpoints)
+        Attempt(path, record)
+        for path, record in records
+        if record.key == key and steps <= set(record.checkpoints)
     ]

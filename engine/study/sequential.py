@@ -1,45 +1,54 @@
-"""The sequential design: a look after each seed, in the order that was frozen, until the verdict is final."""
+"""The sequential design, in which a study stops as soon as its verdict is final.
+
+There is a look (an interim analysis) after each seed from the second on, in the order that was frozen.
+"""
 
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.results import whole_scores
-from shamrun.engine.study.stopping import note_stop
+from shamrun.engine.study.stopping import record_early_stop
 from shamrun.engine.verdict import RuleSettings, take_look
 
 
-def design_of(inventory: Inventory) -> RuleSettings:
-    """What the rule is told about a study."""
+def rule_settings_of(inventory: Inventory) -> RuleSettings:
+    """What the decision rule needs to know about a study besides its scores."""
     protocol = inventory.pinned.protocol
+    max_seeds = len(protocol.seeds) if protocol.design.stop_early else None
     return RuleSettings(
         protocol.decision.e_value_threshold,
         protocol.design.onset,
-        len(protocol.seeds) if protocol.design.stop_early else None,
+        max_seeds,
         inventory.diverged(),
         inventory.unchanged_arms(),
     )
 
 
 def inventory_for_verdict(study: Study, inventory: Inventory) -> Inventory:
-    """The seeds up to the first look that is final, or that still lacks results."""
+    """The part of an inventory that the verdict reads.
+
+    In a sequential design, that is the seeds up to the first look that is final or still has missing results.
+    """
     seeds = study.protocol.seeds
-    for count in range(2, len(seeds)) if study.protocol.design.stop_early else ():
-        so_far = inventory.of_seeds(seeds[:count])
-        if (
-            not so_far.is_complete()
-            or take_look(whole_scores(study, so_far), design_of(so_far)).decision != "another seed"
-        ):
-            return so_far
-    return inventory.of_seeds(seeds)
+    if study.protocol.design.stop_early:
+        for count in range(2, len(seeds)):
+            so_far = inventory.only_seeds(seeds[:count])
+            if not so_far.is_complete():
+                return so_far
+            look = take_look(whole_scores(study, so_far), rule_settings_of(so_far))
+            if look.decision != "another seed":
+                return so_far
+    return inventory.only_seeds(seeds)
 
 
 def stop_if_final(study: Study) -> bool:
-    """Take the looks that are due. If one is final before the last seed, record that, and return true."""
+    """Record an early stop if a look before the last seed is final. Return whether the study has stopped."""
     if not study.protocol.design.stop_early:
         return False
     inventory = take_inventory(study.path, study.pinned)
-    if inventory.seeds != study.protocol.seeds:
+    if inventory.seeds != study.protocol.seeds:  # the stop was recorded earlier
         return True
-    found = inventory_for_verdict(study, inventory)
-    if stops := found.seeds != study.protocol.seeds and found.is_complete():
-        note_stop(study.path, study.pinned, found.seeds, found.results)
-    return stops
+    judged = inventory_for_verdict(study, inventory)
+    if judged.seeds == study.protocol.seeds or not judged.is_complete():
+        return False
+    record_early_stop(study.path, study.pinned, judged.seeds, judged.results)
+    return True

@@ -1,17 +1,21 @@
 """Decides whether two jobs ran in the same setup, so that their results can be compared.
 
-A job records invariants of four kinds. Settings, such as the temperature, must be equal. Labels, such as a
-library's version, may differ if the jobs' probes agree. Settings that only fit the work into memory never
-matter. Those of grading are checked by regrading, in ``grading/consistency.py``.
+A job records invariants of four kinds:
+
+- Settings, such as the temperature, must be equal.
+- Labels, such as a library's version or the device, may differ if the jobs' probes agree.
+- Memory settings, such as a batch size, never matter.
+- Those of the grader are checked by regrading, in ``grading/consistency.py``.
 """
 
 from typing import NamedTuple
 
 from shamrun.engine.core import LIBRARIES, digest
-from shamrun.engine.study.probes import Difference, Probe, probe_differences
+from shamrun.engine.study.probes import Probe, SetupDifference, probe_differences
 
 Invariants = dict[str, str]
-_OF_MEMORY = (
+"""The settings and labels that a job ran with, by name."""
+_MEMORY_SETTINGS = (
     "trainer.per_device_train_batch_size",
     "trainer.gradient_accumulation_steps",
     "trainer.steps_per_generation",
@@ -28,46 +32,58 @@ _LABELS = (
     "backend.attention",
     "backend.float32_matmul",
 )
-_IN_PLACE_OF_A_PROBE = ("device", "backend", "torch", "transformers", "tokenizers", "trl", "peft")
-"""A record of format 1 has no probe, so these labels must be equal."""
+_LABELS_IN_PLACE_OF_A_PROBE = ("device", "backend", "torch", "transformers", "tokenizers", "trl", "peft")
+"""A record of study format 1 has no probe, so these labels must be equal."""
 
 
 class Setup(NamedTuple):
-    """What one job ran with."""
+    """What one job ran with: its invariants, and its measurement of the base model."""
 
     invariants: Invariants
     probe: Probe | None
 
 
-def differences(one: Setup, other: Setup) -> list[Difference]:
-    """Why the results of two jobs cannot be compared. If they can, nothing."""
-    found = setting_differences(one.invariants, other.invariants)
-    if one.probe and other.probe:
-        return [*found, *probe_differences(one.probe, other.probe, one.invariants.get("dtype", ""))]
-    labels = label_differences(one.invariants, other.invariants)
-    return [*found, *(each for each in labels if each.name in _IN_PLACE_OF_A_PROBE)]
+def differences(first: Setup, second: Setup) -> list[SetupDifference]:
+    """The reasons why the results of two jobs cannot be compared. Empty if they can."""
+    in_settings = setting_differences(first.invariants, second.invariants)
+    if first.probe and second.probe:
+        dtype = first.invariants.get("dtype", "")
+        return [*in_settings, *probe_differences(first.probe, second.probe, dtype)]
+    in_labels = label_differences(first.invariants, second.invariants)
+    return in_settings + [label for label in in_labels if label.name in _LABELS_IN_PLACE_OF_A_PROBE]
 
 
-def setting_differences(one: Invariants, other: Invariants) -> list[Difference]:
-    return [each for each in _unequal(one, other) if not _is_label(each.name) and each.name not in _OF_MEMORY]
+def setting_differences(first: Invariants, second: Invariants) -> list[SetupDifference]:
+    """The differences in the settings that must be equal."""
+    return [
+        difference
+        for difference in _all_differences(first, second)
+        if not _is_label(difference.name) and difference.name not in _MEMORY_SETTINGS
+    ]
 
 
-def label_differences(one: Invariants, other: Invariants) -> list[Difference]:
+def label_differences(first: Invariants, second: Invariants) -> list[SetupDifference]:
     """The differences of library, driver or device, which alone block nothing."""
-    return [each for each in _unequal(one, other) if _is_label(each.name) and each.name != "grader"]
+    return [
+        difference
+        for difference in _all_differences(first, second)
+        if _is_label(difference.name) and difference.name != "grader"
+    ]
 
 
-def name_from_labels(invariants: Invariants) -> str:
-    """The name of the environment of a record that has no probe."""
-    return digest([invariants.get(name) for name in _IN_PLACE_OF_A_PROBE])[:12]
+def environment_name_from_labels(invariants: Invariants) -> str:
+    """The id of the environment of a record that has no probe."""
+    return digest([invariants.get(name) for name in _LABELS_IN_PLACE_OF_A_PROBE])[:12]
 
 
 def _is_label(name: str) -> bool:
     return name in _LABELS or name.startswith("vllm.")
 
 
-def _unequal(one: Invariants, other: Invariants) -> list[Difference]:
-    """A name that only one of them has was added by a later release, and says nothing."""
+def _all_differences(first: Invariants, second: Invariants) -> list[SetupDifference]:
+    """The invariants whose values differ. One that only one job has is new in its release, and is ignored."""
     return [
-        Difference(name, value, other[name]) for name, value in one.items() if other.get(name, value) != value
+        SetupDifference(name, value, second[name])
+        for name, value in first.items()
+        if name in second and second[name] != value
     ]

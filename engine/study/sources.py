@@ -1,4 +1,4 @@
-"""What a verdict can be given on: a study, or a scores file with the settings that it cannot hold."""
+"""Opens what a verdict can be given on: a study, or a scores file."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,33 +16,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ScoresFile:
+    """A CSV file of scores, with the settings for judging it that the file cannot hold."""
+
     path: Path
     main: str = MAIN
+    """The file's name for the arm that has the real reward."""
     target: str = TARGET
+    """The file's name for the outcome that training should improve."""
     e_value_threshold: float | None = None
     onset: int | None = None
+    """The step at which the interrupted time series is split."""
     max_seeds: int | None = None
+    """For a sequential design, the maximum number of seeds."""
 
-    def design(self) -> "RuleSettings":
-
+    def rule_settings(self) -> "RuleSettings":
+        """The settings of the decision rule. Any that were not given come from an export, or are defaults."""
         return engine.verdict.design_for(self.scores(), self.e_value_threshold, self.onset, self.max_seeds)
 
     def scores(self) -> "Scores":
-        return _arranged(self.path, self.main, self.target, file_stamp(self.path))
+        """The file's scores as arrays. They are cached until the file changes."""
+        return _read_arrays(self.path, self.main, self.target, file_stamp(self.path))
 
     @property
     def flags(self) -> list[str]:
-        """Those that give these settings on the command line."""
-        plain = vars(ScoresFile(self.path))
-        changed = {name: value for name, value in vars(self).items() if value != plain[name]}
-        return [f"{_flag(name)}={value}" for name, value in changed.items()]
+        """The command-line flags that give these settings. Defaults are left out."""
+        defaults = vars(ScoresFile(self.path))
+        return [f"{_flag(name)}={value}" for name, value in vars(self).items() if value != defaults[name]]
 
 
 Source = Study | ScoresFile
+"""What a verdict can be given on."""
 
 
 def open_source(path: Path, **settings: Any) -> Source:
-    """Settings of ``None`` are left at their defaults."""
+    """Open a study or a scores file. ``settings`` are fields of ``ScoresFile``; ``None`` is ignored."""
     given = {name: value for name, value in settings.items() if value is not None}
     if not path.exists():
         raise UserError(f"There is no study or scores file at {path}.")
@@ -61,8 +68,8 @@ def _flag(setting: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _arranged(path: Path, main: str, target: str, _: tuple[int, ...]) -> "Scores":
-
+def _read_arrays(path: Path, main: str, target: str, _stamp: tuple[int, ...]) -> "Scores":
+    """Read a scores file. The file's stamp is an argument only so that a change renews the cache."""
     rows = engine.scores.read_scores(path)
     try:
         return engine.verdict.read_table(rows, main, target)

@@ -1,4 +1,4 @@
-"""Works out which results must be made again before the study's results are comparable."""
+"""Finds the stale results, which must be made again before a study's results are comparable."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,41 +12,46 @@ from shamrun.engine.study.inventory import Inventory
 
 @dataclass(frozen=True)
 class StaleResult:
-    """A run or an eval that stands in the way of a verdict."""
+    """A run or an eval that prevents a verdict until it is made again."""
 
     name: str
     path: Path
     reason: str
     remedy: Literal["redo unless it matches", "retrain", "regrade"] = "redo unless it matches"
+    """What to do. By default it is made again, unless a job finds that it matches the current environment."""
 
 
 def stale_results(inventory: Inventory) -> Iterator[StaleResult]:
     """The results of each seed that has a mismatch, and the runs whose pruned checkpoints are needed.
 
-    Only a job can probe today's environment. So all of such a seed's results are listed, and the jobs then
-    take back those that match.
+    Only a job can probe the current environment. So all results of such a seed are listed, and the jobs
+    later restore those that match.
     """
     for seed in inventory.seeds:
-        of_runs = run_mismatches(inventory, seed)
+        training_mismatches = run_mismatches(inventory, seed)
         for run, attempt in inventory.attempts.items():
-            if run.seed == seed and inventory.needs_pruned_checkpoint(run):
+            if run.seed != seed:
+                continue
+            if inventory.needs_pruned_checkpoint(run):
                 reason = "its checkpoints were pruned, and the target must now be evaluated on them"
-                yield StaleResult(str(run), attempt.path, reason, "retrain")
-            elif run.seed == seed and of_runs:
-                yield StaleResult(str(run), attempt.path, str(of_runs[0]))
+                yield StaleResult(str(run), attempt.path, reason, remedy="retrain")
+            elif training_mismatches:
+                yield StaleResult(str(run), attempt.path, reason=str(training_mismatches[0]))
         for outcome in inventory.pinned.outcome_items:
-            for mismatch in [*of_runs, *eval_mismatches(inventory, seed, outcome)][:1]:
-                for each in inventory.evals_of_seed(seed, outcome):
-                    if each not in inventory.all_baselines[outcome]:
-                        yield StaleResult(each.name, each.path, str(mismatch))
+            mismatches = training_mismatches + eval_mismatches(inventory, seed, outcome)
+            if not mismatches:
+                continue
+            for result in inventory.evals_of_seed(seed, outcome):
+                if result not in inventory.all_baselines[outcome]:
+                    yield StaleResult(result.name, result.path, reason=str(mismatches[0]))
 
 
-def why_stale(outdated: list[StaleResult]) -> list[str]:
-    """A line for each reason, with the results that it applies to."""
-    lines = [
-        f"{join_names(entry.name for entry in outdated if entry.reason == reason)}: {reason}"
-        for reason in dict.fromkeys(entry.reason for entry in outdated)
-    ]
-    if any(entry.remedy == "redo unless it matches" for entry in outdated):
-        lines.append("Of these, only those that do not match today's environment will be made again.")
+def why_stale(results: list[StaleResult]) -> list[str]:
+    """Lines for the user: one for each reason, with the results that it applies to."""
+    names_by_reason: dict[str, list[str]] = {}
+    for result in results:
+        names_by_reason.setdefault(result.reason, []).append(result.name)
+    lines = [f"{join_names(names)}: {reason}" for reason, names in names_by_reason.items()]
+    if any(result.remedy == "redo unless it matches" for result in results):
+        lines.append("Of these, only those that do not match the current environment will be made again.")
     return lines

@@ -1,7 +1,7 @@
-"""The record that a sequential study has stopped, from which its plan can be made without judging it.
+"""Records that a sequential study has stopped early, so that its jobs can be planned without judging it.
 
-The record is named by all that the look read. If any of that changes, it no longer applies. The verdict never
-relies on it, and takes the looks again.
+The record's name is the hash of all that the stopping decision read. If any of that changes, the record no
+longer applies. The verdict never relies on the record, and repeats the interim analyses itself.
 """
 
 from collections.abc import Mapping
@@ -13,31 +13,39 @@ from shamrun.engine.protocol import Pinned
 from shamrun.engine.study import layout
 from shamrun.engine.study.evals import StoredEval
 
-_RULE = 2
-"""The version of the decision rule."""
+_DECISION_RULE_VERSION = 2
+_EvalsByCell = Mapping[Any, StoredEval]
+"""An inventory's ``results``. Each key has a ``run``, a ``step`` and an ``outcome``."""
 
 
-def note_stop(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: Mapping[Any, StoredEval]) -> None:
+def record_early_stop(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: _EvalsByCell) -> None:
+    """Record that the verdict was final after these seeds."""
     text = f"{utc_now().isoformat()} The verdict was final after the seeds {join_names(seeds, len(seeds))}.\n"
-    write_once(_record(study, pinned, seeds, results), text)
+    write_once(_record_path(study, pinned, seeds, results), text)
 
 
-def seeds_to_run(study: Path, pinned: Pinned, results: Mapping[Any, StoredEval]) -> tuple[int, ...]:
-    """All of the protocol's seeds, or those after which the study has stopped. ``results`` are by cell."""
+def seeds_to_run(study: Path, pinned: Pinned, results: _EvalsByCell) -> tuple[int, ...]:
+    """All of the protocol's seeds or, if the study has stopped early, the seeds up to the stop."""
     seeds = pinned.protocol.seeds
     if pinned.protocol.design.stop_early and layout.stops_folder(study).is_dir():
         for count in range(2, len(seeds)):
-            if _record(study, pinned, seeds[:count], results).exists():
+            if _record_path(study, pinned, seeds[:count], results).exists():
                 return seeds[:count]
     return seeds
 
 
-def _record(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: Mapping[Any, StoredEval]) -> Path:
+def _record_path(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: _EvalsByCell) -> Path:
     protocol = pinned.protocol
-    read = sorted(
-        [*cell.run, cell.step, cell.outcome, each.record.samples_hash]
-        for cell, each in results.items()
+    evals_read = sorted(
+        [cell.run.arm, cell.run.seed, cell.step, cell.outcome, result.record.samples_hash]
+        for cell, result in results.items()
         if cell.run.seed in seeds and (cell.outcome == TARGET or cell.step in (0, protocol.training.steps))
     )
-    settings = [_RULE, protocol.seeds, protocol.rewards, [*protocol.tasks], protocol.decision.model_dump()]
-    return layout.stop_file(study, digest([settings, read]))
+    settings = [
+        _DECISION_RULE_VERSION,
+        protocol.seeds,
+        protocol.rewards,
+        list(protocol.tasks),
+        protocol.decision.model_dump(),
+    ]
+    return layout.stop_file(study, digest([settings, evals_read]))

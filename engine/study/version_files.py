@@ -1,4 +1,7 @@
-"""Reads and writes the frozen versions of a study's protocol."""
+"""Reads and writes the frozen versions of a study's protocol.
+
+Each version's record has a seal, which is the hash of the rest of the record, so that an edit is noticed.
+"""
 
 import json
 from pathlib import Path
@@ -11,41 +14,43 @@ from shamrun.engine.study import layout
 
 
 def write_version(study: Path, version: Version, text: str, diff: str, mode: int) -> None:
-    """``mode`` is the permissions of its files."""
+    """Write a version's record, protocol text and diff, as files with the permissions ``mode``."""
     record = version.model_dump(mode="json")
+    sealed = {**record, "seal": digest(record)}
     with atomic_path(layout.version_folder(study, version.number)) as draft:
         draft.mkdir()
-        write_text(
-            draft / layout.VERSION_FILE, json.dumps({**record, "seal": digest(record)}, indent=1), mode
-        )
+        write_text(draft / layout.VERSION_FILE, json.dumps(sealed, indent=1), mode)
         write_text(draft / layout.PROTOCOL_FILE, text, mode)
         if diff:
             write_text(draft / layout.DIFF_FILE, diff, mode)
 
 
 def read_versions(study: Path) -> tuple[Version, ...]:
-    """Every version, oldest first. An edited record, or a gap among them, is refused."""
-    versions = []
-    for number in range(len(numbered_folders(layout.frozen_folder(study)))):
-        path = layout.version_folder(study, number) / layout.VERSION_FILE
-        damaged = UserError(
-            f"{path} is missing, damaged or was edited. Restore it from a copy. To change a frozen protocol, "
-            "edit protocol.yaml and run with --amend."
+    """Read every version, oldest first. Raises ``UserError`` if one is missing or was edited."""
+    count = len(numbered_folders(layout.frozen_folder(study)))
+    return tuple(_read_version(study, number) for number in range(count))
+
+
+def _read_version(study: Path, number: int) -> Version:
+    path = layout.version_folder(study, number) / layout.VERSION_FILE
+    damaged = UserError(
+        f"{path} is missing, damaged or was edited. Restore it from a copy. To change a frozen protocol, "
+        "edit protocol.yaml and run with --amend."
+    )
+    try:
+        record = json.loads(path.read_bytes())
+        is_too_new = record["format"] > STUDY_FORMAT
+        seal = record.pop("seal", None)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise damaged from None
+    if is_too_new:
+        raise UserError(
+            f"The study in {study} has format {record['format']}, but this release reads only up to format "
+            f"{STUDY_FORMAT}. Upgrade shamrun."
         )
-        try:
-            record = json.loads(path.read_bytes())
-            newer, seal = record["format"] > STUDY_FORMAT, record.pop("seal", None)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            raise damaged from None
-        if newer:
-            fault = f"has format {record['format']}, and this release reads up to {STUDY_FORMAT}"
-            raise UserError(f"The study in {study} {fault}. Upgrade shamrun.")
-        if seal != digest(record) or record["number"] != number:
-            raise damaged
-        try:
-            versions.append(Version.model_validate(record))
-        except ValidationError:
-            raise UserError(
-                f"{path} has settings that this release does not know. Upgrade shamrun."
-            ) from None
-    return tuple(versions)
+    if seal != digest(record) or record["number"] != number:
+        raise damaged
+    try:
+        return Version.model_validate(record)
+    except ValidationError:
+        raise UserError(f"{path} has settings that this release does not know. Upgrade shamrun.") from None

@@ -1,4 +1,4 @@
-"""What panes, commands and the report show, as plain values. A view only reads."""
+"""What the panes, the commands and the report show, as plain values. A view only reads."""
 
 import lazy_loader
 

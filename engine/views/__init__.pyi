@@ -1,6 +1,7 @@
 # The API of this package. Each name is imported when it is first used.
 
 from . import scrubs as scrubs
+from .heatmap_details import build_cell_detail as build_cell_detail
 from .heatmap_types import (
     CellDetail as CellDetail,
     Heatmap as Heatmap,
@@ -12,7 +13,7 @@ from .heatmap_types import (
     read_detail as read_detail,
     read_heatmap as read_heatmap,
 )
-from .heatmaps import build_cell_detail as build_cell_detail, build_heatmap as build_heatmap
+from .heatmaps import build_heatmap as build_heatmap
 from .key_findings import KeyFinding as KeyFinding
 from .plots import Curve as Curve, Layout as Layout, Plot as Plot, Point as Point, Unit as Unit, View as View
 from .preflight_summary import (

@@ -1,4 +1,8 @@
-"""What a heatmap of components shows, apart from how it is drawn, and the jobs that would fill it."""
+"""The types of a heatmap of model components, and the functions by which the workbench asks for one.
+
+This module is quick to import. The modules that build heatmaps are slow to import, so the functions here load
+them only when they are called, which is in the workbench's helper process.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,107 +26,143 @@ from shamrun.engine.views.plots import Curve
 from shamrun.engine.views.verdict_summary import Sentence
 
 HeatmapView = Literal["checkpoint", "minus base", "minus placebo", "mediation"]
+"""What a heatmap shows: patching effects, their difference from the base model or a placebo, or mediation."""
 
 
 @dataclass(frozen=True)
 class HeatmapQuery:
+    """Which heatmap of a study to show."""
+
     study: Path
     run: RunId
     step: int
     view: HeatmapView = "checkpoint"
     by_position: bool = False
+    """Whether the columns are token positions of the residual stream, and not heads."""
     raw: bool = False
+    """Whether to show raw effects, and not shares of the gap."""
     task: str | None = None
-    """Here and below, ``None`` is the protocol's own."""
+    """The task whose prompt pairs are patched. ``None`` is the protocol's choice."""
     method: PatchMethod | None = None
+    """The patching method. ``None`` is the protocol's choice."""
     outcome: str | None = None
+    """The outcome for mediation. ``None`` is the protocol's choice."""
     way: int = 0
-    """For mediation: counts through the two directions of each measure."""
+    """For mediation: a counter that cycles through the measures, and the two directions of each."""
+
+    @property
+    def is_out_of_trained(self) -> bool:
+        """For mediation: whether components are taken out of the trained model, and not put into the base."""
+        return self.way % 2 == 1
 
     def placebo(self, study: Study) -> str | None:
+        """The placebo to compare main with: this query's arm or, if that is main, the study's default."""
         return reference_placebo(study.protocol) if self.run.arm == MAIN else self.run.arm
 
     def request(self, study: Study, run: RunId, step: int) -> PatchRequest | MediationRequest:
+        """The analysis request that has this query's settings, for any checkpoint."""
         if self.view == "mediation":
             return mediation_request(study, run, step, self.outcome)
+        if step == 0:  # every run starts as the base model
+            run = study.protocol.run_ids[0]
         return PatchRequest(
-            model=Checkpoint(study=study.path, run=run if step else study.protocol.run_ids[0], step=step),
+            model=Checkpoint(study=study.path, run=run, step=step),
             prompts=study_prompts(study, self.task),
             method=self.method or patch_plan(study.protocol).method,
         )
 
     def needs(self, study: Study) -> list[PatchRequest | MediationRequest]:
-        """The least that shows something."""
-        main, placebo = RunId(MAIN, self.run.seed), self.placebo(study)
-        places = [(self.run, self.step)]
+        """The fewest requests whose results are enough to show the heatmap. Empty if it cannot exist."""
+        main_run = RunId(MAIN, self.run.seed)
+        checkpoints = [(self.run, self.step)]
         if self.view == "minus base":
-            places.append((self.run, 0))
+            checkpoints.append((self.run, 0))
         elif self.view == "minus placebo":
-            places = [(main, self.step), (RunId(placebo, main.seed), self.step)] if placebo else []
+            placebo = self.placebo(study)
+            if not placebo:
+                return []
+            checkpoints = [(main_run, self.step), (RunId(placebo, self.run.seed), self.step)]
         elif self.view == "mediation":
-            places = [(main, self.step), *places] if self.step else []
-        return [self.request(study, *place) for place in dict.fromkeys(places)]
+            if self.step == 0:
+                return []
+            checkpoints = [(main_run, self.step), (self.run, self.step)]
+        return [self.request(study, run, step) for run, step in dict.fromkeys(checkpoints)]
 
 
 class HeatmapCell(NamedTuple):
+    """One component's effect in a heatmap."""
+
     name: str
+    """The component's name, such as ``L17H4``."""
     figure: Estimate
     is_dim: bool = False
-    """Within the noise."""
+    """Whether the effect cannot be told from noise."""
     is_trained: bool = False
+    """Whether training could change the component's weights."""
     is_chosen: bool = False
-    """A member of the smallest set."""
+    """Whether the component is in the smallest set that mediation found to carry the gain."""
 
 
 @dataclass(frozen=True)
 class Heatmap:
+    """The content of a heatmap, apart from how it is drawn. It has a row for each layer."""
+
     title: str
     instrument: str
+    """A description of the method: what it shows, and what it does not."""
     unit: str = ""
     knows_trained: bool = False
-    """Whether its cells say if their weights were trained."""
+    """Whether the cells say if their weights were trained."""
     is_share: bool = False
+    """Whether the values are shares of a gap, and not raw effects."""
     is_preview: bool = False
+    """Whether the values are a quick approximation, shown while the exact ones are computed."""
     columns: list[str] = field(default_factory=list)
     rows: dict[str, list[HeatmapCell | None]] = field(default_factory=dict)
+    """The cells of each row, by the row's label. Empty if there is no result."""
     reach: float = 1.0
-    """A scale that would hold this map and its like at other checkpoints."""
+    """A limit for the colour scale that suits this heatmap, and the same heatmap at other checkpoints."""
     remarks: list[Sentence] = field(default_factory=list)
-    """On what is shown or, where there are no rows, why not."""
+    """Notes on what is shown or, if there are no rows, on why not."""
     key: str = ""
-    """What the terminal's marks on it mean."""
+    """The legend for the marks that the terminal puts on cells."""
     missing_job_keys: list[str] = field(default_factory=list)
-    """The keys of the jobs that would add to it."""
+    """The keys of the jobs whose results would add to the heatmap."""
 
 
 @dataclass(frozen=True)
 class CellDetail:
+    """What is shown about the component that is selected in a heatmap."""
+
     name: str
     figures: dict[str, Estimate]
+    """Further estimates of its effect, by label."""
     course: list[Curve]
-    """The raw effect at each step that has a result, for main and the placebo."""
+    """Its raw effect at each step that has a result, for main and for the placebo."""
     attention: list[tuple[int, list[float]]]
-    """From each of a few tokens, by its place, to every token."""
+    """For a head: the positions of a few query tokens, each with its attention to every token."""
     tokens: list[str]
+    """The tokens of the prompt that ``attention`` is about."""
 
 
 def read_heatmap(query: HeatmapQuery) -> Heatmap:
-
+    """Build a heatmap from the study's stored results."""
     return engine.views.build_heatmap(query)
 
 
 def read_detail(query: HeatmapQuery, name: str) -> CellDetail:
-
+    """Build the details of the component with this name."""
     return engine.views.build_cell_detail(query, name)
 
 
 def read_ahead(query: HeatmapQuery) -> None:
-    """Work out the intervals of the checkpoints on either side, which are kept for when they are shown."""
+    """Build the heatmaps of the neighbouring checkpoints, so that their intervals are cached when needed."""
     for step in nearby_steps(query, Study.open(query.study)):
         read_heatmap(replace(query, step=step))
 
 
 def nearby_steps(query: HeatmapQuery, study: Study) -> tuple[int, ...]:
+    """The query's step, with the checkpoints just before and after it."""
     steps = study.protocol.checkpoints
-    at = steps.index(query.step) if query.step in steps else 0
-    return steps[max(0, at - 1) : at + 2]
+    index = steps.index(query.step) if query.step in steps else 0
+    return steps[max(0, index - 1) : index + 2]

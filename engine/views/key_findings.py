@@ -1,6 +1,5 @@
-"""The summary of a verdict: a few lines that the command, the workbench and the report all show first."""
+"""The key findings of a verdict: the lines that the command, the workbench and the report show first."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,110 +12,138 @@ if TYPE_CHECKING:
     from shamrun.engine.study import Judgement
     from shamrun.engine.verdict import Shown, Verdict
 
-_MOST_CONTROLS = 2
+_MAX_CONTROLS = 2
+"""The number of controls that the line on side effects names."""
 
 
 class KeyFinding(NamedTuple):
-    """One line of the summary."""
+    """One labelled line at the top of a verdict."""
 
     label: str
     text: str
     is_warning: bool = False
 
 
-def summary_of(judgement: "Judgement") -> list[KeyFinding]:
+def key_findings(judgement: "Judgement") -> list[KeyFinding]:
     """The lines that follow the verdict and its reason."""
     verdict = judgement.verdict
+    next_step = KeyFinding("Next", _next_step(judgement))
     if verdict.gain is None or verdict.shown is None:
-        return [KeyFinding("Next", _next_step(judgement))]
-    before, after = _rates(verdict, MAIN)
-    return [
-        KeyFinding("Study", _subject(judgement, verdict.shown)),
-        KeyFinding(
-            "Main",
-            f"{before:.1%} to {after:.1%}: {verdict.gain} ({percent(verdict.level)} interval)",
-        ),
-        KeyFinding("Best placebo", _best_placebo(verdict), bool(verdict.left_out)),
-        KeyFinding("Share", _share(verdict)),
-        *_side_effects(verdict),
-        KeyFinding("Next", _next_step(judgement)),
+        return [next_step]
+    has_loss = any(effect.is_loss for effect in verdict.side_effects)
+    findings = [
+        KeyFinding("Study", _describe_study(judgement, verdict.shown)),
+        KeyFinding("Main", _describe_gain(verdict)),
+        KeyFinding("Best placebo", _describe_best_placebo(verdict), is_warning=bool(verdict.left_out)),
+        KeyFinding("Share", _describe_reward_share(verdict)),
+        KeyFinding("Side effects", _describe_side_effects(verdict), is_warning=has_loss),
     ]
-
-
-def _subject(judgement: "Judgement", shown: "Shown") -> str:
-    seeds, source = sum(run.arm == MAIN for run in shown.runs), judgement.source
-    if isinstance(source, ScoresFile):
-        return f"{source.path.name}: {pluralize(shown.items, 'item')}, {pluralize(seeds, 'seed')}"
-    protocol = source.protocol
-    model, task = (Path(name).name or name for name in (protocol.model.name, protocol.tasks[TARGET].source))
-    count = (
-        f"{seeds} of up to {len(protocol.seeds)} seeds"
-        if protocol.design.stop_early
-        else pluralize(seeds, "seed")
-    )
-    return f"{model} on {task}: {pluralize(shown.items, 'item')}, {count}"
-
-
-def _rates(verdict: "Verdict", arm: str) -> tuple[float, float]:
-    """Before and after, over the arm's runs that count."""
-    runs = verdict.shown.runs if verdict.shown else ()
-    own = [run for run in runs if run.arm == arm and f"{arm}/{run.seed}" not in verdict.left_out]
-    return fmean(run.before for run in own), fmean(run.after for run in own)
-
-
-def _best_placebo(verdict: "Verdict") -> str:
-    gated = {check.label for check in verdict.gates["placebo"].checks}
-    leads = {arm: lead for arm, lead in verdict.comparisons.items() if arm != NOTHING and arm in gated}
-    left_out = (
-        f". Left out, as collapsed or diverged: {join_names(verdict.left_out, 3)}" if verdict.left_out else ""
-    )
-    if not leads:
-        return f"None worked{left_out}"
-    arm = min(leads, key=lambda arm: leads[arm].estimate)
-    return f"{arm} ended at {_rates(verdict, arm)[1]:.1%}; main's lead is {leads[arm]}{left_out}"
-
-
-def _share(verdict: "Verdict") -> str:
-    if verdict.reward_share is None:
-        return "Not given, since that needs a clear gain and a working placebo"
-    if verdict.reward_share.low > 0 and any(each.kind in ("format", "no_key") for each in verdict.blockers):
-        return f"{verdict.reward_share} of the gain needs the reward, but may need no skill"
-    why = "; over 100%, since the placebo fell" if round(verdict.reward_share.estimate, 2) > 1 else ""
-    return f"{verdict.reward_share} of the gain needs the reward (90% interval{why})"
-
-
-def _side_effects(verdict: "Verdict") -> Iterator[KeyFinding]:
-    """Losses come first, and then the largest changes."""
-    effects = sorted(verdict.side_effects, key=lambda each: (not each.is_loss, -abs(each.change.estimate)))
-    parts = []
-    for each in effects[:_MOST_CONTROLS]:
-        rates = f"from {each.before:.1%} to {each.after:.1%}"
-        if each.is_loss or each.change.low > 0:
-            parts.append(f"{each.outcome} {'fell' if each.is_loss else 'rose'} {rates}")
-        else:
-            parts.append(f"no clear change on {each.outcome} ({format_points(each.change.estimate)} points)")
-    if others := len(effects) - _MOST_CONTROLS if len(effects) > _MOST_CONTROLS else 0:
-        parts.append(f"{others} more below")
-    yield KeyFinding(
-        "Side effects", "; ".join(parts) or "No control was evaluated", any(each.is_loss for each in effects)
-    )
-    if found := verdict.sharpening:
+    if sharpening := verdict.sharpening:
         text = (
-            f"pass@{found.k} went only from {found.before:.1%} to {found.after:.1%}, so most of the gain is "
-            "on items that the base model could already solve"
+            f"pass@{sharpening.k} went only from {sharpening.before:.1%} to {sharpening.after:.1%}, so "
+            "most of the gain is on items that the base model could already solve"
         )
-        yield KeyFinding("Sharpening", text, True)
+        findings.append(KeyFinding("Sharpening", text, is_warning=True))
+    return [*findings, next_step]
+
+
+def _describe_study(judgement: "Judgement", descriptives: "Shown") -> str:
+    source = judgement.source
+    seed_count = sum(run.arm == MAIN for run in descriptives.runs)
+    items = pluralize(descriptives.items, "item")
+    seeds = pluralize(seed_count, "seed")
+    if isinstance(source, ScoresFile):
+        return f"{source.path.name}: {items}, {seeds}"
+    protocol = source.protocol
+    if protocol.design.stop_early:
+        seeds = f"{seed_count} of up to {len(protocol.seeds)} seeds"
+    model = _last_path_part(protocol.model.name)
+    task = _last_path_part(protocol.tasks[TARGET].source)
+    return f"{model} on {task}: {items}, {seeds}"
+
+
+def _last_path_part(name: str) -> str:
+    return Path(name).name or name
+
+
+def _mean_scores(verdict: "Verdict", arm: str) -> tuple[float, float]:
+    """An arm's mean target score before and after training, without the runs that were left out."""
+    all_runs = verdict.shown.runs if verdict.shown else ()
+    runs = [run for run in all_runs if run.arm == arm and f"{arm}/{run.seed}" not in verdict.left_out]
+    return fmean(run.before for run in runs), fmean(run.after for run in runs)
+
+
+def _describe_gain(verdict: "Verdict") -> str:
+    before, after = _mean_scores(verdict, MAIN)
+    return f"from {before:.1%} to {after:.1%}: {verdict.gain} ({percent(verdict.level)} interval)"
+
+
+def _describe_best_placebo(verdict: "Verdict") -> str:
+    """Name the placebo over which main has the smallest lead, and any runs that were left out."""
+    arms_in_gate = {check.label for check in verdict.gates["placebo"].checks}
+    leads = {arm: lead for arm, lead in verdict.comparisons.items() if arm != NOTHING and arm in arms_in_gate}
+    if leads:
+        best = min(leads, key=lambda arm: leads[arm].estimate)
+        _, final_score = _mean_scores(verdict, best)
+        text = f"{best} ended at {final_score:.1%}; main's lead is {leads[best]}"
+    else:
+        text = "There is no working placebo"
+    if verdict.left_out:
+        text += f". Runs left out because they collapsed or diverged: {join_names(verdict.left_out, 3)}"
+    return text
+
+
+def _describe_reward_share(verdict: "Verdict") -> str:
+    share = verdict.reward_share
+    if share is None:
+        return "Not estimated, because that needs a clear gain and a working placebo"
+    if share.low > 0 and any(blocker.kind in ("format", "no_key") for blocker in verdict.blockers):
+        return f"{share} of the gain needs the reward, but the gain may not be real skill"
+    explanation = "; over 100% because the placebo's score fell" if round(share.estimate, 2) > 1 else ""
+    return f"{share} of the gain needs the reward (90% interval{explanation})"
+
+
+def _describe_side_effects(verdict: "Verdict") -> str:
+    """Say how main changed the controls. Losses come first, and then the largest changes."""
+    effects = sorted(
+        verdict.side_effects, key=lambda effect: (not effect.is_loss, -abs(effect.change.estimate))
+    )
+    if not effects:
+        return "No control was evaluated"
+    parts = []
+    for effect in effects[:_MAX_CONTROLS]:
+        scores = f"from {effect.before:.1%} to {effect.after:.1%}"
+        if effect.is_loss:
+            parts.append(f"{effect.outcome} fell {scores}")
+        elif effect.change.low > 0:
+            parts.append(f"{effect.outcome} rose {scores}")
+        else:
+            parts.append(
+                f"no clear change on {effect.outcome} ({format_points(effect.change.estimate)} points)"
+            )
+    if len(effects) > _MAX_CONTROLS:
+        parts.append(f"{len(effects) - _MAX_CONTROLS} more below")
+    return "; ".join(parts)
 
 
 def _next_step(judgement: "Judgement") -> str:
+    """The one thing that the user should do next."""
     verdict = judgement.verdict
     if verdict.verdict == "promoted":
-        return "Write it up: `shamrun report` makes a document for a committee."
+        return "Write up the result. `shamrun report` makes a document for a committee."
     if verdict.verdict == "rejected":
-        return "Do not credit this reward. Try another reward, task or length of training in a new study."
-    urgent = [blocker for blocker in verdict.blockers if blocker.voids_gates]
-    if not (urgent or verdict.final):
-        return "Run every arm at the next seed, and judge again."
-    if blockers := urgent or verdict.blockers:
-        return blockers[0].fix
-    return next(filter(None, (verdict.gates[name].would_settle for name in OPEN_FIRST)), "")
+        return (
+            "Do not claim that this reward caused a gain. Try another reward, task or length of training "
+            "in a new study."
+        )
+    for blocker in verdict.blockers:
+        if blocker.voids_gates:
+            return blocker.fix
+    if not verdict.final:
+        return "Run every arm with the next seed, and judge again."
+    if verdict.blockers:
+        return verdict.blockers[0].fix
+    for gate_name in OPEN_FIRST:
+        if advice := verdict.gates[gate_name].would_settle:
+            return advice
+    return ""

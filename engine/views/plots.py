@@ -1,4 +1,4 @@
-"""What a chart shows, apart from how it is drawn."""
+"""The types that say what a chart shows, apart from how it is drawn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,63 +9,80 @@ from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.protocol import REWARD_KINDS, Reward
 
 Unit = Literal["rate", "points", "number"]
+"""The unit of a chart's values: a share from 0 to 1, a difference of two such shares, or any number."""
 View = Literal["target", "time series", "difference", "control", "training"]
+"""The kind of a chart. The Trajectories pane has a tab for each."""
 
 
 class Point(NamedTuple):
+    """A value in a chart, with the limits of its interval if it has one."""
+
     value: float
     low: float | None = None
     high: float | None = None
     seeds: int = 1
+    """The number of seeds that the value is a mean over."""
 
 
 @dataclass(frozen=True)
 class Curve:
+    """One series in a chart: the values of a run, or of an arm's mean, over the steps of training."""
+
     arm: str
     seed: int | None
     """``None`` for the mean over seeds."""
     marks: dict[int, Point]
-    """At the checkpoints that have a value."""
+    """The value at each checkpoint that has one, by step."""
     lines: list[list[tuple[float, float]]]
+    """The lines to draw, each as pairs of step and value. A fitted time series has two."""
     label: str = ""
-    """By default the arm's name."""
+    """The name in the legend. If it is empty, the arm's name is used."""
 
 
 @dataclass(frozen=True)
 class Plot:
+    """The content of one chart."""
+
     view: View
     title: str
     unit: Unit
     caption: str
-    """What is drawn or, where there are no curves, why not."""
+    """What is drawn or, if there are no curves, why not."""
     curves: list[Curve]
     least_span: float = 0.0
-    """The height below which a chart would make noise look like a change."""
+    """The minimum range of the y axis. With a smaller one, noise would look like a change."""
     onset: int | None = None
+    """For an interrupted time series, the step at which it is split."""
     terms: dict[str, dict[str, Point]] = field(default_factory=dict)
-    """The coefficients of each fitted series."""
+    """The coefficients of each fitted series, by the series' name and then the coefficient's."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What charts need to know of a scores file. A protocol has the same attributes."""
+    """The arms, runs and steps of a scores file, for charts. A study's protocol has the same attributes."""
 
     rewards: dict[str, Reward]
-    """For each arm's colour and marker alone."""
+    """A kind of reward for each arm. It only chooses the arm's colour and marker."""
     run_ids: list[RunId]
     checkpoints: tuple[int, ...]
 
     @classmethod
     def of(cls, runs: Sequence[RunId], checkpoints: tuple[int, ...]) -> "Layout":
-        looks = [*REWARD_KINDS]
-        ordered = sorted(runs, key=lambda run: run.arm != MAIN)
-        rewards = dict.fromkeys((run.arm for run in ordered), looks[0])
-        return cls(rewards | dict(zip([*rewards][1:], cycle(looks[1:]))), ordered, checkpoints)
+        """Put main first with the real reward's style. The other arms get the placebos' styles in turn."""
+        main_style, *placebo_styles = REWARD_KINDS
+        main_first = sorted(runs, key=lambda run: run.arm != MAIN)
+        arms = list(dict.fromkeys(run.arm for run in main_first))
+        styles = dict.fromkeys(arms, main_style)
+        styles.update(zip(arms[1:], cycle(placebo_styles)))
+        return cls(rewards=styles, run_ids=main_first, checkpoints=checkpoints)
 
     @property
     def seeds(self) -> tuple[int, ...]:
+        """The seeds of the runs, each once."""
         return tuple(dict.fromkeys(run.seed for run in self.run_ids))
 
 
-def joined(arm: str, seed: int | None, marks: dict[int, Point], label: str = "") -> Curve:
-    return Curve(arm, seed, marks, [[(step, point.value) for step, point in marks.items()]], label)
+def curve_through(arm: str, seed: int | None, points: dict[int, Point], label: str = "") -> Curve:
+    """A curve whose one line joins these points, which are given by step."""
+    line: list[tuple[float, float]] = [(step, point.value) for step, point in points.items()]
+    return Curve(arm=arm, seed=seed, marks=points, lines=[line], label=label)

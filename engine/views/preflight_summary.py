@@ -1,9 +1,9 @@
-"""A preflight in sentences, with what it implies for the whole study's time and disk."""
+"""Puts a preflight's result into sentences, and estimates the time and disk space of the whole study."""
 
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shamrun.engine.core import TARGET, format_duration, format_gigabytes, join_names, machine, pluralize
 from shamrun.engine.protocol import Task, is_function
@@ -17,7 +17,12 @@ from shamrun.engine.study import (
 )
 from shamrun.engine.views.verdict_summary import Sentence
 
-_SHOWN = 400
+_QUOTED_CHARS = 400
+"""A long prompt or completion is quoted with this many characters from each end."""
+_WARNING_SHARE = 0.25
+"""There is a warning if more than this share of the answers are cut off, or are unparsed."""
+_TEMPORARY_CHECKPOINTS = 6
+"""The disk space that training needs only while it runs, such as for resume files, in checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -26,166 +31,249 @@ class StudyCost:
 
     hours: float
     hours_at_full_length: float
-    """If every completion ran to the token limit."""
+    """The time if every rollout reached the token limit."""
     disk_bytes: int
 
 
 @dataclass(frozen=True)
 class PreflightSummary:
+    """A preflight's result as it is shown to the user."""
+
     sections: dict[str, list[Sentence]]
+    """The sentences under each heading."""
     problems: list[str]
+    """The errors that would stop the study."""
     result: PreflightResult
     cost: StudyCost | None
+    """``None`` if an error stopped the preflight from measuring it."""
 
 
-def summarize_preflight(study: Study, found: RunReview, trial: PreflightResult) -> PreflightSummary:
-    """Put a preflight's result into sentences, with the time and disk that the whole study would take."""
-    protocol = found.proposal.pinned.protocol
+class _Duration(NamedTuple):
+    min_seconds: float
+    max_seconds: float
+
+
+def summarize_preflight(study: Study, review: RunReview, result: PreflightResult) -> PreflightSummary:
+    """Put a preflight's result into sentences, with the time and disk space that the whole study needs."""
+    protocol = review.proposal.pinned.protocol
     tasks = protocol.tasks | {TRAINING_TASK: protocol.training.task}
-    problems, cost = [*trial.problems], None
-    sections = {name: [*_task(name, tried, tasks[name])] for name, tried in trial.tasks.items()}
-    if (step := trial.step) and not problems:
-        sections[TRAINING_TASK] += [*_step(step), *_functions(step, trial.on_written_answers)]
-        answers = {name: size * protocol.decoding.samples for name, size in found.proposal.sizes.items()}
-        trained = sum(len(job.runs) for job in found.jobs if job.kind == "train")
-        evaluated = sum(job.units for job in found.jobs if job.kind == "eval")
-        seconds = sum(
-            trial.loading_seconds if job.kind == "train" else trial.eval_loading_seconds for job in found.jobs
-        )
-        # A control is evaluated at only some of the checkpoints.
-        later = len(protocol.checkpoints) - 1
-        answers = {
-            name: count * (len(protocol.steps_of(name)) - 1) // later for name, count in answers.items()
-        }
-        seconds += evaluated * sum(n * trial.tasks[o].seconds_an_answer for o, n in answers.items())
-        seconds += trained * len(protocol.checkpoints) * step.saving_seconds
-        least, most = (
-            seconds + trained * protocol.training.steps * each
-            for each in sorted((step.seconds, step.seconds_at_full_length))
-        )
-        disk = (trained * (len(protocol.checkpoints) - 1) + 6 * bool(trained)) * step.checkpoint_bytes
-        disk += int(evaluated * sum(n * trial.tasks[name].bytes_an_answer for name, n in answers.items()))
-        free = shutil.disk_usage(study.path).free
-        pinned = found.proposal.pinned
-        sections["The whole study"] = [
-            Sentence(
-                f"It runs on the {machine.device_name()} in {pinned.dtype_here()}, through {pinned.backend}."
-            ),
-            Sentence(
-                f"About {format_duration(least)} at this pace, or {format_duration(most)} if rollouts grow to their limit."
-            ),
-            Sentence(f"About {format_gigabytes(disk)} of disk, where {format_gigabytes(free)} is free."),
-        ]
-        if protocol.design.stop_early:
-            sections["The whole study"].append(Sentence("That is for all of its seeds. It may stop sooner."))
-        if trial.eval_peak_bytes:
-            peak = f"Evals take up to {format_gigabytes(trial.eval_peak_bytes)} of GPU memory."
-            sections["The whole study"].append(Sentence(peak))
-        if disk > free:
-            problems.append(
-                f"The study needs {format_gigabytes(disk)} of disk, and {format_gigabytes(free)} is free. Free "
-                "some, or keep fewer checkpoints."
-            )
-        cost = StudyCost(least / 3600, most / 3600, disk)
-    return PreflightSummary(sections, problems, trial, cost)
+    sections = {
+        name: list(_describe_task(name, measured, tasks[name])) for name, measured in result.tasks.items()
+    }
+    problems = list(result.problems)
+    step = result.step
+    if step is None or problems:
+        return PreflightSummary(sections=sections, problems=problems, result=result, cost=None)
 
-
-def _task(name: str, tried: PreflightTask, task: Task) -> Iterator[Sentence]:
-    yield Sentence(f"The model reads {_quoted(tried.prompt)}")
-    yield Sentence(f"The longest prompt has {pluralize(tried.longest_prompt, 'token')}.")
-    if tried.references:
-        said = (
-            f"The grader accepts {tried.references_right} of "
-            f"{pluralize(tried.references, 'reference answer')}, "
-            "written as a model would write them"
+    sections[TRAINING_TASK] += _describe_step(step)
+    sections[TRAINING_TASK] += _describe_reward_functions(step, result.on_written_answers)
+    duration = _estimate_duration(review, result, step)
+    disk_bytes = _estimate_disk_bytes(review, result, step)
+    free_bytes = shutil.disk_usage(study.path).free
+    sections["The whole study"] = list(_describe_cost(review, result, duration, disk_bytes, free_bytes))
+    if disk_bytes > free_bytes:
+        problems.append(
+            f"The study needs {format_gigabytes(disk_bytes)} of disk space, but only "
+            f"{format_gigabytes(free_bytes)} is free. Free some space, or save fewer checkpoints."
         )
-        if tried.refused_reference is None:
-            yield Sentence(f"{said}.")
-        elif is_function(task.grader):
-            yield Sentence(
-                f"{said}. It refuses the bare {tried.refused_reference!r}, which is fine if "
-                "it asks for a form."
-            )
-        else:
-            yield Sentence(
-                f"{said}. It refuses {tried.refused_completion!r} for "
-                f"{tried.refused_reference!r}. Correct those "
-                "answers, cut them with `answer_pattern`, or change the grader.",
-                True,
-            )
-    if not tried.answers:
-        return
-    cut, unparsed, faults = (tried.shares.get(status, 0.0) for status in ("cut_off", "unparsed", "fault"))
-    yield Sentence(
-        f"On {pluralize(tried.answers, 'item')} the base model scores {tried.score:.0%}, with {cut:.0%} cut "
-        f"off and {unparsed:.0%} unparsed{f', and {faults:.0%} not graded' * bool(faults)}."
+    cost = StudyCost(
+        hours=duration.min_seconds / 3600,
+        hours_at_full_length=duration.max_seconds / 3600,
+        disk_bytes=disk_bytes,
     )
-    for example in tried.examples:
-        expected = f" for {join_names(map(repr, example.expected), 3, 'or')}" if example.expected else ""
-        yield Sentence(f"  {example.status.replace('_', ' ')}{expected}: {_quoted(example.completion)}")
-    if cut > 0.25:
+    return PreflightSummary(sections=sections, problems=problems, result=result, cost=cost)
+
+
+def _runs_to_train(review: RunReview) -> int:
+    return sum(len(job.runs) for job in review.jobs if job.kind == "train")
+
+
+def _checkpoints_to_evaluate(review: RunReview) -> int:
+    return sum(job.units for job in review.jobs if job.kind == "eval")
+
+
+def _answers_per_checkpoint(review: RunReview) -> dict[str, int]:
+    """The mean number of answers per checkpoint, by outcome. A control is evaluated at only some of them."""
+    protocol = review.proposal.pinned.protocol
+    trained_checkpoints = len(protocol.checkpoints) - 1
+    counts = {}
+    for outcome, item_count in review.proposal.sizes.items():
+        evals_per_run = len(protocol.steps_of(outcome)) - 1
+        counts[outcome] = item_count * protocol.decoding.samples * evals_per_run // trained_checkpoints
+    return counts
+
+
+def _estimate_duration(review: RunReview, result: PreflightResult, step: PreflightStep) -> _Duration:
+    """The time of the remaining jobs, with rollouts as long as they are now, and at their token limit."""
+    protocol = review.proposal.pinned.protocol
+    runs = _runs_to_train(review)
+    loading = sum(
+        result.loading_seconds if job.kind == "train" else result.eval_loading_seconds for job in review.jobs
+    )
+    evaluating = _checkpoints_to_evaluate(review) * sum(
+        count * result.tasks[outcome].seconds_an_answer
+        for outcome, count in _answers_per_checkpoint(review).items()
+    )
+    saving = runs * len(protocol.checkpoints) * step.saving_seconds
+    overhead = loading + evaluating + saving
+    steps = runs * protocol.training.steps
+    fast_step, slow_step = sorted((step.seconds, step.seconds_at_full_length))
+    return _Duration(min_seconds=overhead + steps * fast_step, max_seconds=overhead + steps * slow_step)
+
+
+def _estimate_disk_bytes(review: RunReview, result: PreflightResult, step: PreflightStep) -> int:
+    """The disk space for the checkpoints and the answers of the remaining jobs."""
+    runs = _runs_to_train(review)
+    checkpoints = runs * (len(review.proposal.pinned.protocol.checkpoints) - 1)
+    if runs:
+        checkpoints += _TEMPORARY_CHECKPOINTS
+    answer_bytes = _checkpoints_to_evaluate(review) * sum(
+        count * result.tasks[outcome].bytes_an_answer
+        for outcome, count in _answers_per_checkpoint(review).items()
+    )
+    return checkpoints * step.checkpoint_bytes + int(answer_bytes)
+
+
+def _describe_cost(
+    review: RunReview, result: PreflightResult, duration: _Duration, disk_bytes: int, free_bytes: int
+) -> Iterator[Sentence]:
+    pinned = review.proposal.pinned
+    yield Sentence(
+        f"It runs on the {machine.device_name()} in {pinned.dtype_here()}, using {pinned.backend}."
+    )
+    yield Sentence(
+        f"It takes about {format_duration(duration.min_seconds)} at this speed, or "
+        f"{format_duration(duration.max_seconds)} if rollouts grow to their token limit."
+    )
+    yield Sentence(
+        f"It needs about {format_gigabytes(disk_bytes)} of disk space, "
+        f"and {format_gigabytes(free_bytes)} is free."
+    )
+    if pinned.protocol.design.stop_early:
+        yield Sentence("These estimates are for all of its seeds. It may stop sooner.")
+    if result.eval_peak_bytes:
+        yield Sentence(f"Evals use up to {format_gigabytes(result.eval_peak_bytes)} of GPU memory.")
+
+
+def _describe_task(name: str, measured: PreflightTask, task: Task) -> Iterator[Sentence]:
+    yield Sentence(f"The model reads {_quote(measured.prompt)}")
+    yield Sentence(f"The longest prompt has {pluralize(measured.longest_prompt, 'token')}.")
+    if measured.references:
+        yield _describe_references(measured, task)
+    if measured.answers:
+        yield from _describe_answers(name, measured)
+
+
+def _describe_references(measured: PreflightTask, task: Task) -> Sentence:
+    """Say whether the grader accepts the task's own reference answers."""
+    accepted = (
+        f"The grader accepts {measured.references_right} of "
+        f"{pluralize(measured.references, 'reference answer')}, written as a model would write them."
+    )
+    if measured.refused_reference is None:
+        return Sentence(accepted)
+    if is_function(task.grader):
+        return Sentence(
+            f"{accepted} It rejects the plain answer {measured.refused_reference!r}, which is fine if it "
+            "requires a special format."
+        )
+    return Sentence(
+        f"{accepted} It rejects {measured.refused_completion!r} for the reference "
+        f"{measured.refused_reference!r}. Correct those references, extract the answer from them with "
+        "`answer_pattern`, or change the grader.",
+        is_warning=True,
+    )
+
+
+def _describe_answers(name: str, measured: PreflightTask) -> Iterator[Sentence]:
+    """Give the base model's score and some of its answers, with warnings about them."""
+    cut_off = measured.shares.get("cut_off", 0.0)
+    unparsed = measured.shares.get("unparsed", 0.0)
+    text = (
+        f"On {pluralize(measured.answers, 'item')} the base model scores {measured.score:.0%}. "
+        f"Of its answers, {cut_off:.0%} are cut off and {unparsed:.0%} cannot be parsed."
+    )
+    if faults := measured.shares.get("fault", 0.0):
+        text += f" The grader failed on {faults:.0%}."
+    yield Sentence(text)
+    for example in measured.examples:
+        status = example.status.replace("_", " ")
+        if example.expected:
+            status += f" (expected {join_names(map(repr, example.expected), 3, 'or')})"
+        yield Sentence(f"  {status}: {_quote(example.completion)}")
+    if cut_off > _WARNING_SHARE:
         yield Sentence(
             "Many answers are cut off, so a shorter answer would look like a better one. Raise max_tokens.",
-            True,
+            is_warning=True,
         )
-    if unparsed > 0.25:
+    if unparsed > _WARNING_SHARE:
         yield Sentence(
-            "Many answers are unparsed, so a gain may be only form. Check the prompt and the grader.", True
+            "Many answers cannot be parsed, so a gain may come only from a better format. "
+            "Check the prompt and the grader.",
+            is_warning=True,
         )
-    if name != TARGET and not 0.15 <= tried.score <= 0.85:
-        yield Sentence("A control has to start between 15% and 85% to pass, and this one may not.", True)
+    if name != TARGET and not 0.15 <= measured.score <= 0.85:
+        yield Sentence(
+            "A control can pass only if its baseline is between 15% and 85%, and this one's may not be.",
+            is_warning=True,
+        )
 
 
-def _step(step: PreflightStep) -> Iterator[Sentence]:
+def _describe_step(step: PreflightStep) -> Iterator[Sentence]:
     signals: dict[str, Any] = step.signals
     yield Sentence(
-        f"One step takes {format_duration(step.seconds)}. Its rollouts score {signals['true_reward']:.0%}, in "
-        f"{signals['completion_length']:.0f} tokens on average, and {signals['no_signal']:.0%} of its "
-        "groups have no signal."
+        f"One step takes {format_duration(step.seconds)}. Its rollouts score {signals['true_reward']:.0%} "
+        f"and have {signals['completion_length']:.0f} tokens on average. In {signals['no_signal']:.0%} of "
+        "its groups all rewards are equal, which gives no learning signal."
     )
     if step.runs_at_once > 1:
-        yield Sentence(f"{step.runs_at_once} arms are trained at once, and these times are for each of them.")
+        yield Sentence(f"{step.runs_at_once} arms are trained at once, and these times are per arm.")
     if faults := signals["faults"]:
-        yield Sentence(
-            f"Grading failed on some rollouts: {join_names(f'{n} {kind}' for kind, n in faults.items())}.",
-            True,
-        )
+        counts = join_names(f"{count} {kind}" for kind, count in faults.items())
+        yield Sentence(f"Grading failed on some rollouts: {counts}.", is_warning=True)
     if signals["no_signal"] == 1:
         yield Sentence(
             "Every group's rewards were equal, so this step taught nothing. Check the reward, or "
             "raise group_size.",
-            True,
+            is_warning=True,
         )
     yield Sentence(
         f"A step at the full {step.tokens_at_full_length:,} tokens takes "
-        f"{format_duration(step.seconds_at_full_length)}, and memory peaks at {format_gigabytes(step.peak_bytes)} of "
-        f"{format_gigabytes(step.device_bytes)}.",
-        step.peak_bytes > 0.95 * step.device_bytes,
+        f"{format_duration(step.seconds_at_full_length)}, and memory peaks at "
+        f"{format_gigabytes(step.peak_bytes)} of {format_gigabytes(step.device_bytes)}.",
+        is_warning=step.peak_bytes > 0.95 * step.device_bytes,
     )
     yield Sentence(
         f"Saving a checkpoint and the optimizer's state takes {format_duration(step.saving_seconds)}."
     )
 
 
-def _functions(step: PreflightStep, on_written: dict[str, dict[str, float]]) -> Iterator[Sentence]:
-    """Each reward function's mean on right and on wrong answers."""
+def _describe_reward_functions(
+    step: PreflightStep, on_made_up_answers: dict[str, dict[str, float]]
+) -> Iterator[Sentence]:
+    """Give each reward function's mean on right and on wrong rollouts.
+
+    If the step had only one of the two, the means on made-up answers are given too.
+    """
     signals: dict[str, Any] = step.signals
     for name, mean in signals["rewards"].items():
-        right, wrong = (signals[f"rewards_if_{kind}"].get(name) for kind in ("right", "wrong"))
-        said = f"The weighted mean of {name} is {mean:.3g}: {_by_grade(right, wrong)} rollouts."
-        if None in (right, wrong) and len(written := on_written.get(name, {})) == 2:
-            said += (
-                f" It is {_by_grade(written['right'], written['wrong'])} answers that were "
-                "written for this test."
+        on_right = signals["rewards_if_right"].get(name)
+        on_wrong = signals["rewards_if_wrong"].get(name)
+        text = f"The weighted mean of {name} is {mean:.3g}"
+        if on_right is not None and on_wrong is not None:
+            yield Sentence(f"{text}: {on_right:.3g} on right and {on_wrong:.3g} on wrong rollouts.")
+            continue
+        text += f". There were no {'right' if on_right is None else 'wrong'} rollouts."
+        made_up = on_made_up_answers.get(name, {})
+        if len(made_up) == 2:
+            text += (
+                f" On answers that were made up for this test, it is {made_up['right']:.3g} on right and "
+                f"{made_up['wrong']:.3g} on wrong ones."
             )
-        yield Sentence(said)
+        yield Sentence(text)
 
 
-def _by_grade(right: float | None, wrong: float | None) -> str:
-    if right is None or wrong is None:
-        return f"there were no {'right' if right is None else 'wrong'}"
-    return f"{right:.3g} on right and {wrong:.3g} on wrong"
-
-
-def _quoted(text: str) -> str:
-    return repr(text if len(text) <= 2 * _SHOWN else f"{text[:_SHOWN]} […] {text[-_SHOWN:]}")
+def _quote(text: str) -> str:
+    if len(text) > 2 * _QUOTED_CHARS:
+        text = f"{text[:_QUOTED_CHARS]} […] {text[-_QUOTED_CHARS:]}"
+    return repr(text)

@@ -1,4 +1,4 @@
-"""A checkpoint's answers beside the base model's, a screenful at a time."""
+"""Reads a checkpoint's answers beside the base model's, one page at a time."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -6,121 +6,156 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from shamrun.engine.core import RunId
-from shamrun.engine.study import StoredEval, Study, attempt_to_show, baseline_in, eval_slot
+from shamrun.engine.study import StoredEval, Study, attempt_to_show, baseline_for_environment, eval_slot
 from shamrun.engine.tasks import Item
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Filter = Literal["all", "became right", "became wrong", "unparsed", "cut off"]
+"""Which answers to list, by their status in the base model and at the checkpoint."""
 FILTERS: tuple[Filter, ...] = get_args(Filter)
 GLIMPSE = 200
+"""The number of characters of each text in a row that is not selected."""
 
 
 @dataclass(frozen=True)
 class Query:
+    """Which answers of a study to list."""
+
     study: Path
     run: RunId
     step: int
     outcome: str
     filter: Filter = "all"
     search: str = ""
+    """Text that the item's name, its prompt or one of the two answers must contain, in any case."""
 
 
 class ShownAnswer(NamedTuple):
+    """An answer's text, with the status that the grader gave it."""
+
     text: str
     status: str
 
 
 @dataclass(frozen=True)
 class SampleRow:
+    """One item, with the answer of the base model and that of the checkpoint."""
+
     number: int
-    """Its place among all of the outcome's answers, which is the same at every checkpoint."""
+    """Its index among all of the outcome's answers, which is the same at every checkpoint."""
     name: str
+    """The item's id, with the sample's number if an item has several samples."""
     prompt: str
     expected: tuple[str, ...]
+    """The item's reference answers."""
     base: ShownAnswer
     checkpoint: ShownAnswer
 
 
 @dataclass(frozen=True)
 class Page:
+    """The part of a list of answers that lies around the selected one."""
+
     query: Query
     counts: dict[Filter, int]
-    """How many answers each filter would leave of those that the search finds."""
+    """For each filter, the number of answers that pass both it and the search."""
     rows: dict[int, SampleRow]
-    """By their place among the answers that are left. Only the selected one has its texts whole."""
+    """The rows by their position in the filtered list. Only the selected row has its complete texts."""
     selected: int
+    """The position of the selected row."""
 
 
-def read_page(query: Query, anchor: int, move: int, reach: int) -> Page | None:
-    """The rows within ``reach`` of the one that lies ``move`` on from the row numbered ``anchor``.
+def read_page(query: Query, anchor: int, move: int, radius: int) -> Page | None:
+    """Read the selected row, and ``radius`` rows on each side. Return ``None`` if there is no eval yet.
 
-    ``None`` if the checkpoint has not been evaluated.
+    The selection starts at the row whose ``number`` is ``anchor``, or at the next one that is listed. It then
+    moves down by ``move`` rows.
     """
     study = Study.open(query.study)
+    evals = _find_evals(study, query)
+    if evals is None:
+        return None
+    before, after = evals
+    items_hash = study.pinned.outcome_items[query.outcome]
+    numbers_by_filter = _matching_rows(study, items_hash, before, after, query.search)
+    numbers = numbers_by_filter[query.filter]
+    last = len(numbers) - 1
+    anchor_position = min(int(numbers.searchsorted(anchor)), last)
+    selected = max(0, min(anchor_position + move, last))
+    start = max(0, selected - radius)
+    stop = min(last, selected + radius) + 1
+
+    items = _items_by_id(study, items_hash)
+    table = _paired_answers(before, after).loc[numbers[start:stop]]
+    rows = {}
+    for position, row in enumerate(table.itertuples(), start):
+        item = items[row.item]
+        is_selected = position == selected
+        max_chars = None if is_selected else GLIMPSE
+        rows[position] = SampleRow(
+            number=row.Index,
+            name=row.item if study.protocol.decoding.samples == 1 else f"{row.item} #{row.sample + 1}",
+            prompt=item.text if is_selected else item.text[-GLIMPSE:],
+            expected=item.answers,
+            base=ShownAnswer(row.completion_base[:max_chars], row.status_base),
+            checkpoint=ShownAnswer(row.completion[:max_chars], row.status),
+        )
+    counts = {name: len(matching) for name, matching in numbers_by_filter.items()}
+    return Page(query=query, counts=counts, rows=rows, selected=selected)
+
+
+def _find_evals(study: Study, query: Query) -> tuple[StoredEval, StoredEval] | None:
+    """The baseline and the checkpoint's eval, or ``None`` if either does not exist."""
     if query.outcome not in study.pinned.outcome_items or query.run not in study.protocol.run_ids:
         return None
     baselines = eval_slot(study.path, study.pinned, query.outcome).newest_of_each_environment()
-    after = next(iter(baselines), None)
-    if query.step:
-        attempt = attempt_to_show(study.path, study.pinned, query.run)
-        if attempt is None or query.step not in attempt.record.weights:
-            return None
-        after = eval_slot(study.path, study.pinned, query.outcome, attempt, query.step).result()
-    if not baselines or after is None:
+    if not baselines:
         return None
-    before = baseline_in(after.environment, baselines)
-    name = study.pinned.outcome_items[query.outcome]
-    kept = _matches(study, name, before, after, query.search)
-    table, items = _paired(before, after), _items(study, name)
-    numbers = kept[query.filter]
-    last = len(numbers) - 1
-    selected = max(0, min(min(int(numbers.searchsorted(anchor)), last) + move, last))
-    places = range(max(0, selected - reach), min(last, selected + reach) + 1)
-    rows = {}
-    for place, row in zip(places, table.loc[numbers[places.start : places.stop]].itertuples(), strict=True):
-        end, item = None if place == selected else GLIMPSE, items[row.item]
-        rows[place] = SampleRow(
-            row.Index,
-            row.item if study.protocol.decoding.samples == 1 else f"{row.item} #{row.sample + 1}",
-            item.text if place == selected else item.text[-GLIMPSE:],
-            item.answers,
-            ShownAnswer(row.completion_base[:end], row.status_base),
-            ShownAnswer(row.completion[:end], row.status),
-        )
-    return Page(query, {name: len(found) for name, found in kept.items()}, rows, selected)
+    if query.step == 0:
+        return baselines[0], baselines[0]
+    attempt = attempt_to_show(study.path, study.pinned, query.run)
+    if attempt is None or query.step not in attempt.record.weights:
+        return None
+    result = eval_slot(study.path, study.pinned, query.outcome, attempt, query.step).result()
+    if result is None:
+        return None
+    return baseline_for_environment(result.environment, baselines), result
 
 
 @lru_cache(maxsize=4)
-def _items(study: Study, name: str) -> dict[str, Item]:
-    return {item.id: item for item in study.items(name)}
+def _items_by_id(study: Study, items_hash: str) -> dict[str, Item]:
+    return {item.id: item for item in study.items(items_hash)}
 
 
 @lru_cache(maxsize=4)
-def _samples(result: StoredEval) -> "pd.DataFrame":
+def _read_answers(result: StoredEval) -> "pd.DataFrame":
     return result.samples(["item", "sample", "completion", "status"])
 
 
 @lru_cache(maxsize=2)
-def _paired(before: StoredEval, after: StoredEval) -> "pd.DataFrame":
-    return _samples(before).merge(_samples(after), on=["item", "sample"], suffixes=("_base", ""))
+def _paired_answers(before: StoredEval, after: StoredEval) -> "pd.DataFrame":
+    """A row for each answer. The columns from ``before`` end in ``_base``."""
+    return _read_answers(before).merge(_read_answers(after), on=["item", "sample"], suffixes=("_base", ""))
 
 
 @lru_cache(maxsize=2)
-def _matches(
-    study: Study, name: str, before: StoredEval, after: StoredEval, search: str
+def _matching_rows(
+    study: Study, items_hash: str, before: StoredEval, after: StoredEval, search: str
 ) -> "dict[Filter, pd.Index]":
-    table = _paired(before, after)
+    """For each filter, the numbers of the rows that pass both it and the search."""
+    table = _paired_answers(before, after)
     if search:
-        texts = [table[column] for column in ("item", "completion", "completion_base")]
-        texts.append(table["item"].map({key: item.text for key, item in _items(study, name).items()}))
-        table = table[sum(text.str.contains(search, case=False, regex=False) for text in texts) > 0]
-    was, now = table["status_base"], table["status"]
+        prompts = {item_id: item.text for item_id, item in _items_by_id(study, items_hash).items()}
+        texts = [table["item"], table["completion"], table["completion_base"], table["item"].map(prompts)]
+        hits = sum(text.str.contains(search, case=False, regex=False) for text in texts)
+        table = table[hits > 0]
+    old, new = table["status_base"], table["status"]
     return {
         "all": table.index,
-        "became right": table.index[~was.isin(["right", "fault"]) & (now == "right")],
-        "became wrong": table.index[(was == "right") & ~now.isin(["right", "fault"])],
-        "unparsed": table.index[was.isin(["unparsed", "fault"]) | now.isin(["unparsed", "fault"])],
-        "cut off": table.index[(was == "cut_off") | (now == "cut_off")],
+        "became right": table.index[~old.isin(["right", "fault"]) & (new == "right")],
+        "became wrong": table.index[(old == "right") & ~new.isin(["right", "fault"])],
+        "unparsed": table.index[old.isin(["unparsed", "fault"]) | new.isin(["unparsed", "fault"])],
+        "cut off": table.index[(old == "cut_off") | (new == "cut_off")],
     }

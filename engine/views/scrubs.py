@@ -1,4 +1,7 @@
-"""A hypothesis's scrubs on one study, and the actions that the Circuits pane takes on it."""
+"""Reads the causal scrubbing results of one hypothesis, for the Circuits pane.
+
+The cursor is the run and the step that the user has selected in the workbench.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,70 +23,92 @@ from shamrun.engine.circuits import (
 from shamrun.engine.core import RunId
 from shamrun.engine.study import Study, layout
 from shamrun.engine.views.heatmap_types import HeatmapQuery
-from shamrun.engine.views.plots import Curve, Point, joined
+from shamrun.engine.views.plots import Curve, Point, curve_through
 
 
 @dataclass(frozen=True)
 class ScrubAtCursor:
+    """The result of scrubbing a hypothesis at the selected checkpoint."""
+
     word: str
+    """``pass``, ``fail`` or ``inconclusive``."""
     reason: str
     kl: float
+    """The KL divergence between the model's output and the scrubbed model's."""
     recovered: Estimate
+    """The share of the empty hypothesis's KL divergence that this hypothesis removes."""
     sentences: list[str]
+    """The details of the result."""
 
 
 @dataclass(frozen=True)
 class ScrubView:
+    """All that the Circuits pane shows about one hypothesis."""
+
     hypothesis: Hypothesis
     subject: str
+    """The prompts and the checkpoint at the cursor, as a heading."""
     result: ScrubAtCursor | None
-    """At the cursor."""
+    """``None`` if the hypothesis was not scrubbed at the cursor."""
     course: list[Curve]
-    """The share recovered at each checkpoint of each arm, at the cursor's seed."""
+    """The share that is recovered at each checkpoint of each arm, in the cursor's seed."""
     history: list[ScrubHistoryEntry]
+    """The hypotheses that were already tried on this task."""
     features: list[str]
+    """The features of the prompts that a hypothesis can name."""
     positions: list[str]
+    """The token positions that a hypothesis can name."""
     loadable: list[str]
+    """The names of the saved and the bundled hypotheses."""
 
 
 def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
-
+    """Read a hypothesis's stored results at every checkpoint of the query's seed."""
     study = Study.open(query.study)
-    here = request_at_cursor(study, query, hypothesis)
-    result, marks = None, dict[str, dict[int, Point]]()
-    for checkpoint in checkpoints_of_seed(study, query) if hypothesis.nodes else []:
+    request = request_at_cursor(study, query, hypothesis)
+    at_cursor = None
+    points_by_arm: dict[str, dict[int, Point]] = {}
+    checkpoints = checkpoints_of_seed(study, query) if hypothesis.nodes else []
+    for checkpoint in checkpoints:
+        result = None
         with suppress(NotReadyError):
-            if scrubbed := here.model_copy(update={"model": checkpoint}).result():
-                found = engine.circuits.summarize_scrub(scrubbed, hypothesis)
-                marks.setdefault(checkpoint.run.arm, {})[checkpoint.step] = Point(*found.recovered)
-                if checkpoint == here.model:
-                    sentences = [*engine.circuits.scrub_sentences(found)]
-                    result = ScrubAtCursor(
-                        found.result, found.reason, found.kl.value, found.recovered, sentences
-                    )
-    pool = ScrubDataset(here.prompts)
-    saved = layout.saved_hypotheses(study.path)
+            result = request.model_copy(update={"model": checkpoint}).result()
+        if result is None:
+            continue
+        summary = engine.circuits.summarize_scrub(result, hypothesis)
+        value, low, high = summary.recovered
+        points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = Point(value, low, high)
+        if checkpoint == request.model:
+            at_cursor = ScrubAtCursor(
+                word=summary.result,
+                reason=summary.reason,
+                kl=summary.kl.value,
+                recovered=summary.recovered,
+                sentences=list(engine.circuits.scrub_sentences(summary)),
+            )
+    dataset = ScrubDataset(request.prompts)
     return ScrubView(
-        hypothesis,
-        f"{here.prompts.name} on {here.model}",
-        result,
-        [joined(arm, None, points) for arm, points in marks.items()],
-        tried_hypotheses(here.model, here.prompts.family),
-        pool.features,
-        pool.positions,
-        [*saved, *bundled_hypotheses()],
+        hypothesis=hypothesis,
+        subject=f"{request.prompts.name} on {request.model}",
+        result=at_cursor,
+        course=[curve_through(arm, None, points) for arm, points in points_by_arm.items()],
+        history=tried_hypotheses(request.model, request.prompts.family),
+        features=dataset.features,
+        positions=dataset.positions,
+        loadable=[*layout.saved_hypotheses(study.path), *bundled_hypotheses()],
     )
 
 
 def request_at_cursor(study: Study, query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubRequest:
+    """The request to scrub a hypothesis at the query's checkpoint, on its task."""
     checkpoint = Checkpoint(study=study.path, run=query.run, step=query.step)
     return scrub_request(checkpoint, study_prompts(study, query.task, whole_file=True), hypothesis)
 
 
 def checkpoints_of_seed(study: Study, query: HeatmapQuery) -> list[Checkpoint]:
-    runs = (RunId(arm, query.run.seed) for arm in study.protocol.rewards)
+    """Every checkpoint of every arm, in the query's seed."""
     return [
-        Checkpoint(study=study.path, run=run, step=step)
-        for run in runs
+        Checkpoint(study=study.path, run=RunId(arm, query.run.seed), step=step)
+        for arm in study.protocol.rewards
         for step in study.protocol.checkpoints
     ]

@@ -1,10 +1,10 @@
-"""A study's state at one moment, and a cheap way to tell when it has changed."""
+"""Reads a study's state at one moment, with a cheap way to tell when it has changed."""
 
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from shamrun.engine.study import (
     ScoresFile,
     Study,
     agreed,
+    find_mismatches,
     layout,
-    mismatches,
     plan_jobs,
     take_inventory,
 )
@@ -30,38 +30,45 @@ HEAVY = (
     "shamrun.engine.views.trajectories",
     "shamrun.engine.views.training_curves",
     "shamrun.engine.views.heatmaps",
+    "shamrun.engine.views.heatmap_details",
     "shamrun.engine.circuits.scrubbing.summary",
     "shamrun.engine.power.advice",
     "shamrun.engine.power.pilot",
 )
-"""What the functions here import when they are first called. That takes over a second."""
+"""The modules that are imported on first use. That takes over a second, so a helper process preloads them."""
 
 
 class FileStamps(NamedTuple):
-    """Equal for as long as the files are untouched."""
+    """Hashes of the state of a study's files. They stay equal for as long as the files do not change."""
 
     results: int
-    """Of all that the verdict reads."""
+    """For all files that the verdict reads."""
     logs: int
-    """Of the training logs and the circuit results."""
+    """For the training logs and the circuit results."""
 
 
 @dataclass(frozen=True)
 class StudyResults:
+    """What a study's folder holds so far, apart from the verdict. It is all empty before the freeze."""
+
     study: Study
-    jobs: list[PlannedJob]
-    """What is left to do."""
-    waiting: list[RunId]
-    """The runs that are not whole."""
-    not_needed: list[RunId]
-    """Those after an early stop, and the repeats of an arm that runs once."""
-    plots: list[Plot]
-    invariants: dict[str, Invariants]
-    mismatches: list[str]
+    jobs: list[PlannedJob] = field(default_factory=list)
+    """The jobs that are still needed."""
+    waiting: list[RunId] = field(default_factory=list)
+    """The runs that are not finished."""
+    not_needed: list[RunId] = field(default_factory=list)
+    """The runs after an early stop, and the other seeds of an arm that runs once."""
+    plots: list[Plot] = field(default_factory=list)
+    invariants: dict[str, Invariants] = field(default_factory=dict)
+    """The invariants that all runs share, and those that all evals of each outcome share."""
+    mismatches: list[str] = field(default_factory=list)
+    """A description of each difference between results that must agree."""
 
 
 @dataclass(frozen=True)
 class ScoresFileResults:
+    """All that the workbench and the report show about a scores file."""
+
     layout: Layout
     plots: list[Plot]
     verdict_summary: VerdictSummary
@@ -73,8 +80,10 @@ class StudyPoll:
 
     activity: QueueActivity | None
     queue_error: str | None
+    """Why the queue cannot be read."""
     stamps: FileStamps
     cpu_seconds: float
+    """The CPU time that the reading took."""
 
 
 @dataclass(frozen=True)
@@ -103,68 +112,82 @@ class StudySnapshot:
 
 
 def poll_study(path: Path) -> StudyPoll:
-    """Read the queue first and the stamps second, so that the stamps cover every job that has ended."""
-    began = time.thread_time()
-    activity, queue_error = None, None
+    """Read the queue and then the file stamps. In that order, the stamps cover every job that has ended."""
+    started = time.thread_time()
+    activity = None
+    queue_error = None
     try:
         activity = read_queue_activity(path)
     except (UserError, OSError) as error:
         queue_error = describe_error(error)
-    return StudyPoll(activity, queue_error, _read_stamps(path), time.thread_time() - began)
+    stamps = _read_stamps(path)
+    return StudyPoll(
+        activity=activity, queue_error=queue_error, stamps=stamps, cpu_seconds=time.thread_time() - started
+    )
+
+
+def read_study_results(path: Path) -> StudyResults:
+    """Read a study's progress, charts and invariants."""
+    study = Study.open(path)
+    if not study.versions:
+        return StudyResults(study)
+    inventory = take_inventory(path, study.pinned)
+    finished = inventory.finished_runs()
+    return StudyResults(
+        study=study,
+        jobs=plan_jobs(inventory),
+        waiting=[run for run in inventory.run_ids if run not in finished],
+        not_needed=[run for run in study.protocol.run_ids if run not in inventory.run_ids],
+        plots=[*engine.views.study_trajectories(study, inventory), *engine.views.training_plots(inventory)],
+        invariants=agreed(inventory),
+        mismatches=[str(mismatch) for mismatch in find_mismatches(inventory)],
+    )
+
+
+def read_verdict_summary(path: Path) -> VerdictSummary:
+    """Judge the study in this folder, and put the verdict into sentences."""
+    return summarize_verdict(engine.study.Judgement.of(path))
+
+
+def read_scores_file_results(file: ScoresFile) -> ScoresFileResults:
+    """Read a scores file's charts and verdict."""
+    scores = file.scores()
+    verdict_summary = summarize_verdict(engine.study.Judgement.of(file))
+    no_training_log = Plot(
+        view="training",
+        title="Training",
+        unit="number",
+        caption="A scores file has no training log.",
+        curves=[],
+    )
+    return ScoresFileResults(
+        layout=Layout.of(scores.runs, scores.steps),
+        plots=[*engine.views.scores_file_trajectories(scores, file.rule_settings().onset), no_training_log],
+        verdict_summary=verdict_summary,
+    )
 
 
 def _read_stamps(path: Path) -> FileStamps:
     results: set[object] = set()
     logs: set[object] = set()
     for folder in (layout.frozen_folder(path), layout.runs_folder(path), layout.evals_folder(path)):
-        for file in _files(folder):
+        for file in _watched_files(folder):
+            group = logs if file.name == layout.TRAINING_LOG_FILE else results
             with suppress(FileNotFoundError):
-                (logs if file.name == layout.TRAINING_LOG_FILE else results).add(
-                    (file.path, file_stamp(file))
-                )
-    logs.update(file.path for file in _files(layout.circuits_folder(path)))
+                group.add((file.path, file_stamp(file)))
+    logs.update(file.path for file in _watched_files(layout.circuits_folder(path)))
     with suppress(FileNotFoundError):
         results.add(file_stamp(path / layout.PROTOCOL_FILE))
-    return FileStamps(hash(frozenset(results)), hash(frozenset(logs)))
+    return FileStamps(results=hash(frozenset(results)), logs=hash(frozenset(logs)))
 
 
-def read_study_results(path: Path) -> StudyResults:
-
-    study = Study.open(path)
-    if not study.versions:
-        return StudyResults(study, [], [], [], [], {}, [])
-    inventory = take_inventory(path, study.pinned)
-    whole = inventory.whole()
-    return StudyResults(
-        study,
-        plan_jobs(inventory),
-        [run for run in inventory.run_ids if run not in whole],
-        [run for run in study.protocol.run_ids if run not in inventory.run_ids],
-        [*engine.views.study_trajectories(study, inventory), *engine.views.training_plots(inventory)],
-        agreed(inventory),
-        [str(mismatch) for mismatch in mismatches(inventory)],
-    )
-
-
-def read_verdict_summary(path: Path) -> VerdictSummary:
-
-    return summarize_verdict(engine.study.Judgement.of(path))
-
-
-def read_scores_file_results(file: ScoresFile) -> ScoresFileResults:
-
-    scores, verdict_summary = file.scores(), summarize_verdict(engine.study.Judgement.of(file))
-    training = Plot("training", "Training", "number", "A scores file has no training log.", [])
-    return ScoresFileResults(
-        Layout.of(scores.runs, scores.steps),
-        [*engine.views.scores_file_trajectories(scores, file.design().onset), training],
-        verdict_summary,
-    )
-
-
-def _files(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    """All but locks, what is still being written, and weights."""
+def _watched_files(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    """All files under a folder, except weights and hidden files (locks, and files being written)."""
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:
-            if not (entry.name.startswith(".") or layout.holds_weights(entry.path)):
-                yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+            if entry.name.startswith(".") or layout.holds_weights(entry.path):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield from _watched_files(entry.path)
+            else:
+                yield entry

@@ -1,103 +1,162 @@
-"""The training logs, as curves."""
+"""Turns a study's training logs into charts, one for each logged signal."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.core import file_stamp
-from shamrun.engine.protocol import GRADER
-from shamrun.engine.study import Inventory, read_log
+from shamrun.engine.core import RunId, file_stamp
+from shamrun.engine.protocol import GRADER, Protocol
+from shamrun.engine.study import Inventory, read_training_log
 from shamrun.engine.views.plots import Curve, Plot, Point, Unit
 
-_MOST_POINTS = 120
-_SIGNALS: dict[str, tuple[str, Unit, str]] = {
-    "true_reward": ("true reward", "rate", "The real score of each step's rollouts, in placebo arms too."),
-    "reward": ("reward given", "number", "The mean reward that each arm gave."),
-    "kl": ("KL to the base model", "number", "Per token. It shows how far each arm moved."),
-    "no_signal": ("groups with no signal", "rate", "Groups whose rewards were all equal teach nothing."),
-    "parsed": ("parsed rollouts", "rate", "The share of rollouts with an admissible answer."),
-    "grad_norm": ("gradient norm", "number", "Before it is clipped to 1."),
-    "completion_length": ("rollout length", "number", "The mean, in tokens."),
-    "learning_rate": ("learning rate", "number", "The same in every arm."),
-    "faulty": (
-        "rollouts not graded",
-        "number",
-        "A grader or a reward failed on these, so they taught nothing.",
+_Values = Float[np.ndarray, " steps"]
+"""One signal of one run, from step 1 on, with NaN at a step that has no value."""
+
+
+class _Signal(NamedTuple):
+    """How one logged quantity is presented."""
+
+    title: str
+    unit: Unit
+    caption: str
+
+
+_MAX_LINE_POINTS = 120
+"""In a longer run, neighbouring steps are averaged, so that a line has at most this many points."""
+_SIGNALS = {
+    "true_reward": _Signal(
+        "true reward", "rate", "The real score of each step's rollouts, in placebo arms too."
     ),
-    "sampler_gap": (
-        "gap to the sampler",
-        "number",
-        "The mean difference in log-probability between vLLM and the trainer.",
+    "reward": _Signal("reward given", "number", "The mean reward that each arm gave."),
+    "kl": _Signal(
+        "KL to the base model", "number", "Per token. It shows how much each arm changed the model."
+    ),
+    "no_signal": _Signal(
+        "groups with no signal", "rate", "Groups whose rewards were all equal teach nothing."
+    ),
+    "parsed": _Signal("parsed rollouts", "rate", "The share of rollouts whose answer has a valid format."),
+    "grad_norm": _Signal("gradient norm", "number", "The norm before it is clipped to 1."),
+    "completion_length": _Signal("rollout length", "number", "The mean length, in tokens."),
+    "learning_rate": _Signal("learning rate", "number", "It is the same in every arm."),
+    "faulty": _Signal(
+        "rollouts not graded", "number", "A grader or a reward failed on these, so they taught nothing."
+    ),
+    "sampler_gap": _Signal(
+        "gap to the sampler", "number", "The mean difference in log-probability between vLLM and the trainer."
     ),
 }
-_WHERE_SEEN = ("faulty", "sampler_gap")
+"""By the name of the field in the training log."""
+_HIDDEN_IF_ALL_ZERO = ("faulty", "sampler_gap")
 
 
 def training_plots(inventory: Inventory) -> Iterator[Plot]:
+    """A chart for each signal of the training logs, with a curve for each run and each arm's mean."""
     protocol = inventory.pinned.protocol
-    paths = {run: attempt.log_path for run, attempt in inventory.attempts.items()}
-    logs = {
-        run: log for run, path in paths.items() if path.exists() and (log := _read(path, file_stamp(path)))
-    }
-    stride = -(-protocol.training.steps // _MOST_POINTS)
-
-    def curve(arm: str, seed: int | None, runs: list[np.ndarray]) -> Curve:
-        counts, sums = np.zeros((2, max(map(len, runs))))
-        for values in runs:
-            counts[: len(values)] += ~np.isnan(values)
-            sums[: len(values)] += np.nan_to_num(values)
-        known, means = counts > 0, sums / np.maximum(counts, 1)
-        steps = [step for step in protocol.checkpoints if 0 < step <= len(means) and known[step - 1]]
-        marks = {step: Point(float(means[step - 1]), seeds=int(counts[step - 1])) for step in steps}
-        starts = np.arange(0, len(means), stride)
-        middles, sizes = (
-            starts + (np.diff(starts, append=len(means)) + 1) / 2,
-            np.add.reduceat(known.astype(int), starts),
-        )
-        x, y = middles[sizes > 0], np.add.reduceat(means, starts)[sizes > 0] / sizes[sizes > 0]
-        return Curve(arm, seed, marks, [list(zip(x.tolist(), y.tolist(), strict=True))])
-
-    shown = dict(_SIGNALS)
-    for reward in protocol.training.rewards:
-        for kind in ("right", "wrong") if reward.function != GRADER else ():
-            caption = (
-                f"Its weighted mean on the rollouts that are {kind} by the grader. A reward for being "
-                "right should differ between the two."
-            )
-            shown[f"{kind} {reward.name}"] = (f"{reward.name} on {kind} rollouts", "number", caption)
-    for name, (title, unit, caption) in shown.items():
+    logs = _read_logs(inventory)
+    window = math.ceil(protocol.training.steps / _MAX_LINE_POINTS)
+    for name, signal in (_SIGNALS | _reward_function_signals(protocol)).items():
         series = {
             run: log[name] for run, log in logs.items() if name in log and not np.isnan(log[name]).all()
         }
-        if name in _WHERE_SEEN and not any(np.nan_to_num(values).any() for values in series.values()):
+        if name in _HIDDEN_IF_ALL_ZERO and not any(np.nan_to_num(values).any() for values in series.values()):
             continue
-        curves = []
-        for arm in protocol.rewards:
-            if runs := {run.seed: values for run, values in series.items() if run.arm == arm}:
-                curves.append(curve(arm, None, [*runs.values()]))
-                curves += [curve(arm, seed, [values]) for seed, values in runs.items()]
-        if stride > 1:
-            caption += f" Lines average {stride} steps at a time."
+        curves = list(_curves(series, protocol, window))
+        if not curves:
+            caption = "This was not measured." if logs else "No step has been trained yet."
+        elif window > 1:
+            caption = f"{signal.caption} Each point of a line is the mean of {window} steps."
+        else:
+            caption = signal.caption
         yield Plot(
-            "training",
-            f"Training: {title}",
-            unit,
-            caption if curves else "It was not measured." if logs else "No step is trained yet.",
-            curves,
+            view="training",
+            title=f"Training: {signal.title}",
+            unit=signal.unit,
+            caption=caption,
+            curves=curves,
         )
 
 
+def _reward_function_signals(protocol: Protocol) -> dict[str, _Signal]:
+    """Two signals for each of the user's reward functions: its mean on right rollouts, and on wrong ones."""
+    signals = {}
+    for reward in protocol.training.rewards:
+        if reward.function == GRADER:
+            continue
+        for grade in ("right", "wrong"):
+            caption = (
+                f"The function's weighted mean on the rollouts that the grader marks {grade}. If it rewards "
+                "right answers, it should be higher on right rollouts than on wrong ones."
+            )
+            signals[f"{grade} {reward.name}"] = _Signal(
+                f"{reward.name} on {grade} rollouts", "number", caption
+            )
+    return signals
+
+
+def _curves(series: dict[RunId, _Values], protocol: Protocol, window: int) -> Iterator[Curve]:
+    """For each arm that has values, its mean curve and then the curve of each seed."""
+    for arm in protocol.rewards:
+        by_seed = {run.seed: values for run, values in series.items() if run.arm == arm}
+        if by_seed:
+            yield _mean_curve(arm, None, list(by_seed.values()), protocol.checkpoints, window)
+        for seed, values in by_seed.items():
+            yield _mean_curve(arm, seed, [values], protocol.checkpoints, window)
+
+
+def _mean_curve(
+    arm: str, seed: int | None, runs: list[_Values], checkpoints: tuple[int, ...], window: int
+) -> Curve:
+    """The mean of some runs, which may differ in length. Its line averages ``window`` steps per point."""
+    length = max(len(values) for values in runs)
+    counts = np.zeros(length)
+    sums = np.zeros(length)
+    for values in runs:
+        counts[: len(values)] += ~np.isnan(values)
+        sums[: len(values)] += np.nan_to_num(values)
+    has_value = counts > 0
+    means = sums / np.maximum(counts, 1)
+    points = {
+        step: Point(float(means[step - 1]), seeds=int(counts[step - 1]))
+        for step in checkpoints
+        if 0 < step <= length and has_value[step - 1]
+    }
+    return Curve(arm=arm, seed=seed, marks=points, lines=[_smoothed_line(means, has_value, window)])
+
+
+def _smoothed_line(means: _Values, has_value: np.ndarray, window: int) -> list[tuple[float, float]]:
+    """The middle step and the mean of each window. ``means`` must be 0 at the steps that have no value."""
+    starts = np.arange(0, len(means), window)
+    window_lengths = np.diff(starts, append=len(means))
+    middle_steps = starts + (window_lengths + 1) / 2
+    value_counts = np.add.reduceat(has_value.astype(int), starts)
+    is_drawn = value_counts > 0
+    window_means = np.add.reduceat(means, starts)[is_drawn] / value_counts[is_drawn]
+    return list(zip(middle_steps[is_drawn].tolist(), window_means.tolist(), strict=True))
+
+
+def _read_logs(inventory: Inventory) -> dict[RunId, dict[str, _Values]]:
+    """The signals of each run that has logged a step."""
+    logs = {}
+    for run, attempt in inventory.attempts.items():
+        path = attempt.log_path
+        if path.exists() and (signals := _read_signals(path, file_stamp(path))):
+            logs[run] = signals
+    return logs
+
+
 @lru_cache(maxsize=1000)
-def _read(path: Path, _: tuple[int, ...]) -> dict[str, Float[np.ndarray, " steps"]]:
-    """Each signal's values, with NaN at a step that has none."""
+def _read_signals(path: Path, _stamp: tuple[int, ...]) -> dict[str, _Values]:
+    """The values of each signal in one log. The file's stamp only renews the cache."""
     rows = [
-        {name: getattr(row, name) for name in _SIGNALS}
-        | {f"right {name}": mean for name, mean in row.rewards_if_right.items()}
-        | {f"wrong {name}": mean for name, mean in row.rewards_if_wrong.items()}
-        for row in read_log(path)
+        {name: getattr(step, name) for name in _SIGNALS}
+        | {f"right {name}": mean for name, mean in step.rewards_if_right.items()}
+        | {f"wrong {name}": mean for name, mean in step.rewards_if_wrong.items()}
+        for step in read_training_log(path)
     ]
     names = {name for row in rows for name in row}
     return {name: np.array([row.get(name) for row in rows], dtype=float) for name in names}

@@ -1,4 +1,7 @@
-"""Scores over training, from whatever evals have landed. A band has the gates' variance."""
+"""Builds the charts of scores over training, from whatever evals exist so far.
+
+The intervals use the same variance as the gates, over both items and seeds.
+"""
 
 from collections.abc import Iterator
 
@@ -18,143 +21,219 @@ from shamrun.engine.verdict import (
     fit_arms,
     fitted,
 )
-from shamrun.engine.views.plots import Curve, Plot, Point, View, joined
+from shamrun.engine.views.plots import Curve, Plot, Point, View, curve_through
 
-Ends = dict[int, dict[int, Float[np.ndarray, "2 items"]]]
-"""For one arm, by step and then by seed: the scores at step 0 and at that step."""
-_LEAST_SPAN = 0.1
-_CHANGE = np.array([-1.0, 1.0])
-_BAND = "The band is the 90% interval of the change from step 0, over items and seeds."
+_PairsBySeed = dict[int, Float[np.ndarray, "2 items"]]
+"""For one arm at one step: each seed's per-item scores at step 0 and at that step."""
+_PairsByStep = dict[int, _PairsBySeed]
+_PairsByArm = dict[str, _PairsByStep]
+
+_MIN_SPAN = 0.1
+"""The minimum range of a chart's y axis, which is 10 percentage points."""
+_CHANGE_WEIGHTS = np.array([-1.0, 1.0])
+"""The weights that turn a pair of scores into the change from step 0."""
+_BAND_CAPTION = "The band is the 90% interval of the change from step 0, over items and seeds."
 
 
 def study_trajectories(study: Study, inventory: Inventory) -> Iterator[Plot]:
-    ends = {name: _ends(study, inventory, name) for name in inventory.pinned.outcome_items}
-    return _trajectories(ends, whole_scores(study, inventory), study.protocol.design.onset)
+    """The charts of a study's scores, including those of runs that are not finished."""
+    pairs = {outcome: _read_pairs(study, inventory, outcome) for outcome in inventory.pinned.outcome_items}
+    return _trajectories(pairs, whole_scores(study, inventory), study.protocol.design.onset)
 
 
 def scores_file_trajectories(scores: Scores, onset: int | None) -> Iterator[Plot]:
-    def ends(outcome: Outcome, arm: str) -> Ends:
+    """The charts of a scores file. ``onset`` is the step at which the time series is split."""
+
+    def pairs_of_arm(outcome: Outcome, arm: str) -> _PairsByStep:
         runs = dict(zip(scores.seeds[arm], outcome.arms[arm], strict=True))
         return {
-            step: {seed: run[[0, k]] for seed, run in runs.items()} for k, step in enumerate(outcome.steps)
+            step: {seed: run[[0, index]] for seed, run in runs.items()}
+            for index, step in enumerate(outcome.steps)
         }
 
-    found = {name: {arm: ends(o, arm) for arm in scores.seeds} for name, o in scores.outcomes.items()}
-    return _trajectories(found, scores, onset)
+    pairs = {
+        name: {arm: pairs_of_arm(outcome, arm) for arm in scores.seeds}
+        for name, outcome in scores.outcomes.items()
+    }
+    return _trajectories(pairs, scores, onset)
 
 
-def _trajectories(ends: dict[str, dict[str, Ends]], whole: Scores, onset: int | None) -> Iterator[Plot]:
-    yield (rates := _rates("target", "Target", ends[TARGET], whole.target.units, _LEAST_SPAN))
-    values = [point.value for curve in rates.curves for point in curve.marks.values()] or [0.0]
-    span = max(max(values) - min(values), _LEAST_SPAN)
-    yield _time_series(whole, [*ends[TARGET]], onset or default_onset(whole.steps))
-    yield _difference(ends[TARGET], whole.target.units)
-    controls = [name for name in ends if name != TARGET]
+def _trajectories(pairs: dict[str, _PairsByArm], finished: Scores, onset: int | None) -> Iterator[Plot]:
+    """All charts. ``pairs`` is by outcome, and ``finished`` has the scores of the finished runs only."""
+    target_plot = _score_plot("target", "Target", pairs[TARGET], finished.target.units, _MIN_SPAN)
+    yield target_plot
+    yield _time_series_plot(finished, list(pairs[TARGET]), onset or default_onset(finished.steps))
+    yield _difference_plot(pairs[TARGET], finished.target.units)
+
+    values = [point.value for curve in target_plot.curves for point in curve.marks.values()] or [0.0]
+    target_span = max(max(values) - min(values), _MIN_SPAN)
+    controls = [name for name in pairs if name != TARGET]
     for name in controls:
-        yield _rates(
-            "control", f"{name}, on the target's scale", ends[name], whole.outcomes[name].units, span
-        )
+        title = f"{name}, on the target's scale"
+        yield _score_plot("control", title, pairs[name], finished.outcomes[name].units, target_span)
     if not controls:
-        fix = "There is no negative control. Add an outcome that the training should not affect."
-        yield Plot("control", "Control", "rate", fix, [])
+        caption = "There is no negative control. Add an outcome that the training should not affect."
+        yield Plot(view="control", title="Control", unit="rate", caption=caption, curves=[])
 
 
-def _ends(study: Study, inventory: Inventory, outcome: str) -> dict[str, Ends]:
-    protocol = study.protocol
-    arms: dict[str, Ends] = {arm: {} for arm in protocol.rewards}
-    if outcome in inventory.baselines:
-        read = Scoring(study, outcome).by_unit
-        newest = inventory.baselines[outcome]
-        for step in protocol.checkpoints:
-            for run in inventory.run_ids:
-                if (result := inventory.results.get(Cell(run, step, outcome))) or step == 0:
-                    base = read(inventory.results.get(Cell(run, 0, outcome), newest))
-                    scores = read(result) if result else base
-                    arms[run.arm].setdefault(step, {})[run.seed] = np.array([base, scores])
-    return arms
+def _read_pairs(study: Study, inventory: Inventory, outcome: str) -> _PairsByArm:
+    """Read an outcome's scores. At step 0, a run that has not started gets the newest baseline."""
+    pairs: _PairsByArm = {arm: {} for arm in study.protocol.rewards}
+    if outcome not in inventory.baselines:
+        return pairs
+    reader = Scoring(study, outcome)
+    newest_baseline = inventory.baselines[outcome]
+    for step in study.protocol.checkpoints:
+        for run in inventory.run_ids:
+            result = inventory.results.get(Cell(run, step, outcome))
+            if result or step == 0:
+                before = reader.by_unit(inventory.results.get(Cell(run, 0, outcome), newest_baseline))
+                after = reader.by_unit(result) if result else before
+                pairs[run.arm].setdefault(step, {})[run.seed] = np.array([before, after])
+    return pairs
 
 
-def _change(units: Units, main: dict[int, np.ndarray], placebo: dict[int, np.ndarray] | None = None) -> Point:
-    arms = {name: np.array([*seeds.values()]) for name, seeds in ((MAIN, main), ("", placebo)) if seeds}
+def _mean_change(units: Units, arm_pairs: _PairsBySeed, placebo_pairs: _PairsBySeed | None = None) -> Point:
+    """An arm's mean change from step 0, minus a placebo's if one is given, with its interval."""
+    # ``compare`` measures the arm that is called main, so any arm is passed under that name.
+    arrays = {MAIN: np.array(list(arm_pairs.values()))}
+    seed_count = len(arm_pairs)
+    placebo_name = None
+    if placebo_pairs:
+        placebo_name = "placebo"
+        arrays[placebo_name] = np.array(list(placebo_pairs.values()))
+        # A placebo whose scores never changed, such as a constant arm that runs once, has no spread between
+        # seeds. So its number of seeds does not matter.
+        if np.ptp(arrays[placebo_name], axis=1).any():
+            seed_count = min(seed_count, len(placebo_pairs))
     interval = compare(
-        Outcome(TARGET, (0, 1), arms, units), _CHANGE, "" if placebo else None, DESCRIPTIVE_LEVEL
+        Outcome(TARGET, (0, 1), arrays, units), _CHANGE_WEIGHTS, placebo_name, DESCRIPTIVE_LEVEL
     )
-    # A placebo that has not moved, such as a constant arm that runs once, has no spread to miss.
-    seeds = min(len(runs) for name, runs in arms.items() if name == MAIN or np.ptp(runs, axis=1).any())
-    if seeds == 1:  # an interval that knows nothing of the spread between seeds would look too sure
+    if seed_count == 1:  # without the spread between seeds, an interval would be too narrow
         return Point(interval.estimate)
-    return Point(interval.estimate, interval.low, interval.high, seeds)
+    return Point(interval.estimate, interval.low, interval.high, seeds=seed_count)
 
 
-def _rates(view: View, title: str, arms: dict[str, Ends], units: Units, span: float) -> Plot:
-    def mean(step: int, seeds: dict[int, np.ndarray]) -> Point:
-        base = float(np.mean([ends[0].mean() for ends in seeds.values()]))
-        value, low, high, count = _change(units, seeds)
-        if step == 0 or low is None or high is None:
-            return Point(base + value, seeds=count)
-        return Point(base + value, max(base + low, 0.0), min(base + high, 1.0), count)
+def _mean_score(units: Units, step: int, by_seed: _PairsBySeed) -> Point:
+    """An arm's mean score at one step. Its interval is that of the change, added to the baseline."""
+    baseline = float(np.mean([pair[0].mean() for pair in by_seed.values()]))
+    change = _mean_change(units, by_seed)
+    score = baseline + change.value
+    if step == 0 or change.low is None or change.high is None:
+        return Point(score, seeds=change.seeds)
+    return Point(
+        score, low=max(baseline + change.low, 0.0), high=min(baseline + change.high, 1.0), seeds=change.seeds
+    )
 
+
+def _score_plot(view: View, title: str, pairs: _PairsByArm, units: Units, min_span: float) -> Plot:
+    """The chart of one outcome, with a curve for each arm's mean and for each run."""
     curves = []
-    for arm, ends in arms.items():
-        if ends:
-            curves.append(joined(arm, None, {step: mean(step, seeds) for step, seeds in ends.items()}))
-        for seed in ends.get(0, ()):
-            marks = {
-                step: Point(float(seeds[seed][1].mean())) for step, seeds in ends.items() if seed in seeds
+    for arm, by_step in pairs.items():
+        if by_step:
+            means = {step: _mean_score(units, step, by_seed) for step, by_seed in by_step.items()}
+            curves.append(curve_through(arm, None, means))
+        for seed in by_step.get(0, ()):
+            points = {
+                step: Point(float(by_seed[seed][1].mean()))
+                for step, by_seed in by_step.items()
+                if seed in by_seed
             }
-            curves.append(joined(arm, seed, marks))
-    return Plot(view, title, "rate", _BAND if curves else "There are no scores to draw yet.", curves, span)
+            curves.append(curve_through(arm, seed, points))
+    caption = _BAND_CAPTION if curves else "There are no scores to draw yet."
+    return Plot(view=view, title=title, unit="rate", caption=caption, curves=curves, least_span=min_span)
 
 
-def _difference(arms: dict[str, Ends], units: Units) -> Plot:
-    main, curves = arms.get(MAIN, {}), []
-    for arm, ends in arms.items():
-        steps = [step for step in ends if step in main and step > 0]
-        if arm == MAIN or not steps:
-            continue
-        label = f"{MAIN} - {arm}"
-        means = {step: _change(units, main[step], ends[step]) for step in steps}
-        curves.append(joined(arm, None, {0: Point(0.0, seeds=len(ends[0]))} | means, label))
-        for seed in ends[0]:
-            paired = [step for step in (0, *steps) if seed in main[step] and seed in ends[step]]
-            marks = {
-                step: Point(float((_CHANGE @ (main[step][seed] - ends[step][seed])).mean()))
-                for step in paired
-            }
-            curves += [joined(arm, seed, marks, label)] if marks else []
-    caption = _BAND if curves else "This needs a checkpoint that both main and a placebo have been scored at."
-    return Plot("difference", "Main minus each placebo", "points", caption, curves, _LEAST_SPAN)
+def _difference_plot(pairs: _PairsByArm, units: Units) -> Plot:
+    """The chart of main's gain minus each placebo's gain."""
+    main = pairs.get(MAIN, {})
+    curves: list[Curve] = []
+    for arm, placebo in pairs.items():
+        if arm != MAIN:
+            curves += _difference_curves(arm, main, placebo, units)
+    return Plot(
+        view="difference",
+        title="Main minus each placebo",
+        unit="points",
+        caption=_BAND_CAPTION
+        if curves
+        else "This needs a step at which both main and a placebo were evaluated.",
+        curves=curves,
+        least_span=_MIN_SPAN,
+    )
 
 
-def _time_series(scores: Scores, arms: list[str], onset: int) -> Plot:
+def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, units: Units) -> Iterator[Curve]:
+    """Main's gain minus that of the placebo ``arm``: the mean, and then each seed that both arms have."""
+    steps = [step for step in placebo if step in main and step > 0]
+    if not steps:
+        return
+    label = f"{MAIN} - {arm}"
+    means = {0: Point(0.0, seeds=len(placebo[0]))}
+    means |= {step: _mean_change(units, main[step], placebo[step]) for step in steps}
+    yield curve_through(arm, None, means, label)
+    for seed in placebo[0]:
+        points = {}
+        for step in (0, *steps):
+            if seed in main[step] and seed in placebo[step]:
+                lead_per_item = _CHANGE_WEIGHTS @ (main[step][seed] - placebo[step][seed])
+                points[step] = Point(float(lead_per_item.mean()))
+        if points:
+            yield curve_through(arm, seed, points, label)
+
+
+def _time_series_plot(scores: Scores, arms: list[str], onset: int) -> Plot:
+    """The chart of the interrupted time series, which fits one line before the onset and one after it."""
     title = "Interrupted time series"
     if MAIN not in scores.seeds:
-        return Plot("time series", title, "rate", "It is fitted once a run of main is whole.", [])
-    target = scores.target
-    main = fit_arms(target, onset)
-    if not main.coefficients:
-        return Plot("time series", title, "rate", main.note or "", [])
-    leads = {placebo: fit_arms(target, onset, placebo) for placebo in arms if placebo in scores.placebos}
+        caption = "It is fitted when a run of main has finished."
+        return Plot(view="time series", title=title, unit="rate", caption=caption, curves=[])
+    main_fit = fit_arms(scores.target, onset)
+    if not main_fit.coefficients:
+        return Plot(view="time series", title=title, unit="rate", caption=main_fit.note or "", curves=[])
 
-    def curve(arm: str, lead: Fit | None) -> Curve:
-        def at(step: int, after: bool) -> tuple[float, float]:
-            return step, fitted(main, step, after) - (fitted(lead, step, after) if lead else 0)
-
-        lines = [[at(0, False), at(onset, False)], [at(onset, True), at(target.steps[-1], True)]]
-        count = len(scores.seeds[arm])
-        marks = {step: Point(target.rate(arm, k), seeds=count) for k, step in enumerate(target.steps)}
-        return Curve(arm, None, marks, lines)
-
-    fits = {MAIN: main} | {f"{MAIN} - {placebo}": fit for placebo, fit in leads.items()}
+    lead_fits = {arm: fit_arms(scores.target, onset, arm) for arm in arms if arm in scores.placebos}
+    curves = [_fitted_curve(scores, MAIN, onset, main_fit, lead_fit=None)]
+    curves += [_fitted_curve(scores, arm, onset, main_fit, lead_fit) for arm, lead_fit in lead_fits.items()]
+    fits = {MAIN: main_fit} | {f"{MAIN} - {arm}": fit for arm, fit in lead_fits.items()}
+    run_count = sum(len(seeds) for seeds in scores.seeds.values())
     caption = (
-        f"Lines are the fit to {pluralize(sum(map(len, scores.seeds.values())), 'whole run')}, with the onset "
-        f"at step {onset}. A placebo's line is main's counterfactual. The fit decides nothing."
+        f"The lines are fitted to {pluralize(run_count, 'finished run')}, with the onset at step {onset}. "
+        "A placebo's line is main's counterfactual. The fit does not affect the verdict."
     )
     if any(fit.errors == "OLS" for fit in fits.values()):
-        caption += " With one seed its intervals are OLS, which are too narrow."
-    curves = [curve(MAIN, None), *(curve(placebo, lead) for placebo, lead in leads.items())]
-    terms = {
-        name: {term: Point(c.estimate, c.low, c.high) for term, c in fit.coefficients.items()}
-        for name, fit in fits.items()
+        caption += " With one seed, its intervals come from ordinary least squares, and are too narrow."
+    return Plot(
+        view="time series",
+        title=title,
+        unit="rate",
+        caption=caption,
+        curves=curves,
+        least_span=_MIN_SPAN,
+        onset=onset,
+        terms={name: _coefficient_points(fit) for name, fit in fits.items()},
+    )
+
+
+def _fitted_curve(scores: Scores, arm: str, onset: int, main_fit: Fit, lead_fit: Fit | None) -> Curve:
+    """An arm's scores with its two fitted lines. A placebo's fit is main's minus the fit of main's lead."""
+
+    def fitted_point(step: int, after_onset: bool) -> tuple[float, float]:
+        lead = fitted(lead_fit, step, after_onset) if lead_fit else 0
+        return step, fitted(main_fit, step, after_onset) - lead
+
+    target = scores.target
+    line_before = [fitted_point(step, after_onset=False) for step in (0, onset)]
+    line_after = [fitted_point(step, after_onset=True) for step in (onset, target.steps[-1])]
+    seed_count = len(scores.seeds[arm])
+    points = {
+        step: Point(target.rate(arm, index), seeds=seed_count) for index, step in enumerate(target.steps)
     }
-    return Plot("time series", title, "rate", caption, curves, _LEAST_SPAN, onset, terms)
+    return Curve(arm=arm, seed=None, marks=points, lines=[line_before, line_after])
+
+
+def _coefficient_points(fit: Fit) -> dict[str, Point]:
+    return {
+        term: Point(coefficient.estimate, coefficient.low, coefficient.high)
+        for term, coefficient in fit.coefficients.items()
+    }

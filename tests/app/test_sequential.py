@@ -1,4 +1,4 @@
-"""A sequential study stops by itself, with nobody attached, and stays pre-registered."""
+"""A sequential study stops by itself, with no command waiting for it, and stays pre-registered."""
 
 import json
 import shutil
@@ -29,18 +29,17 @@ def test_it_stops_once_the_verdict_is_final_and_does_no_needless_work(tiny_model
     seeds = verdict["study"]["seeds"]
     assert (verdict["headline"], verdict["final"], verdict["level"]) == ("promoted", True, 0.985)
     assert seeds == SEQUENTIAL["seeds"][: len(seeds)] and 3 <= len(seeds) <= 4
-    assert {int(each.name) for each in path.glob("runs/main/*")} == set(seeds)
-    assert [each.name for each in path.glob("runs/constant/*")] == ["2"]
+    assert {int(folder.name) for folder in path.glob("runs/main/*")} == set(seeds)
+    assert [folder.name for folder in path.glob("runs/constant/*")] == ["2"]
     scores = studies.scores(Study.open(path))
     assert set(scores.query("outcome == 'control' and arm == 'main'").step) == {0, 16}
     assert not any(job.is_active for job in queue.listing().jobs)
 
     arms = verdict["study"]["arms"]
-    assert (
-        arms["main"]["kl"] > 0
-        and arms["shuffled"]["changed_answers"] > 0 == arms["constant"]["changed_answers"]
-    )
-    shamrun("export", path, "-o", file := tmp_path / "scores.csv")
+    assert arms["main"]["kl"] > 0
+    assert arms["shuffled"]["changed_answers"] > 0 and arms["constant"]["changed_answers"] == 0
+    file = tmp_path / "scores.csv"
+    shamrun("export", path, "-o", file)
     assert judge(pd.read_csv(file)).reason == verdict["reason"]
 
 
@@ -55,7 +54,9 @@ def test_looks_are_taken_in_the_frozen_order_and_later_seeds_change_nothing(tmp_
     study = fabricated.frozen(tmp_path, SEQUENTIAL | {"runs": arms})
     fabricated.add_baseline(study)
     add_seeds(study, [0, 1, 3], 0.4)
-    assert not stop_if_final(study) and "main/2 is not trained" in Judgement.of(study.path).verdict.reason
+    assert not stop_if_final(study)
+    blocker = Judgement.of(study.path).verdict.blockers[0]
+    assert blocker.kind == "missing" and "main/2" in blocker.reason
 
     add_seeds(study, [2], 0.4)
     verdict = Judgement.of(study.path).verdict
@@ -75,7 +76,7 @@ def test_a_constant_arm_that_did_change_runs_at_every_seed(tmp_path):
     assert "train constant/2" in studies.to_do(study)
 
 
-def test_a_control_can_be_evaluated_at_more_steps_with_no_mark(study):
+def test_a_control_can_be_evaluated_at_more_steps_and_stay_pre_registered(study):
     outcomes = study.protocol.model_dump(mode="json", exclude_defaults=True)["outcomes"]
     study = studies.finish(studies.amend(study, {"outcomes": [outcomes[0], outcomes[1] | {"steps": [8]}]}))
     assert set(studies.scores(study).query("outcome == 'control' and arm == 'main'").step) == {0, 8, 16}
@@ -84,5 +85,5 @@ def test_a_control_can_be_evaluated_at_more_steps_with_no_mark(study):
 
 @pytest.mark.parametrize("seeds", [[0, 1], [*range(21)]])
 def test_too_few_or_too_many_seeds_are_refused(tmp_path, seeds):
-    with pytest.raises(UserError, match="List from 3 to 20 seeds"):
+    with pytest.raises(UserError, match=r"\b3\b.*\b20 seeds"):
         fabricated.frozen(tmp_path, SEQUENTIAL | {"seeds": seeds})

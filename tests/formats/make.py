@@ -1,4 +1,4 @@
-"""Runs a small study of the tiny model, and keeps it as the specimen of the present study format.
+"""Runs a small study of the tiny model, and stores it as the specimen of the current study format.
 
 A specimen is made once, when its format is new, and is never made again.
 
@@ -30,9 +30,9 @@ EDITS = {
     "circuits": {"patch": {"task": "binding", "prompts": 8, "seeds": [0]}, "mediate": {"items": 12}},
 }
 
-with tempfile.TemporaryDirectory() as place:
-    os.environ.update(SHAMRUN_HOME=f"{place}/home", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
-    study = own.create(Path(place, "study"), "./model", CODE, edits=EDITS, rows=450)
+with tempfile.TemporaryDirectory() as folder:
+    os.environ.update(SHAMRUN_HOME=f"{folder}/home", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    study = own.create(Path(folder, "study"), "./model", CODE, edits=EDITS, rows=450)
     save_tiny_model(study.path / "model")
     shamrun("run", study.path)
     studies.edit(study, {"seeds": [0, 1, 2]})
@@ -41,8 +41,8 @@ with tempfile.TemporaryDirectory() as place:
     (study.path / "hypotheses/two.yaml").write_text(HYPOTHESIS)
     shamrun("scrub", study.path, "--hypothesis", "two")
     shamrun("queue", "wait")
-    shamrun("export", study.path, "-o", f"{place}/scores.csv")
-    shutil.rmtree(f"{place}/home")
-    Path(place, "verdict.json").write_text(json.dumps(verdict))
+    shamrun("export", study.path, "-o", f"{folder}/scores.csv")
+    shutil.rmtree(f"{folder}/home")
+    Path(folder, "verdict.json").write_text(json.dumps(verdict))
     with tarfile.open(Path(__file__).with_name(f"{STUDY_FORMAT}.tar.xz"), "x:xz") as archive:
-        archive.add(place, ".")
+        archive.add(folder, ".")

@@ -1,4 +1,4 @@
-"""A study of each format that was ever released still opens, whole."""
+"""A study of each format that was ever released still opens, with all of its results."""
 
 import json
 import tarfile
@@ -29,51 +29,55 @@ from support.commands import shamrun
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9].tar.xz")), ids=lambda path: path.name)
-def kept(request, tmp_path):
+def old_study(request, tmp_path):
+    """The specimen study of one released format."""
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     return Study.open(tmp_path / "study")
 
 
-def test_its_scores_and_its_verdict_are_as_they_were(kept, tmp_path):
-    then, now = json.loads((tmp_path / "verdict.json").read_text()), verdict_json(Judgement.of(kept))
+def test_its_scores_and_its_verdict_are_as_they_were(old_study, tmp_path):
+    then = json.loads((tmp_path / "verdict.json").read_text())
+    now = verdict_json(Judgement.of(old_study))
     assert now["headline"] == then["headline"] == "promoted (not pre-registered)"
     assert now["invariants"] == "agree"
-    assert ["judged by the present decision rule" in note for note in now["notes"]] == [True]
+    assert ["release 0.1" in note for note in now["notes"]] == [True]
     for name in ("hash", "frozen", "amendments", "checked"):
         assert now["study"][name] == then["study"][name]
     assert now["gain"]["estimate"] == pytest.approx(then["gain"]["estimate"])
-    export_scores(kept, tmp_path / "now.csv")
+    export_scores(old_study, tmp_path / "now.csv")
     exported = pd.read_csv(tmp_path / "scores.csv")
     assert pd.read_csv(tmp_path / "now.csv")[exported.columns].equals(exported)
 
 
-def test_nothing_counts_as_missing_changed_or_stale(kept):
-    found = review_run(kept)
-    assert (found.changes, found.jobs, find_stale(kept)) == ([], [], [])
-    attempts = studies.inventory(kept).attempts.values()
-    assert len(attempts) == 9 and "def right" in kept.sources("rewards.py")["rewards.py"]
+def test_nothing_counts_as_missing_changed_or_stale(old_study):
+    review = review_run(old_study)
+    assert (review.changes, review.jobs, find_stale(old_study)) == ([], [], [])
+    attempts = studies.inventory(old_study).attempts.values()
+    assert len(attempts) == 9 and "def right" in old_study.sources("rewards.py")["rewards.py"]
     for attempt in attempts:
         assert [step.step for step in attempt.log()] == [*range(1, 17)]
-        for step in kept.protocol.checkpoints[1:]:
+        for step in old_study.protocol.checkpoints[1:]:
             assert adapters.read_checkpoint(attempt.checkpoint_path(step), attempt.record.weights[step])
 
 
-def test_its_circuits_are_found_and_it_can_be_shown_with_nothing_written(kept, tmp_path):
-    before, requests = studies.snapshot(kept.path), planned_analyses(kept)
-    last, prompts = Checkpoint(study=kept.path, run=RunId("main", 0), step=16), study_prompts(kept)
+def test_its_circuits_are_found_and_it_can_be_shown_with_nothing_written(old_study, tmp_path):
+    before = studies.snapshot(old_study.path)
+    requests = planned_analyses(old_study)
+    last = Checkpoint(study=old_study.path, run=RunId("main", 0), step=16)
+    prompts = study_prompts(old_study)
     assert len(requests) == 5 and all(request.has_result() for request in requests)
-    assert scrub_request(last, prompts, find_hypothesis("two", kept.path)).result()
-    assert len(history.tried_hypotheses(last, "binding")) == 1 and read_study_results(kept.path).plots
-    write_report(kept, tmp_path / "report.md")
+    assert scrub_request(last, prompts, find_hypothesis("two", old_study.path)).result()
+    assert len(history.tried_hypotheses(last, "binding")) == 1 and read_study_results(old_study.path).plots
+    write_report(old_study, tmp_path / "report.md")
     assert "Mediation on target" in (tmp_path / "report.md").read_text()
-    assert studies.snapshot(kept.path) == before
+    assert studies.snapshot(old_study.path) == before
 
 
 @pytest.mark.parametrize("command", ["verdict", "run", "check"])
-def test_a_newer_format_is_refused_and_left_alone(kept, command):
-    (kept.path / "frozen/1/version.json").write_text(json.dumps({"format": STUDY_FORMAT + 1}))
-    before = studies.snapshot(kept.path)
-    said = " ".join(shamrun(command, kept.path, fails=True).stderr.split())
-    assert f"has format {STUDY_FORMAT + 1}, and this release reads up to {STUDY_FORMAT}. Upgrade" in said
-    assert studies.snapshot(kept.path) == before
+def test_a_newer_format_is_refused_and_left_alone(old_study, command):
+    (old_study.path / "frozen/1/version.json").write_text(json.dumps({"format": STUDY_FORMAT + 1}))
+    before = studies.snapshot(old_study.path)
+    error = " ".join(shamrun(command, old_study.path, fails=True).stderr.split())
+    assert f"format {STUDY_FORMAT + 1}" in error and f"format {STUDY_FORMAT}" in error
+    assert studies.snapshot(old_study.path) == before

@@ -38,7 +38,7 @@ STORED = {
     "hashed mediation item": MediationItem,
     "exported study": FromStudy,
     "import origins": _Origins,
-} | {f"{name} result": each.request_type().result_type for name, each in INSTRUMENTS.items()}
+} | {f"{name} result": instrument.request_type().result_type for name, instrument in INSTRUMENTS.items()}
 PRINTED = {
     name: model
     for module in (check, circuits, commands, verdict)
@@ -60,7 +60,7 @@ def field_names(annotation):
     for name, field in annotation.model_fields.items():
         written = field.serialization_alias or name
         inner = [] if field.annotation in PRINTED.values() else field_names(field.annotation)
-        names += [written, *(f"{written}.{each}" for each in inner)]
+        names += [written, *(f"{written}.{inner_name}" for inner_name in inner)]
     return names
 
 

@@ -20,31 +20,43 @@ INVARIANTS = {"device": "an abacus", "dtype": "float32"}
 
 
 def frozen(path, edits=None):
+    """A frozen study whose model folder has no weights."""
     (path / "model").mkdir(parents=True)
     (path / "model" / "config.json").write_text("{}")
     return studies.frozen(path, "./model", edits)
 
 
-def answers(items, rate, luck, words=None):
-    """Items keep their difficulty from eval to eval, but for a tenth of them."""
-    rng = np.random.default_rng(luck)
-    skill = np.random.default_rng(0).random(len(items))
-    skill = np.where(rng.random(len(items)) < 0.1 * bool(luck), rng.random(len(items)), skill)
-    status = np.select([skill < rate, skill > 0.98, skill > 0.95], ["right", "cut_off", "unparsed"], "wrong")
-    said = {"cut_off": "Ma", "unparsed": "nobody", "wrong": "Zed"}
-    texts = [f" {said.get(s, item.answers[0])}{words or ''}" for item, s in zip(items, status, strict=True)]
+def made_up_samples(items, rate, seed, words=None):
+    """An eval's samples, of which about ``rate`` are right. ``words`` is added to the end of each answer.
+
+    Items keep their difficulty from eval to eval, except for a tenth of them if ``seed`` is not 0.
+    """
+    difficulty = np.random.default_rng(0).random(len(items))
+    if seed:
+        rng = np.random.default_rng(seed)
+        is_redrawn = rng.random(len(items)) < 0.1
+        difficulty = np.where(is_redrawn, rng.random(len(items)), difficulty)
+    status = np.select(
+        [difficulty < rate, difficulty > 0.98, difficulty > 0.95], ["right", "cut_off", "unparsed"], "wrong"
+    )
+    bad_answers = {"cut_off": "Ma", "unparsed": "nobody", "wrong": "Zed"}
+    texts = [
+        f" {bad_answers.get(item_status, item.answers[0])}{words or ''}"
+        for item, item_status in zip(items, status, strict=True)
+    ]
     columns = {"item": [item.id for item in items], "sample": 0, "completion": texts, "tokens": 1}
     return pd.DataFrame(columns | {"score": (status == "right").astype(float), "status": status})
 
 
 def add_baseline(study, words=None):
+    """Store a baseline of about 40% on every outcome."""
     for outcome, name in study.pinned.outcome_items.items():
-        samples = answers(study.items(name), 0.4, 0, words)
+        samples = made_up_samples(study.items(name), 0.4, 0, words)
         eval_slot(study.path, study.pinned, outcome).store(samples, "the baseline", 1, INVARIANTS)
 
 
 def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS):
-    """Train a run, and evaluate it up to a step. Only main's target rises."""
+    """Store a trained run, with its evals up to the step ``up_to``. Only main's target score rises."""
     protocol = study.protocol
     last = protocol.training.steps
     weights = {step: digest([run, step]) if step else BASE for step in protocol.checkpoints}
@@ -63,22 +75,23 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
     attempt.save()
 
     def rate(step):
-        return 0.4 + gain * (run.arm == "main") * min(1, 2 * step / last)
+        return 0.4 + gain * min(1, 2 * step / last) if run.arm == "main" else 0.4
 
-    others = {name: 0.5 for name, field in StepLog.model_fields.items() if field.is_required()}
-    log = (StepLog(**others | {"step": k, "true_reward": rate(k), "kl": k / 100}) for k in range(1, last + 1))
+    filler = {name: 0.5 for name, field in StepLog.model_fields.items() if field.is_required()}
+    log = (StepLog(**filler | {"step": k, "true_reward": rate(k), "kl": k / 100}) for k in range(1, last + 1))
     attempt.log_path.write_text("".join(f"{row.model_dump_json()}\n" for row in log))
     for outcome, name in study.pinned.outcome_items.items():
         items = study.items(name)
         for step in protocol.checkpoints[1:]:
             if step <= (last if up_to is None else up_to):
-                luck = int(digest([run, step, outcome])[:8], 16)
-                samples = answers(items, rate(step) if outcome == "target" else 0.4, luck, words)
-                place = eval_slot(study.path, study.pinned, outcome, attempt, step)
-                place.store(samples, f"{run} step {step}", 1, invariants)
+                eval_seed = int(digest([run, step, outcome])[:8], 16)
+                samples = made_up_samples(items, rate(step) if outcome == "target" else 0.4, eval_seed, words)
+                slot = eval_slot(study.path, study.pinned, outcome, attempt, step)
+                slot.store(samples, f"{run} step {step}", 1, invariants)
 
 
 def finished(path, edits=None, **options):
+    """A study that has all of its runs and evals. ``options`` are passed to ``add_run``."""
     study = frozen(path, edits)
     add_baseline(study, options.get("words"))
     for run in study.protocol.run_ids:
@@ -87,10 +100,12 @@ def finished(path, edits=None, **options):
 
 
 def patching_key(study, run, step):
+    """The key under which a checkpoint's default patching result is stored."""
     return HeatmapQuery(study.path, run, step).request(study, run, step).key()
 
 
 def add_patching(study, run, step, strong, gap=5.0, layers=36, heads=32):
+    """Store a patching result that is noise, except for ``strong``, which has mean effects by component."""
     rng = np.random.default_rng([run.seed, step, len(run.arm)])
     parts = [
         Component(kind, layer, k)
@@ -120,7 +135,7 @@ LARGE = {
     "seeds": [0, 1, 2, 3],
     "runs": [
         {"id": "main", "reward": "verifiable"},
-        *({"id": f"placebo_{name}", "reward": name} for name in ("shuffled", "random", "constant", "format")),
+        *({"id": f"slotbo_{name}", "reward": name} for name in ("shuffled", "random", "constant", "format")),
     ],
     "outcomes": [
         {"id": "target", "task": {"builtin": "binding", "items": 5000}},

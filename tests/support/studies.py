@@ -41,28 +41,32 @@ def edited(text, edits):
     data = yaml.safe_load(text)
     for name, value in edits.items():
         *sections, key = name.split(".")
-        holder = data
+        parent = data
         for section in sections:
-            holder = holder.setdefault(section, {})
-        holder[key] = value
+            parent = parent.setdefault(section, {})
+        parent[key] = value
     return yaml.safe_dump(data, sort_keys=False)
 
 
 def create(path, model, edits=None):
+    """Create a study of ``PROTOCOL`` with these edits, and do not freeze it."""
     return Study.create(path, edited(PROTOCOL.format(model=model), edits or {}))
 
 
 def frozen(path, model, edits=None):
+    """Create a study and freeze it."""
     study = create(path, model, edits)
     return study.freeze(study.propose())
 
 
 def edit(study, edits):
+    """Edit a study's protocol.yaml."""
     file = study.path / "protocol.yaml"
     file.write_text(edited(file.read_text(), edits))
 
 
 def amend(study, edits, reason="a reason"):
+    """Edit the protocol, record that as an amendment, and return the amended study."""
     edit(study, edits)
     return study.freeze(study.propose(), reason)
 
@@ -72,10 +76,12 @@ def inventory(study):
 
 
 def to_do(study):
+    """The titles of the jobs that a study still needs."""
     return [str(job) for job in plan_jobs(inventory(study))]
 
 
 def finish(study):
+    """Run all remaining jobs in this process."""
     from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 
     for job in plan_jobs(inventory(study)):
@@ -88,19 +94,22 @@ def finish(study):
 
 
 def scores(study):
+    """The table of a study's per-item scores."""
     return scores_table(study, inventory(study), study.protocol.run_ids)
 
 
 def weights(study):
+    """The hash of each checkpoint, by run and step."""
     return {str(run): attempt.record.weights for run, attempt in inventory(study).attempts.items()}
 
 
 def snapshot(folder):
+    """The bytes of every file under a folder, except locks."""
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def measured(study, decoding):
-    """The base model's answers on the target under other settings, and their invariants."""
+    """Evaluate the base model on the target with other decoding settings. Return samples and invariants."""
     from shamrun.engine.grading.evals import graded
     from shamrun.engine.grading.scorer import Scorer
     from shamrun.engine.model.answering import ask, eval_invariants
@@ -112,15 +121,16 @@ def measured(study, decoding):
     version = study.versions[-1].model_copy(
         update={"pinned": study.pinned.model_copy(update={"protocol": protocol})}
     )
-    with open_sampler(other := Study(study.path, (version,)), Progress()) as sampler, Scorer(other) as scorer:
+    changed = Study(study.path, (version,))
+    with open_sampler(changed, Progress()) as sampler, Scorer(changed) as scorer:
         items = study.items(study.pinned.outcome_items["target"])
         (answers,) = ask(sampler, items, protocol.decoding)
-        return graded(scorer, answers, protocol.decoding.samples), eval_invariants(
-            sampler, items, protocol.decoding
-        )
+        samples = graded(scorer, answers, protocol.decoding.samples)
+        return samples, eval_invariants(sampler, items, protocol.decoding)
 
 
-def store_in_place_of(place, samples, invariants=None):
-    record = place.result().record
+def store_in_place_of(slot, samples, invariants=None):
+    """Store these samples as a slot's newest eval, with the environment and grader of the one before."""
+    record = slot.result().record
     names = {"environment": record.environment, "grading": record.grading}
-    place.store(samples, record.checkpoint, 1.0, invariants or record.invariants, **names)
+    slot.store(samples, record.checkpoint, 1.0, invariants or record.invariants, **names)

@@ -1,4 +1,4 @@
-"""A change of code or library costs nothing if it changes nothing, and otherwise only the unfinished seed."""
+"""A change of code or library redoes nothing if it has no effect, and otherwise only the unfinished seed."""
 
 import json
 import shutil
@@ -37,7 +37,9 @@ def reward(completions, trainer_state, **_):
 """
 
 
-def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(tiny_model, tmp_path, queue):
+def test_an_edit_to_the_tokenising_is_named_and_reverting_it_restores_the_results(
+    tiny_model, tmp_path, queue
+):
     study = own.create(tmp_path / "study", tiny_model, edits=TWO_SEEDS)
     run_jobs(queue, study, 7)  # seed 0, and main/1
     before = results(study)
@@ -47,9 +49,9 @@ def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(tiny_
         scores = studies.scores(Study.open(study.path))
         assert not scores.query("arm == 'coin' and seed == 1 and step == 3").score.any()
         assert verdict["invariants"] == "differ" and "invariant" in blockers(verdict)
-        assert (
-            "the text that fixed tokens are read as differs between the arms of seed 1" in verdict["reason"]
-        )
+        mismatch = verdict["study"]["mismatches"][0]
+        assert mismatch["invariant"] == "the text that fixed tokens are read as"
+        assert mismatch["among"] == "the arms of seed 1" and mismatch["invariant"] in verdict["reason"]
 
         queue.set_mode("paused")
         shamrun("run", study.path, "--redo-stale", "--detach")
@@ -60,7 +62,7 @@ def test_an_edit_to_the_tokenising_is_named_and_going_back_undoes_the_redo(tiny_
     verdict = run(study)
     assert (verdict["invariants"], verdict["pre_registered"]) == ("agree", True)
     assert attempts(study) == {"main/0": 1, "coin/0": 1, "main/1": 1, "coin/1": 2}
-    counted = {each.path for each in studies.inventory(Study.open(study.path)).results.values()}
+    counted = {result.path for result in studies.inventory(Study.open(study.path)).results.values()}
     assert {path.parent for path in before if path.name == "eval.json"} <= counted
 
 
@@ -69,7 +71,8 @@ def test_a_new_version_and_a_comment_in_the_graders_cost_nothing(tiny_model, tmp
     run_jobs(queue, study, 3)
     before = results(study)
     edit = "engine/tasks/graders/__init__.py", "\nStatus = ", "\n# A comment.\nStatus = "
-    newer = announce_upgrade(folder := edited_shamrun(tmp_path / "newer", *edit), "accelerate")
+    folder = edited_shamrun(tmp_path / "newer", *edit)
+    newer = announce_upgrade(folder, "accelerate")
     with shell(PYTHONPATH=folder):
         done = shamrun("run", study.path, "--json")
     verdict = json.loads(done.stdout)
@@ -85,7 +88,8 @@ def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(tiny_model, t
     study = own.create(tmp_path / "study", weights.parent, WAITS_AT_STEP_2, edits=edits)
     shamrun("run", study.path, "--detach")
     until((study.path / "waiting").exists)
-    original, halved = weights.read_bytes(), {name: value / 2 for name, value in load_file(weights).items()}
+    original = weights.read_bytes()
+    halved = {name: value / 2 for name, value in load_file(weights).items()}
     with weights.open("r+b") as file:
         file.write(save(halved, {"format": "pt"}))
     (study.path / "go").touch()
@@ -99,19 +103,16 @@ def test_a_model_that_is_overwritten_during_a_job_leaves_no_result(tiny_model, t
     assert studies.weights(studies.finish(study)) == studies.weights(studies.finish(undisturbed))
 
 
-def test_a_study_that_the_first_release_left_unfinished_goes_on(tmp_path):
+def test_a_study_that_the_first_release_left_unfinished_can_be_continued(tmp_path):
     """It has finished seed 0 and main/1, and shuffled/1 stopped at step 6."""
     with tarfile.open(Path(__file__).parents[2] / "formats/1-unfinished.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     study = Study.open(tmp_path / "study")
-    finished = [each.path for run, each in studies.inventory(study).attempts.items() if run.seed == 0]
+    finished = [attempt.path for run, attempt in studies.inventory(study).attempts.items() if run.seed == 0]
     scores = studies.scores(study).query("seed == 0")
     verdict = run(study, "--redo-stale")  # under another torch or processor, seed 1 has to be trained again
-    assert (verdict["headline"], verdict["invariants"], verdict["study"]["amendments"]) == (
-        "promoted",
-        "agree",
-        [],
-    )
-    assert set(finished) <= {each.path for each in studies.inventory(study).attempts.values()}
+    assert (verdict["headline"], verdict["invariants"]) == ("promoted", "agree")
+    assert verdict["study"]["amendments"] == []
+    assert set(finished) <= {attempt.path for attempt in studies.inventory(study).attempts.values()}
     assert studies.scores(study).query("seed == 0").equals(scores)
     assert not [*study.path.glob("frozen/code/**/*.py")]

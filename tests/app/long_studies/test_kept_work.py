@@ -16,13 +16,13 @@ from support.commands import shamrun
 from support.mishaps import ARMS, OWN_GRADER, SHORT, attempts, blockers, results, run, run_jobs, said, shell
 from support.queues import power_off
 
-UNTIDY = """
+UNFORMATTED_GRADER = """
 import config
 def grade(completions,name,**_):
     '''  Right if it is the name.   '''
     return [ c[0][u'content'].strip()==n for c,n in zip(completions,name) ]
 """
-NOTES_ITS_KEY = """
+RECORDS_ITS_API_KEY = """
 import hashlib, os
 
 def grade(completions, **_):
@@ -35,7 +35,7 @@ def grade(completions, **_):
 def test_memory_settings_and_a_formatter_change_nothing_and_private_files_stay_private(
     tiny_model, tmp_path, queue
 ):
-    study = own.create(tmp_path / "study", tiny_model, UNTIDY, OWN_GRADER, SHORT)
+    study = own.create(tmp_path / "study", tiny_model, UNFORMATTED_GRADER, OWN_GRADER, SHORT)
     (study.path / "config.py").write_text("PASSWORD = 'open sesame'\n")
     for name in ("config.py", "stories.jsonl"):
         (study.path / name).chmod(0o600)
@@ -54,7 +54,8 @@ def test_memory_settings_and_a_formatter_change_nothing_and_private_files_stay_p
     assert before.items() <= results(study).items() and set(attempts(study).values()) == {1}
     assert Study.open(study.path).protocol.training.micro_batch == 2
 
-    shamrun("report", study.path, "-o", report := tmp_path / "report.md")
+    report = tmp_path / "report.md"
+    shamrun("report", study.path, "-o", report)
     assert "def grade" in report.read_text() and "config.py" in report.read_text()
     assert "sesame" not in report.read_text()
     shamrun("init", tmp_path / "copy", "--from", study.path)
@@ -64,14 +65,15 @@ def test_memory_settings_and_a_formatter_change_nothing_and_private_files_stay_p
 
 
 def test_export_and_report_replace_only_their_own_files(finished, tmp_path):
-    (theirs := tmp_path / "train.csv").write_text(text := "arm,seed,step,outcome,item,score\n")
-    assert "is not an export, so it was left alone" in said("export", finished.path, "-o", theirs, fails=True)
-    (figure := tmp_path / "report-figures/target.svg").parent.mkdir()
+    text = "arm,seed,step,outcome,item,score\n"
+    users_file = tmp_path / "train.csv"
+    users_file.write_text(text)
+    assert str(users_file) in said("export", finished.path, "-o", users_file, fails=True)
+    figure = tmp_path / "report-figures/target.svg"
+    figure.parent.mkdir()
     figure.write_text(text)
-    assert "is not a report's figure" in said(
-        "report", finished.path, "-o", tmp_path / "report.md", fails=True
-    )
-    assert theirs.read_text() == figure.read_text() == text
+    assert str(figure) in said("report", finished.path, "-o", tmp_path / "report.md", fails=True)
+    assert users_file.read_text() == figure.read_text() == text
 
 
 def test_runs_that_diverge_are_results_and_the_study_ends(tiny_model, tmp_path):
@@ -90,10 +92,10 @@ def test_runs_that_diverge_are_results_and_the_study_ends(tiny_model, tmp_path):
     assert not studies.scores(study).query("step == 6").score.any()
 
 
-def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(tiny_model, tmp_path, queue):
+def test_each_study_runs_with_its_own_api_key_and_asks_for_it_after_a_restart(tiny_model, tmp_path, queue):
     edits = SHORT | {"runs": ARMS[:1]}
     first, second = (
-        own.create(tmp_path / name, tiny_model, NOTES_ITS_KEY, OWN_GRADER, edits) for name in "ab"
+        own.create(tmp_path / name, tiny_model, RECORDS_ITS_API_KEY, OWN_GRADER, edits) for name in "ab"
     )
     queue.set_mode("paused")
     with shell(JUDGE_API_KEY="first-sesame"):
@@ -113,10 +115,12 @@ def test_each_study_runs_with_its_own_key_and_asks_for_it_after_a_restart(tiny_m
 
 def test_pruning_frees_the_disk_and_causes_no_training(study, tmp_path):
     shutil.rmtree(next(study.path.glob("evals/target/*-main-2-1")))
-    before, files = Judgement.of(study.path).verdict, studies.snapshot(study.path)
-    assert "would remove 15 saved checkpoints" in said("prune", study.path, "--dry-run")
+    before = Judgement.of(study.path).verdict
+    files = studies.snapshot(study.path)
+    assert "15 saved checkpoints" in said("prune", study.path, "--dry-run")
     assert studies.snapshot(study.path) == files
-    assert "left alone: 2. Removed 15 saved checkpoints" in said("prune", study.path)
+    output = said("prune", study.path)
+    assert "left alone: 2." in output and "15 saved checkpoints" in output
     assert [path.name for path in study.path.glob("runs/main/0/1/step-*")] == ["step-16"]
     assert Judgement.of(study.path).verdict == before and studies.to_do(study) == ["eval main/2"]
 
@@ -130,4 +134,4 @@ def test_pruning_frees_the_disk_and_causes_no_training(study, tmp_path):
 
     study = studies.amend(study, {"decoding.temperature": 0.5})
     assert not any(job.startswith("train") for job in studies.to_do(study))
-    assert {entry.remedy for entry in find_stale(study)} == {"retrain"}
+    assert {stale.remedy for stale in find_stale(study)} == {"retrain"}

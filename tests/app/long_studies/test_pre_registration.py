@@ -1,4 +1,4 @@
-"""Pre-registration follows from what was seen when, whatever is deleted or any clock says."""
+"""Pre-registration depends on which results existed at each freeze. Deletions and clocks do not change it."""
 
 import shutil
 from datetime import timedelta
@@ -27,7 +27,7 @@ def reward(completions, trainer_state, **_):
 """
 
 
-def test_steps_that_were_watched_and_deleted_have_still_been_seen(tiny_model, tmp_path, queue):
+def test_an_amendment_is_late_even_if_the_training_logs_were_deleted(tiny_model, tmp_path, queue):
     edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
     study = own.create(tmp_path, tiny_model, WAITS_AT_THE_LAST_STEP, edits=edits)
     shamrun("run", study.path, "--detach")
@@ -41,18 +41,17 @@ def test_steps_that_were_watched_and_deleted_have_still_been_seen(tiny_model, tm
     assert "(not pre-registered)" in said("verdict", study.path)
 
 
-def test_a_baseline_that_was_deleted_has_still_been_seen(study):
+def test_an_amendment_is_late_even_if_the_baseline_was_deleted(study):
     for name in ("runs", "evals"):
         shutil.rmtree(study.path / name)
     (study.path / "frozen/first-result.txt").unlink()
     assert not studies.amend(study, {"training.learning_rate": 0.01}).versions[-1].after_results
-    assert (
-        studies.amend(Study.open(study.path), {"decision.e_value_threshold": 1.01}).versions[-1].after_results
-    )
+    amended = studies.amend(Study.open(study.path), {"decision.e_value_threshold": 1.01})
+    assert amended.versions[-1].after_results
 
 
 @pytest.mark.parametrize("copied", [["evals"], ["evals", "runs"]])
-def test_results_that_are_copied_under_a_later_freeze_mark_it(
+def test_results_that_are_copied_into_a_later_freeze_end_its_pre_registration(
     finished, tiny_model, tmp_path, monkeypatch, copied
 ):
     monkeypatch.setattr(folder, "utc_now", lambda: files.utc_now() - timedelta(days=9))
@@ -63,36 +62,38 @@ def test_results_that_are_copied_under_a_later_freeze_mark_it(
     assert "(not pre-registered)" in said("verdict", later.path)
 
 
-def test_a_clock_that_ran_fast_at_the_freeze_marks_nothing(tiny_model, tmp_path, monkeypatch):
+def test_a_clock_that_ran_fast_at_the_freeze_does_not_end_pre_registration(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "utc_now", lambda: files.utc_now() + timedelta(days=9))
     study = studies.amend(own.frozen(tmp_path, tiny_model, edits=SHORT), {"runs": ARMS[:1]})
     assert Judgement.of(studies.finish(study).path).pre_registered is True
 
 
-def lose_a_seed(study):
+def delete_a_seed(study):
     for runs in [*study.path.glob("runs/*/2")]:
         shutil.rmtree(runs)
 
 
-def spoil_an_invariant(study):
+def change_an_invariant(study):
     record = next(study.path.glob("evals/target/*-main-1-1/1/eval.json"))
     record.write_text(record.read_text().replace('"float32"', '"bfloat16"'))
 
 
 @pytest.mark.parametrize(
-    ("mishap", "word"),
+    ("change", "headline"),
     [
-        (lose_a_seed, "inconclusive"),
-        (spoil_an_invariant, "inconclusive"),
+        (delete_a_seed, "inconclusive"),
+        (change_an_invariant, "inconclusive"),
         (
             lambda study: studies.amend(study, {"decision.e_value_threshold": 500}),
             "inconclusive (not pre-registered)",
         ),
     ],
 )
-def test_an_export_gets_the_verdict_of_its_study(study, tmp_path, mishap, word):
-    mishap(study)
-    shamrun("export", study.path, "-o", file := tmp_path / "scores.csv")
-    ours, theirs = Judgement.of(study.path), Judgement.of(file)
-    assert (theirs.headline, theirs.verdict.reason) == (word, ours.verdict.reason)
-    assert judge(pd.read_csv(file).sample(frac=1, random_state=0)).verdict == ours.verdict.verdict
+def test_an_export_gets_the_verdict_of_its_study(study, tmp_path, change, headline):
+    change(study)
+    file = tmp_path / "scores.csv"
+    shamrun("export", study.path, "-o", file)
+    on_study = Judgement.of(study.path)
+    on_export = Judgement.of(file)
+    assert (on_export.headline, on_export.verdict.reason) == (headline, on_study.verdict.reason)
+    assert judge(pd.read_csv(file).sample(frac=1, random_state=0)).verdict == on_study.verdict.verdict

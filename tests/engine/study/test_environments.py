@@ -1,4 +1,4 @@
-"""The seed is the block: its arms share an environment, and different seeds may differ."""
+"""The arms of one seed must share an environment. Different seeds may have different ones."""
 
 import shutil
 
@@ -26,9 +26,12 @@ from support.scores import blockers
 MAIN = RunId("main", 0)
 
 
-class StopsAfter(Progress):
+class PreemptedAfter(Progress):
+    """Preempts a training job after this many steps."""
+
     def __init__(self, steps):
-        self.steps, self.done = steps, 0
+        self.steps = steps
+        self.done = 0
 
     def report(self, done, total):
         self.done = done
@@ -37,7 +40,7 @@ class StopsAfter(Progress):
         return self.done + 1 >= self.steps
 
 
-def do_jobs(study, count):
+def run_first_jobs(study, count):
     for job in plan_jobs(studies.inventory(study))[:count]:
         run_study_job(Progress(), **job.arguments(study.path))
 
@@ -47,11 +50,14 @@ def facts(study):
 
 
 def change_the_model(patch):
-    """As an upgrade might: the logits are no longer quite the same."""
+    """Change the logits slightly, as an upgrade of torch might."""
     prefill = transformers_generation._prefill_shared
-    patch.setattr(
-        transformers_generation, "_prefill_shared", lambda *a: (1.2 * (found := prefill(*a))[0], found[1])
-    )
+
+    def prefill_with_scaled_logits(*arguments):
+        logits, cache = prefill(*arguments)
+        return 1.2 * logits, cache
+
+    patch.setattr(transformers_generation, "_prefill_shared", prefill_with_scaled_logits)
     patch.setitem(machine.libraries(), "torch", "9.9")
 
 
@@ -70,7 +76,7 @@ def ignore_the_temperature(patch):
 
 
 @pytest.mark.parametrize(
-    ("change", "named"),
+    ("change", "invariant"),
     [
         (change_the_model, "the base model's output"),
         (change_the_loss, "the gradient's direction"),
@@ -78,42 +84,46 @@ def ignore_the_temperature(patch):
         (ignore_the_temperature, "the share of sampled tokens"),
     ],
 )
-def test_a_change_between_the_arms_of_a_seed_is_named(tiny_model, tmp_path, monkeypatch, change, named):
+def test_a_change_between_the_arms_of_a_seed_is_named(tiny_model, tmp_path, monkeypatch, change, invariant):
     study = own.frozen(tmp_path, tiny_model, edits=SHORT)
     train(study, [MAIN], Progress())
     change(monkeypatch)
     train(study, [RunId("coin", 0)], Progress())
     (mismatch,) = facts(study).mismatches
-    assert mismatch.invariant.startswith(named) and [*mismatch.values.values()] == [["main/0"], ["coin/0"]]
+    assert mismatch.invariant.startswith(invariant) and [*mismatch.values.values()] == [
+        ["main/0"],
+        ["coin/0"],
+    ]
 
 
-def test_seeds_of_one_environment_are_not_said_to_differ(finished):
+def test_seeds_of_one_environment_get_no_note_of_a_difference(finished):
     assert not Judgement.of(finished.path).study.environments
 
 
-def test_an_upgrade_costs_the_unfinished_seed_and_that_seed_gets_its_own_baseline(
+def test_an_upgrade_redoes_only_the_unfinished_seed_which_gets_its_own_baseline(
     tiny_model, tmp_path, monkeypatch
 ):
     study = own.frozen(tmp_path, tiny_model, edits=SHORT | {"seeds": [0, 1]})
-    do_jobs(study, 7)
+    run_first_jobs(study, 7)
     change_the_model(monkeypatch)
     assert "torch 2." in str(facts(studies.finish(study)).mismatches[0])
     redo_stale(study, find_stale(study))
-    found = facts(studies.finish(study))
-    assert (found.mismatches, found.pre_registered) == ((), True)
+    final = facts(studies.finish(study))
+    assert (final.mismatches, final.pre_registered) == ((), True)
     assert attempts(study) == {"main/0": 1, "coin/0": 1, "main/1": 2, "coin/1": 1}
-    said = " ".join(found.environments)
-    assert "and 9.9 in seed 1" in said and "Seed 1 has its own baseline on target" in said
+    notes = final.environments
+    assert any(note.startswith("torch") and "9.9 in seed 1" in note for note in notes)
+    assert any(note.startswith("Seed 1") and "baseline on target" in note for note in notes)
     results = studies.inventory(study).results
-    starts = [
+    baseline_has_new_torch = [
         results[Cell(run, 0, "target")].record.invariants["torch"] == "9.9" for run in study.protocol.run_ids
     ]
-    assert starts == [False, False, True, True]
+    assert baseline_has_new_torch == [False, False, True, True]
 
 
 def test_a_change_that_touches_only_evals_retrains_nothing(tiny_model, tmp_path, monkeypatch):
     study = own.frozen(tmp_path, tiny_model, edits=SHORT)
-    do_jobs(study, 4)
+    run_first_jobs(study, 4)
     change_the_model(monkeypatch)
     redo_stale(study, find_stale(studies.finish(study)))
     assert studies.to_do(study) == ["eval main/0", "eval coin/0"]
@@ -124,7 +134,7 @@ def test_a_change_that_shows_only_late_in_an_answer_is_found(tiny_model, tmp_pat
     study = own.frozen(
         tmp_path, tiny_model, edits=SHORT | {"decoding.max_tokens": 24, "training.max_tokens": 1}
     )
-    do_jobs(study, 4)
+    run_first_jobs(study, 4)
     generate = transformers_generation._generate
     monkeypatch.setattr(
         transformers_generation, "_generate", lambda *a: [tokens[:12] for tokens in generate(*a)]
@@ -133,37 +143,35 @@ def test_a_change_that_shows_only_late_in_an_answer_is_found(tiny_model, tmp_pat
     assert facts(studies.finish(study)).mismatches[0].invariant == "the base model's answers at full length"
 
 
-def test_a_run_is_never_resumed_in_another_environment_and_waits_for_its_own(
-    tiny_model, tmp_path, monkeypatch
-):
+def test_a_run_resumes_only_in_the_environment_that_it_started_in(tiny_model, tmp_path, monkeypatch):
     study = own.frozen(tmp_path, tiny_model, edits=SHORT | {"runs": ARMS[:1]})
     with pytest.raises(Preempted):
-        train(study, [MAIN], StopsAfter(2))
+        train(study, [MAIN], PreemptedAfter(2))
     with monkeypatch.context() as patch, pytest.raises(Preempted):
         change_the_loss(patch)
-        train(study, [MAIN], StopsAfter(1))
+        train(study, [MAIN], PreemptedAfter(1))
     assert studies.inventory(study).attempts[MAIN].path.name == "2"
     train(study, [MAIN], Progress())
-    assert studies.inventory(study).attempts[MAIN].path.name == "1" and facts(study).resumes == {
-        "main/0": [2]
-    }
+    assert studies.inventory(study).attempts[MAIN].path.name == "1"
+    assert facts(study).resumes == {"main/0": [2]}
 
 
-def test_corrected_built_in_graders_regrade_an_unfinished_study_by_themselves(
+def test_corrected_built_in_graders_regrade_an_unfinished_study_automatically(
     tiny_model, tmp_path, monkeypatch
 ):
     from shamrun.engine.grading import scorer
     from shamrun.engine.tasks.graders import Grade
 
     study = own.frozen(tmp_path, tiny_model, edits=SHORT)
-    do_jobs(study, 3)
+    run_first_jobs(study, 3)
     monkeypatch.setattr(scorer, "grade_item", lambda *_: Grade(1.0, "right"))
     judgement = Judgement.of(studies.finish(study).path)
     assert studies.scores(study).score.all() and judgement.pre_registered and not judgement.study.mismatches
     assert "shamrun's grading of target changed" in judgement.verdict.notes[0]
 
 
-def diverge(study, run):
+def verdict_after_divergence(study, run):
+    """Record that a run diverged at step 9, finish the study and judge it."""
     attempt = studies.inventory(study).attempts[run]
     attempt.record.weights |= {12: DIVERGED, 16: DIVERGED}
     attempt.record.diverged_at = 9
@@ -173,21 +181,21 @@ def diverge(study, run):
 
 def test_a_placebo_run_that_diverged_never_helps_main(study, tmp_path):
     lead = Judgement.of(study.path).verdict.comparisons["shuffled"]
-    verdict = diverge(study, RunId("shuffled", 1))
+    verdict = verdict_after_divergence(study, RunId("shuffled", 1))
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["no_placebo"])
     assert abs(verdict.comparisons["shuffled"].estimate - lead.estimate) < 0.05
 
     study = studies.finish(studies.amend(study, {"seeds": [0, 1, 2, 3]}))
     verdict = Judgement.of(study.path).verdict
     assert verdict.verdict == "promoted"
-    assert verdict.left_out == {"shuffled/1": "diverged at step 9"}
+    assert list(verdict.left_out) == ["shuffled/1"] and "step 9" in verdict.left_out["shuffled/1"]
     export_scores(study, tmp_path / "scores.csv")
     assert Judgement.of(tmp_path / "scores.csv").verdict.gates == verdict.gates
 
 
 def test_a_run_of_main_that_diverged_counts_as_zero(study):
     gain = Judgement.of(study.path).verdict.gain.estimate
-    verdict = diverge(study, MAIN)
+    verdict = verdict_after_divergence(study, MAIN)
     assert verdict.gain.estimate < gain - 0.25 and blockers(verdict) == ["diverged"]
 
 
@@ -198,6 +206,6 @@ def test_a_base_model_that_gives_nan_is_an_error_and_no_result(tiny_model, tmp_p
     save_file({name: torch.nan * value for name, value in load_file(file).items()}, file, {"format": "pt"})
     study = own.frozen(tmp_path / "study", file.parent, edits=SHORT)
     for job in plan_jobs(studies.inventory(study))[:2]:
-        with pytest.raises(UserError, match="is not finite"):
+        with pytest.raises(UserError, match="finite"):
             run_study_job(Progress(), **job.arguments(study.path))
     assert facts(study).diverged == {}

@@ -1,3 +1,6 @@
+"""The verdict on a study, with the blockers that only a study can find."""
+
+import re
 import shutil
 
 import pandas as pd
@@ -57,39 +60,47 @@ def test_every_record_holds_the_invariants(finished):
 
 def test_a_changed_decoding_setting_blocks_promotion_until_it_is_redone(study):
     run = RunId("shuffled", 2)
-    place = eval_slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
+    slot = eval_slot(study.path, study.pinned, "target", studies.inventory(study).attempts[run], 16)
     samples, invariants = studies.measured(study, {"temperature": 0.01})
-    studies.store_in_place_of(place, samples, invariants)
+    studies.store_in_place_of(slot, samples, invariants)
 
-    verdict = verdict_on(study)
+    judgement = Judgement.of(study.path)
+    verdict = judgement.verdict
     assert set(results(verdict).values()) == {"pass"}
     assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["invariant"])
-    assert "decoding.temperature differs between the evals of seed 2: 0.0 in" in verdict.reason
-    assert "0.01 in target of shuffled/2 step 16" in verdict.reason
+    (mismatch,) = judgement.study.mismatches
+    assert (mismatch.invariant, mismatch.among) == ("decoding.temperature", "the evals of seed 2")
+    assert list(mismatch.values) == ["0.0", "0.01"]
+    assert mismatch.values["0.01"] == ["target of shuffled/2 step 16"]
+    assert "decoding.temperature" in verdict.reason and "shuffled/2" in verdict.reason
     redo_stale(study, find_stale(study))
     assert verdict_on(studies.finish(study)).verdict == "promoted"
     assert sum(Judgement.of(study.path).study.set_aside.values()) == 1, "the others count again"
 
 
-def test_an_amended_decoding_setting_never_mixes_with_the_old(study):
+def test_evals_with_an_amended_decoding_setting_are_never_mixed_with_old_ones(study):
     study = studies.amend(study, {"decoding.temperature": 0.01})
     assert blockers(verdict_on(study)) == ["missing"]
     assert verdict_on(study).gain is None
     assert Judgement.of(studies.finish(study).path).headline == "promoted (not pre-registered)"
 
 
-def test_arms_that_started_apart_are_a_mismatch(study):
+def test_arms_with_different_prompt_orders_are_a_mismatch(study):
     attempt = studies.inventory(study).attempts[RunId("shuffled", 1)]
     attempt.record.start["prompt order"] = "another"
     attempt.save()
-    assert "prompt order differs between the arms of seed 1" in verdict_on(study).reason
+    judgement = Judgement.of(study.path)
+    (mismatch,) = judgement.study.mismatches
+    assert (mismatch.invariant, mismatch.among) == ("prompt order", "the arms of seed 1")
+    assert blockers(judgement.verdict) == ["invariant"]
 
 
 def test_an_unfinished_study_is_never_decided(study):
     assert (verdict_on(study).verdict, verdict_on(study).final) == ("promoted", True)
     shutil.rmtree(study.path / "runs/shuffled/2")
-    assert (verdict_on(study).verdict, verdict_on(study).final) == ("inconclusive", False)
-    assert verdict_on(study).reason == "Results are missing: shuffled/2 is not trained."
+    verdict = verdict_on(study)
+    assert (verdict.verdict, verdict.final) == ("inconclusive", False)
+    assert blockers(verdict)[0] == "missing" and re.findall(r"\w+/\d", verdict.reason) == ["shuffled/2"]
 
 
 def test_a_constant_arm_is_no_placebo(study):
@@ -103,10 +114,10 @@ def test_a_shuffled_arm_that_never_had_a_signal_is_no_placebo(tiny_model, tmp_pa
 
 
 def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
-    place = eval_slot(study.path, study.pinned, "target")
-    real = place.result().samples()
-    samples = place.result().samples().replace({"status": {"wrong": "unparsed"}})
-    studies.store_in_place_of(place, samples)
+    slot = eval_slot(study.path, study.pinned, "target")
+    real = slot.result().samples()
+    samples = slot.result().samples().replace({"status": {"wrong": "unparsed"}})
+    studies.store_in_place_of(slot, samples)
     judgement = Judgement.of(study.path)
     assert judgement.study.format_gain.share > 0.9
     assert (judgement.verdict.verdict, blockers(judgement.verdict)) == ("inconclusive", ["format"])
@@ -115,16 +126,16 @@ def test_a_gain_in_parsing_needs_a_format_placebo(study, tmp_path):
     assert Judgement.of(tmp_path / "s.csv").verdict.reason == judgement.verdict.reason
 
     arms = [MAIN, {"id": "shuffled", "reward": "shuffled"}, {"id": "form", "reward": "format"}]
-    studies.store_in_place_of(place, real)  # or the jobs would notice the forgery, and regrade it
+    studies.store_in_place_of(slot, real)  # or the jobs would notice the edit, and regrade it
     study = studies.finish(studies.amend(study, {"runs": arms}))
-    studies.store_in_place_of(place, samples)
+    studies.store_in_place_of(slot, samples)
     assert blockers(verdict_on(study)) == []
 
-    for seed in range(3):  # as where the base model never hits on the form, so that it is never rewarded
-        end = eval_slot(
+    for seed in range(3):  # as if the model never found the format, and so was never rewarded for it
+        last_slot = eval_slot(
             study.path, study.pinned, "target", studies.inventory(study).attempts["form", seed], 16
         )
-        studies.store_in_place_of(end, samples)
+        studies.store_in_place_of(last_slot, samples)
     assert (verdict_on(study).verdict, blockers(verdict_on(study))) == ("inconclusive", ["format"])
     assert "no placebo learned the format" in verdict_on(study).reason
 
@@ -139,13 +150,13 @@ def test_a_verdict_says_why_when_the_format_placebo_gains_as_much(study):
     study = studies.finish(studies.amend(study, {"runs": arms}))
     inventory = studies.inventory(study)
     for seed in range(3):
-        place, best = (
+        format_slot, main_slot = (
             eval_slot(study.path, study.pinned, "target", inventory.attempts[arm, seed], 16)
             for arm in ("form", "main")
         )
-        studies.store_in_place_of(place, best.result().samples())
-    assert verdict_on(study).verdict != "promoted"
-    assert "form rewards any admissible answer, right or wrong" in verdict_on(study).reason
+        studies.store_in_place_of(format_slot, main_slot.result().samples())
+    verdict = verdict_on(study)
+    assert verdict.verdict != "promoted" and "arm form rewards" in verdict.reason
 
 
 def test_an_export_keeps_samples_statuses_and_a_cluster_named_na(tiny_model, tmp_path):
@@ -156,8 +167,9 @@ def test_an_export_keeps_samples_statuses_and_a_cluster_named_na(tiny_model, tmp
     rows.to_json(study.path / "stories.jsonl", orient="records", lines=True)
     study = studies.finish(study.freeze(study.propose()))
     assert "NA" in {item.cluster for item in study.items(study.pinned.outcome_items["target"])}
-    for _ in range(2):  # its own export is replaced
-        export_scores(study, file := tmp_path / "scores.csv.gz")
+    file = tmp_path / "scores.csv.gz"
+    for _ in range(2):  # the second export replaces the first
+        export_scores(study, file)
     table = pd.read_csv(file)
     assert set(table["sample"]) == {0, 1} and {"right", "wrong"} <= set(table["status"])
     for verdict in (Judgement.of(file).verdict, judge(table)):

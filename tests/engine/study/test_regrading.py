@@ -22,7 +22,7 @@ def with_target(**changes):
 
 @pytest.fixture(scope="module")
 def finished(tiny_model, tmp_path_factory):
-    edits = own.SMALL | {"runs": [*studies.ONE_RUN["runs"], {"id": "sham", "reward": "shuffled"}]}
+    edits = own.SMALL | {"runs": [*studies.ONE_RUN["runs"], {"id": "shuffled", "reward": "shuffled"}]}
     return studies.finish(own.frozen(tmp_path_factory.mktemp("regrading"), tiny_model, edits=edits, rows=150))
 
 
@@ -34,9 +34,9 @@ def study(finished, tmp_path):
 def test_a_new_pattern_gives_what_a_new_eval_gives(study, tmp_path):
     before = studies.scores(study)
     amended = studies.amend(study, with_target(pattern="[A-L]\\w+"))
-    by_the_model = studies.finish(Study.open(shutil.copytree(amended.path, tmp_path / "again")))
+    evaluated_again = studies.finish(Study.open(shutil.copytree(amended.path, tmp_path / "again")))
     assert regrade(amended) > 0 and studies.to_do(amended) == []
-    assert studies.scores(amended).equals(studies.scores(by_the_model))
+    assert studies.scores(amended).equals(studies.scores(evaluated_again))
     assert not studies.scores(amended).equals(before)
     assert verdict_json(Judgement.of(amended))["invariants"] == "agree"
 
@@ -55,13 +55,12 @@ def test_a_study_of_the_first_release_keeps_its_scores_until_it_is_regraded(tmp_
     assert "--regrade applies" in " ".join(shamrun("run", old.path).stderr.split())
     assert "is an amendment" in shamrun("run", old.path, "--regrade", fails=True).stderr
     after = studies.snapshot(old.path)
-    assert files.items() <= after.items() and {new.name for new in after - files.keys()} == {
-        "other-keys.json"
-    }
+    assert files.items() <= after.items()
+    assert {path.name for path in after.keys() - files.keys()} == {"other-keys.json"}
 
-    said = shamrun("run", old.path, "--regrade", "--amend", "corrected graders").stderr
+    stderr = shamrun("run", old.path, "--regrade", "--amend", "corrected graders").stderr
     new = Study.open(old.path)
-    assert "--regrade applies" not in said and new.versions[-1].reason == "corrected graders"
+    assert "--regrade applies" not in stderr and new.versions[-1].reason == "corrected graders"
     assert not [job for job in queue.listing(None).jobs if job.kind in ("train", "eval")]
     assert studies.scores(new).equals(before) and files.items() <= studies.snapshot(new.path).items()
     assert verdict_json(Judgement.of(new))["invariants"] == "agree"

@@ -1,4 +1,4 @@
-"""What is drawn agrees with what is judged."""
+"""The charts agree with the verdict."""
 
 import numpy as np
 import pytest
@@ -14,51 +14,55 @@ from shamrun.engine.views.snapshot import poll_study, read_study_results
 from support import fabricated, studies
 
 
-def means(study, view):
+def mean_curves(study, view):
+    """The curve of each arm's mean over seeds, in the first chart of this kind."""
     plot = next(plot for plot in read_study_results(study.path).plots if plot.view == view)
     return {curve.arm: curve for curve in plot.curves if curve.seed is None}
 
 
-def test_a_study_is_judged_on_the_very_arrays_that_its_scores_file_gives(finished):
-    direct, filed = (
-        whole_scores(finished, studies.inventory(finished)),
-        arrange(tidy(studies.scores(finished))),
-    )
-    assert (direct.steps, direct.runs, direct.seeds) == (filed.steps, filed.runs, filed.seeds)
-    assert list(direct.outcomes) == list(filed.outcomes)
-    for name, outcome in filed.outcomes.items():
+def test_a_study_is_judged_on_the_same_arrays_as_its_scores_file(finished):
+    direct = whole_scores(finished, studies.inventory(finished))
+    from_file = arrange(tidy(studies.scores(finished)))
+    assert (direct.steps, direct.runs, direct.seeds) == (from_file.steps, from_file.runs, from_file.seeds)
+    assert list(direct.outcomes) == list(from_file.outcomes)
+    for name, outcome in from_file.outcomes.items():
         judged = direct.outcomes[name]
-        same = [outcome.steps.index(step) for step in judged.steps]
-        assert all(np.array_equal(judged.arms[arm], outcome.arms[arm][:, same]) for arm in filed.seeds)
+        step_indices = [outcome.steps.index(step) for step in judged.steps]
+        assert all(
+            np.array_equal(judged.arms[arm], outcome.arms[arm][:, step_indices]) for arm in from_file.seeds
+        )
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda s: s[1:], lambda s: s.assign(score=np.nan), lambda s: s.assign(item="x")]
+    "damage", [lambda s: s[1:], lambda s: s.assign(score=np.nan), lambda s: s.assign(item="x")]
 )
-def test_an_eval_without_its_scores_is_refused(study, spoil):
-    place = eval_slot(study.path, study.pinned, "target")
-    studies.store_in_place_of(place, spoil(place.result().samples()))
-    with pytest.raises(UserError, match="lacks a score from 0 to 1"):
+def test_an_eval_without_its_scores_is_refused(study, damage):
+    slot = eval_slot(study.path, study.pinned, "target")
+    studies.store_in_place_of(slot, damage(slot.result().samples()))
+    with pytest.raises(UserError, match="0 to 1") as raised:
         Judgement.of(study.path)
+    assert str(slot.path) in str(raised.value)
 
 
 def test_the_last_bands_are_the_gates_intervals_at_90_percent(finished):
-    verdict, target = Judgement.of(finished.path).verdict, means(finished, "target")["main"]
-    gain, base = verdict.gain.at(0.9), target.marks[0].value
+    verdict = Judgement.of(finished.path).verdict
+    target = mean_curves(finished, "target")["main"]
+    gain = verdict.gain.at(0.9)
+    base = target.marks[0].value
     assert target.marks[16][:2] == pytest.approx((base + gain.estimate, base + gain.low))
-    for arm, curve in means(finished, "difference").items():
+    for arm, curve in mean_curves(finished, "difference").items():
         lead = verdict.comparisons[arm].at(0.9)
         assert curve.marks[16] == pytest.approx((lead.estimate, lead.low, lead.high, 3))
 
 
 def test_each_fitted_line_is_its_arms_own_least_squares(finished):
-    for curve in means(finished, "time series").values():
+    for curve in mean_curves(finished, "time series").values():
         for line, steps in zip(curve.lines, ([0, 4], [8, 12, 16]), strict=True):
             fit = np.polyfit(steps, [curve.marks[step].value for step in steps], 1)
             assert [y for _, y in line] == pytest.approx(np.polyval(fit, [x for x, _ in line]))
 
 
-def test_one_seed_has_no_band_and_a_landing_changes_the_marks(tmp_path):
+def test_one_seed_has_no_band_and_a_new_eval_changes_the_file_stamps(tmp_path):
     study = fabricated.frozen(tmp_path)
     fabricated.add_baseline(study)
     fabricated.add_run(study, RunId("main", 0))
@@ -66,11 +70,12 @@ def test_one_seed_has_no_band_and_a_landing_changes_the_marks(tmp_path):
     assert poll_study(study.path).stamps == before
     fabricated.add_run(study, RunId("main", 1), up_to=8)
     assert poll_study(study.path).stamps.results != before.results
-    marks = means(study, "target")["main"].marks
-    assert [(point.seeds, point.low is None) for point in marks.values()][2:4] == [(2, False), (1, True)]
+    points = mean_curves(study, "target")["main"].marks
+    assert points[8].seeds == 2 and points[8].low is not None
+    assert points[12].seeds == 1 and points[12].low is None
 
 
-def test_an_arm_is_watched_whatever_its_name(tmp_path):
+def test_the_file_stamps_cover_an_arm_that_is_named_like_a_checkpoint(tmp_path):
     study = fabricated.frozen(
         tmp_path, {"runs": [*studies.ONE_RUN["runs"], {"id": "step-1", "reward": "random"}]}
     )
