@@ -1,4 +1,4 @@
-"""The ``shamrun`` command."""
+"""The ``shamrun`` command: registers every subcommand, and reports errors."""
 
 import sys
 from typing import Annotated
@@ -19,14 +19,14 @@ from shamrun.app.cli.commands import (
     studies,
     workbench,
 )
-from shamrun.app.cli.commands.circuit_options import ListingCommand
+from shamrun.app.cli.commands.circuit_options import MultiValueCommand
 from shamrun.app.cli.commands.instruments import standard_command
-from shamrun.app.cli.console import say
+from shamrun.app.cli.console import print_message
 from shamrun.engine.circuits import STANDARD_INSTRUMENTS
 from shamrun.engine.core import UserError, describe_error
 
 app = typer.Typer(
-    cls=workbench.Commands, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=workbench.CommandsOrStudy, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
     studies.demo,
@@ -44,16 +44,16 @@ for command in (
 ):
     app.command()(command)
 for circuit_command in (circuits.patch, circuits.mediate, hypotheses.scrub, hypotheses.discover):
-    app.command(cls=ListingCommand)(circuit_command)
+    app.command(cls=MultiValueCommand)(circuit_command)
 for instrument in STANDARD_INSTRUMENTS:
-    app.command(instrument.name, cls=ListingCommand)(standard_command(instrument))
+    app.command(instrument.name, cls=MultiValueCommand)(standard_command(instrument))
 app.command("import")(import_logs.import_logs)
-app.command(workbench.OPEN)(workbench.open_study)
+app.command(workbench.OPEN_COMMAND)(workbench.open_study)
 app.add_typer(queue.app, name="queue")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib.metadata import version
 
         print(f"shamrun {version('shamrun')}")
@@ -64,25 +64,27 @@ def _show_version(asked: bool) -> None:
 def _root(
     context: typer.Context,
     _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Train with GRPO beside placebo rewards, and learn whether the reward caused the gain.
 
-    With a study, a scores file or nothing, this opens the workbench.
+    Without a command, this opens the workbench, an interface in the terminal. You can give it a study or a
+    scores file to open.
 
     Example: shamrun demo
     """
     if context.invoked_subcommand is None:
         if workbench.has_terminal():
-            workbench.work_on(None)
+            workbench.open_workbench(None)
         else:
             print(context.get_help())
 
 
 def main() -> None:
+    """Run the command line. An error that the user can fix is printed without a traceback."""
     try:
         app(prog_name="shamrun")
     except (UserError, OSError) as error:
-        say(f"Error: {describe_error(error)}", "red")
+        print_message(f"Error: {describe_error(error)}", "red")
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""Simulated studies: how often the rule errs, and what a design can hope to show."""
+"""Simulated studies: how often the decision rule is wrong, and the power of a planned design."""
 
 import lazy_loader
 

@@ -1,4 +1,7 @@
-"""Fits an outcome's noise to a pilot's scores, one setting of the simulator at a time."""
+"""Fits the simulator's noise for one outcome to the scores of a pilot study, one parameter at a time.
+
+A unit is a cluster of items, or an item that is in none.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,56 +12,100 @@ from jaxtyping import Float
 
 from shamrun.engine.core import MAIN, TARGET
 from shamrun.engine.power.assumptions import MOST_FLIPS
-from shamrun.engine.power.simulation import Linear, SimulatedArm, Suite, World, simulate_outcome
+from shamrun.engine.power.simulation import (
+    LinearGain,
+    SimulatedArm,
+    SimulatedWorld,
+    Suite,
+    simulate_outcome,
+)
 from shamrun.engine.verdict import Outcome
 
 PilotScores = Float[np.ndarray, "seeds 2 units"]
-"""An arm's scores at the first checkpoint and the last."""
-_UNITS, _LARGEST_CLUSTER, _HALVINGS = 3000, 10, 7
+"""One arm's mean score on each unit, at the first checkpoint and at the last."""
+_SIMULATED_UNITS = 3000
+_MAX_CLUSTER_SIZE = 10
+_BISECTION_STEPS = 7
 
 
 def trained_arms(pilot: Outcome) -> list[PilotScores]:
-    """Those in which any item changed."""
-    return [ends for ends in _unit_means(pilot).values() if _change(ends).any()]
+    """The scores of the pilot's arms in which any score changed. Only those show the noise of training."""
+    return [scores for scores in _unit_means(pilot).values() if _change(scores).any()]
 
 
-def fitted(suite: Suite, pilot: Outcome) -> Suite:
-    """The suite whose items, at the pilot's own gains, would vary as the pilot's did."""
-    suite, arms = replace(suite, baseline=pilot.rate(MAIN, 0)), trained_arms(pilot)
-    samples = pilot.answers_to_an_item if suite.samples or pilot.answers_to_an_item > 1 else None
-    size = min(round(pilot.units.sizes.mean()), _LARGEST_CLUSTER)
-    trial = replace(suite, items=_UNITS * size, cluster_size=size, seed_sd=0, samples=samples)
-    if arms and size > 1:
-        trial = _fit(trial, "in_common", 1.0, arms, lambda ends: ends.var(axis=-1).mean())
+def fitted(spec: Suite, pilot: Outcome) -> Suite:
+    """The spec with the pilot's baseline and noise, as far as the pilot can show them.
+
+    At the pilot's own gains, items that are simulated from the result vary as much as the pilot's items did.
+    """
+    spec = replace(spec, baseline=pilot.rate(MAIN, 0))
+    arms = trained_arms(pilot)
+    arms_with_several_seeds = [scores for scores in arms if len(scores) > 1]
+    is_sampled = spec.samples or pilot.answers_to_an_item > 1
+    cluster_size = min(round(pilot.units.sizes.mean()), _MAX_CLUSTER_SIZE)
+    trial = replace(
+        spec,
+        items=_SIMULATED_UNITS * cluster_size,
+        cluster_size=cluster_size,
+        seed_sd=0,
+        samples=pilot.answers_to_an_item if is_sampled else None,
+    )
+    if arms and cluster_size > 1:
+        trial = _fit_parameter(trial, "cluster_correlation", 1.0, arms, _score_variance)
     if arms:
-        trial = _fit(trial, "flips", MOST_FLIPS, arms, lambda ends: _change(ends).var(axis=-1).mean())
-    if repeated := [ends for ends in arms if len(ends) > 1]:
-        trial = _fit(trial, "shared", 1.0, repeated, lambda ends: 1 / (_unshared(ends) + 1e-4))
-        sds = {
-            name: _seed_sd(scores)
-            for name, scores in _unit_means(pilot).items()
-            if len(scores) > 1 and (scores[:, 0] != scores[:, -1]).any()
-        }
-        main = sds.pop(MAIN, suite.seed_sd)
-        suite = replace(suite, seed_sd=main, placebo_seed_sd=max(sds.values(), default=suite.placebo_seed_sd))
-    return replace(suite, in_common=trial.in_common, flips=trial.flips, shared=trial.shared)
+        trial = _fit_parameter(trial, "flips", MOST_FLIPS, arms, _change_variance)
+    if arms_with_several_seeds:
+        trial = _fit_parameter(trial, "seed_correlation", 1.0, arms_with_several_seeds, _seed_agreement)
+        spec = _with_pilot_seed_sds(spec, pilot)
+    return replace(
+        spec,
+        cluster_correlation=trial.cluster_correlation,
+        flips=trial.flips,
+        seed_correlation=trial.seed_correlation,
+    )
 
 
-def _fit(
-    suite: Suite, setting: str, high: float, arms: list[PilotScores], rising: Callable[[PilotScores], Any]
+def _with_pilot_seed_sds(spec: Suite, pilot: Outcome) -> Suite:
+    """The spec with main's seed SD in the pilot, and the largest of its placebos', where they are known."""
+    seed_sds = {
+        arm: _seed_sd(scores)
+        for arm, scores in _unit_means(pilot).items()
+        if len(scores) > 1 and (scores[:, 0] != scores[:, -1]).any()
+    }
+    main_sd = seed_sds.pop(MAIN, spec.seed_sd)
+    placebo_sd = max(seed_sds.values(), default=spec.placebo_seed_sd)
+    return replace(spec, seed_sd=main_sd, placebo_seed_sd=placebo_sd)
+
+
+def _fit_parameter(
+    spec: Suite,
+    parameter: str,
+    maximum: float,
+    arms: list[PilotScores],
+    statistic: Callable[[PilotScores], float],
 ) -> Suite:
-    """Raise the setting until a figure that rises with it reaches the pilot's in every arm."""
-    gains = {str(k): SimulatedArm(2, Linear(float(_change(ends).mean()))) for k, ends in enumerate(arms)}
-    low, measured = 0.0, np.array([*map(rising, arms)])
-    for _ in range(_HALVINGS):
+    """Bisect for the value of a parameter at which the simulated statistic reaches the pilot's in every arm.
+
+    The statistic must increase with the parameter.
+    """
+    simulated_arms = {
+        str(index): SimulatedArm(seeds=2, target=LinearGain(float(_change(scores).mean())))
+        for index, scores in enumerate(arms)
+    }
+    measured = np.array([statistic(scores) for scores in arms])
+    steps = (0, 1)
+    low, high = 0.0, maximum
+    for _ in range(_BISECTION_STEPS):
         middle: Any = (low + high) / 2
-        suite = replace(suite, **{setting: middle})
-        found = simulate_outcome(
-            World((0, 1), gains, {TARGET: suite}), TARGET, (0, 1), np.random.default_rng(0)
-        )
-        is_short = (np.array([*map(rising, _unit_means(found).values())]) < measured).any()
-        low, high = (middle, high) if is_short else (low, middle)
-    return suite
+        spec = replace(spec, **{parameter: middle})
+        world = SimulatedWorld(steps, simulated_arms, {TARGET: spec})
+        outcome = simulate_outcome(world, TARGET, steps, np.random.default_rng(0))
+        simulated = np.array([statistic(scores) for scores in _unit_means(outcome).values()])
+        if (simulated < measured).any():
+            low = middle
+        else:
+            high = middle
+    return spec
 
 
 def _unit_means(outcome: Outcome) -> dict[str, PilotScores]:
@@ -68,17 +115,32 @@ def _unit_means(outcome: Outcome) -> dict[str, PilotScores]:
     }
 
 
-def _change(ends: PilotScores) -> Float[np.ndarray, "seeds units"]:
-    change: np.ndarray = ends[:, 1] - ends[:, 0]
+def _change(scores: PilotScores) -> Float[np.ndarray, "seeds units"]:
+    change: np.ndarray = scores[:, 1] - scores[:, 0]
     return change
 
 
-def _seed_sd(ends: PilotScores) -> float:
-    """The spread of the runs, less what their items explain."""
-    return float(max(_change(ends).mean(axis=1).var(ddof=1) - _unshared(ends) / ends.shape[2], 0) ** 0.5)
+def _score_variance(scores: PilotScores) -> float:
+    return float(scores.var(axis=-1).mean())
 
 
-def _unshared(ends: PilotScores) -> float:
-    """The variance of a unit's change that one seed does not share with the others."""
-    change = _change(ends)
+def _change_variance(scores: PilotScores) -> float:
+    return float(_change(scores).var(axis=-1).mean())
+
+
+def _seed_agreement(scores: PilotScores) -> float:
+    """A number that grows as the seeds agree more on which units change."""
+    return 1 / (_unit_by_seed_variance(scores) + 1e-4)
+
+
+def _unit_by_seed_variance(scores: PilotScores) -> float:
+    """The variance of a unit's change between seeds, after each run's mean change is removed."""
+    change = _change(scores)
     return float((change - change.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean())
+
+
+def _seed_sd(scores: PilotScores) -> float:
+    """The SD of the runs' mean changes, without the part that the noise of their units explains."""
+    between_runs = _change(scores).mean(axis=1).var(ddof=1)
+    from_units = _unit_by_seed_variance(scores) / scores.shape[2]
+    return float(max(between_runs - from_units, 0) ** 0.5)

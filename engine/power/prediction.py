@@ -1,246 +1,221 @@
-"""The chance of promotion, quickly enough to search over designs.
+"""Predicts a design's chance of promotion, quickly enough to search over many designs.
 
-One large simulation gives the covariances of an item's changes. The rule reads only means and variances,
-so those are drawn directly, for thousands of experiments at once. A test holds the result against the rule
+The decision rule reads only means and variances. ``comparison_draws.py`` draws those for thousands of
+experiments at once, and this module applies the gates to them. A test checks the prediction against the rule
 itself, on simulated items.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import stdtrit
 
-from shamrun.engine.core import MAIN, TARGET
-from shamrun.engine.power.simulation import Linear, SimulatedArm, Suite, World, simulate_outcome
+from shamrun.engine.core import TARGET
+from shamrun.engine.power.comparison_draws import (
+    EXPERIMENTS,
+    FINAL_WEIGHTS,
+    LASTING_WEIGHTS,
+    DrawnComparison,
+    OutcomeDesign,
+    draw_comparisons,
+    linear_gain_world,
+)
+from shamrun.engine.power.simulation import SimulatedWorld, Suite
 from shamrun.engine.verdict import (
     DESCRIPTIVE_LEVEL,
     FEWEST_SEEDS,
-    FLUKE_SHARE,
     GateName,
     RatioScale,
-    can_move,
-    capped_share,
+    cap_control_share,
+    confidence_level,
+    control_can_move,
+    control_share_of_gain,
     is_flat,
-    is_out_of_reach,
-    late_checkpoints,
-    level_for,
-    odds_share,
+    is_rejection_out_of_reach,
     rejection_bound,
     variance_and_freedom,
 )
 
-_EXPERIMENTS = 3000
-_ITEMS, _FEWEST_UNITS, _LARGEST_CLUSTER, _MOST_LATE = 12_000, 1500, 30, 3
-_FINAL, _LASTING = (1.0, 0.0), (-FLUKE_SHARE, 1.0)
-Draws = Float[np.ndarray, " experiments"]
-Passes = Bool[np.ndarray, " experiments"]
+_Draws = Float[np.ndarray, " experiments"]
+_Flags = Bool[np.ndarray, " experiments"]
 
 
 @dataclass(frozen=True)
 class PlannedDesign:
-    """A study whose power is wanted."""
+    """The design of a study whose power is to be predicted."""
 
     seeds: int
     steps: tuple[int, ...]
+    """The steps of the checkpoints."""
     placebos: int
-    """Those that train. One that does not adds nothing to the comparison with the baseline."""
+    """The number of placebos that train. One that does not train only repeats the baseline."""
     suites: Mapping[str, Suite]
     threshold: float
+    """The E-value that gate (d) must exceed."""
     stop_early: bool = False
+    """Whether the design is sequential, with a look (interim analysis) after each seed."""
     baseline_answers: Mapping[str, int] = field(default_factory=dict)
-    """For each outcome whose baseline was measured, on how many of its items."""
+    """For each outcome whose baseline has been measured, the number of items that it was measured on."""
 
-    def world(self, gain: float) -> World:
-        """Main gains evenly over training, and nothing else moves."""
-        arms = {f"placebo {number}": SimulatedArm(self.seeds) for number in range(self.placebos)}
-        return World(self.steps, {MAIN: SimulatedArm(self.seeds, Linear(gain)), **arms}, self.suites)
+    def world(self, gain: float) -> SimulatedWorld:
+        """This design in a world where main gains evenly over training, and nothing else changes."""
+        return linear_gain_world(self.suites, self.steps, self.seeds, self.placebos, gain)
 
 
-class Chances(NamedTuple):
-    """The chance of promotion, and that of each gate and each control once all seeds have run."""
+class PredictedChances(NamedTuple):
+    """A design's predicted chances."""
 
     promotion: float
     gates: dict[GateName, float]
+    """The chance that each gate passes, once all seeds have run."""
     controls: dict[str, float]
+    """The chance that each control passes, once all seeds have run."""
     seeds_used: float
+    """The mean number of seeds that run."""
 
 
-class _Comparison(NamedTuple):
-    estimate: Draws
-    parts: list[tuple[Any, Any, float]]
-    """As ``variance_and_freedom`` takes them."""
+class _DrawnLook(NamedTuple):
+    """The result of one look in each experiment."""
+
+    gates: dict[GateName, _Flags]
+    """Whether each gate passes."""
+    controls: dict[str, _Flags]
+    """Whether each control passes."""
+    gives_up: _Flags
+    """Whether the study stops without a promotion."""
 
 
-class _Moments(NamedTuple):
-    """Of one unit's changes, at the last checkpoint and over the late ones."""
-
-    means: Float[np.ndarray, "arms 2"]
-    common: Float[np.ndarray, "arms 2 arms 2"]
-    """The covariance between two runs."""
-    own: Float[np.ndarray, "arms 2 2"]
-    """What each run adds to that."""
-
-
-class _Outcome(NamedTuple):
-    """All that decides the draws of one outcome."""
-
-    suite: Suite
-    name: str
-    gain: float
-    seeds: int
-    steps: tuple[int, ...]
-    placebos: int
-
-
-def chances(design: PlannedDesign, gain: float) -> Chances:
-    """For a design with at least three seeds."""
-    level = level_for(design.seeds if design.stop_early else None)
-    is_open, promoted, used = np.ones(_EXPERIMENTS, dtype=bool), np.zeros(_EXPERIMENTS, dtype=bool), 0.0
-    looks = range(2, design.seeds + 1) if design.stop_early else [design.seeds]
-    for seeds in looks:
-        gates, controls, ends = _look(design, gain, seeds, level)
-        passes = np.all([*gates.values()], axis=0) & (seeds >= FEWEST_SEEDS)
-        stops = is_open & (passes | ends | (seeds == design.seeds))
-        promoted |= is_open & passes
-        is_open, used = is_open & ~stops, used + seeds * stops.mean()
-    return Chances(
-        float(promoted.mean()),
-        {name: float(each.mean()) for name, each in gates.items()},
-        {name: float(each.mean()) for name, each in controls.items()},
-        float(used),
+def predict_chances(design: PlannedDesign, gain: float) -> PredictedChances:
+    """Predict the chances of a design with at least three seeds, if main's true gain is ``gain``."""
+    level = confidence_level(design.seeds if design.stop_early else None)
+    is_running = np.ones(EXPERIMENTS, dtype=bool)
+    is_promoted = np.zeros(EXPERIMENTS, dtype=bool)
+    seeds_used = 0.0
+    seeds_at_looks = range(2, design.seeds + 1) if design.stop_early else [design.seeds]
+    for seeds in seeds_at_looks:
+        look = _draw_look(design, gain, seeds, level)
+        passes = np.all(list(look.gates.values()), axis=0) & (seeds >= FEWEST_SEEDS)
+        stops = is_running & (passes | look.gives_up | (seeds == design.seeds))
+        is_promoted |= is_running & passes
+        is_running = is_running & ~stops
+        seeds_used += seeds * stops.mean()
+    return PredictedChances(
+        promotion=float(is_promoted.mean()),
+        gates={name: float(passed.mean()) for name, passed in look.gates.items()},
+        controls={name: float(passed.mean()) for name, passed in look.controls.items()},
+        seeds_used=float(seeds_used),
     )
 
 
-def _look(
-    design: PlannedDesign, gain: float, seeds: int, level: float
-) -> tuple[dict[GateName, Passes], dict[str, Passes], Passes]:
-    """Which experiments pass each gate and each control, and which stop here unpromoted."""
+def _draw_look(design: PlannedDesign, gain: float, seeds: int, level: float) -> _DrawnLook:
+    """Apply the gates to the first ``seeds`` seeds of every experiment."""
 
-    def comparisons(name: str, weights: tuple[float, float]) -> list[_Comparison]:
-        outcome = _Outcome(
-            design.suites[name],
-            name,
-            gain if name == TARGET else 0.0,
-            design.seeds,
-            design.steps,
-            design.placebos,
+    def comparisons(name: str, weights: tuple[float, float]) -> list[DrawnComparison]:
+        outcome = OutcomeDesign(
+            spec=design.suites[name],
+            name=name,
+            gain=gain if name == TARGET else 0.0,
+            seeds=design.seeds,
+            steps=design.steps,
+            placebos=design.placebos,
         )
-        return _comparisons(outcome, seeds, weights)
+        return draw_comparisons(outcome, seeds, weights)
 
-    target, final = design.suites[TARGET], comparisons(TARGET, _FINAL)
-    gains, controls = final[0].estimate, {}
-    for name in (name for name in design.suites if name != TARGET):
-        baseline = _baseline(design, name)
-        share = odds_share(baseline, target.baseline, target.baseline + gains)
-        pairs = enumerate(zip(final, comparisons(name, _FINAL), strict=True))
-        lows = [_low(level, (capped_share(share, k > 0), lead), (-1, moved)) for k, (lead, moved) in pairs]
-        controls[name] = can_move(baseline, gains) & (np.min(lows, axis=0) > 0)
-    bar = RatioScale(target.baseline, target.units).difference_for(design.threshold)
-    lows = [_low(level, (1, each)) for each in final]
-    gates: dict[GateName, Passes] = {
-        "placebo": np.min(lows, axis=0) > 0,
-        "negative_control": np.all([*controls.values()], axis=0),
-        "trajectory": np.min([_low(level, (1, each)) for each in comparisons(TARGET, _LASTING)], axis=0) > 0,
-        "e_value": np.min([_low(DESCRIPTIVE_LEVEL, (1, each)) for each in final], axis=0) > bar,
+    final = comparisons(TARGET, FINAL_WEIGHTS)
+    controls = {
+        name: _control_passes(design, name, final, comparisons(name, FINAL_WEIGHTS), level)
+        for name in design.suites
+        if name != TARGET
     }
-    estimates, bound = np.array([each.estimate for each in final]), rejection_bound(gains)
-    errors = np.sqrt([variance_and_freedom(each.parts)[0] for each in final])
+    target = design.suites[TARGET]
+    lead_for_e_value = RatioScale(target.baseline, target.units).difference_for(design.threshold)
+    final_lows = _lower_limits(final, level)
+    gates: dict[GateName, _Flags] = {
+        "placebo": final_lows.min(axis=0) > 0,
+        "negative_control": np.all(list(controls.values()), axis=0),
+        "trajectory": _lower_limits(comparisons(TARGET, LASTING_WEIGHTS), level).min(axis=0) > 0,
+        "e_value": _lower_limits(final, DESCRIPTIVE_LEVEL).min(axis=0) > lead_for_e_value,
+    }
+    return _DrawnLook(gates, controls, _gives_up(final, final_lows, seeds, design.seeds - seeds))
+
+
+def _control_passes(
+    design: PlannedDesign,
+    name: str,
+    on_target: list[DrawnComparison],
+    on_control: list[DrawnComparison],
+    level: float,
+) -> _Flags:
+    """Gate (b) for one control: it can move, and s·g - c is clearly above 0 in every comparison."""
+    gains = on_target[0].estimate
+    target_baseline = design.suites[TARGET].baseline
+    baseline = _draw_baseline(design, name)
+    share = control_share_of_gain(baseline, before=target_baseline, after=target_baseline + gains)
+    lows = []
+    for index, (g, c) in enumerate(zip(on_target, on_control, strict=True)):
+        s = cap_control_share(share, is_against_placebo=index > 0)
+        lows.append(_lower_limit(level, (s, g), (-1, c)))
+    passes: _Flags = control_can_move(baseline, gains) & (np.min(lows, axis=0) > 0)
+    return passes
+
+
+def _gives_up(
+    final: list[DrawnComparison],
+    lows: Float[np.ndarray, "comparisons experiments"],
+    seeds: int,
+    seeds_left: int,
+) -> _Flags:
+    """Whether the reward is rejected, or further seeds are unlikely to settle the verdict."""
+    estimates = np.array([comparison.estimate for comparison in final])
+    errors = np.sqrt([variance_and_freedom(comparison.parts)[0] for comparison in final])
+    highs = 2 * estimates - lows
+    bound = rejection_bound(final[0].estimate)
     flat = is_flat(estimates, errors, seeds)
-    is_rejected = (flat & (2 * estimates - lows < bound)).any(axis=0)
-    out_of_reach = is_out_of_reach(estimates, errors, bound, seeds, design.seeds - seeds)
-    return gates, controls, is_rejected | (flat.any(axis=0) & (out_of_reach | ~flat).all(axis=0))
+    is_rejected = (flat & (highs < bound)).any(axis=0)
+    out_of_reach = is_rejection_out_of_reach(estimates, errors, bound, seeds, seeds_left)
+    is_futile = flat.any(axis=0) & (out_of_reach | ~flat).all(axis=0)
+    gives_up: _Flags = is_rejected | is_futile
+    return gives_up
 
 
-def _baseline(design: PlannedDesign, name: str) -> Draws:
-    """What a control's baseline may turn out to be, given how much of it has been measured."""
-    suite, measured = design.suites[name], design.baseline_answers.get(name)
-    unknown = 1 / suite.units if measured is None else max(1 / measured - 1 / suite.items, 0)
-    sd = (max(suite.baseline * (1 - suite.baseline), 0.01) * unknown) ** 0.5
-    return np.random.default_rng([*name.encode(), 1]).normal(suite.baseline, sd, _EXPERIMENTS)
+def _draw_baseline(design: PlannedDesign, name: str) -> _Draws:
+    """Draw a control's baseline. The more of its items have been measured, the less the draws vary."""
+    spec = design.suites[name]
+    measured_items = design.baseline_answers.get(name)
+    variance_factor = (
+        1 / spec.units if measured_items is None else max(1 / measured_items - 1 / spec.items, 0)
+    )
+    sd = (max(spec.baseline * (1 - spec.baseline), 0.01) * variance_factor) ** 0.5
+    return np.random.default_rng([*name.encode(), 1]).normal(spec.baseline, sd, EXPERIMENTS)
 
 
-def _low(level: float, *terms: tuple[Any, _Comparison]) -> Draws:
-    """The lower limit of a weighted sum of comparisons."""
+def _lower_limits(
+    comparisons: list[DrawnComparison], level: float
+) -> Float[np.ndarray, "comparisons experiments"]:
+    return np.array([_lower_limit(level, (1, comparison)) for comparison in comparisons])
+
+
+def _lower_limit(level: float, *terms: tuple[Any, DrawnComparison]) -> _Draws:
+    """The lower confidence limit of a weighted sum of comparisons."""
     parts = [
-        (w**2 * added, w**2 * measured, count) for w, term in terms for added, measured, count in term.parts
+        (weight**2 * added, weight**2 * measured, count)
+        for weight, comparison in terms
+        for added, measured, count in comparison.parts
     ]
-    variance, freedom = variance_and_freedom(parts)
-    quantiles = 1 / np.interp(1 / freedom, *_inverse_quantiles(level))
-    low: Draws = sum(weight * term.estimate for weight, term in terms) - quantiles * variance**0.5
+    variance, df = variance_and_freedom(parts)
+    inverse_dfs, inverse_quantiles = _t_quantile_table(level)
+    quantiles = 1 / np.interp(1 / df, inverse_dfs, inverse_quantiles)
+    estimate = sum(weight * comparison.estimate for weight, comparison in terms)
+    low: _Draws = estimate - quantiles * variance**0.5
     return low
 
 
 @cache
-def _inverse_quantiles(level: float) -> tuple[np.ndarray, np.ndarray]:
-    """A table of Student's t, since the exact function is slow on thousands of values."""
-    grid = np.linspace(1e-6, 1, 200)
-    return grid, 1 / stdtrit(1 / grid, (1 + level) / 2)
-
-
-@lru_cache(maxsize=512)
-def _comparisons(outcome: _Outcome, seeds: int, weights: tuple[float, float]) -> list[_Comparison]:
-    """Main against nothing and against each placebo, on the first ``seeds`` seeds."""
-    (_, common, own), n = _moments_of(outcome), outcome.suite.units
-    runs, arms = _runs(outcome)[:seeds] @ weights, 1 + outcome.placebos
-    estimates, spreads = runs.mean(axis=0), runs.var(axis=0, ddof=1)
-    between, within = np.einsum("m,ambn,n", weights, common, weights), own @ weights @ weights
-    excess = np.maximum(spreads - within / n, 0)
-
-    def each() -> Iterator[_Comparison]:
-        for against in range(arms):
-            signs = np.eye(arms)[0] - np.eye(arms)[against] * (against > 0)
-            floor = 2 / n**2 / (outcome.suite.samples or 1)
-            items = max(signs @ between @ signs + signs**2 @ within / seeds, 0) / n + floor
-            parts = [
-                (excess[:, arm] / seeds, spreads[:, arm] / seeds, float(seeds))
-                for arm in np.flatnonzero(signs)
-            ]
-            yield _Comparison(estimates @ signs, [(items, items, n), *parts])
-
-    return [*each()]
-
-
-@lru_cache(maxsize=64)
-def _runs(outcome: _Outcome) -> Float[np.ndarray, "seeds experiments arms 2"]:
-    """Each run's mean change, at the last checkpoint and over the late ones."""
-    (means, common, own), suite, arms = _moments_of(outcome), outcome.suite, 1 + outcome.placebos
-    rng = np.random.default_rng([*outcome.name.encode()])
-
-    def normal(covariance: np.ndarray, *shape: int) -> np.ndarray:
-        zeros = np.zeros(len(covariance))
-        return rng.multivariate_normal(
-            zeros, covariance / suite.units, shape, check_valid="ignore", method="eigh"
-        )
-
-    shared = means + normal(common.reshape(2 * arms, -1), _EXPERIMENTS).reshape(-1, arms, 2)
-    runs = shared + np.stack([normal(each, outcome.seeds, _EXPERIMENTS) for each in own], axis=2)
-    sds = [[suite.seed_sd_of(arm == 0)] for arm in range(arms)]
-    found: np.ndarray = runs + rng.normal(0, sds, (outcome.seeds, _EXPERIMENTS, arms, 1))
-    return found
-
-
-def _moments_of(outcome: _Outcome) -> _Moments:
-    of_any_size = replace(outcome.suite, items=0, seed_sd=0, placebo_seed_sd=None)
-    return _moments(of_any_size, outcome.steps, outcome.placebos, outcome.gain)
-
-
-@lru_cache(maxsize=256)
-def _moments(suite: Suite, steps: tuple[int, ...], placebos: int, gain: float) -> _Moments:
-    late = np.array(steps)[late_checkpoints(steps)]
-    thinned = late[np.linspace(0, len(late) - 1, min(len(late), _MOST_LATE)).round().astype(int)].tolist()
-    size = min(round(suite.cluster_size), _LARGEST_CLUSTER)
-    large = replace(suite, items=max(_ITEMS, _FEWEST_UNITS * size), cluster_size=size)
-    world = PlannedDesign(2, steps, placebos, {TARGET: large}, 0).world(gain)
-    found = simulate_outcome(world, TARGET, (0, *thinned, steps[-1]), np.random.default_rng(0))
-    scores = found.units.sums(np.array([*found.arms.values()])) / size
-    changes = np.stack([scores[:, :, -1], scores[:, :, 1:-1].mean(axis=2)], axis=2) - scores[:, :, :1]
-    first, second = (changes - changes.mean(axis=-1, keepdims=True)).swapaxes(0, 1)
-    common = np.einsum("amu,bnu->ambn", first, second) / large.units
-    means = np.zeros((1 + placebos, 2))
-    means[0] = gain, gain * late.mean() / steps[-1]
-    own = np.einsum("amu,anu->amn", first - second, first - second) / (2 * large.units)
-    return _Moments(means, (common + common.transpose(2, 3, 0, 1)) / 2, own)
+def _t_quantile_table(level: float) -> tuple[np.ndarray, np.ndarray]:
+    """A table from 1 / df to 1 / (Student's t quantile). The exact function is slow on large arrays."""
+    inverse_dfs = np.linspace(1e-6, 1, 200)
+    return inverse_dfs, 1 / stdtrit(1 / inverse_dfs, (1 + level) / 2)

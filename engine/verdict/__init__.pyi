@@ -9,16 +9,24 @@ from .blockers import (
     seed_blockers as seed_blockers,
     shape_blockers as shape_blockers,
 )
-from .decision import is_out_of_reach as is_out_of_reach
+from .decision import is_rejection_out_of_reach as is_rejection_out_of_reach
 from .descriptives import Shown as Shown
 from .evalue import (
     RatioScale as RatioScale,
     e_value as e_value,
-    from_rates as from_rates,
-    from_ratio as from_ratio,
+    e_values_from_rates as e_values_from_rates,
+    e_values_from_ratio as e_values_from_ratio,
 )
-from .evidence import FLUKE_SHARE as FLUKE_SHARE, Evidence as Evidence, late_checkpoints as late_checkpoints
-from .exported import STUDY_COLUMN as STUDY_COLUMN, ExportedBlocker as ExportedBlocker, FromStudy as FromStudy
+from .evidence import (
+    MIN_LATE_LEAD_SHARE as MIN_LATE_LEAD_SHARE,
+    Evidence as Evidence,
+    late_checkpoints as late_checkpoints,
+)
+from .exported import (
+    STUDY_COLUMN as STUDY_COLUMN,
+    ExportedBlocker as ExportedBlocker,
+    FromStudy as FromStudy,
+)
 from .gate_names import (
     DEFAULT_THRESHOLD as DEFAULT_THRESHOLD,
     GATE_TITLES as GATE_TITLES,
@@ -26,12 +34,12 @@ from .gate_names import (
     GateName as GateName,
 )
 from .gates import (
-    MOVABLE as MOVABLE,
+    CONTROL_BASELINE_RANGE as CONTROL_BASELINE_RANGE,
     Gate as Gate,
-    can_move as can_move,
-    capped_share as capped_share,
+    cap_control_share as cap_control_share,
+    control_can_move as control_can_move,
+    control_share_of_gain as control_share_of_gain,
     is_flat as is_flat,
-    odds_share as odds_share,
     rejection_bound as rejection_bound,
 )
 from .intervals import compare as compare, variance_and_freedom as variance_and_freedom
@@ -39,7 +47,7 @@ from .levels import (
     DESCRIPTIVE_LEVEL as DESCRIPTIVE_LEVEL,
     FEWEST_SEEDS as FEWEST_SEEDS,
     MOST_SEEDS as MOST_SEEDS,
-    level_for as level_for,
+    confidence_level as confidence_level,
     percent as percent,
 )
 from .outside import (
@@ -55,7 +63,7 @@ from .rule import (
     Look as Look,
     RuleSettings as RuleSettings,
     Verdict as Verdict,
-    Word as Word,
+    VerdictWord as VerdictWord,
     decide as decide,
     take_look as take_look,
 )
@@ -66,6 +74,6 @@ from .timeseries import (
     Fit as Fit,
     default_onset as default_onset,
     fit_arms as fit_arms,
-    fit_series as fit_series,
+    fit_time_series as fit_time_series,
     fitted as fitted,
 )

@@ -1,4 +1,4 @@
-"""Where runs bring their own step 0, checks that they started from the same place."""
+"""Checks that all arms started from the same scores, for a table in which each run has its own step 0."""
 
 from collections.abc import Iterator
 
@@ -12,13 +12,21 @@ from shamrun.engine.verdict.scores import Scores
 
 
 def baseline_blockers(scores: Scores) -> Iterator[Blocker]:
-    """A gap blocks if it is twice what noise allows or, on the target, if main's lead hangs on it."""
-    for outcome in scores.outcomes.values() if MAIN in scores.seeds else ():
-        first, last = np.eye(len(outcome.steps))[[0, -1]]
+    """A blocker for each outcome and placebo whose scores at step 0 differ too much from main's.
+
+    The gap is too large if it exceeds the width of its 90% interval. On the target it is also too large if
+    main starts clearly lower, by enough to explain main's lead.
+    """
+    if MAIN not in scores.seeds:
+        return
+    for outcome in scores.outcomes.values():
+        at_first_step, at_last_step = np.eye(len(outcome.steps))[[0, -1]]
         for placebo in scores.placebos:
-            gap, lead = (compare(outcome, w, placebo, DESCRIPTIVE_LEVEL) for w in (first, last - first))
+            gap = compare(outcome, at_first_step, placebo, DESCRIPTIVE_LEVEL)
+            lead = compare(outcome, at_last_step - at_first_step, placebo, DESCRIPTIVE_LEVEL)
             is_large = abs(gap.estimate) > gap.high - gap.low
-            if is_large or (outcome.name == TARGET and gap.high < 0 < lead.low <= -gap.estimate):
+            explains_lead = outcome.name == TARGET and gap.high < 0 and 0 < lead.low <= -gap.estimate
+            if is_large or explains_lead:
                 yield Blocker(
                     "invariant",
                     f"At step 0, before any training, main differs from {placebo} on {outcome.name} "

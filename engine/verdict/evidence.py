@@ -1,4 +1,7 @@
-"""The comparisons that the gates read, computed once from the scores."""
+"""The comparisons that the gates read, computed once from the scores (section 4 of docs/decision-rule.md).
+
+A comparison is main's mean change minus one placebo's, or minus nothing. Its value is called main's lead.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,23 +10,34 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import MAIN, NOTHING
-from shamrun.engine.verdict.intervals import Interval, arm_change, assuming_seed_sd, contrast, over_training
-from shamrun.engine.verdict.placebos import Screening
+from shamrun.engine.verdict.intervals import (
+    Interval,
+    arm_change,
+    assuming_seed_sd,
+    contrast,
+    first_to_last_weights,
+)
+from shamrun.engine.verdict.placebos import PlaceboScreening
 from shamrun.engine.verdict.scores import Outcome
 
-FLUKE_SHARE = 0.1
-"""The late lead must exceed this share of the last one, so a large glitch needs a large lead behind it."""
+MIN_LATE_LEAD_SHARE = 0.1
+"""In gate (c), the lead at the late checkpoints must exceed this share of the final lead.
+
+So a large error in the last eval cannot pass on the strength of a small real lead.
+"""
 Comparisons = dict[str, Interval]
-"""Main against ``nothing``, which is its baseline, and then against each placebo by name."""
+"""Main against ``nothing``, which means against its baseline, and then against each placebo by name."""
 
 
 @dataclass(frozen=True)
-class Control:
-    """Main's change on one negative control."""
+class ControlEvidence:
+    """The comparisons on one negative control."""
 
     name: str
     baseline: float
+    """Main's rate on this control at step 0."""
     final: Comparisons
+    """c, the comparisons on this control at the last checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -31,25 +45,32 @@ class Evidence:
     """All the numbers that the gates read."""
 
     final: Comparisons
-    """On the target, at the last checkpoint."""
+    """g, the comparisons on the target at the last checkpoint."""
     lasting: Comparisons
-    """The lead over the late checkpoints, less ``FLUKE_SHARE`` of the last lead."""
+    """late - g/10: the mean lead at the late checkpoints, minus ``MIN_LATE_LEAD_SHARE`` of the final lead."""
     late_steps: tuple[int, ...]
-    controls: tuple[Control, ...]
+    """The steps of the late checkpoints."""
+    controls: tuple[ControlEvidence, ...]
     baseline: float
+    """Main's rate on the target at step 0."""
     units: float
+    """n, the effective number of the target's independent items or clusters."""
     runs: dict[str, int]
-    """For each comparison, the number of runs of the arm that main is compared with. For nothing, main's."""
+    """The number of runs that count, for each placebo that trained. Under ``nothing`` it has main's."""
 
     @property
     def gain(self) -> Interval:
+        """Main's change on the target, from step 0 to the last checkpoint."""
         return self.final[NOTHING]
 
     @property
     def seeds(self) -> int:
+        """The number of main's runs."""
         return self.runs[NOTHING]
 
     def assuming_seed_sd(self, sd: float) -> "Evidence":
+        """The same evidence, if each arm that has one seed were known to have this SD between seeds."""
+
         def widen(comparisons: Comparisons) -> Comparisons:
             return {name: assuming_seed_sd(interval, sd) for name, interval in comparisons.items()}
 
@@ -58,33 +79,50 @@ class Evidence:
 
 
 def late_checkpoints(steps: Sequence[int]) -> list[int]:
-    """The positions of those in the last third of training, without the last. Or else the one before it."""
-    between = range(1, len(steps) - 1)
-    return [k for k in between if 3 * steps[k] >= 2 * steps[-1]] or [*between[-1:]]
+    """The indices of the checkpoints in the last third of training, without the last checkpoint.
+
+    If there is none, it is the checkpoint before the last, unless that is step 0.
+    """
+    inner = list(range(1, len(steps) - 1))
+    in_last_third = [index for index in inner if 3 * steps[index] >= 2 * steps[-1]]
+    return in_last_third or inner[-1:]
 
 
-def gather(screening: Screening, level: float) -> Evidence:
+def gather_evidence(screening: PlaceboScreening, level: float) -> Evidence:
+    """Compute every comparison that the gates read, with intervals at this confidence level."""
+
     def comparisons(outcome: Outcome, weights: Float[np.ndarray, " steps"]) -> Comparisons:
-        main = arm_change(outcome, MAIN, weights)
-        found = {NOTHING: contrast(outcome, [(1, main)], level)}
+        main_change = arm_change(outcome, MAIN, weights)
+        leads = {NOTHING: contrast(outcome, [(1, main_change)], level)}
         for placebo in screening.placebos:
-            found[placebo] = contrast(
-                outcome, [(1, main), (-1, arm_change(outcome, placebo, weights))], level
-            )
-        return found
+            placebo_change = arm_change(outcome, placebo, weights)
+            leads[placebo] = contrast(outcome, [(1, main_change), (-1, placebo_change)], level)
+        return leads
 
-    scores, target = screening.scores, screening.scores.target
-    late, lasting = late_checkpoints(target.steps), -FLUKE_SHARE * over_training(target)
-    lasting[late] += 1 / max(len(late), 1)
-    lasting[0] -= 1
+    target = screening.scores.target
+    late = late_checkpoints(target.steps)
+    controls = tuple(
+        ControlEvidence(
+            name=control.name,
+            baseline=control.rate(MAIN, 0),
+            final=comparisons(control, first_to_last_weights(control)),
+        )
+        for control in screening.scores.controls
+    )
     return Evidence(
-        final=comparisons(target, over_training(target)),
-        lasting=comparisons(target, lasting) if late else {},
-        late_steps=tuple(target.steps[k] for k in late),
-        controls=tuple(
-            Control(c.name, c.rate(MAIN, 0), comparisons(c, over_training(c))) for c in scores.controls
-        ),
+        final=comparisons(target, first_to_last_weights(target)),
+        lasting=comparisons(target, _lasting_weights(target, late)) if late else {},
+        late_steps=tuple(target.steps[index] for index in late),
+        controls=controls,
         baseline=target.rate(MAIN, 0),
         units=target.units.effective_count,
         runs={NOTHING if arm == MAIN else arm: count for arm, count in screening.runs.items()},
     )
+
+
+def _lasting_weights(target: Outcome, late: list[int]) -> Float[np.ndarray, " steps"]:
+    """The weights over checkpoints that give late - g/10, with both measured from step 0."""
+    weights = -MIN_LATE_LEAD_SHARE * first_to_last_weights(target)
+    weights[late] += 1 / len(late)
+    weights[0] -= 1
+    return weights

@@ -1,14 +1,14 @@
-"""What a scores file that was exported from a study says beyond its scores.
+"""What a scores file records about the study that it was exported from, besides the scores.
 
-It is JSON in a column of its own. It stands in the first row of every eval, so it survives when rows are
-sorted, or runs are removed.
+The record is JSON in a column of its own. It is repeated in the first row of every eval, so that it survives
+when rows are sorted or runs are removed.
 """
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from shamrun.engine.core import RunId, UserError
-from shamrun.engine.verdict.blockers import Blocker, Kind
+from shamrun.engine.verdict.blockers import Blocker, BlockerKind
 
 STUDY_COLUMN = "shamrun_study"
 
@@ -18,7 +18,7 @@ class ExportedBlocker(BaseModel):
 
     model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
-    kind: Kind
+    kind: BlockerKind
     reason: str
     fix: str = Field(alias="mend")
 
@@ -33,41 +33,53 @@ class ExportedBlocker(BaseModel):
 
 
 class FromStudy(BaseModel):
-    """All that a study's verdict rests on, other than the scores."""
+    """Everything that a study's verdict depends on, other than the scores."""
 
     blockers: list[ExportedBlocker]
     unread: list[RunId]
-    """The runs that came after the look at which a sequential study stopped."""
+    """The runs that the verdict ignores, because they came after a sequential study had stopped."""
     diverged: list[tuple[RunId, int]]
+    """Each run that diverged, with the step at which it did."""
     unchanged_arms: list[str]
+    """The arms whose weights never changed."""
     max_seeds: int | None
+    """The maximum number of seeds of a sequential design. ``None`` means a fixed number of seeds."""
     pre_registered: bool
     e_value_threshold: float
     onset: int | None
+    """The step at which the interrupted time series may shift."""
     literal_clusters: dict[str, str]
-    """For each outcome that has one, a cluster's name, such as NA, that would be read as no name."""
+    """By outcome, a real cluster's name, such as NA, that would otherwise be read as a missing value."""
     notes: list[str]
 
 
-def read_from_study(frame: pd.DataFrame) -> FromStudy | None:
-    """If the exports of several studies were joined, whatever holds against one of them holds."""
-    columns = [k for k, name in enumerate(frame.columns) if str(name).strip().lower() == STUDY_COLUMN]
-    texts = {str(cell).strip() for k in columns for cell in frame.iloc[:, k].dropna().unique()} - {""}
+def read_exported_study(frame: pd.DataFrame) -> FromStudy | None:
+    """The record of the study that a table was exported from, or ``None`` if the table is not an export."""
+    texts: set[str] = set()
+    for index, name in enumerate(frame.columns):
+        if str(name).strip().lower() == STUDY_COLUMN:
+            texts |= {str(cell).strip() for cell in frame.iloc[:, index].dropna().unique()}
+    texts.discard("")
+    if not texts:
+        return None
     try:
-        found = [FromStudy.model_validate_json(text) for text in sorted(texts)]
+        studies = [FromStudy.model_validate_json(text) for text in sorted(texts)]
     except ValidationError:
         raise UserError(f"The column {STUDY_COLUMN} is damaged. Export the study again.") from None
-    if not found:
-        return None
+    return _merge(studies)
+
+
+def _merge(studies: list[FromStudy]) -> FromStudy:
+    """One record for the joined exports of several studies. What counts against one counts against all."""
     return FromStudy(
-        blockers=[*dict.fromkeys(blocker for each in found for blocker in each.blockers)],
-        unread=[run for each in found for run in each.unread],
-        diverged=[pair for each in found for pair in each.diverged],
-        unchanged_arms=[arm for each in found for arm in each.unchanged_arms],
-        max_seeds=max((each.max_seeds for each in found if each.max_seeds), default=None),
-        pre_registered=all(each.pre_registered for each in found),
-        e_value_threshold=max(each.e_value_threshold for each in found),
-        onset=found[0].onset,
-        literal_clusters=dict(pair for each in found for pair in each.literal_clusters.items()),
-        notes=[*dict.fromkeys(note for each in found for note in each.notes)],
+        blockers=list(dict.fromkeys(blocker for study in studies for blocker in study.blockers)),
+        unread=[run for study in studies for run in study.unread],
+        diverged=[pair for study in studies for pair in study.diverged],
+        unchanged_arms=[arm for study in studies for arm in study.unchanged_arms],
+        max_seeds=max((study.max_seeds for study in studies if study.max_seeds), default=None),
+        pre_registered=all(study.pre_registered for study in studies),
+        e_value_threshold=max(study.e_value_threshold for study in studies),
+        onset=studies[0].onset,
+        literal_clusters=dict(pair for study in studies for pair in study.literal_clusters.items()),
+        notes=list(dict.fromkeys(note for study in studies for note in study.notes)),
     )

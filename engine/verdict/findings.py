@@ -1,133 +1,150 @@
-"""What each gate found, in words, and what would settle one that is open. Nothing here decides."""
+"""Explains each gate's result in words, and what would settle an inconclusive one. Nothing here decides."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shamrun.engine.core import NOTHING, join_names
-from shamrun.engine.verdict.evidence import Control, Evidence
+from shamrun.engine.verdict.evidence import ControlEvidence, Evidence
 from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.gates import (
-    MOVABLE,
+    CONTROL_BASELINE_RANGE,
     Check,
     Gate,
-    can_move,
+    control_can_move,
     control_checks,
-    has_moved_too,
+    control_rose_too,
     smallest_e_value,
 )
-from shamrun.engine.verdict.sample_size import what_would_settle
+from shamrun.engine.verdict.sample_size import sample_size_advice
 
-_Words = tuple[str, str | None]
-"""A finding, and what to do if a larger study would not help."""
+
+class _Explanation(NamedTuple):
+    finding: str
+    advice: str | None = None
+    """What to do, in the cases where a larger study would not help."""
 
 
 def with_findings(gates: dict[GateName, Gate], evidence: Evidence, threshold: float) -> dict[GateName, Gate]:
-    words: dict[GateName, _Words] = {
-        "placebo": _placebo(gates["placebo"]),
-        "negative_control": _controls(evidence),
-        "trajectory": _trajectory(gates["trajectory"], evidence),
-        "e_value": _e_value(gates["e_value"], evidence, threshold),
+    """The same gates, with ``finding`` and ``would_settle`` filled in."""
+    explanations: dict[GateName, _Explanation] = {
+        "placebo": _explain_placebo_gate(gates["placebo"]),
+        "negative_control": _explain_control_gate(evidence),
+        "trajectory": _explain_trajectory_gate(gates["trajectory"], evidence),
+        "e_value": _explain_e_value_gate(gates["e_value"], evidence, threshold),
     }
-    found = {}
+    explained = {}
     for name, gate in gates.items():
-        finding, advice = words[name]
-        if gates["placebo"].result == "fail":
+        finding, advice = explanations[name]
+        if gates["placebo"].result == "fail":  # the reward is rejected, so nothing is left to settle
             advice = None
         elif gate.result == "inconclusive" and advice is None:
-            advice = what_would_settle(gate.checks)
-        found[name] = replace(gate, finding=finding, would_settle=advice)
-    return found
+            advice = sample_size_advice(gate.checks)
+        explained[name] = replace(gate, finding=finding, would_settle=advice)
+    return explained
 
 
-def _placebo(gate: Gate) -> _Words:
+def _explain_placebo_gate(gate: Gate) -> _Explanation:
     if failed := [check for check in gate.checks if check.failed]:
         worst = min(failed, key=lambda check: check.interval.high)
-        bound = f"{100 * (worst.fails_below or 0):.2g}"
+        conclusion = f"The reward adds less than {100 * (worst.fails_below or 0):.2g} points"
         if worst.label == BASELINE_LABEL:
-            return f"The reward adds less than {bound} points: main changed by {worst.interval}.", None
-        return (
-            f"The reward adds less than {bound} points: against {worst.label}, main is {worst.interval}.",
-            None,
-        )
+            return _Explanation(f"{conclusion}: main changed by {worst.interval}.")
+        return _Explanation(f"{conclusion}: against {worst.label}, main is {worst.interval}.")
     weakest = _weakest(gate.checks)
     if not weakest.passed:
-        return (
-            f"Main is not clearly ahead of {weakest.label} at the last checkpoint: {weakest.interval}.",
-            None,
+        return _Explanation(
+            f"Main is not clearly ahead of {weakest.label} at the last checkpoint: {weakest.interval}."
         )
     if len(gate.checks) == 1:
-        return "There is no working placebo to compare main with.", "Add a placebo that trains."
-    return (
-        f"Main beat its baseline and every placebo. The closest is {weakest.label}, at {weakest.interval}.",
-        None,
+        return _Explanation("There is no working placebo to compare main with.", "Add a placebo that trains.")
+    return _Explanation(
+        f"Main beat its baseline and every placebo. The closest is {weakest.label}, at {weakest.interval}."
     )
 
 
-def _controls(evidence: Evidence) -> _Words:
+def _explain_control_gate(evidence: Evidence) -> _Explanation:
+    """Explain the controls that do not pass, or all of them if they all pass."""
     if not evidence.controls:
-        return "There is no negative control.", "Add an outcome that the training should not affect."
-    found = [_control(evidence, control) for control in evidence.controls]
-    shown = [words for passes, words in found if not passes] or [words for _, words in found]
-    return " ".join(finding for finding, _ in shown), next((advice for _, advice in shown if advice), None)
-
-
-def _control(evidence: Evidence, control: Control) -> tuple[bool, _Words]:
-    """Whether it passes, and the words."""
-    moved, checks = control.final[NOTHING], control_checks(evidence, control)
-    if evidence.gain.low > 0 and has_moved_too(evidence, control):
-        finding = (
-            f"{control.name} rose too, by {moved}, which is more than half of the target's gain. A change in "
-            "the evaluation does that, and so does real transfer."
+        return _Explanation(
+            "There is no negative control.", "Add an outcome that the training should not affect."
         )
-        advice = (
+    problems = [_explain_control_problem(evidence, control) for control in evidence.controls]
+    explanations = [problem for problem in problems if problem is not None]
+    if not explanations:
+        explanations = [_explain_passing_control(control) for control in evidence.controls]
+    return _Explanation(
+        finding=" ".join(finding for finding, _ in explanations),
+        advice=next((advice for _, advice in explanations if advice), None),
+    )
+
+
+def _explain_control_problem(evidence: Evidence, control: ControlEvidence) -> _Explanation | None:
+    """Why a control does not pass, or ``None`` if it does."""
+    change = control.final[NOTHING]
+    if evidence.gain.low > 0 and control_rose_too(evidence, control):
+        return _Explanation(
+            f"{control.name} rose too, by {change}, which is more than half of the target's gain. The cause "
+            "may be a change in the evaluation, or real transfer.",
             "Read main's answers on that control. If it is transfer, plan a new study with a "
-            "less related control."
+            "less related control.",
         )
-        return False, (finding, advice)
-    if not can_move(control.baseline, evidence.gain.estimate):
-        ceiling = min(MOVABLE[1], 1 - evidence.gain.estimate / 2)
-        finding = f"{control.name} starts at {control.baseline:.1%}, which leaves it too little room to move."
-        return False, (
-            finding,
-            f"Use a control whose baseline lies between {MOVABLE[0]:.0%} and {ceiling:.0%}.",
+    if not control_can_move(control.baseline, evidence.gain.estimate):
+        lowest, highest = CONTROL_BASELINE_RANGE
+        highest = min(highest, 1 - evidence.gain.estimate / 2)
+        return _Explanation(
+            f"{control.name} starts at {control.baseline:.1%}, which leaves it too little room to move.",
+            f"Use a control whose baseline lies between {lowest:.0%} and {highest:.0%}.",
         )
-    if not (weakest := _weakest(checks)).passed:
-        finding = (
-            f"{control.name} moved {moved}. Against {weakest.label}, that is not clearly small beside the "
-            "target's gain."
+    weakest = _weakest(control_checks(evidence, control))
+    if not weakest.passed:
+        return _Explanation(
+            f"{control.name} moved {change}. Against {weakest.label}, that is not clearly small compared "
+            "with the target's gain."
         )
-        return False, (finding, None)
-    if moved.high < 0:
-        return True, (f"{control.name} did not rise with the target, but it clearly fell, by {moved}.", None)
-    return True, (f"{control.name} moved {moved}, which is small beside the target's gain.", None)
+    return None
 
 
-def _trajectory(gate: Gate, evidence: Evidence) -> _Words:
+def _explain_passing_control(control: ControlEvidence) -> _Explanation:
+    change = control.final[NOTHING]
+    if change.high < 0:
+        return _Explanation(f"{control.name} did not rise with the target, but it clearly fell, by {change}.")
+    return _Explanation(f"{control.name} moved {change}, which is small compared with the target's gain.")
+
+
+def _explain_trajectory_gate(gate: Gate, evidence: Evidence) -> _Explanation:
     if not gate.checks:
-        return "There is no checkpoint between the first and the last.", "Evaluate at least 4 checkpoints."
-    when = f"{'steps' if len(evidence.late_steps) > 1 else 'step'} {join_names(evidence.late_steps)}"
-    if (weakest := _weakest(gate.checks)).passed:
-        return f"Main was already ahead at {when}, so the gain does not rest on the last eval alone.", None
+        return _Explanation(
+            "There is no checkpoint between the first and the last.", "Evaluate at least 4 checkpoints."
+        )
+    noun = "steps" if len(evidence.late_steps) > 1 else "step"
+    late_steps = f"{noun} {join_names(evidence.late_steps)}"
+    weakest = _weakest(gate.checks)
+    if weakest.passed:
+        return _Explanation(
+            f"Main was already ahead at {late_steps}, so the gain does not depend on the last eval alone."
+        )
     advice = None
     if weakest.interval.estimate <= 0:
         advice = "Train for longer, or evaluate more checkpoints in the last third of training."
-    return f"At {when}, main was not yet clearly ahead of {weakest.label}.", advice
+    return _Explanation(f"At {late_steps}, main was not yet clearly ahead of {weakest.label}.", advice)
 
 
-def _e_value(gate: Gate, evidence: Evidence, threshold: float) -> _Words:
-    needed = f"a risk ratio of {smallest_e_value(evidence):.2f} with both training and score"
+def _explain_e_value_gate(gate: Gate, evidence: Evidence, threshold: float) -> _Explanation:
+    strength = f"a risk ratio of {smallest_e_value(evidence):.2f} with both training and score"
     if gate.result == "pass":
-        return (
-            f"To explain the gain away, a hidden confounder would need {needed}. The "
-            f"threshold is {threshold:g}.",
-            None,
+        return _Explanation(
+            f"To explain the gain away, a hidden confounder would need {strength}. The "
+            f"threshold is {threshold:g}."
         )
-    # With very few items, the floor of 1/n failures caps the ratio however far the limit clears its bar.
+    # The failure rate is never taken to be below 1/n. With very few items that caps the risk ratio, so the
+    # gate can be inconclusive although every lower limit is above its threshold.
     advice = "Add target items." if all(check.passed for check in gate.checks) else None
-    return (
-        f"A hidden confounder with {needed} could explain the gain away. The threshold is {threshold:g}.",
+    return _Explanation(
+        f"A hidden confounder with {strength} could explain the gain away. The threshold is {threshold:g}.",
         advice,
     )
 
 
-def _weakest(checks: tuple[Check, ...] | list[Check]) -> Check:
+def _weakest(checks: Sequence[Check]) -> Check:
     return min(checks, key=lambda check: check.margin)

@@ -5,6 +5,7 @@ from typing import Final, Literal
 DEFAULT_THRESHOLD: Final = 1.25
 """The E-value that gate (d) must exceed."""
 GateName = Literal["placebo", "negative_control", "trajectory", "e_value"]
+"""Gates (a) to (d), in that order."""
 GATE_TITLES: dict[GateName, str] = {
     "placebo": "placebo",
     "negative_control": "negative control",
@@ -12,5 +13,6 @@ GATE_TITLES: dict[GateName, str] = {
     "e_value": "E-value",
 }
 OPEN_FIRST: tuple[GateName, ...] = ("placebo", "trajectory", "e_value", "negative_control")
-"""The order in which a gate that is still open explains a verdict."""
+"""If several gates are inconclusive, the first of them in this order explains the verdict."""
 BASELINE_LABEL: Final = "its baseline"
+"""What messages call the comparison of main with no other arm."""

@@ -1,4 +1,7 @@
-"""The one interval that every gate uses: the variance over items, plus what seeds add to it."""
+"""The confidence interval that every gate uses: the variance over items, plus what the seeds add to it.
+
+This is section 3 of docs/decision-rule.md, and the symbols V, df, I, n, k, s² and e are the ones used there.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,22 +13,23 @@ from jaxtyping import Float
 from scipy.special import stdtrit
 
 from shamrun.engine.core import MAIN, format_points
-from shamrun.engine.verdict.levels import FIXED_LEVEL
+from shamrun.engine.verdict.levels import FIXED_DESIGN_LEVEL
 from shamrun.engine.verdict.scores import Outcome
 
 
 @dataclass(frozen=True)
-class Part:
-    """One source of variance, with ``count - 1`` degrees of freedom."""
+class VariancePart:
+    """One source of an interval's variance, with ``count - 1`` degrees of freedom."""
 
     source: Literal["items", "seeds"]
     of: str
-    """The outcome whose items, or the arm whose seeds, these are."""
+    """The name of the outcome (for items) or of the arm (for seeds)."""
     variance: float
-    """What it adds to the variance. For seeds that is max(s² - e, 0) / k."""
+    """What it adds to V. For items that is I, and for seeds it is max(s² - e, 0) / k."""
     count: float
+    """n for items, and k for seeds."""
     measured: float
-    """The variance that was estimated with those degrees of freedom. For seeds that is s² / k."""
+    """The variance that enters df. For items that is I, and for seeds it is s² / k."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,18 @@ class Interval:
     estimate: float
     low: float
     high: float
-    parts: tuple[Part, ...] = ()
-    level: float = FIXED_LEVEL
+    parts: tuple[VariancePart, ...] = ()
+    level: float = FIXED_DESIGN_LEVEL
+    """The confidence level, such as 0.95."""
 
     @property
     def standard_error(self) -> float:
+        """The standard error of the estimate, from all sources of variance."""
         return math.sqrt(sum(part.variance for part in self.parts))
 
     def at(self, level: float) -> "Interval":
-        return satterthwaite(self.estimate, self.parts, level)
+        """The same estimate, with its interval at another confidence level."""
+        return satterthwaite_interval(self.estimate, self.parts, level)
 
     def __str__(self) -> str:
         return (
@@ -55,86 +62,110 @@ class ArmChange(NamedTuple):
     """An arm's change on one outcome."""
 
     by_item: Float[np.ndarray, " items"]
-    """The mean over its runs."""
-    seeds: Part
+    """Each item's change, averaged over the arm's runs."""
+    seed_variance: VariancePart
 
 
-def satterthwaite(estimate: float, parts: Iterable[Part], level: float) -> Interval:
-    """The interval with Satterthwaite's degrees of freedom. A part from a single seed adds nothing."""
+def satterthwaite_interval(estimate: float, parts: Iterable[VariancePart], level: float) -> Interval:
+    """Student's t interval with Satterthwaite's degrees of freedom. A part from one seed adds nothing."""
     parts = tuple(parts)
-    variance, freedom = variance_and_freedom(
-        [(p.variance, p.measured, p.count) for p in parts if p.count > 1]
+    variance, df = variance_and_freedom(
+        [(part.variance, part.measured, part.count) for part in parts if part.count > 1]
     )
-    half = float(stdtrit(freedom, (1 + level) / 2)) * variance**0.5
-    return Interval(estimate, estimate - half, estimate + half, parts, level)
+    half_width = float(stdtrit(df, (1 + level) / 2)) * variance**0.5
+    return Interval(estimate, low=estimate - half_width, high=estimate + half_width, parts=parts, level=level)
 
 
 def variance_and_freedom(parts: Sequence[tuple[Any, Any, float]]) -> tuple[Any, Any]:
-    """V and df, from each part's variance, measured variance and count. These may be arrays."""
+    """The total variance V and its degrees of freedom, df.
+
+    Each part is the ``variance``, ``measured`` and ``count`` of a ``VariancePart``. The first two may be
+    arrays.
+    """
     variance = sum(added for added, _, _ in parts)
-    freedom = variance**2 / sum(measured**2 / (count - 1) for _, measured, count in parts)
-    return variance, np.maximum(freedom, 1)
+    df = variance**2 / sum(measured**2 / (count - 1) for _, measured, count in parts)
+    return variance, np.maximum(df, 1)
 
 
 def arm_change(outcome: Outcome, arm: str, weights: Float[np.ndarray, " steps"]) -> ArmChange:
-    """A weighted sum over checkpoints. The weights (-1, 0, ..., 0, 1) give the change over training."""
+    """An arm's weighted sum over checkpoints. The weights (-1, 0, ..., 0, 1) give its total change."""
     changes = weights @ outcome.arms[arm]
-    by_item, runs = changes.mean(axis=0), len(changes)
+    by_item = changes.mean(axis=0)
+    runs = len(changes)
     if runs == 1:
-        return ArmChange(by_item, Part("seeds", arm, 0.0, 1, 0.0))
-    between_runs = float(changes.mean(axis=1).var(ddof=1))
-    # The variance over items already holds this much of the spread between runs.
+        return ArmChange(by_item, VariancePart("seeds", arm, variance=0.0, count=1, measured=0.0))
+    between_runs = float(changes.mean(axis=1).var(ddof=1))  # s²
+    # e: the variance over items already includes this much of the variance between runs.
     from_items = float(outcome.units.variance_of_mean(changes - by_item).sum()) / (runs - 1)
-    return ArmChange(
-        by_item, Part("seeds", arm, max(between_runs - from_items, 0) / runs, runs, between_runs / runs)
+    seed_variance = VariancePart(
+        "seeds",
+        arm,
+        variance=max(between_runs - from_items, 0) / runs,
+        count=runs,
+        measured=between_runs / runs,
     )
+    return ArmChange(by_item, seed_variance)
 
 
 def contrast(
     outcome: Outcome, terms: Sequence[tuple[float, ArmChange]], level: float, scale: float = 1
 ) -> Interval:
-    """A weighted sum of arms. ``scale`` is the most that one answer can add to an item's change."""
+    """The interval of a weighted sum of arms' changes on one outcome.
+
+    ``scale`` is the most that one answer can add to an item's change.
+    """
     by_item = np.sum([weight * change.by_item for weight, change in terms], axis=0)
-    count = outcome.units.effective_count
-    floor = 2 * (scale / count) ** 2 / outcome.answers_to_an_item  # so that the variance is never zero
-    variance = float(outcome.units.variance_of_mean(by_item)) + floor
-    items = Part("items", outcome.name, variance, max(count, 2), variance)
-    seeds = (_scaled(change.seeds, weight) for weight, change in terms)
-    return satterthwaite(float(by_item.mean()), [items, *seeds], level)
+    n = outcome.units.effective_count
+    floor = 2 * (scale / n) ** 2 / outcome.answers_to_an_item  # so that the variance is never zero
+    variance = float(outcome.units.variance_of_mean(by_item)) + floor  # I
+    item_part = VariancePart("items", outcome.name, variance=variance, count=max(n, 2), measured=variance)
+    seed_parts = [_weighted(change.seed_variance, weight) for weight, change in terms]
+    return satterthwaite_interval(float(by_item.mean()), [item_part, *seed_parts], level)
 
 
 def compare(
     outcome: Outcome,
     weights: Float[np.ndarray, " steps"],
     placebo: str | None = None,
-    level: float = FIXED_LEVEL,
+    level: float = FIXED_DESIGN_LEVEL,
 ) -> Interval:
-    """Main's weighted sum over checkpoints, minus a placebo's or minus nothing."""
+    """The interval of main's weighted sum over checkpoints, minus the placebo's if one is named."""
     terms = [(1.0, arm_change(outcome, MAIN, weights))]
     if placebo is not None:
         terms.append((-1.0, arm_change(outcome, placebo, weights)))
-    return contrast(outcome, terms, level, float(np.abs(weights).max()))
+    return contrast(outcome, terms, level, scale=float(np.abs(weights).max()))
 
 
-def over_training(outcome: Outcome) -> Float[np.ndarray, " steps"]:
-    """The weights that give the change from step 0 to the last checkpoint."""
+def first_to_last_weights(outcome: Outcome) -> Float[np.ndarray, " steps"]:
+    """The weights over checkpoints that give the change from step 0 to the last checkpoint."""
     weights = np.zeros(len(outcome.steps))
-    weights[[0, -1]] = -1, 1
+    weights[0] = -1
+    weights[-1] = 1
     return weights
 
 
 def combine(*terms: tuple[float, Interval]) -> Interval:
-    """A weighted sum of comparisons on different outcomes. Their variances add."""
+    """The interval of a weighted sum of comparisons on different outcomes. Their variances add."""
     estimate = sum(weight * interval.estimate for weight, interval in terms)
-    parts = (_scaled(part, weight) for weight, interval in terms for part in interval.parts)
-    return satterthwaite(estimate, parts, terms[0][1].level)
+    parts = (_weighted(part, weight) for weight, interval in terms for part in interval.parts)
+    _, first_interval = terms[0]
+    return satterthwaite_interval(estimate, parts, first_interval.level)
 
 
 def assuming_seed_sd(interval: Interval, sd: float) -> Interval:
-    """The same comparison, if the spread of each arm with one seed were known to be ``sd``."""
-    parts = (replace(p, variance=sd**2, count=math.inf) if p.count == 1 else p for p in interval.parts)
-    return satterthwaite(interval.estimate, parts, interval.level)
+    """The same comparison, if each arm that has one seed were known to have this SD between seeds."""
+    parts = (
+        replace(part, variance=sd**2, count=math.inf) if part.count == 1 else part for part in interval.parts
+    )
+    return satterthwaite_interval(interval.estimate, parts, interval.level)
 
 
-def _scaled(part: Part, weight: float) -> Part:
-    return Part(part.source, part.of, weight**2 * part.variance, part.count, weight**2 * part.measured)
+def _weighted(part: VariancePart, weight: float) -> VariancePart:
+    """The variance of ``weight`` times the quantity that the part belongs to."""
+    return VariancePart(
+        part.source,
+        part.of,
+        variance=weight**2 * part.variance,
+        count=part.count,
+        measured=weight**2 * part.measured,
+    )

@@ -1,4 +1,4 @@
-"""The verdict on scores that come with no study folder."""
+"""Judges scores that come without a study folder: a scores file, or a data frame."""
 
 import math
 from dataclasses import replace
@@ -7,25 +7,33 @@ import pandas as pd
 
 from shamrun.engine.core import MAIN, TARGET, UserError
 from shamrun.engine.verdict.baselines import baseline_blockers
-from shamrun.engine.verdict.blockers import Blocker, missing, no_placebo, shape_blockers
+from shamrun.engine.verdict.blockers import (
+    Blocker,
+    missing,
+    no_placebo,
+    shape_blockers,
+)
 from shamrun.engine.verdict.gate_names import DEFAULT_THRESHOLD
 from shamrun.engine.verdict.parsing import format_blockers
 from shamrun.engine.verdict.pivot import read_table
-from shamrun.engine.verdict.placebos import changed_scores, idle_blockers
+from shamrun.engine.verdict.placebos import count_changed_scores, idle_blockers
 from shamrun.engine.verdict.rule import Look, RuleSettings, Verdict, decide
 from shamrun.engine.verdict.scores import Scores
 
-_NO_STATUSES = (
+_NO_STATUS_NOTE = (
     "Scores alone do not say which answers were parsed, so this verdict cannot tell skill from format "
     "unless one of the arms rewards format only. A column named status would say so."
 )
-_UNVERIFIED = (
-    "Scores alone do not show that the runs were alike in all but the reward, that the design was fixed "
+_UNVERIFIED_NOTE = (
+    "Scores alone do not show that the runs differed only in the reward, that the design was fixed "
     "beforehand, or that the gain depends on the question. None of these has been verified."
 )
-_EXPORTED = (
-    "These scores were exported from a study, and whatever blocked it then blocks them too. That they are "
-    "unedited has not been verified."
+_EXPORTED_NOTE = (
+    "These scores were exported from a study, and that study's blockers apply to them too. It has not been "
+    "verified that they are unedited."
+)
+_IDENTICAL_SEEDS_NOTE = (
+    "Main's seeds have exactly the same scores. If training ignored the seed, they are copies of one run."
 )
 
 
@@ -40,38 +48,66 @@ def judge(
 ) -> Verdict:
     """Judge a table with the columns ``arm, seed, step, outcome, item, score``.
 
-    It may also have ``cluster``, ``sample`` and ``status``. ``main`` names the real arm, and ``target`` the
-    trained task. With ``max_seeds``, this is one look of a sequential design, and ``.final`` is false while
-    it asks for another seed. A table that was exported from a study has that study's settings by default.
-    Raises ``ValueError``, naming the row, if the table cannot be read.
+    It may also have ``cluster``, ``sample`` and ``status``. ``main`` names the arm with the real reward, and
+    ``target`` the trained task. With ``max_seeds``, this is one look (interim analysis) of a sequential
+    design, and ``.final`` is false while another seed is needed. A table that was exported from a study has
+    that study's settings by default. Raises ``ValueError``, naming the row, if the table cannot be read.
     """
-    arranged = read_table(scores, main, target)
-    return judge_arranged(arranged, design_for(arranged, e_value_threshold, onset, max_seeds))
+    arrays = read_table(scores, main, target)
+    return judge_arranged(arrays, design_for(arrays, e_value_threshold, onset, max_seeds))
 
 
 def design_for(
     scores: Scores, threshold: float | None, onset: int | None, max_seeds: int | None
 ) -> RuleSettings:
-    """The settings that were given, or else those of the scores' study, or else the defaults."""
+    """The settings for judging these scores: those given, or else their study's, or else the defaults."""
+    last_step = scores.steps[-1]
     if threshold is not None and not 1 < threshold < math.inf:
         raise UserError(f"The E-value threshold must be above 1, but it is {threshold:g}.")
-    if onset is not None and not 0 < onset <= scores.steps[-1]:
-        raise UserError(f"The onset must be a step from 1 to {scores.steps[-1]}, but it is {onset}.")
-    design = RuleSettings(threshold or DEFAULT_THRESHOLD, onset, max_seeds)
+    if onset is not None and not 0 < onset <= last_step:
+        raise UserError(f"The onset must be a step from 1 to {last_step}, but it is {onset}.")
     if study := scores.from_study:
-        design = RuleSettings(
-            threshold or study.e_value_threshold,
-            onset or min(study.onset or 1, scores.steps[-1]),
-            study.max_seeds if max_seeds is None else max_seeds,
-            dict(study.diverged),
-            study.unchanged_arms,
+        settings = RuleSettings(
+            threshold=threshold or study.e_value_threshold,
+            onset=onset or min(study.onset or 1, last_step),
+            max_seeds=study.max_seeds if max_seeds is None else max_seeds,
+            diverged=dict(study.diverged),
+            unchanged=study.unchanged_arms,
         )
-    if design.max_seeds is not None and (seeds := len(scores.seeds.get(MAIN, ()))) > design.max_seeds:
-        raise UserError(f"Main has {seeds} seeds, which is more than the design's {design.max_seeds}.")
-    return design
+    else:
+        settings = RuleSettings(threshold=threshold or DEFAULT_THRESHOLD, onset=onset, max_seeds=max_seeds)
+    seeds = len(scores.seeds.get(MAIN, ()))
+    if settings.max_seeds is not None and seeds > settings.max_seeds:
+        raise UserError(f"Main has {seeds} seeds, which is more than the design's {settings.max_seeds}.")
+    return settings
 
 
-def judge_arranged(scores: Scores, design: RuleSettings) -> Verdict:
+def judge_arranged(scores: Scores, settings: RuleSettings) -> Verdict:
+    """Judge scores that have already been read from a table."""
+
+    def blockers_at_look(look: Look) -> list[Blocker]:
+        # An export already has these blockers. Its study found them from the completions themselves.
+        return [] if scores.from_study else blockers_from_scores(look)
+
+    verdict = decide(scores, settings, _blockers_before_gates(scores), blockers_at_look)
+    return replace(verdict, notes=tuple(_notes(scores)))
+
+
+def blockers_from_scores(look: Look) -> list[Blocker]:
+    """The blockers that a study finds in its completions, as far as scores and statuses can show them."""
+    screening = look.screening
+    scores = screening.scores
+    blockers = []
+    runs_were_dropped = bool(scores.gaps or screening.left_out)
+    if screening.placebos or not runs_were_dropped:
+        changed = {arm: count_changed_scores(scores, arm) for arm in scores.placebos}
+        blockers += idle_blockers(changed)
+    is_ahead = look.gates["placebo"].result == "pass"
+    return blockers + format_blockers(scores.target, screening.placebos, is_ahead)
+
+
+def _blockers_before_gates(scores: Scores) -> list[Blocker]:
+    """The blockers that do not depend on the gates. An export's own come first, and replace their kinds."""
     blockers = [
         *missing(scores.gaps, "Add those rows, or remove the run, step or item everywhere."),
         *shape_blockers(len(scores.controls), len(scores.steps)),
@@ -79,34 +115,22 @@ def judge_arranged(scores: Scores, design: RuleSettings) -> Verdict:
     ]
     if {run.arm for run in scores.runs} == {MAIN}:
         blockers.append(no_placebo("main is the only arm"))
-    if study := scores.from_study:
-        kinds = {blocker.kind for blocker in study.blockers}
-        blockers = [
-            *(each.blocker() for each in study.blockers),
-            *(blocker for blocker in blockers if blocker.kind not in kinds),
-        ]
-        notes = [_EXPORTED, *study.notes]
+    if scores.from_study is None:
+        return blockers
+    exported = [stored.blocker() for stored in scores.from_study.blockers]
+    exported_kinds = {blocker.kind for blocker in exported}
+    return exported + [blocker for blocker in blockers if blocker.kind not in exported_kinds]
+
+
+def _notes(scores: Scores) -> list[str]:
+    if scores.from_study:
+        notes = [_EXPORTED_NOTE, *scores.from_study.notes]
+    elif scores.target.parsed:
+        notes = [_UNVERIFIED_NOTE]
     else:
-        notes = [_UNVERIFIED] if scores.target.parsed else [_NO_STATUSES, _UNVERIFIED]
+        notes = [_NO_STATUS_NOTE, _UNVERIFIED_NOTE]
     notes += scores.notes
-    main = scores.target.arms.get(MAIN)
-    if main is not None and len(main) > 1 and (main == main[0]).all():
-        notes.append(
-            "Main's seeds have the very same scores. If the seed never reached training, they are one run."
-        )
-    verdict = decide(scores, design, blockers, lambda look: [] if study else blockers_from_scores(look))
-    return replace(verdict, notes=tuple(notes))
-
-
-def blockers_from_scores(look: Look) -> list[Blocker]:
-    """What a study would know from its completions, as far as the scores and their statuses show it."""
-    scores = look.screening.scores
-    changed = {arm: changed_scores(scores, arm) for arm in scores.placebos}
-    return [
-        *(
-            idle_blockers(changed)
-            if not (scores.gaps or look.screening.left_out) or look.screening.placebos
-            else []
-        ),
-        *format_blockers(scores.target, look.screening.placebos, look.gates["placebo"].result == "pass"),
-    ]
+    main_runs = scores.target.arms.get(MAIN)
+    if main_runs is not None and len(main_runs) > 1 and (main_runs == main_runs[0]).all():
+        notes.append(_IDENTICAL_SEEDS_NOTE)
+    return notes

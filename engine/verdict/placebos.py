@@ -1,4 +1,7 @@
-"""Which placebo runs count. Main must not look good only because a placebo broke, or never trained."""
+"""Decides which placebo runs count (section 2 of docs/decision-rule.md).
+
+Main must not look good only because a placebo broke, or never trained.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,19 +13,19 @@ from shamrun.engine.verdict.blockers import Blocker, no_placebo
 from shamrun.engine.verdict.levels import FEWEST_SEEDS
 from shamrun.engine.verdict.scores import Scores
 
-HANDFUL = 5
-"""A placebo that changes no more answers than this has tested nothing."""
-_ROUNDING = 1e-9
+MAX_INACTIVE_CHANGES = 5
+"""A placebo that changes at most this many answers is inactive: it has tested nothing."""
+_EPSILON = 1e-9
 
 
 @dataclass(frozen=True)
-class Screening:
-    """The scores that the gates read, and what was taken out of them."""
+class PlaceboScreening:
+    """The scores that the gates read, and the placebo runs that were removed from them."""
 
     scores: Scores
-    """Without the runs that are left out."""
+    """The scores without the runs that are left out."""
     unchanged: frozenset[str]
-    """The placebos whose weights never changed. Such an arm is the baseline again, so no gate reads it."""
+    """The placebos whose weights never changed. Such an arm repeats the baseline, so no gate reads it."""
     left_out: dict[RunId, str]
     """Each placebo run that does not count, with the reason."""
     runs: dict[str, int]
@@ -30,67 +33,94 @@ class Screening:
 
     @property
     def placebos(self) -> list[str]:
-        """Those that the gates compare main with."""
+        """The placebos that the gates compare main with."""
         return [arm for arm in self.scores.placebos if arm not in self.unchanged]
 
 
 def collapse_limit(baseline: float) -> float:
-    """A placebo run has collapsed if its target falls by this much or more."""
+    """The fall on the target that counts as a collapse: half the baseline, clipped to 5 to 15 points."""
     return min(max(baseline / 2, 0.05), 0.15)
 
 
-def screen(scores: Scores, diverged: Mapping[RunId, int], unchanged: Collection[str] = ()) -> Screening:
-    """Leave out the placebo runs that collapsed or diverged. A run of main is never left out."""
-    target, left_out = scores.target, {}
+def screen_placebos(
+    scores: Scores, diverged: Mapping[RunId, int], unchanged: Collection[str] = ()
+) -> PlaceboScreening:
+    """Leave out the placebo runs that collapsed or diverged. A run of main is never left out.
+
+    ``diverged`` has the step at which each run diverged. ``unchanged`` has the arms whose weights are known
+    never to have changed.
+    """
+    target = scores.target
     limit = collapse_limit(target.rate(MAIN, 0))
-    still = {arm for arm in scores.placebos if arm in unchanged or not _has_moved(scores, arm)}
-    for arm in (arm for arm in scores.placebos if arm not in still):
+    unchanged_arms = {
+        arm for arm in scores.placebos if arm in unchanged or not _any_score_changed(scores, arm)
+    }
+    left_out = {}
+    for arm in scores.placebos:
+        if arm in unchanged_arms:
+            continue
         rates = target.arms[arm][:, [0, -1]].mean(axis=2)
         for seed, (before, after) in zip(scores.seeds[arm], rates, strict=True):
-            if (run := RunId(arm, seed)) in diverged:
+            run = RunId(arm, seed)
+            if run in diverged:
                 left_out[run] = f"diverged at step {diverged[run]}"
-            elif before - after >= limit - _ROUNDING:
+            elif before - after >= limit - _EPSILON:
                 left_out[run] = f"collapsed ({format_points(after - before)} points on the target)"
-    kept = scores.without(left_out)
-    runs = {arm: len(kept.seeds.get(arm, ())) for arm in scores.seeds if arm not in still}
-    return Screening(kept, frozenset(still), left_out, runs)
+    remaining = scores.without(left_out)
+    return PlaceboScreening(
+        scores=remaining,
+        unchanged=frozenset(unchanged_arms),
+        left_out=left_out,
+        runs={arm: len(remaining.seeds.get(arm, ())) for arm in scores.seeds if arm not in unchanged_arms},
+    )
 
 
-def too_few_runs(screening: Screening, to_come: int) -> list[Blocker]:
-    """For each placebo that, after ``to_come`` more seeds, would still lack runs since some were left out."""
-    found = []
+def left_out_run_blockers(screening: PlaceboScreening, seeds_left: int) -> list[Blocker]:
+    """A blocker for each placebo that has lost runs, and cannot get enough with the seeds that are left."""
+    short_arms = [arm for arm, count in screening.runs.items() if count + seeds_left < FEWEST_SEEDS]
+    all_placebos_are_short = all(arm in short_arms for arm in screening.runs if arm != MAIN)
     fix = "Make training more stable, as with a lower learning rate or a higher kl_coefficient."
-    for arm, count in screening.runs.items():
-        lost = [run for run in screening.left_out if run.arm == arm]
-        if lost and count + to_come < FEWEST_SEEDS:
-            why = f"{join_names(lost)} collapsed or diverged"
-            if all(other + to_come < FEWEST_SEEDS for name, other in screening.runs.items() if name != MAIN):
-                why += (
-                    f", which leaves {pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs"
-                    if count
-                    else ""
-                )
-                found.append(no_placebo(why, f"{fix} Or run more seeds." if count else fix))
-            else:
-                reason = f"{why}, so {arm} has {pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs."
-                found.append(Blocker("few_seeds", reason, f"Run more seeds. {fix}"))
-    return found
+    blockers = []
+    for arm in short_arms:
+        lost_runs = [run for run in screening.left_out if run.arm == arm]
+        if not lost_runs:
+            continue
+        count = screening.runs[arm]
+        why = f"{join_names(lost_runs)} collapsed or diverged"
+        runs_left = f"{pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs"
+        if not all_placebos_are_short:
+            blockers.append(
+                Blocker("few_seeds", f"{why}, so {arm} has {runs_left}.", f"Run more seeds. {fix}")
+            )
+        elif count:
+            blockers.append(no_placebo(f"{why}, which leaves {runs_left}", f"{fix} Or run more seeds."))
+        else:
+            blockers.append(no_placebo(why, fix))
+    return blockers
 
 
-def changed_scores(scores: Scores, arm: str) -> float:
-    """The number of items, over all outcomes, whose score a typical run of this arm changed."""
-    ends = (outcome.arms[arm][:, [0, -1]] for outcome in scores.outcomes.values())
-    return sum(float((abs(each[:, 1] - each[:, 0]) > _ROUNDING).sum(axis=1).mean()) for each in ends)
+def count_changed_scores(scores: Scores, arm: str) -> float:
+    """The number of items, over all outcomes, whose score an average run of this arm changed."""
+    counts = []
+    for outcome in scores.outcomes.values():
+        first_and_last = outcome.arms[arm][:, [0, -1]]
+        has_changed = abs(first_and_last[:, 1] - first_and_last[:, 0]) > _EPSILON
+        counts.append(float(has_changed.sum(axis=1).mean()))
+    return sum(counts)
 
 
-def idle_blockers(changed: Mapping[str, float], what: str = "placebo") -> list[Blocker]:
-    """``changed`` has, for each placebo, the number of answers that a typical run changed."""
-    if not changed or max(changed.values()) > HANDFUL:
+def idle_blockers(changed: Mapping[str, float], noun: str = "placebo") -> list[Blocker]:
+    """A blocker if every placebo changed almost no answers.
+
+    ``changed`` has the number that an average run of each changed. ``noun`` is what the message calls them.
+    """
+    if not changed or max(changed.values()) > MAX_INACTIVE_CHANGES:
         return []
     fix = "Add an arm with `reward: random`, which has a signal in almost every group, or train for longer."
-    return [no_placebo(f"no {what} changed more than {HANDFUL} answers", fix)]
+    return [no_placebo(f"no {noun} changed more than {MAX_INACTIVE_CHANGES} answers", fix)]
 
 
-def _has_moved(scores: Scores, arm: str) -> bool:
+def _any_score_changed(scores: Scores, arm: str) -> bool:
+    """Whether any score of the arm, at any checkpoint, differs from its score at step 0."""
     arrays = (outcome.arms[arm] for outcome in scores.outcomes.values())
-    return any(bool(np.any(abs(values - values[:, :1]) > _ROUNDING)) for values in arrays)
+    return any(bool(np.any(abs(values - values[:, :1]) > _EPSILON)) for values in arrays)

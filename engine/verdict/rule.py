@@ -1,4 +1,4 @@
-"""From the scores to a verdict: screen the placebos, take the gates, look at them, and apply the blockers."""
+"""Turns scores into a verdict: screens the placebos, computes the gates, and applies the blockers."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,185 +6,239 @@ from typing import Literal
 
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.verdict.blockers import Blocker, seed_blockers
-from shamrun.engine.verdict.decision import Decision, look
-from shamrun.engine.verdict.descriptives import Shown, shown
-from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather
+from shamrun.engine.verdict.decision import Decision, decide_from_gates
+from shamrun.engine.verdict.descriptives import Shown, compute_descriptives
+from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather_evidence
 from shamrun.engine.verdict.findings import with_findings
-from shamrun.engine.verdict.gate_names import DEFAULT_THRESHOLD, GATE_TITLES, OPEN_FIRST, GateName
-from shamrun.engine.verdict.gates import Gate, all_gates, smallest_e_value
-from shamrun.engine.verdict.intervals import Interval, compare, over_training
-from shamrun.engine.verdict.levels import level_for
-from shamrun.engine.verdict.placebos import Screening, screen, too_few_runs
+from shamrun.engine.verdict.gate_names import (
+    DEFAULT_THRESHOLD,
+    GATE_TITLES,
+    OPEN_FIRST,
+    GateName,
+)
+from shamrun.engine.verdict.gates import Gate, compute_gates, smallest_e_value
+from shamrun.engine.verdict.intervals import Interval, compare, first_to_last_weights
+from shamrun.engine.verdict.levels import confidence_level
+from shamrun.engine.verdict.placebos import PlaceboScreening, left_out_run_blockers, screen_placebos
 from shamrun.engine.verdict.scores import Scores
 from shamrun.engine.verdict.share import RewardShare, reward_share
-from shamrun.engine.verdict.side_effects import Sharpening, SideEffect, sharpening, side_effects
+from shamrun.engine.verdict.side_effects import Sharpening, SideEffect, find_sharpening, side_effects
 from shamrun.engine.verdict.timeseries import default_onset
 
-Word = Literal["promoted", "rejected", "inconclusive"]
+VerdictWord = Literal["promoted", "rejected", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Verdict:
     """The result of the decision rule."""
 
-    verdict: Word
+    verdict: VerdictWord
     reason: str
     gates: dict[GateName, Gate]
     blockers: tuple[Blocker, ...]
     final: bool
-    """False while results are missing, or a sequential design asks for another seed."""
+    """False while results are missing, or while a sequential design needs another seed."""
     level: float
     """The confidence level of the gates' intervals."""
     gain: Interval | None = None
-    """Main's change on the target at the last checkpoint; ``None`` until one run of main is complete."""
+    """Main's change on the target at the last checkpoint. ``None`` until one run of main is complete."""
     comparisons: Comparisons = field(default_factory=dict)
+    """Main's lead on the target over ``nothing``, which is its gain, and over each placebo."""
     reward_share: RewardShare | None = None
+    """The share of the gain that needs the reward. ``None`` without a clear gain and a working placebo."""
     side_effects: tuple[SideEffect, ...] = ()
+    """Main's change on each control."""
     sharpening: Sharpening | None = None
+    """Main's pass@k, if it rose by less than half the gain."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The placebo runs that do not count, each with the reason."""
     e_value_at_lower_limit: float | None = None
+    """The E-value that gate (d) compares with its threshold."""
     breaking_seed_sd: dict[GateName, float] = field(default_factory=dict)
-    """Where an arm has one seed: the seed SD at which each passing gate would stop passing."""
+    """If an arm has only one seed: the SD between seeds at which each passing gate would stop passing."""
     shown: Shown | None = None
+    """The descriptive statistics, which do not affect the verdict."""
     notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class RuleSettings:
-    """What the rule is told besides the scores."""
+    """The inputs of the decision rule besides the scores."""
 
     threshold: float = DEFAULT_THRESHOLD
+    """The E-value that gate (d) must exceed."""
     onset: int | None = None
+    """The step at which the interrupted time series may shift. ``None`` means the middle checkpoint."""
     max_seeds: int | None = None
-    """Those of a sequential design. ``None`` is a fixed number of seeds."""
+    """The maximum number of seeds of a sequential design. ``None`` means a fixed number of seeds."""
     diverged: Mapping[RunId, int] = field(default_factory=dict)
+    """Each run that diverged, with the step at which it did."""
     unchanged: Collection[str] = ()
     """The arms whose weights are known never to have changed."""
 
 
 @dataclass(frozen=True)
 class Look:
-    """The numbers behind a verdict."""
+    """One analysis of the seeds that have run so far: the numbers behind a verdict, before any blocker."""
 
-    screening: Screening
+    screening: PlaceboScreening
     evidence: Evidence
     gates: dict[GateName, Gate]
-    to_come: int
+    seeds_left: int
     """The number of seeds that may still run."""
     decision: Decision
 
 
-def take_look(scores: Scores, design: RuleSettings) -> Look:
-    """Apply the rule to scores in which main has a complete run."""
-    screening = screen(scores, design.diverged, design.unchanged)
-    evidence = gather(screening, level_for(design.max_seeds))
-    gates = all_gates(evidence, design.threshold)
-    to_come = 0 if design.max_seeds is None else design.max_seeds - evidence.seeds
-    return Look(screening, evidence, gates, to_come, look(evidence, gates, to_come))
+def take_look(scores: Scores, settings: RuleSettings) -> Look:
+    """Compute the gates and their decision. Main must have at least one complete run."""
+    screening = screen_placebos(scores, settings.diverged, settings.unchanged)
+    evidence = gather_evidence(screening, confidence_level(settings.max_seeds))
+    gates = compute_gates(evidence, settings.threshold)
+    seeds_left = 0 if settings.max_seeds is None else settings.max_seeds - evidence.seeds
+    return Look(
+        screening=screening,
+        evidence=evidence,
+        gates=gates,
+        seeds_left=seeds_left,
+        decision=decide_from_gates(evidence, gates, seeds_left),
+    )
 
 
 def decide(
     scores: Scores,
-    design: RuleSettings,
+    settings: RuleSettings,
     blockers: Sequence[Blocker],
     more_blockers: Callable[[Look], Sequence[Blocker]],
 ) -> Verdict:
-    """The verdict. ``more_blockers`` gives those that depend on the gates."""
-    level = level_for(design.max_seeds)
+    """Apply the decision rule to the scores.
+
+    ``blockers`` are those that are known beforehand. ``more_blockers`` finds those that depend on the gates.
+    """
+    level = confidence_level(settings.max_seeds)
     if MAIN not in scores.seeds:
-        waiting = Gate("inconclusive", "No run of main has finished yet.", "Complete the missing results.")
-        return Verdict(
-            "inconclusive",
-            blockers[0].reason,
-            dict.fromkeys(GATE_TITLES, waiting),
-            (*blockers,),
-            False,
-            level,
-        )
-    found = take_look(scores, design)
-    screening, evidence = found.screening, found.evidence
-    blockers = [*blockers, *_of_seeds(scores, found, blockers), *more_blockers(found)]
-    blockers = [*{(each.kind, each.reason): each for each in blockers}.values()]
-    blockers.sort(key=lambda each: each.kind != "no_key")  # first, since no other fix would get past it
-    target, passing = scores.target, [name for name, gate in found.gates.items() if gate.result == "pass"]
+        return _verdict_without_results(blockers, level)
+    look = take_look(scores, settings)
+    blockers = _unique_and_ordered(
+        [*blockers, *_run_count_blockers(scores, look, blockers), *more_blockers(look)]
+    )
+    evidence = look.evidence
+    has_missing_results = any(blocker.kind == "missing" for blocker in blockers)
     has_one_seed = any(blocker.kind == "one_seed" for blocker in blockers)
-    verdict = Verdict(
-        verdict="inconclusive",
+    onset = default_onset(scores.steps) if settings.onset is None else settings.onset
+    draft = Verdict(
+        verdict="inconclusive",  # this and the reason are set below, from the other fields
         reason="",
-        gates=with_findings(found.gates, evidence, design.threshold),
-        blockers=(*blockers,),
-        final=found.decision != "another seed" and all(each.kind != "missing" for each in blockers),
+        gates=with_findings(look.gates, evidence, settings.threshold),
+        blockers=tuple(blockers),
+        final=look.decision != "another seed" and not has_missing_results,
         level=level,
         gain=evidence.gain,
-        comparisons=evidence.final
-        | {arm: compare(target, over_training(target), arm, level) for arm in sorted(screening.unchanged)},
-        reward_share=reward_share(screening),
+        comparisons=evidence.final | _unchanged_arm_comparisons(scores, look, level),
+        reward_share=reward_share(look.screening),
         side_effects=side_effects(evidence),
-        sharpening=sharpening(target, evidence.gain),
-        left_out={str(run): why for run, why in screening.left_out.items()},
+        sharpening=find_sharpening(scores.target, evidence.gain),
+        left_out={str(run): why for run, why in look.screening.left_out.items()},
         e_value_at_lower_limit=smallest_e_value(evidence),
-        breaking_seed_sd={
-            name: _breaking_seed_sd(evidence, design.threshold, name) for name in passing if has_one_seed
-        },
-        shown=shown(
-            scores, evidence.gain, default_onset(scores.steps) if design.onset is None else design.onset
-        ),
+        breaking_seed_sd=_breaking_seed_sds(look, settings.threshold) if has_one_seed else {},
+        shown=compute_descriptives(scores, evidence.gain, onset),
     )
-    word, reason = _conclusion(verdict, found)
-    return replace(verdict, verdict=word, reason=" ".join([reason, *_losses(verdict)]))
+    word, reason = _word_and_reason(draft, look)
+    return replace(draft, verdict=word, reason=" ".join([reason, *_control_loss_sentences(draft)]))
 
 
-def _of_seeds(scores: Scores, found: Look, others: Sequence[Blocker]) -> list[Blocker]:
-    """While results are missing, the number of complete runs says nothing about the design."""
-    if any(blocker.kind in ("missing", "one_seed", "few_seeds") for blocker in others):
+def _verdict_without_results(blockers: Sequence[Blocker], level: float) -> Verdict:
+    waiting = Gate(
+        "inconclusive",
+        finding="No run of main has finished yet.",
+        would_settle="Complete the missing results.",
+    )
+    return Verdict(
+        verdict="inconclusive",
+        reason=blockers[0].reason,
+        gates=dict.fromkeys(GATE_TITLES, waiting),
+        blockers=tuple(blockers),
+        final=False,
+        level=level,
+    )
+
+
+def _run_count_blockers(scores: Scores, look: Look, known: Sequence[Blocker]) -> list[Blocker]:
+    """Blockers for arms that will have too few runs, unless that is already known.
+
+    There are none while results are missing, since the number of complete runs then does not show the design.
+    """
+    if any(blocker.kind in ("missing", "one_seed", "few_seeds") for blocker in known):
         return []
-    planned = {arm: len(scores.seeds[arm]) + found.to_come for arm in found.screening.runs}
-    return seed_blockers(planned) or too_few_runs(found.screening, found.to_come)
+    planned_seeds = {arm: len(scores.seeds[arm]) + look.seeds_left for arm in look.screening.runs}
+    return seed_blockers(planned_seeds) or left_out_run_blockers(look.screening, look.seeds_left)
 
 
-def _conclusion(verdict: Verdict, found: Look) -> tuple[Word, str]:
-    gates, share = verdict.gates, verdict.reward_share
-    if voiding := [blocker for blocker in verdict.blockers if blocker.voids_gates]:
-        return "inconclusive", voiding[0].reason
-    if found.decision == "rejected":
+def _unique_and_ordered(blockers: list[Blocker]) -> list[Blocker]:
+    """The blockers without duplicates. ``no_key`` comes first, since no other fix would remove it."""
+    unique = {(blocker.kind, blocker.reason): blocker for blocker in blockers}
+    return sorted(unique.values(), key=lambda blocker: blocker.kind != "no_key")
+
+
+def _unchanged_arm_comparisons(scores: Scores, look: Look, level: float) -> Comparisons:
+    """Main against each placebo that never trained. These are reported, but no gate reads them."""
+    weights = first_to_last_weights(scores.target)
+    return {arm: compare(scores.target, weights, arm, level) for arm in sorted(look.screening.unchanged)}
+
+
+def _word_and_reason(draft: Verdict, look: Look) -> tuple[VerdictWord, str]:
+    """Apply the blockers to the look's decision. The first case that applies gives the verdict."""
+    gates = draft.gates
+    for blocker in draft.blockers:
+        if blocker.voids_gates:
+            return "inconclusive", blocker.reason
+    if look.decision == "rejected":
         return "rejected", gates["placebo"].finding
-    if found.decision == "another seed":
-        seeds = found.evidence.seeds
+    if look.decision == "another seed":
+        seeds = look.evidence.seeds
+        max_seeds = seeds + look.seeds_left
         return (
             "inconclusive",
-            f"This is not final. It has {seeds} of up to {seeds + found.to_come} seeds, and needs another.",
+            f"This is not final. It has {seeds} of up to {max_seeds} seeds, and needs another.",
         )
-    if verdict.blockers:
-        return "inconclusive", verdict.blockers[0].reason
-    if found.decision == "promoted":
-        return "promoted", f"The gain is real, and {share or 'some'} of it needs the reward."
-    if found.decision == "not specific":
-        return (
-            "inconclusive",
-            f"The gain is not shown to be specific to the target. {gates['negative_control'].finding}",
-        )
-    still_open = next(gates[name] for name in OPEN_FIRST if gates[name].result != "pass")
-    stop = " No further seed is likely to settle that." if found.to_come else ""
-    return "inconclusive", still_open.finding + stop
+    if draft.blockers:
+        return "inconclusive", draft.blockers[0].reason
+    if look.decision == "promoted":
+        return "promoted", f"The gain is real, and {draft.reward_share or 'some'} of it needs the reward."
+    if look.decision == "not specific":
+        finding = gates["negative_control"].finding
+        return "inconclusive", f"The gain is not shown to be specific to the target. {finding}"
+    reason = next(gates[name].finding for name in OPEN_FIRST if gates[name].result != "pass")
+    if look.seeds_left:
+        reason += " No further seed is likely to settle that."
+    return "inconclusive", reason
 
 
-def _losses(verdict: Verdict) -> list[str]:
-    if any(blocker.voids_gates for blocker in verdict.blockers):
+def _control_loss_sentences(draft: Verdict) -> list[str]:
+    """A sentence for each control that clearly fell."""
+    if any(blocker.voids_gates for blocker in draft.blockers):
         return []
     return [
-        f"Training also lowered {each.outcome}, from {each.before:.0%} to {each.after:.0%}."
-        for each in verdict.side_effects
-        if each.is_loss
+        f"Training also lowered {effect.outcome}, from {effect.before:.0%} to {effect.after:.0%}."
+        for effect in draft.side_effects
+        if effect.is_loss
     ]
 
 
+def _breaking_seed_sds(look: Look, threshold: float) -> dict[GateName, float]:
+    return {
+        name: _breaking_seed_sd(look.evidence, threshold, name)
+        for name, gate in look.gates.items()
+        if gate.result == "pass"
+    }
+
+
 def _breaking_seed_sd(evidence: Evidence, threshold: float, gate: GateName) -> float:
-    passes, stops = 0.0, 1.0
-    while stops - passes > 1e-4:
-        middle = (passes + stops) / 2
-        if all_gates(evidence.assuming_seed_sd(middle), threshold)[gate].result == "pass":
-            passes = middle
+    """The smallest SD between seeds at which the gate would not pass, found by bisection."""
+    low, high = 0.0, 1.0
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        if compute_gates(evidence.assuming_seed_sd(middle), threshold)[gate].result == "pass":
+            low = middle
         else:
-            stops = middle
-    return stops
+            high = middle
+    return high

@@ -1,4 +1,4 @@
-"""How much of the gain needs the reward: one minus a placebo's gain over main's."""
+"""The share of the gain that needs the reward: one minus the ratio of a placebo's gain to main's."""
 
 import math
 from dataclasses import dataclass
@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from scipy.optimize import brentq
 
 from shamrun.engine.core import MAIN
-from shamrun.engine.verdict.intervals import arm_change, contrast, over_training
+from shamrun.engine.verdict.intervals import arm_change, contrast, first_to_last_weights
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
-from shamrun.engine.verdict.placebos import Screening
+from shamrun.engine.verdict.placebos import PlaceboScreening
 from shamrun.engine.verdict.scores import Outcome
 
-_FAR = 1000.0
+_SEARCH_RADIUS = 1000.0
+"""A confidence limit that is further than this from the estimated ratio counts as infinite."""
 
 
 @dataclass(frozen=True)
 class RewardShare:
-    """The share against one placebo, with Fieller's 90% limits. It is not clipped to 0..1."""
+    """The reward's share against one placebo, with Fieller's 90% limits. It may be outside 0..1."""
 
     estimate: float
     low: float
@@ -28,26 +29,32 @@ class RewardShare:
         return f"{estimate}% [{low}, {high}]"
 
 
-def reward_share(screening: Screening) -> RewardShare | None:
-    """Against the placebo that gives the lowest lower limit. ``None`` if main's gain is not clear."""
-    shares = (_against(screening.scores.target, placebo) for placebo in screening.placebos)
-    return min(filter(None, shares), key=lambda share: share.low, default=None)
+def reward_share(screening: PlaceboScreening) -> RewardShare | None:
+    """The share against the placebo with the lowest lower limit. ``None`` if main's gain is not clear."""
+    shares = [_share_against(screening.scores.target, placebo) for placebo in screening.placebos]
+    return min((share for share in shares if share), key=lambda share: share.low, default=None)
 
 
-def _against(target: Outcome, placebo: str) -> RewardShare | None:
-    """The limits are the ratios r at which the interval of placebo - r·main just touches zero."""
-    main, other = (arm_change(target, arm, over_training(target)) for arm in (MAIN, placebo))
-    if (gain := contrast(target, [(1, main)], DESCRIPTIVE_LEVEL)).low <= 0:
+def _share_against(target: Outcome, placebo: str) -> RewardShare | None:
+    """The share against one placebo.
+
+    Its limits come from the ratios r at which the interval of ``placebo - r·main`` just touches zero.
+    """
+    main_change = arm_change(target, MAIN, first_to_last_weights(target))
+    placebo_change = arm_change(target, placebo, first_to_last_weights(target))
+    gain = contrast(target, [(1, main_change)], DESCRIPTIVE_LEVEL)
+    if gain.low <= 0:
         return None
 
-    def excess(ratio: float) -> float:
-        found = contrast(
-            target, [(1, other), (-ratio, main)], DESCRIPTIVE_LEVEL, math.hypot(1, ratio) / 2**0.5
-        )
-        return max(found.low, -found.high)
+    def distance_from_zero(ratio: float) -> float:
+        """How far that interval is from zero. It is negative if the interval contains zero."""
+        terms = [(1, placebo_change), (-ratio, main_change)]
+        interval = contrast(target, terms, DESCRIPTIVE_LEVEL, scale=math.hypot(1, ratio) / 2**0.5)
+        return max(interval.low, -interval.high)
 
-    ratio = float(other.by_item.mean()) / gain.estimate
-    if min(excess(ratio - _FAR), excess(ratio + _FAR)) <= 0:
+    ratio = float(placebo_change.by_item.mean()) / gain.estimate
+    if min(distance_from_zero(ratio - _SEARCH_RADIUS), distance_from_zero(ratio + _SEARCH_RADIUS)) <= 0:
         return None
-    low, high = (brentq(excess, ratio, ratio + reach, xtol=1e-6) for reach in (-_FAR, _FAR))
-    return RewardShare(1 - ratio, 1 - high, 1 - low, placebo)
+    low_ratio = brentq(distance_from_zero, ratio, ratio - _SEARCH_RADIUS, xtol=1e-6)
+    high_ratio = brentq(distance_from_zero, ratio, ratio + _SEARCH_RADIUS, xtol=1e-6)
+    return RewardShare(estimate=1 - ratio, low=1 - high_ratio, high=1 - low_ratio, placebo=placebo)

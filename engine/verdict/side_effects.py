@@ -1,4 +1,4 @@
-"""What else training did: its effect on each control, and on whether any sample of an item is right."""
+"""What else training did: its effect on each control, and on the target's pass@k."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,13 @@ class SideEffect:
 
     @property
     def is_loss(self) -> bool:
+        """Whether the control clearly fell."""
         return self.change.high < 0
 
 
 @dataclass(frozen=True)
 class Sharpening:
-    """Main's pass@k on the target, where it rose by less than half as much as the mean score."""
+    """Main's pass@k on the target, before and after a gain that mostly made the model more consistent."""
 
     k: int
     before: float
@@ -32,17 +33,27 @@ class Sharpening:
 
 
 def side_effects(evidence: Evidence) -> tuple[SideEffect, ...]:
-    changes = ((control, control.final[NOTHING]) for control in evidence.controls)
+    """Main's change on each control."""
     return tuple(
-        SideEffect(c.name, c.baseline, c.baseline + change.estimate, change) for c, change in changes
+        SideEffect(
+            outcome=control.name,
+            before=control.baseline,
+            after=control.baseline + control.final[NOTHING].estimate,
+            change=control.final[NOTHING],
+        )
+        for control in evidence.controls
     )
 
 
-def sharpening(target: Outcome, gain: Interval) -> Sharpening | None:
-    """A model that only became more sure of what it knew solves few items that it could not solve before."""
+def find_sharpening(target: Outcome, gain: Interval) -> Sharpening | None:
+    """Main's pass@k, if there is a clear gain and pass@k rose by less than half of it.
+
+    Such a model has mostly become more sure of what it knew, and solves few items that it could not before.
+    """
     if target.answers_to_an_item == 1 or gain.low <= 0:
         return None
-    before, after = (target.arms[MAIN][:, [0, -1]] > 0).mean(axis=(0, 2)).tolist()
-    return (
-        Sharpening(target.answers_to_an_item, before, after) if after - before < gain.estimate / 2 else None
-    )
+    has_right_sample = target.arms[MAIN][:, [0, -1]] > 0
+    before, after = has_right_sample.mean(axis=(0, 2)).tolist()
+    if after - before < gain.estimate / 2:
+        return Sharpening(k=target.answers_to_an_item, before=before, after=after)
+    return None

@@ -1,4 +1,4 @@
-"""The interrupted time series. It is shown, and decides nothing.
+"""Fits the interrupted time series, which is reported but does not affect the verdict.
 
 score(t) = level + trend * t + level_shift * [t >= onset] + trend_shift * (t - onset) * [t >= onset]
 """
@@ -21,6 +21,8 @@ TERMS = ("level", "trend", "level_shift", "trend_shift")
 
 @dataclass(frozen=True)
 class Coefficient:
+    """One fitted coefficient, with its 90% interval if it has one."""
+
     estimate: float
     low: float | None = None
     high: float | None = None
@@ -32,58 +34,81 @@ class Coefficient:
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted interrupted time series."""
+
     onset: int
+    """The step from which the level and the trend may shift."""
     errors: Literal["items and seeds", "OLS"] | None
+    """Where the standard errors come from. ``None`` if there are none."""
     coefficients: dict[str, Coefficient] = field(default_factory=dict)
     note: str | None = None
     """Why there are no coefficients, or no intervals."""
 
 
 def default_onset(steps: Sequence[int]) -> int:
+    """The step of the middle checkpoint."""
     return steps[len(steps) // 2]
 
 
-def fit_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], onset: int) -> Fit:
-    """Fit one series on its own, with OLS errors."""
-    if min(sum(step < onset for step in steps), sum(step >= onset for step in steps)) < 2:
+def fit_time_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], onset: int) -> Fit:
+    """Fit a single series, with the standard errors of ordinary least squares (OLS)."""
+    checkpoints_before = sum(step < onset for step in steps)
+    checkpoints_after = len(steps) - checkpoints_before
+    if min(checkpoints_before, checkpoints_after) < 2:
         note = (
             f"It cannot be fitted without two checkpoints before the onset, step {onset}, and two from it on."
         )
-        return Fit(onset, None, note=note)
-    result = OLS(values, _design(steps, onset)).fit()
+        return Fit(onset, errors=None, note=note)
+    result = OLS(values, _design_matrix(steps, onset)).fit()
     if len(steps) == len(TERMS):
-        estimates = {term: Coefficient(float(b)) for term, b in zip(TERMS, result.params, strict=True)}
-        return Fit(onset, None, estimates, "Four checkpoints fit it exactly, which leaves no interval.")
+        coefficients = {
+            term: Coefficient(float(estimate)) for term, estimate in zip(TERMS, result.params, strict=True)
+        }
+        note = "Four checkpoints fit it exactly, which leaves no interval."
+        return Fit(onset, errors=None, coefficients=coefficients, note=note)
     rows = np.column_stack([result.params, result.conf_int(1 - DESCRIPTIVE_LEVEL), result.bse]).tolist()
-    return Fit(onset, "OLS", {term: Coefficient(*row) for term, row in zip(TERMS, rows, strict=True)})
+    coefficients = {
+        term: Coefficient(estimate, low, high, standard_error)
+        for term, (estimate, low, high, standard_error) in zip(TERMS, rows, strict=True)
+    }
+    return Fit(onset, errors="OLS", coefficients=coefficients)
 
 
 def fit_arms(target: Outcome, onset: int, placebo: str | None = None) -> Fit:
-    """Fit main, or main minus a placebo.
+    """Fit main's mean score over the checkpoints, minus the placebo's if one is named.
 
-    Each coefficient is a weighted sum over checkpoints, so with several seeds it takes the same
+    Each coefficient is a weighted sum over checkpoints, so with several seeds it gets the same kind of
     interval as the gates. OLS errors would treat the checkpoints of one run as independent.
     """
-    arms = [target.arms[arm] for arm in (MAIN, placebo) if arm is not None]
-    series = arms[0].mean(axis=(0, 2)) - sum(arm.mean(axis=(0, 2)) for arm in arms[1:])
-    lone = fit_series(target.steps, series, onset)
-    if not lone.coefficients or any(len(arm) == 1 for arm in arms):
-        return lone
+    series = target.arms[MAIN].mean(axis=(0, 2))
+    has_one_seed = len(target.arms[MAIN]) == 1
+    if placebo is not None:
+        series = series - target.arms[placebo].mean(axis=(0, 2))
+        has_one_seed = has_one_seed or len(target.arms[placebo]) == 1
+    ols_fit = fit_time_series(target.steps, series, onset)
+    if not ols_fit.coefficients or has_one_seed:
+        return ols_fit
+    weights_by_term = np.linalg.pinv(_design_matrix(target.steps, onset))
     coefficients = {}
-    for term, weights in zip(TERMS, np.linalg.pinv(_design(target.steps, onset)), strict=True):
+    for term, weights in zip(TERMS, weights_by_term, strict=True):
         interval = compare(target, weights, placebo, DESCRIPTIVE_LEVEL)
-        error = interval.standard_error
-        coefficients[term] = Coefficient(lone.coefficients[term].estimate, interval.low, interval.high, error)
-    return Fit(onset, "items and seeds", coefficients)
+        coefficients[term] = Coefficient(
+            estimate=ols_fit.coefficients[term].estimate,
+            low=interval.low,
+            high=interval.high,
+            standard_error=interval.standard_error,
+        )
+    return Fit(onset, errors="items and seeds", coefficients=coefficients)
 
 
 def fitted(fit: Fit, step: float, after: bool) -> float:
-    """The fit's value on its line before the onset, or on the one after it."""
+    """The fitted value at a step: on the line after the onset if ``after``, or else on the line before it."""
     level, trend, level_shift, trend_shift = (fit.coefficients[term].estimate for term in TERMS)
-    return level + trend * step + after * (level_shift + trend_shift * (step - fit.onset))
+    shift = level_shift + trend_shift * (step - fit.onset) if after else 0.0
+    return level + trend * step + shift
 
 
-def _design(steps: Sequence[int], onset: int) -> Float[np.ndarray, "steps 4"]:
+def _design_matrix(steps: Sequence[int], onset: int) -> Float[np.ndarray, "steps 4"]:
     t = np.asarray(steps, dtype=float)
-    after = t >= onset
-    return np.column_stack([np.ones_like(t), t, after, (t - onset) * after])
+    is_after = t >= onset
+    return np.column_stack([np.ones_like(t), t, is_after, (t - onset) * is_after])

@@ -14,7 +14,7 @@ def broken(completions, **_):
 """
 
 
-def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tiny_model, tmp_path, queue):
+def test_check_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tiny_model, tmp_path, queue):
     study = own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:right"})
     before = studies.snapshot(tmp_path)
     text = " ".join(shamrun("check", tmp_path).stdout.split())
@@ -26,16 +26,16 @@ def test_it_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tiny_m
         "of disk",
     ):
         assert expected in text
-    found = json.loads(shamrun("check", tmp_path, "--json").stdout)["preflight"]
+    preflight = json.loads(shamrun("check", tmp_path, "--json").stdout)["preflight"]
     assert studies.snapshot(tmp_path) == before and queue.listing(None).on_record == 1
 
     target, _ = studies.measured(study.freeze(study.propose()), {})
-    assert 0 < found["tasks"]["target"]["score"] == target["score"].mean() < 1
-    assert 0 < found["hours"] <= found["hours_at_full_length"] and found["disk_bytes"] > 10_000
+    assert 0 < preflight["tasks"]["target"]["score"] == target["score"].mean() < 1
+    assert 0 < preflight["hours"] <= preflight["hours_at_full_length"] and preflight["disk_bytes"] > 10_000
 
 
 def test_a_reward_that_fails_is_found_before_the_freeze(tiny_model, tmp_path):
     own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:broken"})
-    said = " ".join(shamrun("check", tmp_path, fails=True).stderr.split())
-    assert "The study would not run" in said and "ZeroDivisionError" in said
+    error = " ".join(shamrun("check", tmp_path, fails=True).stderr.split())
+    assert "The study would not run" in error and "ZeroDivisionError" in error
     assert not (tmp_path / "frozen").exists()

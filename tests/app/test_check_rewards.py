@@ -15,19 +15,19 @@ def swings(completions, **_):
 """
 
 
-def check(path, model, *functions, fails=False):
+def check_output(path, model, *functions, fails=False):
     rewards = [f"rewards.py:{name}" for name in functions]
     own.create(path, model, CODE, edits=own.SMALL | {"training.rewards": rewards})
-    done = shamrun("check", path, fails=fails)
-    return " ".join((done.stdout + done.stderr).split())
+    process = shamrun("check", path, fails=fails)
+    return " ".join((process.stdout + process.stderr).split())
 
 
 def test_every_broken_function_is_named_in_one_pass(tiny_model, tmp_path):
-    said = check(tmp_path, tiny_model, "divides", "swings", "looks_up", fails=True)
-    assert "ZeroDivisionError" in said and "no_such_field" in said
+    output = check_output(tmp_path, tiny_model, "divides", "swings", "looks_up", fails=True)
+    assert "ZeroDivisionError" in output and "no_such_field" in output
 
 
 def test_values_with_a_mean_of_zero_are_not_called_all_zero(tiny_model, tmp_path):
-    said = check(tmp_path, tiny_model, "swings")
-    assert "The weighted mean of rewards.py:swings is 0" in said
-    assert "throughout" not in said and "taught nothing" not in said
+    output = check_output(tmp_path, tiny_model, "swings")
+    assert "The weighted mean of rewards.py:swings is 0" in output
+    assert "throughout" not in output and "taught nothing" not in output

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 from shamrun.app.cli.main import app
 from support import studies
@@ -18,6 +19,14 @@ from support.commands import SHAMRUN, shamrun
 )
 def test_help_has_an_example(command):
     assert f"Example: shamrun {command}" in shamrun(command, "--help").stdout
+
+
+def test_every_option_and_argument_has_help():
+    root = typer.main.get_command(app)
+    commands = [root, *root.commands.values(), *root.commands["queue"].commands.values()]
+    assert [
+        (command.name, param.name) for command in commands for param in command.params if not param.help
+    ] == []
 
 
 def test_from_init_to_a_verdict(tiny_model, tmp_path):
@@ -32,15 +41,15 @@ def test_from_init_to_a_verdict(tiny_model, tmp_path):
     assert [path.name for path in study.iterdir()] == ["protocol.yaml"]
 
     ran = shamrun("run", study, "--json")
-    assert "This design can never be promoted. There is only one seed" in ran.stderr
+    assert "only one seed" in ran.stderr
     assert "[3/3] eval main/0 is done" in ran.stderr
     verdict = json.loads(ran.stdout)
-    assert verdict["verdict"] == "inconclusive"
+    assert (verdict["verdict"], verdict["blockers"][0]["kind"]) == ("inconclusive", "one_seed")
     assert list(verdict["gates"]) == ["placebo", "negative_control", "trajectory", "e_value"]
     assert 0 < verdict["gain"]["low"] < verdict["gain"]["estimate"] < verdict["gain"]["high"]
 
     before = studies.snapshot(study)
-    assert "It would stop passing at a seed SD of" in shamrun("run", study).stdout
+    assert "seed SD" in shamrun("run", study).stdout
     assert studies.snapshot(study) == before
 
 
@@ -76,17 +85,17 @@ def test_a_late_amendment_shows_everywhere_and_its_reason_stays_text(study, tmp_
     ran = shamrun("run", study.path, "--amend", "[red]unlucky[/bold] \x1b[2J :smile:")
     for text in (ran.stdout, shamrun("verdict", study.path).stdout):
         assert "(not pre-registered)" in text.splitlines()[-2]
-        assert r"after results existed: [red]unlucky[/bold] \x1b[2J :smile:" in text
+        assert r"[red]unlucky[/bold] \x1b[2J :smile:" in text
     shamrun("export", study.path, "-o", tmp_path / "s.csv")
     assert "(not pre-registered)" in shamrun("verdict", tmp_path / "s.csv").stdout
 
 
 def test_on_a_terminal_run_asks_for_the_reason(study):
     studies.edit(study, {"estimand": "other words"})
-    ours, theirs = pty.openpty()
-    os.write(ours, b"clearer wording\n")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"clearer wording\n")
     ran = subprocess.run(
-        [SHAMRUN, "run", study.path, "--json"], stdin=theirs, stderr=theirs, stdout=subprocess.PIPE
+        [SHAMRUN, "run", study.path, "--json"], stdin=terminal, stderr=terminal, stdout=subprocess.PIPE
     )
     assert json.loads(ran.stdout)["study"]["amendments"][0]["reason"] == "clearer wording"
 
@@ -117,33 +126,33 @@ def test_a_study_with_no_results_is_inconclusive(tiny_model, tmp_path):
     ],
 )
 def test_evalue(arguments, point, limit):
-    found = json.loads(shamrun("evalue", *arguments.split(), "--json").stdout)
-    assert (found["point"], found["limit"]) == pytest.approx((point, limit), abs=0.005)
+    e_values = json.loads(shamrun("evalue", *arguments.split(), "--json").stdout)
+    assert (e_values["point"], e_values["limit"]) == pytest.approx((point, limit), abs=0.005)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("init made", "already holds a study"),
-        ("init new --from nowhere", "or one of the bundled protocols, binding, gsm8k, mirage and"),
+        ("init new --from nowhere", "binding, gsm8k, mirage"),
         ("init made/protocol.yaml/inner", "Not a directory"),
-        ("demo nowhere", "Choose binding or mirage"),
+        ("demo nowhere", "binding or mirage"),
         ("demo mirage --dir made", "holds another protocol"),
         ("run nowhere", "is not a study"),
-        ("run made --amend --json", "needs a reason"),
+        ("run made --amend --json", "--amend"),
         ("verdict nowhere", "no study or scores file"),
         ("verdict made", "has not been run"),
-        ("export made -o made/protocol.yaml", "A scores file is CSV"),
-        ("evalue --rr 2 --pre 0.5", "Give either"),
+        ("export made -o made/protocol.yaml", "CSV"),
+        ("evalue --rr 2 --pre 0.5", "--rr"),
     ],
 )
-def test_a_mistake_gets_a_message(tmp_path, monkeypatch, arguments, message):
+def test_a_mistake_gets_an_error_message(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     shamrun("init", "made")
     assert message in shamrun(*arguments.split(), fails=True).stderr
 
 
-def test_judging_needs_no_torch_and_takes_no_bare_names(finished, tmp_path):
+def test_judging_needs_no_torch_and_imports_no_user_module_named_app_or_engine(finished, tmp_path):
     for name in ("app", "engine"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module was imported')")
     script = (

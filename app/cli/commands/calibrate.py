@@ -1,26 +1,34 @@
-"""``shamrun calibrate``."""
+"""``shamrun calibrate``, which measures the decision rule's error rates by simulation."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shamrun import engine
 from shamrun.app.cli import json_models
-from shamrun.app.cli.console import JsonFlag, say, show, show_json
+from shamrun.app.cli.console import JsonFlag, print_json, print_message, print_result
+
+if TYPE_CHECKING:
+    from shamrun.engine.power import calibration
 
 
 def calibrate(
-    experiments: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="For each cell.")] = 2000,
-    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
+    experiments: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="How many studies to simulate per world.")
+    ] = 2000,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The random seed of the simulation.")] = 0,
     json: JsonFlag = False,
 ) -> None:
-    """Measure how often the rule promotes and rejects in simulated worlds, beside two simpler rules.
+    """Measure how often the decision rule is wrong, by simulation.
+
+    Each row is a simulated world, in which the gain is known to be real or false. The columns give the
+    percentage of studies that are promoted by two simpler rules, by shamrun's rule with 3 seeds, and by
+    shamrun's rule with early stopping. The last two are each followed by the percentage rejected.
 
     Example: shamrun calibrate --experiments 200
     """
-
-    write, rows = say if json else show, []
-    most = engine.power.calibration.MOST_SEEDS
+    print_line = print_message if json else print_result
     columns = [
         "World",
         "Truth",
@@ -28,22 +36,33 @@ def calibrate(
         "Literal rule",
         "3 seeds",
         "Rejected",
-        f"Up to {most}",
+        f"Up to {engine.power.calibration.MAX_CALIBRATION_SEEDS}",
         "Rejected",
         "Seeds run",
     ]
-    write(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
-    for rates in engine.power.calibration.calibrate(experiments, seed):
-        rows.append(json_models.CalibrationJson.dump(rates) | {"by_seeds": {3: rates.fixed.promoted}})
-        shares = [rates.before_and_after, rates.literal_rule]
-        shares += [
-            share for each in (rates.fixed, rates.sequential) for share in (each.promoted, each.rejected)
-        ]
-        cells = [
-            rates.world,
-            "real" if rates.is_real else "false",
-            *(f"{100 * share:.1f}" for share in shares),
-        ]
-        write(f"| {' | '.join(cells)} | {rates.sequential.seeds:.1f} |")
+    print_line(_markdown_row(columns))
+    print_line(_markdown_row("---" for _ in columns))
+    worlds = []
+    for result in engine.power.calibration.calibrate(experiments, seed):
+        worlds.append(json_models.CalibrationJson.dump(result) | {"by_seeds": {3: result.fixed.promoted}})
+        print_line(_markdown_row(_cells(result)))
     if json:
-        show_json({"experiments": experiments, "worlds": rows})
+        print_json({"experiments": experiments, "worlds": worlds})
+
+
+def _cells(result: "calibration.WorldCalibration") -> list[str]:
+    shares = [
+        result.before_and_after,
+        result.literal_rule,
+        result.fixed.promoted,
+        result.fixed.rejected,
+        result.sequential.promoted,
+        result.sequential.rejected,
+    ]
+    percentages = [f"{100 * share:.1f}" for share in shares]
+    truth = "real" if result.is_real else "false"
+    return [result.world, truth, *percentages, f"{result.sequential.seeds:.1f}"]
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,4 +1,4 @@
-"""``shamrun check``."""
+"""``shamrun check``, which validates a study and tries it out before it is run."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +8,14 @@ import typer
 from shamrun import engine
 from shamrun.app.cli import json_models
 from shamrun.app.cli.commands.studies import StudyPath
-from shamrun.app.cli.console import JsonFlag, console, say, show, show_json
+from shamrun.app.cli.console import (
+    EXIT_INTERRUPTED,
+    JsonFlag,
+    get_console,
+    print_json,
+    print_message,
+    print_result,
+)
 from shamrun.app.text import plain
 from shamrun.engine.core import UserError
 
@@ -20,65 +27,85 @@ if TYPE_CHECKING:
 def check(
     path: StudyPath,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Leave out the preflight, which loads the model.")
+        bool, typer.Option("--quick", help="Skip the preflight, so that the model is not loaded.")
     ] = False,
     gain: Annotated[
-        float | None, typer.Option(metavar="G", help="The gain that you hope for; 0.1 is 10 points.")
+        float | None,
+        typer.Option(
+            metavar="G",
+            help="The gain to estimate the power for; 0.1 is 10 points. By default the "
+            "protocol's power.gain.",
+        ),
     ] = None,
     pilot: Annotated[
-        Path | None, typer.Option(metavar="STUDY_OR_SCORES_FILE", help="Measure noise on this.")
+        Path | None,
+        typer.Option(
+            metavar="STUDY_OR_SCORES_FILE", help="Earlier results from which to estimate the noise."
+        ),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Validate the protocol, give its power, and try its prompts, graders and a step of training.
+    """Validate a study, estimate its power, and try it out.
 
-    It writes nothing in the study, and runs the study's own functions.
+    The trial, called the preflight, runs the prompts, the graders and one training step on the model. It
+    calls the study's own Python functions. Nothing is written in the study's folder.
 
     Example: shamrun check my-study --gain 0.1
     """
-
-    found = engine.study.review_run(study := engine.study.Study.open(path))
-    pinned = found.proposal.pinned
-    power = engine.workflows.forecast(study.path, pinned.protocol, gain, pilot, found.proposal)
-    for warning in found.warnings:
-        say(warning, "yellow")
+    study = engine.study.Study.open(path)
+    review = engine.study.review_run(study)
+    protocol = review.proposal.pinned.protocol
+    power = engine.workflows.forecast(study.path, protocol, gain, pilot, review.proposal)
+    for warning in review.warnings:
+        print_message(warning, "yellow")
     if not json:
-        _show_plan(found)
-    if ready := _preflight(study, found) if found.jobs and not quick else None:
-        power = engine.workflows.forecast(
-            study.path, pinned.protocol, gain, pilot, found.proposal
-        )  # with the measured baselines
-    for warning in power.warnings if power else []:
-        say(warning, "yellow")
+        _print_plan(review)
+
+    preflight = None
+    if review.jobs and not quick:
+        preflight = _run_preflight(study, review)
+        # The preflight has measured the baselines, which improves the estimate.
+        power = engine.workflows.forecast(study.path, protocol, gain, pilot, review.proposal)
+    if power:
+        for warning in power.warnings:
+            print_message(warning, "yellow")
+
     if json:
-        show_json(json_models.check_json(found, power, ready))
-    for title, sentences in ready.sections.items() if ready and not json else ():
-        show(title, "bold")
+        print_json(json_models.check_json(review, power, preflight))
+    else:
+        if preflight:
+            _print_preflight(preflight)
+        if power:
+            print_result("\n  ".join(["Power", *power.findings]))
+            print_result("\n  ".join(["This estimate assumes the following:", *power.assumptions]), "dim")
+    if preflight and preflight.problems:
+        raise UserError("\n  ".join(["The study would not run.", *preflight.problems]))
+
+
+def _print_plan(review: "RunReview") -> None:
+    print_result("The protocol is valid.", "green")
+    for line in review.summary:
+        print_result(f"  {line}")
+    for change in review.changes:
+        print_result(f"  Amends    {change}")
+
+
+def _print_preflight(preflight: "PreflightSummary") -> None:
+    for title, sentences in preflight.sections.items():
+        print_result(title, "bold")
         for text, is_warning in sentences:
-            show(f"  {text}", "yellow" * is_warning)
-    if power and not json:
-        show("\n  ".join(["Power", *power.findings]))
-        show("\n  ".join(["That rests on these:", *power.assumptions]), "dim")
-    if ready and ready.problems:
-        raise UserError("\n  ".join(["The study would not run.", *ready.problems]))
+            print_result(f"  {text}", "yellow" if is_warning else "")
 
 
-def _show_plan(found: "RunReview") -> None:
-    show("The protocol is valid.", "green")
-    for line in [*found.summary, *(f"Amends    {change}" for change in found.changes)]:
-        show(f"  {line}")
-
-
-def _preflight(study: "Study", found: "RunReview") -> "PreflightSummary":
-
-    say("Trying it on the model. Ctrl+C cancels this, and --quick leaves it out.", "dim")
+def _run_preflight(study: "Study", review: "RunReview") -> "PreflightSummary":
+    print_message("Trying the study on the model. Ctrl+C cancels this, and --quick skips it.", "dim")
     try:
-        with console(stderr=True).status("") as status:
+        with get_console(stderr=True).status("") as status:
             return engine.workflows.preflight_study(
                 study,
-                found,
+                review,
                 lambda job: status.update(plain(job.note or f"stage {job.done + 1} of {job.total}")),
             )
     except KeyboardInterrupt:
-        say("Cancelled.")
-        raise typer.Exit(130) from None
+        print_message("Cancelled.")
+        raise typer.Exit(EXIT_INTERRUPTED) from None

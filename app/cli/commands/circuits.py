@@ -1,4 +1,4 @@
-"""``shamrun patch`` and ``shamrun mediate``."""
+"""``shamrun patch`` and ``shamrun mediate``, which run activation patching and mediation analysis."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,153 +6,171 @@ import typer
 
 from shamrun import engine
 from shamrun.app.cli import json_models, output
-from shamrun.app.cli.commands.circuit_options import (
-    Chat,
-    Count,
-    ModelName,
-    OptionalStudyPath,
-    PairsFile,
-    Run,
-    Step,
-    Tasks,
-    chosen_checkpoint,
-    chosen_model,
-    chosen_prompts,
-    chosen_study,
-    split_words,
-)
-from shamrun.app.cli.console import JsonFlag, console, show_json
+from shamrun.app.cli.commands import circuit_options as options
+from shamrun.app.cli.console import JsonFlag, get_console, print_json
 from shamrun.engine.core import MAIN, RunId, UserError, join_names
 
 if TYPE_CHECKING:
-    from shamrun.engine.circuits import Checkpoint, MediationRequest
+    from shamrun.engine.circuits import Checkpoint, MediationRequest, PromptPairs
     from shamrun.engine.study import Study
 
 
 def patch(
-    path: OptionalStudyPath = None,
-    run: Run = None,
-    step: Step = None,
-    model: ModelName = None,
-    tasks: Tasks = None,
-    pairs: PairsFile = None,
-    count: Count = None,
-    chat: Chat = False,
+    path: options.OptionalStudyPath = None,
+    run: options.RunOption = None,
+    step: options.StepOption = None,
+    model: options.ModelOption = None,
+    tasks: options.TasksOption = None,
+    pairs: options.PairsFileOption = None,
+    count: options.PromptCountOption = None,
+    chat: options.ChatFlag = False,
     method: Annotated[
-        str | None, typer.Option(metavar="HOW", help="denoise (the default), noise, zero, mean or resample.")
+        str | None,
+        typer.Option(
+            metavar="HOW",
+            help="How to patch: denoise, noise, zero, mean or resample. By default the study's "
+            "setting, or denoise.",
+        ),
     ] = None,
     members: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="PART...", help="Patch these together, such as L9H9 L9H6 L0MLP."),
+        typer.Option(
+            "--set", metavar="PART...", help="Patch these components together, such as L9H9 L9H6 L0MLP."
+        ),
     ] = None,
     into: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="INPUT...", help="Patch only the paths into these: L9H9.q, .k, .v, L9MLP or logits."
+            metavar="INPUT...",
+            help="Patch only the paths into these inputs, such as L9H9.q, L9H9.k, L9H9.v, L9MLP or logits.",
         ),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Patch each head, MLP and position of the residual stream, or one set, or paths.
+    """Run activation patching on a checkpoint or a model.
+
+    By default each attention head, each MLP and each position of the residual stream is patched on its own.
+    --set patches several components together, and --into does path patching.
 
     Example: shamrun patch --model openai-community/gpt2 --tasks ioi sva --n-prompts 40
     """
-
-    study = chosen_study(path, model, run, step)
-    how = (method or (engine.circuits.patch_plan(study.protocol).method if study else "denoise")).lower()
-    if (known := next((name for name in engine.circuits.PATCH_METHODS if name == how), None)) is None:
+    study = options.chosen_study(path, model, run, step)
+    method_name = method or (engine.circuits.patch_plan(study.protocol).method if study else "denoise")
+    known_method = next((name for name in engine.circuits.PATCH_METHODS if name == method_name.lower()), None)
+    if known_method is None:
         raise UserError(
             f"There is no method {method}. Choose {join_names(engine.circuits.PATCH_METHODS, 9, 'or')}."
         )
-    chosen = tuple(map(str, sorted({engine.circuits.Component.named(name) for name in split_words(members)})))
-    inputs = tuple(map(str, sorted({engine.circuits.Receiver.named(name) for name in split_words(into)})))
-    if chosen and inputs:
+    components = sorted({engine.circuits.Component.named(name) for name in options.split_words(members)})
+    receivers = sorted({engine.circuits.Receiver.named(name) for name in options.split_words(into)})
+    if components and receivers:
         raise UserError("Give either --set or --into.")
-    prompts = chosen_prompts(study, tasks, pairs, count, chat)
-    subject = chosen_model(study, model, run, step)
+    prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
+    analysed_model = options.chosen_model(study, model, run, step)
     requests = [
-        engine.circuits.PatchRequest(model=subject, prompts=each, method=known, members=chosen, into=inputs)
-        for each in prompts
+        engine.circuits.PatchRequest(
+            model=analysed_model,
+            prompts=prompts,
+            method=known_method,
+            members=tuple(map(str, components)),
+            into=tuple(map(str, receivers)),
+        )
+        for prompts in prompt_sets
     ]
     output.follow_analyses(requests)
     if json:
-        show_json(
-            {"model": str(subject), "results": [*map(json_models.patching_json, requests)]}, indent=None
-        )
+        results = [json_models.patching_json(request) for request in requests]
+        print_json({"model": str(analysed_model), "results": results}, indent=None)
     else:
-        console().print(*map(output.render_patching, requests))
+        get_console().print(*map(output.render_patching, requests))
 
 
 def mediate(
-    path: OptionalStudyPath = None,
-    run: Run = None,
-    step: Step = None,
+    path: options.OptionalStudyPath = None,
+    run: options.RunOption = None,
+    step: options.StepOption = None,
     outcome: Annotated[
-        str | None, typer.Option(metavar="ID", help="Whose items. By default the target's.")
+        str | None,
+        typer.Option(metavar="ID", help="The outcome whose items are used. By default the target."),
     ] = None,
     placebo: Annotated[
         str | None,
-        typer.Option(metavar="ARM_OR_NAME", help="The placebo's arm or, with --model, its model; or none."),
+        typer.Option(
+            metavar="ARM_OR_NAME",
+            help="The placebo to compare with: an arm of the study or, with --model, a model. "
+            "Write none to skip it.",
+        ),
     ] = None,
-    model: ModelName = None,
+    model: options.ModelOption = None,
     base: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --model: what it was trained from.")
+        str | None, typer.Option(metavar="NAME", help="With --model: the model that it was trained from.")
     ] = None,
-    tasks: Tasks = None,
-    pairs: PairsFile = None,
-    count: Count = None,
-    chat: Chat = False,
+    tasks: options.TasksOption = None,
+    pairs: options.PairsFileOption = None,
+    count: options.PromptCountOption = None,
+    chat: options.ChatFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Find the components that carry the gain, by moving them between the base and a trained model.
+    """Find the components that carry the gain.
+
+    This mediation analysis moves each component's output between the base model and the trained model, and
+    measures how much of the gain moves with it.
 
     Example: shamrun mediate binding-demo --run main/0 --step 45
     """
-
-    study = chosen_study(path, model, run, step)
+    study = options.chosen_study(path, model, run, step)
     if bool(base) != bool(model):
         raise UserError("--model and --base go together: the trained model, and what it was trained from.")
     if outcome and (model or tasks or pairs or chat):
-        raise UserError(
-            "--outcome takes a study's own items. Leave out --model, --tasks, --pairs and --chat."
-        )
+        raise UserError("--outcome uses a study's own items. Leave out --model, --tasks, --pairs and --chat.")
     if study:
-        requests = [_study_mediation(study, chosen_checkpoint(study, run, step), placebo, outcome, count)]
+        checkpoint = options.chosen_checkpoint(study, run, step)
+        study_request = _study_mediation(study, checkpoint, placebo, outcome, count)
         if tasks or pairs or chat:
-            requests = [
-                requests[0].model_copy(update={"items": p})
-                for p in chosen_prompts(study, tasks, pairs, count, chat)
-            ]
+            prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
+            requests = [study_request.model_copy(update={"items": prompts}) for prompts in prompt_sets]
+        else:
+            requests = [study_request]
     else:
-        prompts = chosen_prompts(None, tasks, pairs, count, chat)
-        trained, start = (
-            engine.circuits.pin_pretrained_model(str(model)),
-            engine.circuits.pin_pretrained_model(str(base)),
-        )
-        sham = engine.circuits.pin_pretrained_model(placebo) if placebo and placebo != "none" else None
-        requests = [
-            engine.circuits.MediationRequest(model=trained, base=start, items=each, placebo=sham)
-            for each in prompts
-        ]
-    output.follow_analyses([each for request in requests for each in (request.of_main(), request)])
+        prompt_sets = options.chosen_prompts(None, tasks, pairs, count, chat)
+        requests = _pretrained_mediations(str(model), str(base), placebo, prompt_sets)
+    # A placebo's effects are shares of main's gap, so each request also needs the analysis of main.
+    output.follow_analyses([needed for request in requests for needed in (request.of_main(), request)])
     if json:
-        show_json({"results": [*map(json_models.mediation_json, requests)]}, indent=None)
+        print_json({"results": [json_models.mediation_json(request) for request in requests]}, indent=None)
     else:
-        console().print(*map(output.render_mediation, requests))
+        get_console().print(*map(output.render_mediation, requests))
 
 
 def _study_mediation(
     study: "Study", checkpoint: "Checkpoint", placebo: str | None, outcome: str | None, count: int | None
 ) -> "MediationRequest":
-
+    """The request for a checkpoint of a study, on the study's own items."""
     if checkpoint.step == 0:
         raise UserError(
             "Step 0 is the base model itself, so there is no gain to carry. Choose a later --step."
         )
     arm, seed = checkpoint.run
-    arm = (
-        MAIN
-        if placebo == "none"
-        else placebo or (engine.circuits.reference_placebo(study.protocol) if arm == MAIN else arm) or MAIN
-    )
+    # A request for main's own run has no placebo. One for another arm compares that arm with main.
+    if placebo == "none":
+        arm = MAIN
+    elif placebo:
+        arm = placebo
+    elif arm == MAIN:
+        arm = engine.circuits.reference_placebo(study.protocol) or MAIN
     return engine.circuits.mediation_request(study, RunId(arm, seed), checkpoint.step, outcome, count)
+
+
+def _pretrained_mediations(
+    model: str, base: str, placebo: str | None, prompt_sets: "list[PromptPairs]"
+) -> "list[MediationRequest]":
+    """A request for each set of prompts, on models that are given by name."""
+    trained_model = engine.circuits.pin_pretrained_model(model)
+    base_model = engine.circuits.pin_pretrained_model(base)
+    placebo_model = engine.circuits.pin_pretrained_model(placebo) if placebo and placebo != "none" else None
+    return [
+        engine.circuits.MediationRequest(
+            model=trained_model, base=base_model, items=prompts, placebo=placebo_model
+        )
+        for prompts in prompt_sets
+    ]

@@ -1,21 +1,20 @@
-"""``shamrun doctor``."""
+"""``shamrun doctor``, which checks the machine and the installation."""
 
 from shamrun import engine
 from shamrun.app.cli import json_models
-from shamrun.app.cli.console import JsonFlag, show, show_json
+from shamrun.app.cli.console import JsonFlag, print_json, print_result
 
 
 def doctor(json: JsonFlag = False) -> None:
-    """Say what this machine has and lacks, with the mend.
+    """Check this machine, and say how to fix any problem.
 
     Example: shamrun doctor
     """
-
     findings = list(engine.workflows.examine())
     if json:
-        show_json({"findings": [json_models.FindingJson.dump(finding) for finding in findings]})
+        print_json({"findings": [json_models.FindingJson.dump(finding) for finding in findings]})
         return
     for finding in findings:
-        show(f"{finding.topic:<9} {finding.found}")
+        print_result(f"{finding.topic:<9} {finding.found}")
         if finding.fix:
-            show(f"{'':<9} {finding.fix}", "yellow")
+            print_result(f"{'':<9} {finding.fix}", "yellow")

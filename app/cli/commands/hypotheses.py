@@ -1,4 +1,4 @@
-"""``shamrun scrub`` and ``shamrun discover``."""
+"""``shamrun scrub`` and ``shamrun discover``, which test a circuit hypothesis and search for one."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,145 +9,171 @@ from shamrun import engine
 from shamrun.app import tui
 from shamrun.app.cli import json_models, output
 from shamrun.app.cli.commands import circuit_options as options
-from shamrun.app.cli.console import JsonFlag, console, say, show, show_json
+from shamrun.app.cli.console import JsonFlag, get_console, print_json, print_message, print_result
 from shamrun.engine.core import UserError, format_duration, pluralize
 
 if TYPE_CHECKING:
-    from shamrun.engine.circuits import DiscoveryRequest, ScrubRequest
+    from shamrun.engine.circuits import DiscoveryRequest, DiscoveryResult, ScrubRequest
 
-_SHOWN_EDGES = 15
+_MAX_EDGES_SHOWN = 15
 
 
 def scrub(
     hypothesis: Annotated[
         str,
         typer.Option(
-            metavar="FILE_OR_NAME", help="A YAML file, one saved in the study, or all, none, ioi or binding."
+            metavar="FILE_OR_NAME",
+            help="The hypothesis to test: a YAML file, the name of one that is saved in the study, or a "
+            "built-in one (all, none, ioi or binding).",
         ),
     ],
     path: options.OptionalStudyPath = None,
-    run: options.Run = None,
-    step: options.Step = None,
-    model: options.ModelName = None,
-    tasks: options.Tasks = None,
-    pairs: options.PairsFile = None,
-    count: options.Count = None,
-    chat: options.Chat = False,
+    run: options.RunOption = None,
+    step: options.StepOption = None,
+    model: options.ModelOption = None,
+    tasks: options.TasksOption = None,
+    pairs: options.PairsFileOption = None,
+    count: options.PromptCountOption = None,
+    chat: options.ChatFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Test by causal scrubbing whether a hypothesis explains the model's output.
+    """Test a circuit hypothesis by causal scrubbing.
+
+    The result says whether the hypothesis explains the model's output.
 
     Example: shamrun scrub --model openai-community/gpt2 --hypothesis ioi --tasks ioi
     """
-
     study = options.chosen_study(path, model, run, step)
-    stated = engine.circuits.find_hypothesis(hypothesis, study.path if study else None)
-    tasks = tasks or ([stated.task] if stated.task and not pairs else None)
-    prompts = options.chosen_prompts(study, tasks, pairs, count, chat, whole_file=True)
-    for each in prompts:
-        engine.circuits.check_hypothesis_fits(stated, each)
-    subject = options.chosen_model(study, model, run, step)
-    requests = [engine.circuits.scrub_request(subject, each, stated, count) for each in prompts]
-    say(f"The hypothesis unrolls to {pluralize(stated.runs(), 'run')} of a node for each prompt.", "dim")
+    loaded_hypothesis = engine.circuits.find_hypothesis(hypothesis, study.path if study else None)
+    if not tasks and not pairs and loaded_hypothesis.task:
+        tasks = [loaded_hypothesis.task]
+    prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat, whole_file=True)
+    for prompts in prompt_sets:
+        engine.circuits.check_hypothesis_fits(loaded_hypothesis, prompts)
+    analysed_model = options.chosen_model(study, model, run, step)
+    requests = [
+        engine.circuits.scrub_request(analysed_model, prompts, loaded_hypothesis, count)
+        for prompts in prompt_sets
+    ]
+    print_message(
+        f"Testing the hypothesis takes {pluralize(loaded_hypothesis.runs(), 'node evaluation')} per prompt.",
+        "dim",
+    )
     output.follow_analyses(requests)
     if json:
-        show_json({"model": str(subject), "results": [*map(json_models.scrub_json, requests)]})
+        results = [json_models.scrub_json(request) for request in requests]
+        print_json({"model": str(analysed_model), "results": results})
     else:
         for request in requests:
-            _show_scrub(request)
+            _print_scrub(request)
 
 
 def discover(
     path: options.OptionalStudyPath = None,
-    run: options.Run = None,
-    step: options.Step = None,
-    model: options.ModelName = None,
-    tasks: options.Tasks = None,
-    pairs: options.PairsFile = None,
-    count: options.Count = None,
-    chat: options.Chat = False,
+    run: options.RunOption = None,
+    step: options.StepOption = None,
+    model: options.ModelOption = None,
+    tasks: options.TasksOption = None,
+    pairs: options.PairsFileOption = None,
+    count: options.PromptCountOption = None,
+    chat: options.ChatFlag = False,
     threshold: Annotated[
         float,
         typer.Option(
-            min=1e-4, max=1, metavar="SHARE", help="Keep an edge that carries this much of the gap."
+            min=1e-4,
+            max=1,
+            metavar="SHARE",
+            help="Keep an edge if it carries at least this share of the gap in logit difference between the "
+            "clean and the corrupted prompt.",
         ),
     ] = 0.015,
     minutes: Annotated[
-        float, typer.Option(min=0, max=1e4, metavar="N", help="The time for exact tests.")
+        float,
+        typer.Option(
+            min=0,
+            max=1e4,
+            metavar="N",
+            help="The time limit for testing edges exactly. The remaining edges are judged by an estimate.",
+        ),
     ] = 8,
     output_file: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default a new TASK-circuit.yaml."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The new file to write the hypothesis to. By default TASK-circuit.yaml.",
+        ),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Find a circuit by pruning edges, and write it as a hypothesis for `scrub`.
+    """Find a circuit by pruning edges.
+
+    The circuit is written as a hypothesis, which `shamrun scrub` can test.
 
     Example: shamrun discover --model openai-community/gpt2 --tasks ioi -o ioi-circuit.yaml
     """
-
     study = options.chosen_study(path, model, run, step)
-    prompts = options.chosen_prompts(study, tasks, pairs, count, chat)
-    if output_file and (len(prompts) > 1 or output_file.exists()):
+    prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
+    if output_file and (len(prompt_sets) > 1 or output_file.exists()):
         raise UserError(
             f"{output_file} must be a new file, for one task. Choose another name, or leave out -o."
         )
-    prompts = prompts if count else [*map(engine.circuits.discovery_prompts, prompts)]
-    subject = options.chosen_model(study, model, run, step)
+    if not count:
+        prompt_sets = [engine.circuits.discovery_prompts(prompts) for prompts in prompt_sets]
+    analysed_model = options.chosen_model(study, model, run, step)
     requests = [
-        engine.circuits.DiscoveryRequest(model=subject, prompts=p, threshold=threshold, seconds=60 * minutes)
-        for p in prompts
+        engine.circuits.DiscoveryRequest(
+            model=analysed_model, prompts=prompts, threshold=threshold, seconds=60 * minutes
+        )
+        for prompts in prompt_sets
     ]
     output.follow_analyses(requests)
-    found = [_write_circuit(request, output_file, json) for request in requests]
+    results = [_write_circuit(request, output_file, json) for request in requests]
     if json:
-        show_json({"model": str(subject), "results": found})
+        print_json({"model": str(analysed_model), "results": results})
 
 
-def _show_scrub(request: "ScrubRequest") -> None:
-
-    result = request.require_result()
-    found = engine.circuits.summarize_scrub(result, request.hypothesis)
-    show(f"{request.prompts.name} on {request.model}", "bold")
-    console().print(*tui.draw_graph(request.hypothesis), "", sep="\n")
-    for sentence in engine.circuits.scrub_sentences(found):
-        show(sentence)
-    show(f"\n{engine.circuits.SCRUBBING[request.hypothesis.rung]}", "dim")
-    show(
-        engine.circuits.tried_sentence(
-            len(engine.circuits.tried_hypotheses(request.model, request.prompts.family))
-        ),
-        "dim",
-    )
-    show(f"Result: {found.result}. {found.reason}\n", "bold")
+def _print_scrub(request: "ScrubRequest") -> None:
+    summary = engine.circuits.summarize_scrub(request.require_result(), request.hypothesis)
+    print_result(f"{request.prompts.name} on {request.model}", "bold")
+    get_console().print(*tui.draw_graph(request.hypothesis), "", sep="\n")
+    for sentence in engine.circuits.scrub_sentences(summary):
+        print_result(sentence)
+    print_result(f"\n{engine.circuits.SCRUBBING[request.hypothesis.rung]}", "dim")
+    hypothesis_count = len(engine.circuits.tried_hypotheses(request.model, request.prompts.family))
+    print_result(engine.circuits.tried_sentence(hypothesis_count), "dim")
+    print_result(f"Result: {summary.result}. {summary.reason}\n", "bold")
 
 
 def _write_circuit(request: "DiscoveryRequest", output_file: Path | None, json: bool) -> dict[str, Any]:
-
+    """Write the discovered circuit as a hypothesis, tell the user, and return the result as JSON."""
     result = request.require_result()
     text = engine.circuits.as_hypothesis(request, result).to_yaml()
-    file = engine.core.write_new_file(
-        output_file or Path(f"{Path(request.prompts.name).stem}-circuit.yaml"), text
-    )
-    heads, untested = engine.circuits.heads_of(result), sum(edge.effect is None for edge in result.edges)
+    default_file = Path(f"{Path(request.prompts.name).stem}-circuit.yaml")
+    file = engine.core.write_new_file(output_file or default_file, text)
     if not json:
-        show(f"{request.prompts.name} on {request.model}, {pluralize(result.prompts, 'pair')}", "bold")
-        show(f"{pluralize(len(heads), 'head')}: {' '.join(heads)}")
-        show(
-            f"{len(result.edges):,} of {result.possible:,} edges are kept, after "
-            f"{pluralize(result.tested, 'exact test')} in {format_duration(result.seconds)}. Alone they carry "
-            f"{result.faithfulness:.0%} of the gap on these pairs."
-        )
-        for edge in sorted(result.edges, key=lambda edge: -abs(edge.effect or edge.estimate))[:_SHOWN_EDGES]:
-            show(
-                f"  {edge.sender:>7} -> {edge.receiver:9} "
-                f"{edge.effect or edge.estimate:+.3f}{'' if edge.effect else ' (estimate)'}"
-            )
-        show(f"{engine.circuits.DISCOVERY}", "dim")
-    if untested:
-        say(
-            f"Time ran out, and {pluralize(untested, 'edge')} rest on the estimate alone. Raise --minutes.",
+        _print_circuit(request, result)
+    if untested := sum(edge.effect is None for edge in result.edges):
+        print_message(
+            f"Time ran out, so there is only an estimate for {pluralize(untested, 'edge')}. Raise --minutes.",
             "yellow",
         )
-    say(f"Wrote {file}. Test it with `shamrun scrub --hypothesis`.")
+    print_message(f"Wrote {file}. Test it with `shamrun scrub --hypothesis`.")
     return json_models.discovery_json(request.prompts.name, file, result)
+
+
+def _print_circuit(request: "DiscoveryRequest", result: "DiscoveryResult") -> None:
+    head_names = engine.circuits.heads_of(result)
+    print_result(f"{request.prompts.name} on {request.model}, {pluralize(result.prompts, 'pair')}", "bold")
+    print_result(f"{pluralize(len(head_names), 'head')}: {' '.join(head_names)}")
+    print_result(
+        f"{len(result.edges):,} of {result.possible:,} edges are kept, after "
+        f"{pluralize(result.tested, 'exact test')} in {format_duration(result.seconds)}. Alone they carry "
+        f"{result.faithfulness:.0%} of the gap on these pairs."
+    )
+    strongest_first = sorted(result.edges, key=lambda edge: -abs(edge.effect or edge.estimate))
+    for edge in strongest_first[:_MAX_EDGES_SHOWN]:
+        effect = f"{edge.effect:+.3f}" if edge.effect else f"{edge.estimate:+.3f} (estimate)"
+        print_result(f"  {edge.sender:>7} -> {edge.receiver:9} {effect}")
+    print_result(f"{engine.circuits.DISCOVERY}", "dim")

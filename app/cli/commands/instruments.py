@@ -1,4 +1,4 @@
-"""The standard command, which each instrument with ``help`` in the registry gets."""
+"""Builds a command for each standard circuit instrument, which is one that has ``help`` in the registry."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from shamrun import engine
 from shamrun.app import tui
 from shamrun.app.cli import output
 from shamrun.app.cli.commands import circuit_options as options
-from shamrun.app.cli.console import JsonFlag, console, show_json
+from shamrun.app.cli.console import JsonFlag, get_console, print_json
 from shamrun.engine.circuits import Instrument
 
 
@@ -15,26 +15,28 @@ def standard_command(instrument: Instrument) -> Callable[..., None]:
 
     def command(
         path: options.OptionalStudyPath = None,
-        run: options.Run = None,
-        step: options.Step = None,
-        model: options.ModelName = None,
-        tasks: options.Tasks = None,
-        pairs: options.PairsFile = None,
-        count: options.Count = None,
-        chat: options.Chat = False,
+        run: options.RunOption = None,
+        step: options.StepOption = None,
+        model: options.ModelOption = None,
+        tasks: options.TasksOption = None,
+        pairs: options.PairsFileOption = None,
+        count: options.PromptCountOption = None,
+        chat: options.ChatFlag = False,
         json: JsonFlag = False,
     ) -> None:
         study = options.chosen_study(path, model, run, step)
-        prompts = options.chosen_prompts(study, tasks, pairs, count, chat)
-        analysed = options.chosen_model(study, model, run, step)
-        requests = [engine.circuits.standard_request(instrument, analysed, each) for each in prompts]
+        prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
+        analysed_model = options.chosen_model(study, model, run, step)
+        requests = [
+            engine.circuits.standard_request(instrument, analysed_model, prompts) for prompts in prompt_sets
+        ]
         output.follow_analyses(requests)
         summaries = [engine.circuits.summarize_request(request) for request in requests]
         if json:
             results = [summary.document.model_dump(mode="json") for summary in summaries]
-            show_json({"model": str(analysed), "results": results})
+            print_json({"model": str(analysed_model), "results": results})
         else:
-            console().print(*map(tui.render_instrument_summary, summaries))
+            get_console().print(*map(tui.render_instrument_summary, summaries))
 
     command.__doc__ = f"{instrument.help}\n\nExample: shamrun {instrument.name} binding-demo --run main/0"
     return command

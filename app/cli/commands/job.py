@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from shamrun import engine
-from shamrun.app.cli.console import say
+from shamrun.app.cli.console import print_message
 from shamrun.engine.core import UserError, decode_utf8
 
 EXIT_RUN_AGAIN = 75
@@ -15,12 +15,13 @@ EXIT_RUN_AGAIN = 75
 
 def job(
     spec_file: Annotated[
-        Path, typer.Argument(metavar="SPEC_FILE", help="A job, as `shamrun queue spec` prints it.")
+        Path, typer.Argument(metavar="SPEC_FILE", help="A JSON file that `shamrun queue spec` has printed.")
     ],
 ) -> None:
-    """Run one job in this process, for example under a debugger. SIGTERM makes it save and stop.
+    """Run one job in this process, without the queue.
 
-    The exit status is 0 if the job is done, 1 if it failed, and 75 if it must be run again to finish.
+    This is useful under a debugger, for example. SIGTERM makes the job save its work and stop. The exit
+    status is 0 if the job is done, 1 if it failed, and 75 if it must be run again to finish.
 
     Example: shamrun job train-main.json
     """
@@ -35,6 +36,6 @@ def job(
     if result.how == "failed":
         raise UserError(f"{spec.title} failed: {result.cause}")
     if result.how == "preempted":
-        say(f"{spec.title} has saved its work and stopped. Run it again to continue.")
+        print_message(f"{spec.title} has saved its work and stopped. Run it again to continue.")
         raise typer.Exit(EXIT_RUN_AGAIN)
-    say(f"{spec.title} is done.")
+    print_message(f"{spec.title} is done.")

@@ -1,4 +1,4 @@
-"""``shamrun prune``."""
+"""``shamrun prune``, which removes intermediate checkpoints."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 
 from shamrun import engine
 from shamrun.app.cli.commands.studies import StudyPath
-from shamrun.app.cli.console import JsonFlag, can_ask, say, show, show_json
+from shamrun.app.cli.console import JsonFlag, can_prompt, print_json, print_message, print_result
 
 
 def prune(
@@ -14,22 +14,24 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Free the disk by removing the intermediate checkpoints of finished seeds. All scores stay.
+    """Free disk space by removing intermediate checkpoints.
+
+    Only finished seeds are pruned. No scores are removed.
 
     Example: shamrun prune my-study --dry-run
     """
-
-    found = engine.study.pruning.plan_pruning(path)
-    for remark in found.remarks:
-        say(remark)
-    if found.paths and not dry_run:
-        if can_ask():
-            typer.confirm(f"Remove {found.amount}?", abort=True, err=True)
-        found = engine.study.pruning.prune(path)
+    plan = engine.study.pruning.plan_pruning(path)
+    for remark in plan.remarks:
+        print_message(remark)
+    if plan.paths and not dry_run:
+        if can_prompt():
+            typer.confirm(f"Remove {plan.amount}?", abort=True, err=True)
+        plan = engine.study.pruning.prune(path)
     if json:
-        paths = [str(each) for each in found.paths]
-        show_json({"bytes": found.size, "paths": paths, "removed": not dry_run})
-    elif found.paths:
-        show(f"{'This would remove' if dry_run else 'Removed'} {found.amount}.")
+        paths = [str(checkpoint) for checkpoint in plan.paths]
+        print_json({"bytes": plan.size, "paths": paths, "removed": not dry_run})
+    elif plan.paths:
+        verb = "This would remove" if dry_run else "Removed"
+        print_result(f"{verb} {plan.amount}.")
     else:
-        show("There is nothing to remove.")
+        print_result("There is nothing to remove.")

@@ -1,4 +1,4 @@
-"""``shamrun queue`` and its subcommands."""
+"""``shamrun queue`` and its subcommands, which list and control the background jobs."""
 
 import os
 from pathlib import Path
@@ -8,64 +8,74 @@ import typer
 
 from shamrun import engine
 from shamrun.app.cli import json_models
-from shamrun.app.cli.console import PAUSED, JsonFlag, say, show, show_json
+from shamrun.app.cli.console import QUEUE_PAUSED_MESSAGE, JsonFlag, print_json, print_message, print_result
 from shamrun.engine.core import UserError, escape_control_chars, format_duration, join_names, pluralize
 
 if TYPE_CHECKING:
     from shamrun.engine.jobs import Executor, JobStatus
 
 app = typer.Typer(rich_markup_mode=None)
-Ids = Annotated[list[int] | None, typer.Argument(metavar="[JOB]...", show_default=False)]
-StudyOption = Annotated[
-    Path | None, typer.Option("--study", metavar="STUDY", help="All such jobs of this study.")
+JobIdArgument = Annotated[
+    int,
+    typer.Argument(metavar="JOB", help="The job's number, as `shamrun queue` lists it.", show_default=False),
 ]
-_MOST_ENDED, _MOST_AHEAD = 8, 30
+JobIdsArgument = Annotated[
+    list[int] | None,
+    typer.Argument(
+        metavar="[JOB]...", help="The jobs' numbers, as `shamrun queue` lists them.", show_default=False
+    ),
+]
+StudyOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--study", metavar="STUDY", help="Act on this study's jobs, instead of giving their numbers."
+    ),
+]
+_MAX_ENDED_SHOWN = 8
+_MAX_UNFINISHED_SHOWN = 30
 
 
 @app.callback(invoke_without_command=True)
-def jobs(
+def list_jobs(
     context: typer.Context,
-    everything: Annotated[bool, typer.Option("--all", help="List every job on record.")] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every job, instead of only the latest and the next ones.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """List your jobs on this machine, or act on them.
+    """List or control your background jobs on this machine.
 
     Example: shamrun queue --json
     """
     if context.invoked_subcommand:
         return
-    queue = _queue()
-    listing = queue.listing(0 if everything or json else None, _MOST_ENDED)
-    left = listing.seconds_until(listing.jobs)
+    queue = _get_queue()
+    listing = queue.listing(0 if show_all or json else None, _MAX_ENDED_SHOWN)
+    seconds_left = listing.seconds_until(listing.jobs)
     if json:
-        summary = {"mode": listing.mode, "worker_pid": queue.worker_pid(), "seconds_left": left}
-        show_json(
-            summary
-            | {
-                "jobs": [
-                    json_models.JobJson.dump(job) for job in sorted(listing.jobs, key=lambda job: job.id)
-                ]
-            },
-            indent=None,
-        )
+        document = {
+            "mode": listing.mode,
+            "worker_pid": queue.worker_pid(),
+            "seconds_left": seconds_left,
+            "jobs": [json_models.JobJson.dump(job) for job in sorted(listing.jobs, key=lambda job: job.id)],
+        }
+        print_json(document, indent=None)
         return
-    ended = [job for job in listing.jobs if job.ended]
-    ahead = [job for job in listing.jobs if not job.ended]
-    failed = [job for job in ended[:-_MOST_ENDED] if job.state == "failed"]
-    shown = listing.jobs if everything else failed[-_MOST_ENDED:] + ended[-_MOST_ENDED:] + ahead[:_MOST_AHEAD]
-    print(_table(shown) if shown else "No jobs. `shamrun run STUDY` queues some.")
-    if hidden := listing.on_record - len(shown):
-        print(f"{pluralize(hidden, 'other job')}; --all lists every one.")
+    listed_jobs = listing.jobs if show_all else _latest_and_next(listing.jobs)
+    print(_format_table(listed_jobs) if listed_jobs else "No jobs. `shamrun run STUDY` queues some.")
+    if unlisted_count := listing.on_record - len(listed_jobs):
+        print(f"{pluralize(unlisted_count, 'other job')}; --all lists every one.")
     if listing.mode != "open":
-        print(f"The queue is {listing.mode}. `shamrun queue resume` lets it go on.")
-    elif left:
-        print(f"About {format_duration(left)} left in all.")
+        print(f"The queue is {listing.mode}. Run `shamrun queue resume` to continue.")
+    elif seconds_left:
+        print(f"About {format_duration(seconds_left)} left in all.")
 
 
 @app.command()
 def log(
     job: Annotated[
-        int | None, typer.Argument(metavar="[JOB]", help="By default the one that started last.")
+        int | None,
+        typer.Argument(metavar="[JOB]", help="The job's number. By default the job that started last."),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
 ) -> None:
@@ -73,54 +83,60 @@ def log(
 
     Example: shamrun queue log 3 --follow
     """
-
-    queue = _queue()
+    queue = _get_queue()
     if job is None:
-        if not (started := [entry for entry in queue.listing().jobs if entry.started]):
+        started_jobs = [status for status in queue.listing().jobs if status.started]
+        if not started_jobs:
             raise UserError("No job has started yet, so there is no log.")
-        job = max(started, key=lambda entry: entry.started or 0).id
-    for piece in engine.jobs.read_log(queue, job, follow):
-        print(escape_control_chars(piece.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
+        job = max(started_jobs, key=lambda status: status.started or 0).id
+    for chunk in engine.jobs.read_log(queue, job, follow):
+        print(escape_control_chars(chunk.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
 
 
 @app.command()
-def spec(job: Annotated[int, typer.Argument(metavar="JOB", show_default=False)]) -> None:
+def spec(job: JobIdArgument) -> None:
     """Print a job as JSON, which `shamrun job` can run.
 
     Example: shamrun queue spec 3
     """
-    print(_queue().spec(job).to_json())
+    print(_get_queue().spec(job).to_json())
 
 
 @app.command()
-def cancel(ids: Ids = None, study: StudyOption = None) -> None:
-    """Cancel jobs, running or waiting, and those that depend on them. What they saved is kept.
+def cancel(ids: JobIdsArgument = None, study: StudyOption = None) -> None:
+    """Cancel jobs, and the jobs that depend on them.
+
+    A job can be running or waiting. Nothing that it has saved is deleted.
 
     Example: shamrun queue cancel 3 4
     """
-    queue = _queue()
-    show(f"Cancelled {_names(queue.cancel(_chosen(queue, ids, study, ('queued', 'running', 'failed'))))}.")
+    queue = _get_queue()
+    cancelled = queue.cancel(_chosen_job_ids(queue, ids, study, ("queued", "running", "failed")))
+    print_result(f"Cancelled {_format_job_ids(cancelled)}.")
 
 
 @app.command()
-def retry(ids: Ids = None, study: StudyOption = None) -> None:
-    """Queue failed or cancelled jobs again. Training goes on from its last save.
+def retry(ids: JobIdsArgument = None, study: StudyOption = None) -> None:
+    """Queue failed or cancelled jobs again.
+
+    Training continues from its last save.
 
     Example: shamrun queue retry 3
     """
-    queue = _queue()
-    show(f"Queued {_names(queue.retry(_chosen(queue, ids, study, ('failed', 'cancelled'))))} again.")
-    say_if_paused(queue)
+    queue = _get_queue()
+    retried = queue.retry(_chosen_job_ids(queue, ids, study, ("failed", "cancelled")))
+    print_result(f"Queued {_format_job_ids(retried)} again.")
+    warn_if_paused(queue)
 
 
 @app.command()
-def front(job: Annotated[int, typer.Argument(metavar="JOB", show_default=False)]) -> None:
-    """Run a job next, after whatever it needs.
+def front(job: JobIdArgument) -> None:
+    """Run a job next, after the jobs that it depends on.
 
     Example: shamrun queue front 7
     """
-    _queue().move_to_front(job)
-    show(f"Moved job {job} to the front.")
+    _get_queue().move_to_front(job)
+    print_result(f"Moved job {job} to the front.")
 
 
 @app.command()
@@ -129,87 +145,107 @@ def pause() -> None:
 
     Example: shamrun queue pause
     """
-    queue = _queue()
+    queue = _get_queue()
     queue.set_mode("paused")
-    running = queue.listing(None).running
-    show(
-        f"The queue will pause after job {running.id}, {running.title}."
-        if running
-        else "The queue is paused."
-    )
+    if running := queue.listing(None).running:
+        print_result(f"The queue will pause after job {running.id}, {running.title}.")
+    else:
+        print_result("The queue is paused.")
 
 
 @app.command()
 def resume() -> None:
-    """Go on after a pause or a stop.
+    """Continue after a pause or a stop.
 
     Example: shamrun queue resume
     """
-    _queue().set_mode("open")
-    show("The queue goes on.")
+    _get_queue().set_mode("open")
+    print_result("The queue has resumed.")
 
 
 @app.command()
-def wait(ids: Ids = None) -> None:
-    """Wait for these jobs, or for all. Exits 1 if one of them has failed, or is cancelled.
+def wait(ids: JobIdsArgument = None) -> None:
+    """Wait until these jobs, or all jobs, have ended.
+
+    The exit status is 1 if one of them failed or was cancelled.
 
     Example: shamrun queue wait
     """
-    queue = _queue()
-    say_if_paused(queue)
+    queue = _get_queue()
+    warn_if_paused(queue)
     queue.wait(ids)
 
 
 @app.command()
 def stop() -> None:
-    """Have the running job save, then end the worker and free the GPU. Jobs stay queued.
+    """Stop the background worker, and free the GPU.
+
+    The running job saves its work first. All jobs stay queued.
 
     Example: shamrun queue stop
     """
-    _queue().stop()
-    show("The worker has stopped. `shamrun queue resume` starts it again.")
+    _get_queue().stop()
+    print_result("The worker has stopped. `shamrun queue resume` starts it again.")
 
 
-def say_if_paused(queue: "Executor") -> None:
+def warn_if_paused(queue: "Executor") -> None:
+    """Print a warning if the queue is paused, since its jobs will then not start."""
     if queue.listing(None).mode == "paused":
-        say(PAUSED, "yellow")
+        print_message(QUEUE_PAUSED_MESSAGE, "yellow")
 
 
-def _queue() -> "Executor":
-
+def _get_queue() -> "Executor":
     return engine.jobs.get_executor()
 
 
-def _chosen(
+def _latest_and_next(jobs: "list[JobStatus]") -> "list[JobStatus]":
+    """The jobs to list without ``--all``: earlier failures, the latest to end, and the next to run."""
+    ended_jobs = [job for job in jobs if job.ended]
+    earlier_failures = [job for job in ended_jobs[:-_MAX_ENDED_SHOWN] if job.state == "failed"]
+    unfinished_jobs = [job for job in jobs if not job.ended]
+    return (
+        earlier_failures[-_MAX_ENDED_SHOWN:]
+        + ended_jobs[-_MAX_ENDED_SHOWN:]
+        + unfinished_jobs[:_MAX_UNFINISHED_SHOWN]
+    )
+
+
+def _chosen_job_ids(
     queue: "Executor", ids: list[int] | None, study: Path | None, states: tuple[str, ...]
 ) -> list[int]:
+    """The ids that were given, or else those of the study's jobs that are in one of these states."""
     if bool(ids) == bool(study):
         raise UserError("Give either the jobs' numbers, as `shamrun queue` lists them, or --study STUDY.")
     if study:
-        name = str((study.parent if study.is_file() else study).resolve())
-        jobs = (job for job in queue.listing(None).jobs if job.study == name and not job.withdrawn)
-        ids = [job.id for job in jobs if job.state in states]
+        folder = str((study.parent if study.is_file() else study).resolve())
+        ids = [
+            job.id
+            for job in queue.listing(None).jobs
+            if job.study == folder and not job.withdrawn and job.state in states
+        ]
     if not ids:
         raise UserError(f"{study} has no job that is {join_names(states, last='or')}.")
     return ids
 
 
-def _names(ids: list[int]) -> str:
-    return f"job{'s' * (len(ids) != 1)} {join_names(ids, 12)}"
+def _format_job_ids(ids: list[int]) -> str:
+    noun = "job" if len(ids) == 1 else "jobs"
+    return f"{noun} {join_names(ids, 12)}"
 
 
-def _table(jobs: "list[JobStatus]") -> str:
-    rows = [("JOB", "STATE", "STUDY", "WORK", "DONE", "LEFT", "")]
+def _format_table(jobs: "list[JobStatus]") -> str:
+    """A table with a row for each job. A job's remark goes on a line of its own below the row."""
+    rows = [("JOB", "STATE", "STUDY", "WORK", "DONE", "LEFT")]
+    lines_below: list[str | None] = [None]
     for job in jobs:
-        left = "" if job.seconds_left is None else format_duration(job.seconds_left)
-        study = (job.study or "").rpartition(os.sep)[2]
-        rows.append(
-            (str(job.id), job.state, study, job.title, f"{job.done}/{job.total}", left, job.remark or "")
-        )
+        time_left = "" if job.seconds_left is None else format_duration(job.seconds_left)
+        study_name = (job.study or "").rpartition(os.sep)[2]
+        rows.append((str(job.id), job.state, study_name, job.title, f"{job.done}/{job.total}", time_left))
+        lines_below.append(job.remark)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return escape_control_chars(
-        "\n".join(
-            "  ".join(map(str.ljust, row[:-1], widths)).rstrip() + (row[-1] and f"\n    {row[-1]}")
-            for row in rows
-        )
-    )
+    lines = []
+    for row, line_below in zip(rows, lines_below, strict=True):
+        lines.append("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        if line_below:
+            lines.append(f"    {line_below}")
+    return escape_control_chars("\n".join(lines))

@@ -1,4 +1,4 @@
-"""The commands that read results."""
+"""``shamrun verdict``, ``report``, ``export`` and ``evalue``: the commands that read results."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,118 +9,148 @@ from shamrun import engine
 from shamrun.app.cli import json_models, output
 from shamrun.app.cli.console import (
     JsonFlag,
-    MainFlag,
-    MaxSeedsFlag,
-    OnsetFlag,
-    TargetFlag,
-    ThresholdFlag,
-    console,
-    say,
-    show,
-    show_json,
+    MainArmOption,
+    MaxSeedsOption,
+    OnsetOption,
+    TargetOption,
+    ThresholdOption,
+    get_console,
+    print_json,
+    print_message,
+    print_result,
 )
 from shamrun.engine.core import UserError, pluralize
 
-SourcePath = Annotated[Path, typer.Argument(metavar="STUDY_OR_SCORES_FILE", show_default=False)]
+SourcePath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="STUDY_OR_SCORES_FILE", help="A study's folder, or a CSV file of scores.", show_default=False
+    ),
+]
 
 
 def verdict(
     path: SourcePath,
     json: JsonFlag = False,
     brief: Annotated[
-        bool, typer.Option("--brief", help="Leave out the figures that decide nothing.")
+        bool,
+        typer.Option(
+            "--brief", help="Leave out the single runs and the time series, which do not affect the verdict."
+        ),
     ] = False,
-    main: MainFlag = None,
-    target: TargetFlag = None,
-    threshold: ThresholdFlag = None,
-    onset: OnsetFlag = None,
-    max_seeds: MaxSeedsFlag = None,
+    main: MainArmOption = None,
+    target: TargetOption = None,
+    threshold: ThresholdOption = None,
+    onset: OnsetOption = None,
+    max_seeds: MaxSeedsOption = None,
 ) -> None:
-    """Show the verdict, its summary and the four gates.
+    """Show whether the reward caused the gain.
+
+    The verdict is promoted, rejected or inconclusive. It comes with a summary, and with the four tests,
+    called gates, that a gain must pass.
 
     Example: shamrun verdict my-study --json
     """
-
-    judgement = engine.study.Judgement.of(
-        engine.study.open_source(
-            path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
-        )
+    source = engine.study.open_source(
+        path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
     )
+    judgement = engine.study.Judgement.of(source)
     if json:
-        show_json(json_models.verdict_json(judgement))
+        print_json(json_models.verdict_json(judgement))
     else:
-        console().print(output.render_verdict(judgement, brief))
+        get_console().print(output.render_verdict(judgement, brief))
 
 
 def report(
     path: SourcePath,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .html or .md file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The .html or .md file to write.")
+    ],
     figures: Annotated[
-        Literal["svg", "pdf"] | None, typer.Option(help="Also save each figure, in the folder FILE-figures.")
+        Literal["svg", "pdf"] | None,
+        typer.Option(help="Also save each figure in this format, in the folder FILE-figures."),
     ] = None,
-    main: MainFlag = None,
-    target: TargetFlag = None,
-    threshold: ThresholdFlag = None,
-    onset: OnsetFlag = None,
-    max_seeds: MaxSeedsFlag = None,
+    main: MainArmOption = None,
+    target: TargetOption = None,
+    threshold: ThresholdOption = None,
+    onset: OnsetOption = None,
+    max_seeds: MaxSeedsOption = None,
 ) -> None:
     """Write a report: one HTML file, or Markdown with its figures.
 
     Example: shamrun report my-study -o report.html --figures pdf
     """
-
     source = engine.study.open_source(
         path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
     )
     folder = engine.report.write_report(source, output, [figures] if figures else [])
-    show(f"Wrote {output}{f', with its figures in {folder}' if folder else ''}.")
+    if folder:
+        print_result(f"Wrote {output}, with its figures in {folder}.")
+    else:
+        print_result(f"Wrote {output}.")
 
 
 def export(
-    path: Annotated[Path, typer.Argument(metavar="STUDY", show_default=False)],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .csv or .csv.gz file.")],
+    path: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The .csv or .csv.gz file to write.")
+    ],
 ) -> None:
-    """Write the study's scores as a scores file.
+    """Write a study's scores to a CSV scores file.
 
     Example: shamrun export my-study -o scores.csv
     """
-
-    show(
-        f"Wrote {pluralize(engine.study.export_scores(engine.study.Study.open(path), output), 'row')} to {output}."
-    )
+    row_count = engine.study.export_scores(engine.study.Study.open(path), output)
+    print_result(f"Wrote {pluralize(row_count, 'row')} to {output}.")
 
 
 def evalue(
-    rr: Annotated[float | None, typer.Option(metavar="R", help="A risk ratio.")] = None,
-    ci: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Its interval.")] = None,
+    rr: Annotated[
+        float | None, typer.Option(metavar="R", help="A risk ratio, instead of --pre and --post.")
+    ] = None,
+    ci: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The confidence interval of --rr.")
+    ] = None,
     pre: Annotated[
         float | None, typer.Option(metavar="P", help="The rate before training, from 0 to 1.")
     ] = None,
-    post: Annotated[float | None, typer.Option(metavar="P", help="The rate after training.")] = None,
-    post_low: Annotated[float | None, typer.Option(metavar="P", help="The lower limit of that rate.")] = None,
+    post: Annotated[
+        float | None, typer.Option(metavar="P", help="The rate after training, from 0 to 1.")
+    ] = None,
+    post_low: Annotated[
+        float | None, typer.Option(metavar="P", help="The lower confidence limit of --post.")
+    ] = None,
     post_high: Annotated[
-        float | None, typer.Option(metavar="P", help="Its upper limit, if the rate fell.")
+        float | None,
+        typer.Option(metavar="P", help="The upper confidence limit of --post. It is used if the rate fell."),
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Compute E-values. They say how strong a hidden confounder would have to be.
+    """Compute E-values from a risk ratio, or from two rates.
+
+    An E-value says how strong a hidden confounder would have to be to explain an effect away.
 
     Example: shamrun evalue --pre 0.52 --post 0.61 --post-low 0.55
     """
-
-    if rr is not None and (pre, post, post_low, post_high) == (None,) * 4:
-        found = engine.verdict.from_ratio(rr, *(ci or ()))
-    elif pre is not None and post is not None and (rr, ci) == (None, None):
-        found = engine.verdict.from_rates(pre, post, post_low, post_high)
+    if rr is not None and all(rate is None for rate in (pre, post, post_low, post_high)):
+        low, high = ci or (None, None)
+        e_values = engine.verdict.e_values_from_ratio(rr, low, high)
+    elif pre is not None and post is not None and rr is None and ci is None:
+        e_values = engine.verdict.e_values_from_rates(pre, post, post_low, post_high)
     else:
         raise UserError("Give either --rr R --ci LOW HIGH, or --pre P --post P --post-low P.")
     if json:
-        show_json(json_models.EValuesJson.dump(found))
+        print_json(json_models.EValuesJson.dump(e_values))
     else:
-        show(f"Risk ratio                             {found.ratio:.2f}")
-        show(f"E-value at the estimate                {found.point:.2f}")
-        if found.limit is not None:
-            show(f"E-value at the limit nearest the null  {found.limit:.2f}")
-    if found.limit is None:
-        flag = "--ci" if rr is not None else "--post-high" if found.ratio < 1 else "--post-low"
-        say(f"For the E-value at the limit nearest the null, give {flag}.")
+        print_result(f"Risk ratio                             {e_values.ratio:.2f}")
+        print_result(f"E-value at the estimate                {e_values.point:.2f}")
+        if e_values.limit is not None:
+            print_result(f"E-value at the limit nearest the null  {e_values.limit:.2f}")
+    if e_values.limit is None:
+        if rr is not None:
+            flag = "--ci"
+        elif e_values.ratio < 1:
+            flag = "--post-high"
+        else:
+            flag = "--post-low"
+        print_message(f"For the E-value at the limit nearest the null, give {flag}.")

@@ -1,4 +1,4 @@
-"""The commands that make and run studies."""
+"""``shamrun demo``, ``init`` and ``run``: the commands that create and run studies."""
 
 import shlex
 from pathlib import Path
@@ -8,10 +8,10 @@ import typer
 
 from shamrun import engine
 from shamrun.app.cli import output
-from shamrun.app.cli.commands.queue import say_if_paused
+from shamrun.app.cli.commands.queue import warn_if_paused
 from shamrun.app.cli.commands.results import verdict
-from shamrun.app.cli.commands.workbench import has_terminal, work_on
-from shamrun.app.cli.console import JsonFlag, can_ask, say, show, show_json
+from shamrun.app.cli.commands.workbench import has_terminal, open_workbench
+from shamrun.app.cli.console import JsonFlag, can_prompt, print_json, print_message, print_result
 from shamrun.engine.core import UserError, pluralize
 
 if TYPE_CHECKING:
@@ -24,24 +24,31 @@ DetachFlag = Annotated[bool, typer.Option("--detach", help="Queue the jobs, and 
 
 def demo(
     name: Annotated[
-        str, typer.Argument(metavar="[NAME]", help="binding, a real gain, or mirage, a false one.")
+        str,
+        typer.Argument(
+            metavar="[NAME]", help="binding, which shows a real gain, or mirage, which shows a false one."
+        ),
     ] = "binding",
     folder: Annotated[
-        Path | None, typer.Option("--dir", metavar="STUDY", help="By default NAME-demo.")
+        Path | None,
+        typer.Option(
+            "--dir", metavar="STUDY", help="The folder to create the study in. By default NAME-demo."
+        ),
     ] = None,
     detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Run a bundled study to its verdict, on a GPU or a CPU. On a terminal, in the workbench.
+    """Run an example study, on a GPU or a CPU.
+
+    On a terminal, the workbench opens and shows the study until it has its verdict.
 
     Example: shamrun demo mirage --dir studies/mirage
     """
-
     study = engine.workflows.create_demo(name, folder)
     if has_terminal() and not (detach or json):
-        work_on(study, run=True)
+        open_workbench(study, run=True)
     else:
-        _run(study.path, None, False, detach, json)
+        _run_study(study.path, detach=detach, json=json)
 
 
 def init(
@@ -51,23 +58,30 @@ def init(
         typer.Option(
             "--from",
             metavar="FILE_OR_NAME",
-            help="A protocol, an outline or a study; or binding, mirage, gsm8k or spurious-rewards.",
+            help="What to start from: a protocol file, an outline, a study, or a bundled protocol (binding, "
+            "mirage, gsm8k or spurious-rewards).",
         ),
     ] = None,
 ) -> None:
-    """Write STUDY/protocol.yaml, by default a commented template.
+    """Create a new study.
+
+    This writes STUDY/protocol.yaml, which by default is a template with comments.
 
     Example: shamrun init my-study --from binding
     """
-
     engine.workflows.create_study(path, source)
-    show(f"Wrote {path / engine.study.PROTOCOL_FILE}. Edit it, then: shamrun check {shlex.quote(str(path))}")
+    print_result(
+        f"Wrote {path / engine.study.PROTOCOL_FILE}. Edit it, then: shamrun check {shlex.quote(str(path))}"
+    )
 
 
 def run(
     path: StudyPath,
     amend: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Record edits to a frozen protocol, with the reason.")
+        str | None,
+        typer.Option(
+            metavar="REASON", help="Accept your edits to a frozen protocol, and record this reason."
+        ),
     ] = None,
     redo_stale: Annotated[
         bool,
@@ -84,46 +98,65 @@ def run(
     detach: DetachFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Freeze the protocol and run the study to its verdict. Running again continues.
+    """Run a study until it has a verdict.
+
+    The first run freezes the protocol, so that later edits must be recorded as amendments. If the study was
+    interrupted, run this again to continue.
 
     Example: shamrun run my-study --amend "add two seeds"
     """
-    _run(path, amend, redo_stale, detach, json, regrade)
+    _run_study(path, reason=amend, redo_stale=redo_stale, regrade=regrade, detach=detach, json=json)
 
 
-def _run(
-    path: Path, reason: str | None, redo_stale: bool, detach: bool, json: bool, regrade: bool = False
+def _run_study(
+    path: Path,
+    *,
+    reason: str | None = None,
+    redo_stale: bool = False,
+    regrade: bool = False,
+    detach: bool,
+    json: bool,
 ) -> None:
+    """Freeze the study and queue its jobs. Unless ``detach`` is set, follow them and print the verdict."""
     frozen = _freeze(path, reason, regrade)
     study = frozen.study
     to_redo = _choose_results_to_redo(study, frozen.stale, redo_stale)
     queued = engine.workflows.queue_study(study.path, to_redo)
     executor = engine.jobs.get_executor()
     if queued.logout_warning:
-        say(queued.logout_warning, "yellow")
+        print_message(queued.logout_warning, "yellow")
     if detach:
         if queued.job_count:
-            say(f"{pluralize(queued.job_count, 'job')} in the queue. {output.how_to_return(study.path)}")
-            say_if_paused(executor)
+            print_message(
+                f"{pluralize(queued.job_count, 'job')} in the queue. {output.reattach_hint(study.path)}"
+            )
+            warn_if_paused(executor)
         else:
-            say("Nothing is left to run.")
+            print_message("Nothing is left to run.")
         if json:
-            show_json({"jobs": queued.job_ids})
+            print_json({"jobs": queued.job_ids})
         return
 
     if queued.job_ids:
-        say(f"{pluralize(len(queued.job_ids), 'job')} in the queue. Ctrl+C detaches, and they go on.")
+        print_message(
+            f"{pluralize(len(queued.job_ids), 'job')} in the queue. Ctrl+C detaches, and the jobs continue."
+        )
         output.follow_study(executor, study.path, queued.job_ids)
-        # Only a job can probe the model, so the jobs may have found a new mismatch.
+        # Only a job can probe the model, so the jobs may have found more stale results.
         stale = engine.workflows.find_stale(study)
-        if to_redo := _choose_results_to_redo(study, stale, redo_stale or bool(to_redo)):
-            output.follow_study(
-                executor, study.path, engine.workflows.queue_study(study.path, to_redo).job_ids
-            )
+        more_to_redo = _choose_results_to_redo(study, stale, agreed=redo_stale or bool(to_redo))
+        if more_to_redo:
+            requeued = engine.workflows.queue_study(study.path, more_to_redo)
+            output.follow_study(executor, study.path, requeued.job_ids)
     if engine.study.has_older_grades(engine.study.take_inventory(study.path, study.pinned)):
-        say("These scores are from the graders of an earlier release. --regrade applies this release's.")
-    if left := engine.workflows.count_planned_analyses(executor, study.path):
-        say(f"The protocol's circuit analyses go on in the background, as {pluralize(left, 'job')}.")
+        print_message(
+            "These scores are from the graders of an earlier release. --regrade applies this release's."
+        )
+    if analysis_count := engine.workflows.count_planned_analyses(executor, study.path):
+        print_message(
+            f"The protocol's circuit analyses continue in the background, "
+            f"as {pluralize(analysis_count, 'job')}."
+        )
     verdict(study.path, json, brief=True)
 
 
@@ -134,18 +167,18 @@ def _freeze(path: Path, reason: str | None, regrade: bool) -> "FrozenStudy":
     pending = engine.workflows.PendingStart(path, regrade)
     preview = pending.preview
     for warning in preview.warnings:
-        say(warning, "yellow")
+        print_message(warning, "yellow")
     if preview.changes:
-        say(preview.diff.rstrip())
-        say(f"This amendment leaves {preview.work}. Nothing is deleted.")
+        print_message(preview.diff.rstrip())
+        print_message(f"This amendment leaves {preview.work}. Nothing is deleted.")
     elif reason is not None and preview.versions:
         raise UserError(
             "The protocol has not changed since it was frozen. Edit it first, or leave out --amend. "
             "To grade the stored completions with this release's graders, add --regrade."
         )
 
-    if preview.changes and reason is None and preview.needs_reason and can_ask():
-        reason = typer.prompt("Reason for the amendment (Ctrl+C to leave it)", err=True)
+    if preview.changes and reason is None and preview.needs_reason and can_prompt():
+        reason = typer.prompt("Reason for the amendment (Ctrl+C to cancel)", err=True)
         frozen = engine.workflows.freeze_if_unchanged(path, preview, reason)
     elif preview.changes and reason is None and regrade:
         raise UserError('Regrading is an amendment. Give its reason with --amend "your reason".')
@@ -155,9 +188,11 @@ def _freeze(path: Path, reason: str | None, regrade: bool) -> "FrozenStudy":
     versions = frozen.study.versions
     if len(versions) == preview.versions:
         verb = "Continuing"
+    elif len(versions) > 1:
+        verb = "Amended to"
     else:
-        verb = "Amended to" if len(versions) > 1 else "Froze"
-    say(f"{verb} protocol {versions[-1].hash[:12]} in {frozen.study.path}.")
+        verb = "Froze"
+    print_message(f"{verb} protocol {versions[-1].hash[:12]} in {frozen.study.path}.")
     return frozen
 
 
@@ -165,10 +200,10 @@ def _choose_results_to_redo(study: "Study", stale: "list[StaleResult]", agreed: 
     """The stale results if the user agrees to redo them, and otherwise none."""
     if not stale:
         return []
-    say("These results are stale, and block promotion:", "yellow")
+    print_message("These results are stale, and block promotion:", "yellow")
     for line in engine.study.why_stale(stale):
-        say(f"  {line}")
-    if agreed or (can_ask() and typer.confirm("Redo them? The old results are kept.", err=True)):
+        print_message(f"  {line}")
+    if agreed or (can_prompt() and typer.confirm("Redo them? The old results are not deleted.", err=True)):
         return stale
-    say(f"To redo them: shamrun run {shlex.quote(str(study.path))} --redo-stale")
+    print_message(f"To redo them: shamrun run {shlex.quote(str(study.path))} --redo-stale")
     return []

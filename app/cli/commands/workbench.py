@@ -1,4 +1,4 @@
-"""``shamrun [STUDY]``."""
+"""``shamrun [STUDY]``, which opens the workbench."""
 
 import difflib
 import os
@@ -9,74 +9,90 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+from typing_extensions import override
 
 from shamrun import engine
 from shamrun.app import tui
-from shamrun.app.cli.console import MainFlag, MaxSeedsFlag, OnsetFlag, TargetFlag, ThresholdFlag, say
+from shamrun.app.cli.console import (
+    MainArmOption,
+    MaxSeedsOption,
+    OnsetOption,
+    TargetOption,
+    ThresholdOption,
+    print_message,
+)
 from shamrun.engine.core import UserError
 
 if TYPE_CHECKING:
     from shamrun.engine.study import Source
 
-OPEN = "open"
+OPEN_COMMAND = "open"
 
 
-class Commands(TyperGroup):
-    """A first word that is no command is a study."""
+class CommandsOrStudy(TyperGroup):
+    """The group of all commands. A first word that is not a command is opened as a study or scores file."""
 
+    @override
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if args[0] not in self.commands and not args[0].startswith("-"):
-            if not Path(args[0]).exists():
-                near = difflib.get_close_matches(args[0], self.commands, 1)
-                fix = (
-                    f"Did you mean {near[0]}?"
-                    if near
-                    else f"`shamrun init {shlex.quote(args[0])}` makes one."
-                )
-                raise UserError(f"{args[0]} is not a command, or a study. {fix}")
-            args = [OPEN, *args]
+        word = args[0]
+        if word not in self.commands and not word.startswith("-"):
+            if not Path(word).exists():
+                if similar := difflib.get_close_matches(word, self.commands, 1):
+                    hint = f"Did you mean {similar[0]}?"
+                else:
+                    hint = f"`shamrun init {shlex.quote(word)}` makes one."
+                raise UserError(f"{word} is not a command, or a study. {hint}")
+            args = [OPEN_COMMAND, *args]
         return super().resolve_command(ctx, args)
 
 
 def open_study(
-    path: Annotated[Path | None, typer.Argument(metavar="[STUDY_OR_SCORES_FILE]", show_default=False)] = None,
-    main: MainFlag = None,
-    target: TargetFlag = None,
-    threshold: ThresholdFlag = None,
-    onset: OnsetFlag = None,
-    max_seeds: MaxSeedsFlag = None,
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[STUDY_OR_SCORES_FILE]",
+            help="A study's folder, or a CSV file of scores.",
+            show_default=False,
+        ),
+    ] = None,
+    main: MainArmOption = None,
+    target: TargetOption = None,
+    threshold: ThresholdOption = None,
+    onset: OnsetOption = None,
+    max_seeds: MaxSeedsOption = None,
 ) -> None:
-    """Open the workbench. The word `open` can be left out.
+    """Open the workbench, an interface in the terminal.
+
+    The word `open` can be left out.
 
     Example: shamrun open my-study
     """
-
-    source = (
-        engine.study.open_source(
+    source = None
+    if path:
+        source = engine.study.open_source(
             path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
         )
-        if path
-        else None
-    )
     if not has_terminal():
         raise UserError(
             "The workbench needs a terminal; over SSH, use `ssh -t`. "
-            "`shamrun run` and `shamrun verdict` need none."
+            "`shamrun run` and `shamrun verdict` work without one."
         )
-    work_on(source)
+    open_workbench(source)
 
 
 def has_terminal() -> bool:
+    """Whether all three standard streams are a terminal that can show the workbench."""
     streams = (sys.stdin, sys.stdout, sys.stderr)
     return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
 
 
-def work_on(source: "Source | None", run: bool = False) -> None:
-    # Textual reads these once. Its defaults hold each repaint back by up to 17 ms, and Esc by 100.
+def open_workbench(source: "Source | None", run: bool = False) -> None:
+    """Show the workbench until the user quits. With ``run``, it also starts the study."""
+    # Textual reads these once, on import. Its defaults delay each repaint by up to 17 ms, and Esc by 100 ms.
     os.environ.setdefault("TEXTUAL_FPS", "240")
     os.environ.setdefault("ESCDELAY", "25")
     message, return_code = tui.run_workbench(source, run)
     if message:
-        say(message)
+        print_message(message)
     if return_code:
         raise typer.Exit(return_code)

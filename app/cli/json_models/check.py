@@ -41,9 +41,9 @@ class AssumedNoiseJson(JsonModel):
     baseline: float
     flips: float
     seed_sd: float
-    shared: float
+    shared: float = Field(validation_alias="seed_correlation")
     cluster_size: int | float
-    in_common: float
+    in_common: float = Field(validation_alias="cluster_correlation")
     samples: int | None
     placebo_seed_sd: float | None
     large_clusters: tuple[int, int, float] | None

@@ -4,6 +4,6 @@ from .circuits import render_mediation as render_mediation, render_patching as r
 from .progress import (
     follow_analyses as follow_analyses,
     follow_study as follow_study,
-    how_to_return as how_to_return,
+    reattach_hint as reattach_hint,
 )
 from .verdict import render_verdict as render_verdict

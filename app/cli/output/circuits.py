@@ -24,89 +24,114 @@ from shamrun.engine.circuits import (
 )
 from shamrun.engine.core import pluralize
 
-_SHOWN = 12
+_MAX_COMPONENTS_SHOWN = 12
+_AP_NOTE = "AP is the effect of activation patching, as a share of this gap."
 
 
 def render_patching(request: PatchRequest) -> RenderableType:
+    """The output of ``shamrun patch`` for one finished request."""
     result = request.require_result()
-    found = summarize_patching(result)
-    title = f"{request.prompts.name} on {request.model}, {pluralize(found.prompts, 'pair')}"
-    title += f", on the paths into {' '.join(request.into)}" * bool(request.into)
+    summary = summarize_patching(result)
+    title = f"{request.prompts.name} on {request.model}, {pluralize(summary.prompts, 'pair')}"
+    if request.into:
+        title += f", on the paths into {' '.join(request.into)}"
     parts: list[RenderableType] = [
         plain(title, "bold"),
         plain(
-            f"Logit difference: clean {found.clean:+.2f}, corrupted {found.corrupted:+.2f}, gap {found.gap}."
+            f"Logit difference: clean {summary.clean:+.2f}, corrupted {summary.corrupted:+.2f}, "
+            f"gap {summary.gap}."
         ),
-        *([] if found.is_distinct else [plain(NO_GAP_NOTE, "yellow")]),
+        plain(_AP_NOTE) if summary.is_distinct else plain(NO_GAP_NOTE, "yellow"),
     ]
-    if found.rivals:
-        parts += [plain(f"\nTogether: {' '.join(request.members)}"), _effects_table(found.effects)]
-        parts.append(plain(random_baseline_sentence(found.rivals)))
+    if summary.rivals:  # only a set of components is compared with random sets
+        parts.append(plain(f"\nTogether: {' '.join(request.members)}"))
+        parts.append(_effects_table(summary.effects))
+        parts.append(plain(random_baseline_sentence(summary.rivals)))
     else:
-        alone = {name: e for name, e in found.effects.items() if Component.named(name).kind != "stream"}
-        parts += [
-            plain("\nThe heads and MLPs with the largest effects (90% intervals):"),
-            _effects_table(alone),
-        ]
+        heads_and_mlps = {
+            name: effect for name, effect in summary.effects.items() if Component.named(name).kind != "stream"
+        }
+        parts.append(plain("\nThe heads and MLPs with the largest effects (90% intervals):"))
+        parts.append(_effects_table(heads_and_mlps))
         if result.columns:
-            parts += [plain("\nThe residual stream, by token (* where it differs between pairs):")]
-            parts.append(_stream_table(result, found.effects))
+            parts.append(plain("\nThe residual stream, by token (* where it differs between pairs):"))
+            parts.append(_stream_table(result, summary.effects))
     return Group(*parts, *map(plain, result.notes), plain(f"\n{request.description}\n", "dim"))
 
 
 def render_mediation(request: MediationRequest) -> RenderableType:
-    main = request.of_main().require_result()
-    placebo = request.require_result() if request.placebo else None
-    title = f"From {request.base} to {request.model}, on {pluralize(len(main.units), 'item')} of {request.items_name}"
+    """The output of ``shamrun mediate`` for one finished request."""
+    main_result = request.of_main().require_result()
+    placebo_result = request.require_result() if request.placebo else None
+    item_count = pluralize(len(main_result.units), "item")
+    title = f"From {request.base} to {request.model}, on {item_count} of {request.items_name}"
     parts: list[RenderableType] = [plain(title, "bold")]
-    parts += (
-        [plain(f"The placebo is {request.placebo}. Its shares are of main's gap, moved into the base.")]
-        if placebo
-        else []
-    )
-    for number, found in enumerate(summarize_mediation(main, main)):
-        sham = summarize_mediation(placebo, main)[number] if placebo else None
-        parts += [plain(f"\n{gap_sentence(found, sham)}"), *_shares(found, sham, main.trained)]
+    if placebo_result:
+        parts.append(
+            plain(
+                f"The placebo is {request.placebo}. Its components are moved into the base, and their "
+                "effects are shares of main's gap."
+            )
+        )
+    for index, main in enumerate(summarize_mediation(main_result, main_result)):
+        placebo = summarize_mediation(placebo_result, main_result)[index] if placebo_result else None
+        parts.append(plain(f"\n{gap_sentence(main, placebo)}"))
+        parts += _render_measure(main, placebo, main_result.trained)
     return Group(*parts, plain(f"\n{MEDIATION}\n", "dim"))
 
 
-def _shares(
-    found: MeasureSummary, sham: MeasureSummary | None, trained: list[str]
+def _render_measure(
+    main: MeasureSummary, placebo: MeasureSummary | None, trained_components: list[str]
 ) -> Iterator[RenderableType]:
-    if found.name == REASONING_MEASURE:
+    """The components that mediate most of one measure, and the smallest set that carries it."""
+    if main.name == REASONING_MEASURE:
         yield plain(
             "Text that main wrote favours main. These are shares of how the models differ, not of the gain."
         )
-    yield plain("The components that carry most (90% intervals):" if found.is_distinct else NO_GAP_NOTE)
-    table = _table("", "into the base", "out of the trained", *["placebo"] * bool(sham), "trained")
-    carried = {
-        name: abs(e.shown.value + found.into_donor[name].shown.value) for name, e in found.into_base.items()
+    yield plain("The components that carry most (90% intervals):" if main.is_distinct else NO_GAP_NOTE)
+    headers = ["", "into the base", "out of the trained"]
+    if placebo:
+        headers.append("placebo")
+    table = _new_table(*headers, "trained")
+    strength = {
+        name: abs(effect.shown.value + main.into_donor[name].shown.value)
+        for name, effect in main.into_base.items()
     }
-    for name in sorted(carried, key=lambda name: -carried[name])[:_SHOWN]:
-        ways = [str(way[name].shown) for way in (found.into_base, found.into_donor)]
-        ways += [f"{sham.into_base[name].shown.value:+.2f}"] if sham else []
-        table.add_row(plain(name), *ways, "yes" if name in trained else "no")
+    for name in sorted(strength, key=lambda name: -strength[name])[:_MAX_COMPONENTS_SHOWN]:
+        cells = [str(main.into_base[name].shown), str(main.into_donor[name].shown)]
+        if placebo:
+            cells.append(f"{placebo.into_base[name].shown.value:+.2f}")
+        table.add_row(plain(name), *cells, "yes" if name in trained_components else "no")
     yield table
-    yield from map(plain, set_sentences(found, sham))
+    yield from map(plain, set_sentences(main, placebo))
 
 
 def _effects_table(effects: dict[str, Effect]) -> Table:
+    """The largest effects, with their shares of the gap if there are any."""
     has_shares = any(effect.share for effect in effects.values())
-    table = _table("", *["AP"] * has_shares, "logit difference")
-    for name in sorted(effects, key=lambda name: -abs(effects[name].raw.value))[:_SHOWN]:
-        table.add_row(plain(name), *[str(effects[name].share)] * has_shares, str(effects[name].raw))
+    table = _new_table("", "AP", "logit difference") if has_shares else _new_table("", "logit difference")
+    for name in sorted(effects, key=lambda name: -abs(effects[name].raw.value))[:_MAX_COMPONENTS_SHOWN]:
+        effect = effects[name]
+        if has_shares:
+            table.add_row(plain(name), str(effect.share), str(effect.raw))
+        else:
+            table.add_row(plain(name), str(effect.raw))
     return table
 
 
 def _stream_table(result: PatchResult, effects: dict[str, Effect]) -> Table:
-    table = _table("", "largest", "into layer", "layers with half of that")
+    """For each token, the largest effect in the residual stream, and the layers where it is strong."""
+    table = _new_table("", "largest", "into layer", "layers with half of that")
     for column, label in enumerate(result.columns):
-        figures = [effects[str(Component("stream", layer, column))].shown for layer in range(result.layers)]
-        peak = max(figures, key=lambda figure: abs(figure.value))
-        strong = [layer for layer, figure in enumerate(figures) if 2 * abs(figure.value) >= abs(peak.value)]
-        table.add_row(plain(repr(label)), str(peak), str(figures.index(peak)), f"{strong[0]} to {strong[-1]}")
+        by_layer = [effects[str(Component("stream", layer, column))].shown for layer in range(result.layers)]
+        peak = max(by_layer, key=lambda estimate: abs(estimate.value))
+        strong_layers = [
+            layer for layer, estimate in enumerate(by_layer) if 2 * abs(estimate.value) >= abs(peak.value)
+        ]
+        layer_range = f"{strong_layers[0]} to {strong_layers[-1]}"
+        table.add_row(plain(repr(label)), str(peak), str(by_layer.index(peak)), layer_range)
     return table
 
 
-def _table(*headers: str) -> Table:
+def _new_table(*headers: str) -> Table:
     return Table(*(Column(header, overflow="fold", header_style="dim") for header in headers), box=None)

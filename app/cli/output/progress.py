@@ -1,4 +1,4 @@
-"""Shows jobs as they run: a bar on a terminal, and a plain line for each event anywhere."""
+"""Shows jobs as they run: a line for each event, and on a terminal also a progress bar."""
 
 import shlex
 import time
@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from shamrun import engine
-from shamrun.app.cli.console import PAUSED, console, say
+from shamrun.app.cli.console import EXIT_INTERRUPTED, QUEUE_PAUSED_MESSAGE, get_console, print_message
 from shamrun.app.text import plain
 from shamrun.engine.circuits import (
     PREVIEW_NOTE,
@@ -22,113 +22,133 @@ from shamrun.engine.circuits import (
     load_result,
 )
 from shamrun.engine.core import format_duration
-from shamrun.engine.jobs import NOT_NEEDED, Executor
+from shamrun.engine.jobs import NOT_NEEDED, Executor, JobListing, JobStatus
 from shamrun.engine.workflows import StudyProgress, await_analyses, follow_jobs
 
-_QUIET_SECONDS = 60
+_MAX_SILENT_SECONDS = 60
+"""Without a terminal there is no progress bar, so a status line is printed after this long a silence."""
+_EventKey = tuple[object, ...]
+"""Identifies an event, so that it is printed only once."""
 
 
 def follow_study(queue: Executor, path: Path, ids: list[int]) -> None:
-    err = console(stderr=True)
-    told: set[tuple[object, ...]] = set()
-    last_line = time.monotonic()
+    """Show the progress of a study's jobs until they have ended. Ctrl+C leaves them running."""
+    console = get_console(stderr=True)
+    printed_events: set[_EventKey] = set()
+    last_printed_at = time.monotonic()
     try:
-        with Live(console=err, transient=True, auto_refresh=False) as live:
-            for standing in follow_jobs(queue, path, ids):
-                for event, line in _events(standing).items():
-                    if event not in told:
-                        told.add(event)
-                        say(line)
-                        last_line = time.monotonic()
-                if err.is_terminal:
-                    live.update(_bar(standing), refresh=True)
-                elif time.monotonic() - last_line > _QUIET_SECONDS:
-                    say(_status(standing))
-                    last_line = time.monotonic()
+        with Live(console=console, transient=True, auto_refresh=False) as live:
+            for progress in follow_jobs(queue, path, ids):
+                for event, line in _events(progress).items():
+                    if event not in printed_events:
+                        printed_events.add(event)
+                        print_message(line)
+                        last_printed_at = time.monotonic()
+                if console.is_terminal:
+                    live.update(_study_bar(progress), refresh=True)
+                elif time.monotonic() - last_printed_at > _MAX_SILENT_SECONDS:
+                    print_message(_study_status(progress))
+                    last_printed_at = time.monotonic()
     except KeyboardInterrupt:
-        say("Detached. The jobs go on in the background.")
-        say(how_to_return(path))
-        raise typer.Exit(130) from None
+        print_message("Detached. The jobs continue in the background.")
+        print_message(reattach_hint(path))
+        raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
 def follow_analyses(requests: Sequence[AnalysisRequest[Any]]) -> None:
-    err, previewed, last_line = console(stderr=True), set[str](), time.monotonic()
-    keys = {request.key(): request for request in requests}
-    waiting = closing(await_analyses([*keys.values()]))
+    """Run the analyses as jobs, and show their progress until all results are stored. Ctrl+C cancels them."""
+    console = get_console(stderr=True)
+    last_printed_at = time.monotonic()
+    requests_by_key = {request.key(): request for request in requests}
+    previewed_keys: set[str] = set()
+    waiting = closing(await_analyses(list(requests_by_key.values())))
     try:
-        with Live(console=err, transient=True, auto_refresh=False) as live, waiting as states:
+        with Live(console=console, transient=True, auto_refresh=False) as live, waiting as states:
             for listing, job in states:
-                ahead = listing.running and f"waiting for job {listing.running.id} to give way"
-                status = f"{job.title}: " + (f"{job.done}%" if job.pid else job.note or ahead or "starting")
-                if job.seconds_left and job.seconds_left > 60:
-                    status += f", {format_duration(job.seconds_left)} left. A lower --n-prompts takes less"
-                if err.is_terminal:
-                    live.update(_row(job.total, job.done, status), refresh=True)
-                elif time.monotonic() - last_line > _QUIET_SECONDS:
-                    say(status)
-                    last_line = time.monotonic()
-                for key in keys.keys() - previewed:
-                    if preview := load_result(keys[key].model.study, key, AttributionPreview):
-                        previewed.add(key)
-                        say(
-                            f"{PREVIEW_NOTE} The largest heads: {engine.circuits.largest_heads(preview)}.",
-                            "dim",
-                        )
+                status = _analysis_status(listing, job)
+                if console.is_terminal:
+                    live.update(_bar(job.total, job.done, status), refresh=True)
+                elif time.monotonic() - last_printed_at > _MAX_SILENT_SECONDS:
+                    print_message(status)
+                    last_printed_at = time.monotonic()
+                for key in requests_by_key.keys() - previewed_keys:
+                    if preview := load_result(requests_by_key[key].model.study, key, AttributionPreview):
+                        previewed_keys.add(key)
+                        head_names = engine.circuits.largest_heads(preview)
+                        print_message(f"{PREVIEW_NOTE} The largest heads: {head_names}.", "dim")
     except KeyboardInterrupt:
-        say("Cancelled.")
-        raise typer.Exit(130) from None
+        print_message("Cancelled.")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
-def how_to_return(path: Path) -> str:
+def reattach_hint(path: Path) -> str:
+    """A sentence that says how to get back to a study's jobs. It follows a sentence about those jobs."""
     return f"`shamrun run {shlex.quote(str(path))}` follows them, and `shamrun queue` lists or cancels them."
 
 
-def _events(standing: StudyProgress) -> dict[tuple[object, ...], str]:
-    events: dict[tuple[object, ...], str] = {}
-    for number, job in enumerate(standing.jobs, 1):
-        name = f"[{number}/{len(standing.jobs)}] {job.title}"
+def _analysis_status(listing: JobListing, job: JobStatus) -> str:
+    if job.pid:
+        stage = f"{job.done}%"
+    elif job.note:
+        stage = job.note
+    elif listing.running:
+        stage = f"waiting for job {listing.running.id} to finish or be preempted"
+    else:
+        stage = "starting"
+    status = f"{job.title}: {stage}"
+    if job.seconds_left and job.seconds_left > 60:
+        status += f", {format_duration(job.seconds_left)} left. A lower --n-prompts is faster"
+    return status
+
+
+def _events(progress: StudyProgress) -> dict[_EventKey, str]:
+    """A line for each event that the jobs' states show. The last job's line also has the time left."""
+    events: dict[_EventKey, str] = {}
+    for number, job in enumerate(progress.jobs, 1):
+        name = f"[{number}/{len(progress.jobs)}] {job.title}"
         if job.state == "done":
-            events[job.submitted, job.id] = f"{name} is done"
+            events[(job.submitted, job.id)] = f"{name} is done"
         elif job.withdrawn == NOT_NEEDED:
-            events["stopped early",] = "The verdict is final, so the other seeds are not run."
-        elif job.note:  # the figures in a note change, and are not news each time
-            events[job.submitted, job.id, job.state, job.kills, job.note[:12]] = (
-                f"{name}, {job.state}: {job.note}"
-            )
-    if events and (left := _left(standing)):
-        events[next(reversed(events))] += left
-    if standing.listing.mode == "paused":
-        events["paused",] = PAUSED
+            events[("stopped early",)] = "The verdict is final, so the other seeds are not run."
+        elif job.note:
+            # Only the start of the note is in the key, so that a change in its numbers is not a new event.
+            event = (job.submitted, job.id, job.state, job.kills, job.note[:12])
+            events[event] = f"{name}, {job.state}: {job.note}"
+    if events:
+        last_event = next(reversed(events))
+        events[last_event] += _time_left_suffix(progress)
+    if progress.listing.mode == "paused":
+        events[("paused",)] = QUEUE_PAUSED_MESSAGE
     return events
 
 
-def _status(standing: StudyProgress) -> str:
-    running = standing.listing.running
+def _study_status(progress: StudyProgress) -> str:
+    running = progress.listing.running
     if running is None:
-        return "paused" if standing.listing.mode == "paused" else "waiting"
-    if running not in standing.jobs:
-        return f"waiting behind job {running.id}, {running.title}{_left(standing)}"
-    number = f"job {standing.jobs.index(running) + 1}/{len(standing.jobs)}"
-    return f"{number}, {running.title}, {running.done}/{running.total}{_left(standing)}"
+        return "paused" if progress.listing.mode == "paused" else "waiting"
+    if running not in progress.jobs:
+        return f"waiting behind job {running.id}, {running.title}{_time_left_suffix(progress)}"
+    position = f"job {progress.jobs.index(running) + 1}/{len(progress.jobs)}"
+    return f"{position}, {running.title}, {running.done}/{running.total}{_time_left_suffix(progress)}"
 
 
-def _left(standing: StudyProgress) -> str:
-    if seconds := standing.listing.seconds_until(standing.jobs):
+def _time_left_suffix(progress: StudyProgress) -> str:
+    """The time left for the study or, if that is unknown, for the running job. It is empty if both are."""
+    if seconds := progress.listing.seconds_until(progress.jobs):
         return f"; {format_duration(seconds)} left"
-    running = standing.listing.running
-    return (
-        f"; {format_duration(running.seconds_left)} left of job {running.id}"
-        if running and running.seconds_left
-        else ""
-    )
+    running = progress.listing.running
+    if running and running.seconds_left:
+        return f"; {format_duration(running.seconds_left)} left of job {running.id}"
+    return ""
 
 
-def _bar(standing: StudyProgress) -> Table:
-    done = sum(job.done / max(job.total, 1) for job in standing.jobs)
-    return _row(len(standing.jobs), done, _status(standing))
+def _study_bar(progress: StudyProgress) -> Table:
+    jobs_done = sum(job.done / max(job.total, 1) for job in progress.jobs)
+    return _bar(len(progress.jobs), jobs_done, _study_status(progress))
 
 
-def _row(total: int, done: float, status: str) -> Table:
+def _bar(total: int, done: float, status: str) -> Table:
+    """A progress bar with a status beside it."""
     row = Table.grid(padding=(0, 1))
     row.add_row(ProgressBar(max(total, 1), done, width=16), plain(status))
     return row

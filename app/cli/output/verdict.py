@@ -16,84 +16,109 @@ _STYLES = {"pass": "green", "promoted": "green", "fail": "red", "rejected": "red
 
 
 def render_verdict(judgement: Judgement, brief: bool) -> RenderableType:
-    verdict, verdict_summary = judgement.verdict, summarize_verdict(judgement)
-    gates = f"Gates ({'provisional; ' if verdict_summary.is_provisional else ''}intervals are {percent(verdict.level)})"
-    sections = {
-        gates: [*_gates(verdict_summary)],
-        "In the way of promotion": _lines(verdict_summary.blockers, "- "),
-    }
-    sections["The gain"] = [*_lines(verdict_summary.gain), *_leads(verdict), *_lines(verdict_summary.naive)]
-    sections["How far each arm moved the model"] = [*_arms(verdict_summary)]
-    if verdict.shown and not brief:
-        sections["Each run on the target (90%, paired bootstrap; decides nothing)"] = [_runs(verdict.shown)]
-        sections["Interrupted time series (90%, in points; decides nothing)"] = [*_series(verdict.shown)]
-    sections["Study" if judgement.study else "Scores file"] = _lines(
-        verdict_summary.protocol + verdict_summary.invariants
-    )
-    sections["Notes"] = _lines(verdict_summary.notes, "- ")
+    """The output of ``shamrun verdict``. With ``brief``, the single runs and the time series are left out."""
+    verdict_summary = summarize_verdict(judgement)
     headline = plain(f"Verdict: {verdict_summary.headline}", f"bold {_STYLES[verdict_summary.word]}")
+    reason = plain(verdict_summary.reason)
     parts: list[RenderableType] = [
         headline,
-        plain(verdict_summary.reason),
+        reason,
         "",
         summary_table(verdict_summary.summary, "dim", "yellow"),
         "",
     ]
-    for title, body in sections.items():
+    for title, body in _sections(judgement, verdict_summary, brief).items():
         if body:
             parts += [plain(title, "bold"), Padding(Group(*body), (0, 0, 1, 2), expand=False)]
-    # A terminal has scrolled by now, so the verdict stands at the end too.
-    return Group(*parts, headline, plain(verdict_summary.reason))
+    # The top has scrolled off the terminal by now, so the verdict is repeated at the end.
+    return Group(*parts, headline, reason)
 
 
-def _lines(sentences: list[Sentence], bullet: str = "") -> list[RenderableType]:
+def _sections(
+    judgement: Judgement, verdict_summary: VerdictSummary, brief: bool
+) -> dict[str, list[RenderableType]]:
+    """The body of each section, by its title. A body may be empty."""
+    verdict = judgement.verdict
+    gates_note = f"intervals are {percent(verdict.level)}"
+    if verdict_summary.is_provisional:
+        gates_note = f"provisional; {gates_note}"
+    sections = {
+        f"Gates ({gates_note})": list(_render_gates(verdict_summary)),
+        "In the way of promotion": _render_sentences(verdict_summary.blockers, bullet="- "),
+        "The gain": [
+            *_render_sentences(verdict_summary.gain),
+            *_render_comparisons(verdict),
+            *_render_sentences(verdict_summary.naive),
+        ],
+        "How far each arm moved the model": list(_render_arms(verdict_summary)),
+    }
+    if verdict.shown and not brief:
+        runs_title = "Each run on the target (90%, paired bootstrap; does not affect the verdict)"
+        series_title = "Interrupted time series (90%, in points; does not affect the verdict)"
+        sections[runs_title] = [_render_runs(verdict.shown)]
+        sections[series_title] = list(_render_time_series(verdict.shown))
+    source_title = "Study" if judgement.study else "Scores file"
+    sections[source_title] = _render_sentences(verdict_summary.protocol + verdict_summary.invariants)
+    sections["Notes"] = _render_sentences(verdict_summary.notes, bullet="- ")
+    return sections
+
+
+def _render_sentences(sentences: list[Sentence], bullet: str = "") -> list[RenderableType]:
     return [plain(bullet + text, "yellow" if is_warning else "") for text, is_warning in sentences]
 
 
-def _leads(verdict: Verdict) -> Iterator[RenderableType]:
+def _render_comparisons(verdict: Verdict) -> Iterator[RenderableType]:
     if verdict.comparisons:
-        table = _table("", "")
+        table = _new_table("", "")
         table.show_header = False
         for name, interval in verdict.comparisons.items():
             table.add_row(plain(f"against {name}"), plain(interval))
         yield table
 
 
-def _arms(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
+def _render_arms(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
     if verdict_summary.arms:
-        table = _table(*verdict_summary.arms[0])
-        for row in verdict_summary.arms[1:]:
+        header, *rows = verdict_summary.arms
+        table = _new_table(*header)
+        for row in rows:
             table.add_row(*map(plain, row))
         yield table
 
 
-def _gates(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
+def _render_gates(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
     for gate in verdict_summary.gates:
         yield plain(f"{gate.title}: ") + plain(gate.result, _STYLES[gate.result])
         yield from (Padding.indent(plain(sentence), 4) for sentence in gate.sentences)
 
 
-def _runs(shown: Shown) -> Table:
-    table = _table("run", "before", "after", "change", "overlaps")
-    for run in shown.runs:
-        overlaps = f"{MAIN}/{','.join(map(str, run.overlaps_main))}" if run.overlaps_main else "no main"
-        rates = f"{run.before:.1%}", f"{run.after:.1%}"
-        table.add_row(plain(f"{run.arm}/{run.seed}"), *rates, run.change, "" if run.arm == MAIN else overlaps)
+def _render_runs(descriptives: Shown) -> Table:
+    table = _new_table("run", "before", "after", "change", "overlaps")
+    for run in descriptives.runs:
+        if run.arm == MAIN:
+            overlaps = ""
+        elif run.overlaps_main:
+            overlaps = f"{MAIN}/{','.join(map(str, run.overlaps_main))}"
+        else:
+            overlaps = "no main"
+        table.add_row(
+            plain(f"{run.arm}/{run.seed}"), f"{run.before:.1%}", f"{run.after:.1%}", run.change, overlaps
+        )
     return table
 
 
-def _series(shown: Shown) -> Iterator[RenderableType]:
-    main = shown.time_series[MAIN]
-    if main.coefficients:
-        yield plain(f"The onset is step {main.onset}. Trends are per step.")
-        for name, fit in shown.time_series.items():
+def _render_time_series(descriptives: Shown) -> Iterator[RenderableType]:
+    fits = descriptives.time_series
+    if fits[MAIN].coefficients:
+        yield plain(f"The onset is step {fits[MAIN].onset}. Trends are per step.")
+        for name, fit in fits.items():
             yield plain(f"{name}, with OLS errors" if fit.errors == "OLS" else name)
-            table = _table(*(term.replace("_", " ") for term in TERMS))
+            table = _new_table(*(term.replace("_", " ") for term in TERMS))
             table.add_row(*(str(fit.coefficients[term]) for term in TERMS))
             yield Padding.indent(table, 2)
-    yield from map(plain, dict.fromkeys(fit.note for fit in shown.time_series.values() if fit.note))
+    for note in dict.fromkeys(fit.note for fit in fits.values() if fit.note):
+        yield plain(note)
 
 
-def _table(*headers: str) -> Table:
+def _new_table(*headers: str) -> Table:
     columns = (Column(header, overflow="fold", header_style="dim") for header in headers)
     return Table(*columns, box=None, pad_edge=False)

@@ -1,3 +1,5 @@
+"""The gates, the blockers and the verdict, on made-up scores."""
+
 import re
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 
 from shamrun.engine import judge
 from shamrun.engine.verdict.sample_size import chance_of_passing
-from support.scores import block, blockers, ramp, results, table
+from support.scores import arm_rows, blockers, ramp, results, table
 
 
 def test_a_real_gain_is_promoted():
@@ -55,20 +57,24 @@ def test_false_worlds_are_seldom_promoted(world):
 def test_a_control_that_rises_too_is_never_a_rejection():
     unclear, clear = judge(table(0.2, shift=0.15)), judge(table(0.2, shift=0.2, items=2000))
     for verdict in (unclear, clear):
-        assert verdict.verdict == "inconclusive" and "not shown to be specific" in verdict.reason
-    assert "real transfer" in clear.reason
+        open_gates = [name for name, result in results(verdict).items() if result != "pass"]
+        assert (verdict.verdict, open_gates) == ("inconclusive", ["negative_control"])
+        assert "specific" in verdict.reason
+    assert "transfer" in clear.reason
 
 
 def test_a_loss_on_a_control_does_not_block_and_is_in_the_reason():
     verdict = judge(table(shift=-0.15, control={"base": 0.53}))
     assert verdict.verdict == "promoted"
-    assert re.search(r"Training also lowered control, from 5\d% to 3\d%", verdict.reason)
+    assert re.search(r"control.* 5\d%.* 3\d%", verdict.reason)
 
 
 def test_every_control_must_pass():
-    moved = [block("main", "second", ramp(0.3)), block("sham", "second", ramp(0))]
+    moved = [arm_rows("main", "second", ramp(0.3)), arm_rows("sham", "second", ramp(0))]
     verdict = judge(pd.concat([table(), *moved]))
-    assert verdict.verdict == "inconclusive" and "second rose too" in verdict.reason
+    checks = verdict.gates["negative_control"].checks
+    assert {check.measure for check in checks if not check.passed} == {"second"}
+    assert verdict.verdict == "inconclusive" and "second rose" in verdict.reason
 
 
 def test_a_control_needs_only_its_first_and_last_step():
@@ -76,7 +82,7 @@ def test_a_control_needs_only_its_first_and_last_step():
     assert judge(scores[(scores.outcome == "target") | scores.step.isin([0, 60])]) == judge(scores)
 
 
-def test_the_threshold_is_the_callers():
+def test_the_caller_can_set_the_e_value_threshold():
     assert results(judge(table(), e_value_threshold=10))["e_value"] == "inconclusive"
     with pytest.raises(ValueError, match="above 1"):
         judge(table(), e_value_threshold=1)
@@ -97,12 +103,12 @@ def without(scores, query):
     return scores.drop(scores.query(query).index)
 
 
-def frozen_placebo(scores):
+def with_untrained_placebo(scores):
     baseline = (
         scores[scores.step == 0].drop_duplicates(["outcome", "item"]).set_index(["outcome", "item"]).score
     )
-    still = baseline[list(zip(scores.outcome, scores["item"], strict=True))].to_numpy()
-    return scores.assign(score=scores.score.where(scores.arm == "main", still))
+    baseline_scores = baseline[list(zip(scores.outcome, scores["item"], strict=True))].to_numpy()
+    return scores.assign(score=scores.score.where(scores.arm == "main", baseline_scores))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +116,7 @@ def frozen_placebo(scores):
     [
         (lambda s: without(s, "arm == 'sham' and seed > 0"), "one_seed", False),
         (lambda s: without(s, "seed > 1"), "few_seeds", True),
-        (frozen_placebo, "no_placebo", True),
+        (with_untrained_placebo, "no_placebo", True),
         (lambda s: without(s, "arm == 'sham'"), "no_placebo", True),
         (lambda s: without(s, "outcome == 'control'"), "no_control", True),
         (lambda s: s[s.step.isin([0, 40, 60])], "few_checkpoints", True),
@@ -132,7 +138,7 @@ def test_a_missing_item_is_named():
     scores = without(
         table(), "arm == 'main' and seed == 2 and step == 60 and item == 7 and outcome == 'target'"
     )
-    assert "main/2 lacks 1 item of target at step 60 (7)" in judge(scores).reason
+    assert re.search(r"main/2 .*1 item of target at step 60 \(7\)", judge(scores).reason)
 
 
 def test_copies_in_one_cluster_add_no_certainty():
@@ -147,14 +153,14 @@ def test_samples_of_an_item_are_averaged_first():
     mean = judge(a.assign(score=(a.score + b.score) / 2))
     unnumbered = judge(pd.concat([a, b]))
     assert unnumbered.gates == mean.gates
-    assert "Every item of target has 2 rows, which are averaged as its samples." in unnumbered.notes
+    assert any("target has 2 rows" in note for note in unnumbered.notes)
     assert judge(pd.concat([a.assign(sample=0), b.assign(sample=1)])) == mean
 
 
 def test_a_stray_conflicting_row_is_refused_and_a_stray_copy_is_harmless():
     scores = table()
     assert judge(pd.concat([scores, scores.tail(5)])) == judge(scores)
-    with pytest.raises(ValueError, match="Item 999 of control has rows with different scores for sham/2"):
+    with pytest.raises(ValueError, match=r"999 of control.* sham/2"):
         judge(pd.concat([scores, scores.tail(1).assign(score=0.5)]))
 
 
@@ -166,7 +172,7 @@ def test_row_order_and_unequal_seeds():
 
 
 def test_the_advice_is_near_the_chance_that_a_larger_study_really_has():
-    """Over true gains drawn from a wide range, the stated chances average to a little less than pass."""
+    """Over true gains drawn from a wide range, the mean stated chance is a little below the pass rate."""
     stated, passed = [], []
     for world, gain in enumerate(np.linspace(-0.05, 0.15, 60)):
         small, large = (
@@ -195,7 +201,7 @@ def test_overlap_of_the_runs_own_intervals():
 
 def test_seeds_that_are_copies_are_pointed_out():
     copies = pd.concat([table(seeds=1).assign(seed=seed) for seed in range(3)])
-    assert "very same scores" in judge(copies).notes[-1]
+    assert "same scores" in judge(copies).notes[-1]
     assert len(judge(table()).notes) == len(judge(copies).notes) - 1
 
 
@@ -214,13 +220,14 @@ def test_a_lead_that_comes_from_a_lower_baseline_is_not_promoted():
     low = (scores.arm == "main") & (scores.step == 0) & (scores.outcome == "target") & (scores["item"] < 250)
     verdict = judge(scores.assign(score=scores.score.mask(low, 0)))
     assert (verdict.verdict, set(results(verdict).values())) == ("inconclusive", {"pass"})
-    assert verdict.reason.startswith("At step 0, before any training, main differs from sham on target by -")
+    assert blockers(verdict) == ["invariant"]
+    assert re.search("step 0.* sham on target by -", verdict.reason)
 
 
 def test_samples_that_are_missing_or_are_not_samples_are_never_averaged_over():
     both = pd.concat([table(main=0.0, world=k).assign(sample=k) for k in (0, 1)], ignore_index=True)
     verdict = judge(without(both, "arm == 'main' and step > 0 and sample == 1 and score == 0"))
-    assert blockers(verdict) == ["missing"] and "or some samples of each" in verdict.reason
+    assert blockers(verdict) == ["missing"] and "samples" in verdict.reason
     assert not judge(without(both, "step > 0 and sample == 1")).blockers
-    with pytest.raises(ValueError, match="a row for each of 0 and 1 in the column filter"):
+    with pytest.raises(ValueError, match=r"0 and 1 .*column filter"):
         judge(both.rename(columns={"sample": "filter"}))

@@ -1,3 +1,5 @@
+"""The intervals, E-values, bootstrap and time series, against values that are computed independently."""
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -5,39 +7,39 @@ from scipy import stats
 
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.verdict.descriptives import paired_bootstrap
-from shamrun.engine.verdict.evalue import RatioScale, e_value, from_rates, from_ratio
+from shamrun.engine.verdict.evalue import RatioScale, e_value, e_values_from_rates, e_values_from_ratio
 from shamrun.engine.verdict.evidence import late_checkpoints
 from shamrun.engine.verdict.intervals import combine, compare
 from shamrun.engine.verdict.parsing import format_gain
 from shamrun.engine.verdict.scores import Outcome, Units
-from shamrun.engine.verdict.timeseries import fit_arms, fit_series
+from shamrun.engine.verdict.timeseries import fit_arms, fit_time_series
 
 CHANGE = np.array([-1.0, 1.0])
 
 
-def target_of(arms, steps=(0, 1), sizes=None, **more):
+def target_of(arms, steps=(0, 1), sizes=None, **fields):
     units = Units(np.ones(arms["main"].shape[-1], int) if sizes is None else np.array(sizes))
-    return Outcome("target", tuple(steps), arms, units, **more)
+    return Outcome("target", tuple(steps), arms, units, **fields)
 
 
-def test_the_interval_on_numbers_that_can_be_worked_on_paper():
+def test_the_interval_on_numbers_that_can_be_checked_by_hand():
     main = np.array([[[0, 0, 0, 0], [1, 1, 1, 0]], [[0, 0, 0, 0], [1, 0, 0, 0]]], float)
     # By item the change is 1, 1/2, 1/2, 0; by seed it is 3/4 and 1/4.
     # The seeds' variance is 1/8, and the variance over items already holds 1/24 of it.
     items, measured, added = (1 / 6) / 4 + 2 / 16, (1 / 8) / 2, (1 / 8 - 1 / 24) / 2
     half = stats.t.ppf(0.975, (items + added) ** 2 / (items**2 / 3 + measured**2)) * (items + added) ** 0.5
-    found = compare(target_of({"main": main}), CHANGE)
-    assert (found.estimate, found.low, found.high) == pytest.approx((0.5, 0.5 - half, 0.5 + half))
+    interval = compare(target_of({"main": main}), CHANGE)
+    assert (interval.estimate, interval.low, interval.high) == pytest.approx((0.5, 0.5 - half, 0.5 + half))
 
 
-def test_scores_that_never_change_still_leave_doubt():
-    found = compare(target_of({"main": np.zeros((3, 2, 10))}), CHANGE)
-    assert found.low < 0 < found.high
+def test_scores_that_never_change_still_have_an_interval():
+    interval = compare(target_of({"main": np.zeros((3, 2, 10))}), CHANGE)
+    assert interval.low < 0 < interval.high
 
 
 def test_halving_a_comparison_quarters_its_variance():
-    found = compare(target_of({"main": np.random.default_rng(0).random((3, 2, 30))}), CHANGE)
-    assert combine((0.5, found)).low == pytest.approx(found.low / 2)
+    interval = compare(target_of({"main": np.random.default_rng(0).random((3, 2, 30))}), CHANGE)
+    assert combine((0.5, interval)).low == pytest.approx(interval.low / 2)
 
 
 @pytest.mark.parametrize(
@@ -58,18 +60,18 @@ def test_late_checkpoints_are_found_by_step(steps, late):
 
 @pytest.mark.parametrize("given", [(1.2, 0.9, 1.6), (0.8, 0.6, 1.1), (1.0, 0.5, 2.0)])
 def test_an_interval_that_crosses_one_has_an_e_value_of_one(given):
-    assert from_ratio(*given).limit == 1
+    assert e_values_from_ratio(*given).limit == 1
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: from_ratio(0), "above 0"),
-        (lambda: from_ratio(float("nan")), "above 0"),
-        (lambda: from_ratio(1e308), "real size"),
-        (lambda: from_ratio(2, 3, 1), "must hold the estimate"),
-        (lambda: from_rates(52, 61), "Write 52% as 0.52"),
-        (lambda: from_rates(0, 0.3), "no risk ratio"),
+        (lambda: e_values_from_ratio(0), "above 0"),
+        (lambda: e_values_from_ratio(float("nan")), "above 0"),
+        (lambda: e_values_from_ratio(1e308), r"1e\+308"),
+        (lambda: e_values_from_ratio(2, 3, 1), "interval"),
+        (lambda: e_values_from_rates(52, 61), r"52% as 0\.52"),
+        (lambda: e_values_from_rates(0, 0.3), "rate of zero"),
     ],
 )
 def test_impossible_e_value_inputs(call, message):
@@ -92,10 +94,10 @@ def test_the_threshold_lies_where_the_e_value_reaches_it(rate, threshold):
 def test_the_bootstrap_agrees_with_resampling_items():
     changes = np.random.default_rng(1).choice([-1.0, 0.0, 1.0], 400, p=[0.1, 0.6, 0.3])
     plain = stats.bootstrap([changes], np.mean, confidence_level=0.9, method="percentile", rng=0)
-    found = paired_bootstrap(changes, Units(np.ones(400, int)))
-    assert found == pytest.approx(tuple(plain.confidence_interval), abs=0.006)
+    limits = paired_bootstrap(changes, Units(np.ones(400, int)))
+    assert limits == pytest.approx(tuple(plain.confidence_interval), abs=0.006)
     copies = paired_bootstrap(changes.repeat(3), Units(np.full(400, 3)))
-    assert copies == pytest.approx(found), "copies of an item in its cluster add nothing"
+    assert copies == pytest.approx(limits), "copies of an item in its cluster add nothing"
 
 
 def test_the_time_series_recovers_a_planted_shift_beyond_the_placebo():
@@ -115,8 +117,9 @@ def test_the_time_series_recovers_a_planted_shift_beyond_the_placebo():
 
 def test_the_time_series_says_when_it_cannot_be_fitted():
     values = np.array([0.1, 0.2, 0.5, 0.4])
-    assert "cannot be fitted" in fit_series([0, 1, 2, 3], values, 1).note
-    exact = fit_series([0, 1, 2, 3], values, 2)
+    unfitted = fit_time_series([0, 1, 2, 3], values, 1)
+    assert not unfitted.coefficients and "step 1" in unfitted.note
+    exact = fit_time_series([0, 1, 2, 3], values, 2)
     assert exact.coefficients["trend"].estimate == pytest.approx(0.1)
     assert exact.coefficients["trend"].low is None
 
@@ -125,8 +128,8 @@ def test_the_format_part_is_unparsed_to_right_minus_right_to_unparsed():
     # Two items go from unparsed to right, one from wrong to right, and one from right to unparsed.
     score = np.array([[[0, 0, 0, 1, 0], [1, 1, 1, 0, 0]]], float)
     parsed = np.array([[[0, 0, 1, 1, 0], [1, 1, 1, 0, 1]]], float)
-    found = format_gain(target_of({"main": score}, parsed={"main": parsed}))
-    assert (found.points, found.share, found.parsed_before, found.parsed_after) == pytest.approx(
+    gain = format_gain(target_of({"main": score}, parsed={"main": parsed}))
+    assert (gain.points, gain.share, gain.parsed_before, gain.parsed_after) == pytest.approx(
         (0.2, 0.5, 0.4, 0.8)
     )
     assert format_gain(target_of({"main": score[:, ::-1]}, parsed={"main": parsed[:, ::-1]})).share is None
