@@ -1,4 +1,4 @@
-"""The torch code that training and evaluation share. Only a job's process imports it."""
+"""Loads a language model and generates from it, for training, evals and circuits. Only jobs import torch."""
 
 import lazy_loader
 

@@ -1,6 +1,6 @@
-"""What is trained, a LoRA adapter or all of the weights: making, hashing, saving and loading it.
+"""Creates, hashes, saves and loads the trained weights: a LoRA adapter, or all of the model's weights.
 
-All of PEFT's quirks are met here.
+The workarounds for PEFT's saving and loading are all in this module.
 """
 
 import hashlib
@@ -20,118 +20,146 @@ from shamrun.engine.protocol import Lora
 from shamrun.engine.study import BASE
 
 Weights = dict[str, Tensor]
-Trainable: TypeAlias = PeftModel | PreTrainedModel
-_ADAPTER_FILE, _WHOLE_FILE = "adapter_model.safetensors", "model.safetensors"
+"""The trained tensors, by their names in a checkpoint."""
+TrainableModel: TypeAlias = PeftModel | PreTrainedModel
+"""A model with a LoRA adapter, or a model whose weights are all trained."""
+_ADAPTER_FILE = "adapter_model.safetensors"
+_FULL_WEIGHTS_FILE = "model.safetensors"
 
 
 def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
-    """Add an adapter, in place. Its starting values depend on the seed alone.
-
-    In a model that also reads images or sound, only the text decoder is adapted.
-    """
-    is_multimodal = network.config.get_text_config() is not network.config
-    decoder = set((network.get_decoder() if is_multimodal else network).modules())
-    layers = {
-        name: module
-        for name, module in network.named_modules()
-        if module in decoder
-        and isinstance(module, torch.nn.Linear | Conv1D)
-        and block_number(name) is not None
-    }
-    kinds = {name.rsplit(".", 1)[-1] for name in layers}
-    if unknown := set(lora.modules) - kinds:
-        offer = join_names(sorted(kinds), 20)
-        raise UserError(
-            f"training.lora.modules: the model has no {join_names(sorted(unknown))}. It has {offer}."
-        )
-    chosen = [
-        name
-        for name in layers
-        if name.rsplit(".", 1)[-1] in (lora.modules or kinds) and (block_number(name) or 0) >= lora.from_layer
-    ]
-    if not chosen:
-        last = max(block_number(name) or 0 for name in layers)
-        raise UserError(
-            f"training.lora.from_layer: the model's last block is {last}. Choose that or a lower one."
-        )
+    """Add a LoRA adapter to the network, in place. Its starting values depend only on the seed."""
+    layers = _adaptable_layers(network)
+    targets = _select_targets(list(layers), lora)
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=lora.rank,
         lora_alpha=lora.alpha,
         lora_dropout=0.0,
-        target_modules=chosen,
-        fan_in_fan_out=isinstance(layers[chosen[0]], Conv1D),
+        target_modules=targets,
+        fan_in_fan_out=isinstance(layers[targets[0]], Conv1D),
     )
     set_seed(seed)
     return get_peft_model(network, config)
 
 
-def weights_of(model: Trainable) -> Weights:
-    """What is trained, by its names in a checkpoint. These are the model's own tensors, and not copies."""
-    # Left to decide about embeddings by itself, PEFT asks the Hub.
-    is_adapted = isinstance(model, PeftModel)
-    found = (
-        get_peft_model_state_dict(model, save_embedding_layers=False)
-        if is_adapted
-        else dict(model.named_parameters())
-    )
-    return {name: tensor.detach() for name, tensor in found.items()}
+def _adaptable_layers(network: PreTrainedModel) -> dict[str, torch.nn.Module]:
+    """The linear layers inside the transformer blocks, by name.
+
+    In a model that also reads images or sound, only those of the text decoder are included.
+    """
+    is_multimodal = network.config.get_text_config() is not network.config
+    decoder = network.get_decoder() if is_multimodal else network
+    decoder_modules = set(decoder.modules())
+    return {
+        name: module
+        for name, module in network.named_modules()
+        if module in decoder_modules
+        and isinstance(module, torch.nn.Linear | Conv1D)
+        and block_number(name) is not None
+    }
+
+
+def _select_targets(layer_names: list[str], lora: Lora) -> list[str]:
+    """The names of the layers that the protocol's ``modules`` and ``from_layer`` select."""
+    short_names = {name: name.rsplit(".", 1)[-1] for name in layer_names}  # such as q_proj
+    available = set(short_names.values())
+    if unknown := set(lora.modules) - available:
+        raise UserError(
+            f"training.lora.modules: the model has no {join_names(sorted(unknown))}. "
+            f"It has {join_names(sorted(available), 20)}."
+        )
+    wanted = lora.modules or available
+    targets = [
+        name
+        for name in layer_names
+        if short_names[name] in wanted and (block_number(name) or 0) >= lora.from_layer
+    ]
+    if not targets:
+        last_block = max(block_number(name) or 0 for name in layer_names)
+        raise UserError(
+            f"training.lora.from_layer: the model's last block is {last_block}. Choose that or a lower one."
+        )
+    return targets
+
+
+def weights_of(model: TrainableModel) -> Weights:
+    """The model's trained weights. These are the model's own tensors, not copies."""
+    if isinstance(model, PeftModel):
+        # Without this argument, PEFT would contact the Hub to decide whether to include the embeddings.
+        tensors = get_peft_model_state_dict(model, save_embedding_layers=False)
+    else:
+        tensors = dict(model.named_parameters())
+    return {name: tensor.detach() for name, tensor in tensors.items()}
 
 
 def is_adapter(weights: Weights) -> bool:
+    """Whether the weights are a LoRA adapter, as opposed to all of a model's weights."""
     return any(".lora_B" in name for name in weights)
 
 
-def is_inert(weights: Weights) -> bool:
-    """Whether these are an adapter that leaves the base model exactly as it is."""
+def is_zero_adapter(weights: Weights) -> bool:
+    """Whether the weights are an adapter whose B matrices are all zero, so that it changes nothing."""
     return is_adapter(weights) and not any(
         tensor.any() for name, tensor in weights.items() if "lora_B" in name
     )
 
 
-def put(model: Trainable, weights: Weights) -> None:
-    if weights.keys() != weights_of(model).keys():  # strangers would be skipped without a word
-        raise UserError("Saved weights do not fit the model. Go back to the release of PEFT that saved them.")
+def set_weights(model: TrainableModel, weights: Weights) -> None:
+    """Copy the values of ``weights`` into the model's trained weights."""
+    if weights.keys() != weights_of(model).keys():  # unknown names would be skipped silently
+        raise UserError(
+            "The saved weights do not fit the model. Go back to the release of PEFT that saved them."
+        )
     if isinstance(model, PeftModel):
         set_peft_model_state_dict(model, weights)
     else:
-        model.load_state_dict(weights, strict=False)  # a tied weight is saved under one of its names
+        model.load_state_dict(weights, strict=False)  # a tied weight is saved under only one of its names
 
 
-def values_hash(weights: Weights) -> Digest:
+def hash_tensors(tensors: dict[str, Tensor]) -> Digest:
+    """Hash the tensors' names and their values in float32."""
     hasher = hashlib.sha256()
-    for name in sorted(weights):
+    for name in sorted(tensors):
         hasher.update(name.encode())
-        hasher.update(weights[name].cpu().float().numpy().tobytes())
+        hasher.update(tensors[name].cpu().float().numpy().tobytes())
     return hasher.hexdigest()
 
 
-def effect_hash(weights: Weights, start: Digest | None = None) -> str:
-    """The same for any two that give the same model. ``start`` is the hash of the weights before training."""
-    if is_inert(weights):
+def effect_hash(weights: Weights, starting_hash: Digest | None = None) -> str:
+    """The hash that identifies a checkpoint, or ``BASE`` if the weights leave the base model unchanged.
+
+    ``starting_hash`` is the hash of the weights before training.
+    """
+    if is_zero_adapter(weights):
         return BASE
-    return BASE if (found := values_hash(weights)) == start else found
+    weights_hash = hash_tensors(weights)
+    return BASE if weights_hash == starting_hash else weights_hash
 
 
-def save_checkpoint(model: Trainable, weights: Weights, folder: Path) -> None:
-    """Write a folder that PEFT or transformers can load."""
+def save_checkpoint(model: TrainableModel, weights: Weights, folder: Path) -> None:
+    """Write the weights to a folder that PEFT or transformers can load."""
+    if is_adapter(weights):
+        config, file_name = model.active_peft_config, _ADAPTER_FILE
+    else:
+        config, file_name = model.config, _FULL_WEIGHTS_FILE
     with atomic_path(folder) as draft:
-        (model.active_peft_config if is_adapter(weights) else model.config).save_pretrained(str(draft))
-        write_tensors(weights, draft / (_ADAPTER_FILE if is_adapter(weights) else _WHOLE_FILE))
+        config.save_pretrained(str(draft))
+        write_tensors(weights, draft / file_name)
 
 
 def read_weights(folder: Path) -> Weights | None:
-    """The weights in a checkpoint's folder, or ``None`` if they are missing or unreadable."""
-    return read_tensors(folder / _ADAPTER_FILE) or read_tensors(folder / _WHOLE_FILE)
+    """Read the weights in a checkpoint's folder. Return ``None`` if they are missing or unreadable."""
+    return read_tensors(folder / _ADAPTER_FILE) or read_tensors(folder / _FULL_WEIGHTS_FILE)
 
 
-def read_checkpoint(folder: Path, expected: str) -> Weights | None:
-    """``None`` if it is missing, or does not have the hash that was recorded."""
+def read_checkpoint(folder: Path, expected_hash: str) -> Weights | None:
+    """Read and verify a checkpoint's weights. Return ``None`` if they are missing or have another hash."""
     weights = read_weights(folder)
-    return weights if weights and effect_hash(weights) == expected else None
+    return weights if weights and effect_hash(weights) == expected_hash else None
 
 
 def block_number(name: str) -> int | None:
-    """The number of the transformer block that a module or a parameter with this name is in."""
-    number = re.search(r"\.(\d+)\.", name)
-    return int(number.group(1)) if number else None
+    """The number of the transformer block that holds the module or parameter with this name, if any."""
+    match = re.search(r"\.(\d+)\.", name)
+    return int(match.group(1)) if match else None

@@ -1,7 +1,10 @@
-"""Asks a model a task's items, for an eval or for a probe. Both take the same path from item to text."""
+"""Generates a model's answers to a task's items, for an eval or for a probe.
+
+A probe is a small, fixed measurement of the base model. Comparing the probes of two jobs shows whether a
+change of code, library or hardware has changed the results. It uses the same code as an eval.
+"""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from statistics import fmean
 
 from shamrun.engine.core import digest
@@ -12,66 +15,90 @@ from shamrun.engine.protocol import Decoding
 from shamrun.engine.study import PROBE_ITEMS, PROBE_TOKENS, Answer, Invariants, Probe
 from shamrun.engine.tasks import Item
 
-_SAMPLED_ITEMS, _SAMPLES = 8, 8
-_FIXED_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQuestion: Tom has"
+_PROBE_SAMPLED_ITEMS = 8
+"""The number of items whose sampled answers a probe compares with the greedy answer."""
+_PROBE_SAMPLES_PER_ITEM = 8
+_PROBE_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQuestion: Tom has"
+"""A text that a probe encodes and decodes again, to notice a change in decoding."""
 
 
 def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> list[list[Answer]]:
-    """The answers of each checkpoint in use, item by item."""
+    """Generate answers to the items with each checkpoint that the sampler uses.
+
+    There is one list per checkpoint. It has ``decoding.samples`` answers per item, in the items' order.
+    """
     prompts, _ = sampler.encoder.prepare(items, decoding.max_tokens)
-    sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, decoding.top_k)
-    # Sorted by their tokens, prompts with a common start fall in one batch, which forwards it once.
-    asked = [
-        (k, n) for k in sorted(range(len(items)), key=prompts.__getitem__) for n in range(decoding.samples)
-    ]
-    completions = sampler.generate(
-        [prompts[k] for k, _ in asked], sampling, [[decoding.seed, k, n, *b"eval"] for k, n in asked]
+    sampling = Sampling(
+        max_tokens=decoding.max_tokens,
+        temperature=decoding.temperature,
+        top_p=decoding.top_p,
+        top_k=decoding.top_k,
     )
-    return [
-        [sampler.encoder.read(items[k], tokens) for (k, _), tokens in sorted(zip(asked, own, strict=True))]
-        for own in completions
-    ]
+    # Sorting by tokens puts prompts with a common prefix in one batch, which computes that prefix once.
+    sorted_indices = sorted(range(len(items)), key=lambda index: prompts[index])
+    requests = [(index, sample) for index in sorted_indices for sample in range(decoding.samples)]
+    seeds = [[decoding.seed, index, sample, *b"eval"] for index, sample in requests]
+    answers = []
+    for completions in sampler.generate([prompts[index] for index, _ in requests], sampling, seeds):
+        in_item_order = sorted(zip(requests, completions, strict=True))
+        answers.append(
+            [sampler.encoder.decode_answer(items[index], tokens) for (index, _), tokens in in_item_order]
+        )
+    return answers
 
 
 def eval_invariants(sampler: Sampler, items: list[Item], decoding: Decoding) -> Invariants:
-    """The invariants under which ``ask`` gives its answers."""
-    _, of_items = sampler.encoder.prepare(items, decoding.max_tokens)
-    return sampler.invariants | of_items | decoding.recorded("decoding")
-
-
-def _short_answers(
-    sampler: Sampler, items: list[Item], decoding: Decoding, **settings: float
-) -> list[Answer]:
-    """The first tokens of the answers to the first items. The sampler must hold the base model."""
-    shorter = decoding.model_copy(update={"max_tokens": min(PROBE_TOKENS, decoding.max_tokens), **settings})
-    return ask(sampler, items[:PROBE_ITEMS], shorter)[0]
+    """The invariants to record for an eval of these items: everything that could change its answers."""
+    _, item_invariants = sampler.encoder.prepare(items, decoding.max_tokens)
+    return sampler.invariants | item_invariants | decoding.recorded("decoding")
 
 
 def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe:
-    """Measure the base model, which the sampler must hold."""
+    """Measure what the base model does on the first items. The sampler must be using the base model."""
     prompts, _ = sampler.encoder.prepare(items[:PROBE_ITEMS], decoding.max_tokens)
-    greedy = _short_answers(sampler, items, decoding, temperature=0.0, samples=1)
+    greedy = _generate_short_answers(sampler, items, decoding, temperature=0.0, samples=1)
     probe = Probe(
-        read_back=_read_back(sampler.encoder, items[0], prompts),
+        read_back=_hash_decoded_texts(sampler.encoder, items[0], prompts),
         log_probs=sampler.next_token_log_probs(prompts),
         answers=[answer.text for answer in greedy],
     )
     if decoding.temperature > 0:
-        sampled = _short_answers(sampler, items[:_SAMPLED_ITEMS], decoding, samples=_SAMPLES)
+        sampled = _generate_short_answers(
+            sampler, items[:_PROBE_SAMPLED_ITEMS], decoding, samples=_PROBE_SAMPLES_PER_ITEM
+        )
         probe.greediness = fmean(
-            _shared_start(answer.tokens, greedy[k // _SAMPLES].tokens) for k, answer in enumerate(sampled)
+            _common_prefix_share(answer.tokens, greedy[index // _PROBE_SAMPLES_PER_ITEM].tokens)
+            for index, answer in enumerate(sampled)
         )
     return probe
 
 
-def _read_back(encoder: PromptEncoder, item: Item, prompts: Sequence[list[int]]) -> str:
-    """Fixed tokens are read as completions, with and without a stop token. No rounding touches this."""
-    fixed = [*prompts, encoder.answer_from_text(item, _FIXED_TEXT).tokens]
-    endings = [[], *([token] for token in sorted(encoder.stop_tokens))]
-    answers = (encoder.read(item, tokens + ending) for tokens in fixed for ending in endings if tokens)
-    return digest([[each.text, each.finished, each.starts_thinking] for each in answers])
+def _generate_short_answers(
+    sampler: Sampler, items: list[Item], decoding: Decoding, **overrides: float
+) -> list[Answer]:
+    """Generate the first tokens of the answers to the first items, with some decoding settings replaced."""
+    shorter = decoding.model_copy(update={"max_tokens": min(PROBE_TOKENS, decoding.max_tokens), **overrides})
+    return ask(sampler, items[:PROBE_ITEMS], shorter)[0]
 
 
-def _shared_start(tokens: list[int], greedy: list[int]) -> float:
-    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(tokens, greedy, strict=False))
-    return len([*pairs]) / len(greedy)
+def _hash_decoded_texts(encoder: PromptEncoder, item: Item, prompts: Sequence[list[int]]) -> str:
+    """Decode fixed tokens as completions, with and without a stop token, and hash the results.
+
+    The model is not run, so rounding errors cannot change the hash.
+    """
+    sequences = [*prompts, encoder.answer_from_text(item, _PROBE_TEXT).tokens]
+    endings: list[list[int]] = [[]] + [[token] for token in sorted(encoder.stop_tokens)]
+    answers = [
+        encoder.decode_answer(item, tokens + ending) for tokens in sequences if tokens for ending in endings
+    ]
+    return digest([[answer.text, answer.finished, answer.starts_thinking] for answer in answers])
+
+
+def _common_prefix_share(sampled: list[int], greedy: list[int]) -> float:
+    """The length of the two answers' common prefix, as a share of the greedy answer's length."""
+    length = 0
+    for sampled_token, greedy_token in zip(sampled, greedy, strict=False):
+        if sampled_token != greedy_token:
+            break
+        length += 1
+    return length / len(greedy)

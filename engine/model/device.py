@@ -1,4 +1,4 @@
-"""The device that this job runs on, and its memory."""
+"""The device that this job runs on, its memory, and the error for numbers that are not finite."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,53 +8,54 @@ import torch
 
 from shamrun.engine.core import UserError, machine
 
-_HEADROOM = 0.03
+_HEADROOM_SHARE = 0.03
 """The share of a GPU that is left free, for a desktop or another user whose needs grow a little."""
 
 
 def job_device() -> str:
-    """``cuda`` or ``cpu``."""
+    """The device that this job runs on: ``cuda`` or ``cpu``."""
     if (gpu := machine.usable_gpu()) is None:
         return "cpu"
     if not torch.cuda.is_available():
         raise UserError(
             f"torch {torch.__version__} cannot use the {gpu.name} with driver {gpu.driver}. Update "
             "the driver, or install a torch that matches it. To use the CPU, "
-            "set CUDA_VISIBLE_DEVICES to nothing."
+            "set CUDA_VISIBLE_DEVICES to an empty string."
         )
-    # From the H100 on, torch prefers cuDNN's attention, which makes a new plan for every new length.
+    # From the H100 on, torch prefers cuDNN's attention, which is planned again for every sequence length.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return "cuda"
 
 
 def card_bytes() -> int:
-    """The GPU's memory. A cap that torch has been given counts as its size."""
+    """The size of the GPU's memory, or the lower limit that torch has been given."""
     return int(torch.cuda.mem_get_info()[1] * torch.cuda.get_per_process_memory_fraction())
 
 
 def free_bytes() -> int:
-    """The GPU memory that this job can still take."""
+    """The GPU memory that this job can still allocate."""
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info()[0]
     if torch.cuda.get_device_properties(0).is_integrated:  # CUDA counts the host's file cache as used
         free = psutil.virtual_memory().available
-    return max(0, min(free, card_bytes() - torch.cuda.memory_reserved()) - int(_HEADROOM * card_bytes()))
+    available = min(free, card_bytes() - torch.cuda.memory_reserved())
+    return max(0, available - int(_HEADROOM_SHARE * card_bytes()))
 
 
 @contextmanager
-def memory_capped() -> Iterator[None]:
-    """Hold torch to ``free_bytes``. Its cache of freed blocks would otherwise grow until the GPU is full."""
-    before = torch.cuda.get_per_process_memory_fraction()
+def cap_gpu_memory() -> Iterator[None]:
+    """Limit torch to the memory that is free now. Otherwise its cache of freed blocks would fill the GPU."""
+    previous_fraction = torch.cuda.get_per_process_memory_fraction()
     allowed = free_bytes() + torch.cuda.memory_reserved()
-    torch.cuda.set_per_process_memory_fraction(min(before, allowed / torch.cuda.mem_get_info()[1]))
+    torch.cuda.set_per_process_memory_fraction(min(previous_fraction, allowed / torch.cuda.mem_get_info()[1]))
     try:
         yield
     finally:
-        torch.cuda.set_per_process_memory_fraction(before)
+        torch.cuda.set_per_process_memory_fraction(previous_fraction)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a GPU, or on the CPU, where torch raises a plain ``RuntimeError``."""
+    """Whether the error means that memory ran out. On the CPU, torch raises a plain ``RuntimeError``."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
@@ -63,7 +64,7 @@ class NotFiniteError(UserError):
 
 
 def not_finite_error(what: str, dtype: str) -> NotFiniteError:
-    """The error for a NaN or an infinity, with the fix that suits the weights' type."""
+    """The error for a NaN or an infinity in ``what``, with advice that suits the model's dtype."""
     if dtype == "float16":
         return NotFiniteError(
             f"{what} is not finite, probably because the model overflows float16. Set `dtype: float32` under "

@@ -1,4 +1,7 @@
-"""Loads the pinned model. It reads safetensors only, and runs no code of the model's unless asked to."""
+"""Loads a study's pinned model and tokenizer.
+
+Only safetensors files are read. Code that comes with a model is run only if the protocol allows it.
+"""
 
 import logging
 import sys
@@ -30,47 +33,52 @@ from shamrun.engine.study import ChatVariables, Invariants, Study
 
 _LOG = logging.getLogger(__name__)
 _SOURCE_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])[:12]
-"""Of the code that runs the model. It is taken at import, so that it is of the code that really runs."""
+"""The hash of this package's source. It is taken at import, so it describes the code that really runs."""
 
 
 @dataclass(frozen=True)
-class Pretrained:
-    """All of a study's model but its weights."""
+class PretrainedInfo:
+    """Everything about a study's pretrained model except its weights."""
 
     folder: Path
     config: PreTrainedConfig
     encoder: PromptEncoder
     invariants: Invariants
-    stamps: dict[str, tuple[int, ...]]
-    """Of its files, from before their hash was checked."""
+    """The invariants that are known before loading, such as the device, the dtype and library versions."""
+    file_stamps: dict[str, tuple[int, ...]]
+    """Each file's metadata, which changes on a write. It was read before the files' hash was checked."""
 
     def require_unchanged(self) -> None:
-        """Call this before a result is saved. Weights are mapped from their files, and change with them.
+        """Restart the job if the model's files have been modified. Call this before saving a result.
 
-        The job starts over from its last save, and so checks the files' hash again.
+        The weights are memory-mapped, so they change when their files do. The job restarts from its last
+        save, and so checks the files' hash again.
         """
-        if hub.stamps(self.folder) != self.stamps:
-            _LOG.warning(f"The model's files in {self.folder} were written to, so the job starts over.")
+        if hub.stamps(self.folder) != self.file_stamps:
+            _LOG.warning(f"The model's files in {self.folder} were modified, so the job restarts.")
             raise Preempted
 
 
 @dataclass
 class BatchLimit:
-    """The most completions that are generated at once. It is lowered when memory runs out."""
+    """The maximum number of completions that are generated at once. It is lowered when memory runs out."""
 
     sequences: int = sys.maxsize
 
 
 @dataclass(frozen=True)
 class LanguageModel:
+    """A transformers model on the job's device, with its prompt encoder and the state of its speed-ups."""
+
     network: PreTrainedModel
     encoder: PromptEncoder
-    shares_prefixes: bool
+    uses_prefix_trees: bool
+    """Whether the network accepts a ``PrefixTree``, in which each shared prefix is computed once."""
     frozen_layer_cache: FrozenLayerCache = field(default_factory=FrozenLayerCache)
     batch_limit: BatchLimit = field(default_factory=BatchLimit)
 
-    def trainable(self, training: Training, seed: int) -> adapters.Trainable:
-        """The network is changed in place."""
+    def make_trainable(self, training: Training, seed: int) -> adapters.TrainableModel:
+        """Add a LoRA adapter to the network, or make all of its weights trainable. It is changed in place."""
         if training.weights == "full":
             return self.network.requires_grad_()
         adapted = adapters.attach(self.network, training.lora, seed)
@@ -81,89 +89,118 @@ class LanguageModel:
 
     @property
     def invariants(self) -> Invariants:
+        """The invariants that are known only after loading: how attention and products are computed."""
         return {
             "backend.attention": self.network.config._attn_implementation,
             "backend.float32_matmul": torch.get_float32_matmul_precision(),
         }
 
 
-def look_up(study: Study) -> Pretrained:
-    spec, revision = study.protocol.model, study.pinned.model_revision
+def read_pretrained_info(study: Study) -> PretrainedInfo:
+    """Fetch the study's model if necessary, and read its config and tokenizer."""
+    spec = study.protocol.model
+    revision = study.pinned.model_revision
     hub.silence_telemetry()
-    stamps = hub.stamps(resolve_path(study.home, spec.name))
+    # A local model's stamps are read before the fetch checks its hash, so that no write is missed.
+    local_folder = resolve_path(study.home, spec.name)
+    file_stamps = hub.stamps(local_folder)
     folder = hub.fetch(spec.name, revision, study.home, spec.remote_code)
-    stamps = stamps if folder == resolve_path(study.home, spec.name) else hub.stamps(folder)
-    with _loading(spec.name):
+    if folder != local_folder:
+        file_stamps = hub.stamps(folder)
+    with _explain_load_errors(spec.name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.remote_code)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.remote_code)
-        has_own = (folder / "generation_config.json").exists()
-        declared = (
-            GenerationConfig.from_pretrained(folder)
-            if has_own
-            else GenerationConfig.from_model_config(config)
-        ).eos_token_id
-    stops = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
-    context = getattr(config.get_text_config(), "max_position_embeddings", None)
+        eos_token_ids = _read_eos_token_ids(folder, config)
     encoder = PromptEncoder(
-        tokenizer,
-        frozenset(stops),
-        context,
-        ChatVariables.of(study).for_tokenizer(tokenizer),
-        study.protocol.decoding.stop,
+        tokenizer=tokenizer,
+        stop_tokens=frozenset(
+            token for token in (tokenizer.eos_token_id, *eos_token_ids) if token is not None
+        ),
+        context_length=getattr(config.get_text_config(), "max_position_embeddings", None),
+        chat_variables=ChatVariables.of(study).for_tokenizer(tokenizer),
+        stop_texts=study.protocol.decoding.stop,
     )
-    here = study.pinned.invariants_here() | {"shamrun's source": _SOURCE_HASH}
-    return Pretrained(folder, config, encoder, here | {"model": revision} | study.protocol.declared, stamps)
+    invariants = (
+        study.pinned.invariants_here()
+        | {"shamrun's source": _SOURCE_HASH, "model": revision}
+        | study.protocol.declared
+    )
+    return PretrainedInfo(
+        folder=folder, config=config, encoder=encoder, invariants=invariants, file_stamps=file_stamps
+    )
 
 
-def load(study: Study, pretrained: Pretrained) -> LanguageModel:
-    """A fresh copy each time: TRL and PEFT change a model in place, and nothing may pass between jobs."""
+def _read_eos_token_ids(folder: Path, config: PreTrainedConfig) -> list[int | None]:
+    """The end-of-sequence tokens that the model declares, or ``[None]`` if it declares none."""
+    if (folder / "generation_config.json").exists():
+        generation_config = GenerationConfig.from_pretrained(folder)
+    else:
+        generation_config = GenerationConfig.from_model_config(config)
+    declared = generation_config.eos_token_id
+    return declared if isinstance(declared, list) else [declared]
+
+
+def load_language_model(study: Study, pretrained: PretrainedInfo) -> LanguageModel:
+    """Load the study's model onto the job's device.
+
+    Each call gives a new copy, because TRL and PEFT change a model in place, and no job may affect another.
+    """
     return move_to_device(read_network(study, pretrained), pretrained)
 
 
-def read_network(study: Study, pretrained: Pretrained) -> PreTrainedModel:
-    """The study's model, still on the CPU."""
+def read_network(study: Study, pretrained: PretrainedInfo) -> PreTrainedModel:
+    """Read the weights of the study's model, and leave them on the CPU."""
     spec = study.protocol.model
     return _read_network(pretrained.folder, spec.name, pretrained.invariants["dtype"], spec.remote_code)
 
 
-def move_to_device(network: PreTrainedModel, pretrained: Pretrained) -> LanguageModel:
-    """Put a network on the job's device, with the speed-ups that are exact for it."""
-    network.to(device := job_device()).eval()
+def move_to_device(network: PreTrainedModel, pretrained: PretrainedInfo) -> LanguageModel:
+    """Move a network to the job's device, and turn on the speed-ups that are exact for it."""
+    device = job_device()
+    network.to(device).eval()
     if not speedups_enabled():
-        return LanguageModel(network, pretrained.encoder, shares_prefixes=False)
+        return LanguageModel(network, pretrained.encoder, uses_prefix_trees=False)
     if device == "cuda":
         fused_layers.fuse_norms(network)
-    return LanguageModel(network, pretrained.encoder, prefix_tree.enable(network))
+    return LanguageModel(network, pretrained.encoder, uses_prefix_trees=prefix_tree.try_enable(network))
 
 
 def read_model(folder: Path, name: str, dtype: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    with _loading(name):
+    """Read a model and its tokenizer from a folder, without running any code that comes with them.
+
+    ``name`` is what error messages call the model.
+    """
+    with _explain_load_errors(name):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return _read_network(folder, name, dtype, False), tokenizer
+    return _read_network(folder, name, dtype, remote_code=False), tokenizer
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def _explain_load_errors(model_name: str) -> Iterator[None]:
+    """Turn an error that transformers raises while loading into a ``UserError``."""
     try:
         yield
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(
-                f"{name} comes with Python code of its own. If you have read and trust it, set "
+                f"{model_name} comes with its own Python code. If you have read and trust that code, set "
                 "`remote_code: true` under model. The circuit instruments never run it."
             ) from None
         cause = str(error).splitlines()[0]
-        raise UserError(f"{name} does not load as a causal language model in safetensors: {cause}") from error
+        raise UserError(
+            f"{model_name} cannot be loaded as a causal language model in safetensors: {cause}"
+        ) from error
 
 
 def _read_network(folder: Path, name: str, dtype: str, remote_code: bool) -> PreTrainedModel:
     if job_device() == "cpu" and speedups_enabled():
-        onednn_matmul.choose()
-    with _loading(name):
+        onednn_matmul.enable_if_faster()
+    with _explain_load_errors(name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
-        if hasattr(config.get_text_config(), "attention_dropout"):  # no layer, so TRL cannot switch it off
+        # TRL switches off only dropout layers, and the attention's dropout is not a layer.
+        if hasattr(config.get_text_config(), "attention_dropout"):
             config.get_text_config().attention_dropout = 0.0
-        network, report = AutoModelForCausalLM.from_pretrained(
+        network, loading_info = AutoModelForCausalLM.from_pretrained(
             folder,
             config=config,
             dtype=getattr(torch, dtype),
@@ -171,8 +208,8 @@ def _read_network(folder: Path, name: str, dtype: str, remote_code: bool) -> Pre
             trust_remote_code=remote_code,
             output_loading_info=True,
         )
-    if report["missing_keys"]:
-        # transformers would fill them at random, so that no two jobs had the same model.
-        absent = sorted(report["missing_keys"])[0]
-        raise UserError(f"{name} has no weights for {absent}. Use a whole causal language model.")
+    if loading_info["missing_keys"]:
+        # transformers would fill them with random values, so no two jobs would have the same model.
+        first_missing = min(loading_info["missing_keys"])
+        raise UserError(f"{name} has no weights for {first_missing}. Use a complete causal language model.")
     return network

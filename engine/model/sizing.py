@@ -1,4 +1,7 @@
-"""Estimates of GPU memory: what a job waits for, and how it divides what is free. It does not need torch."""
+"""Estimates how much GPU memory a job must wait for, and how it divides the memory that is free.
+
+This module does not import torch, so it can be used outside a job.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,24 +14,28 @@ from shamrun.engine.core import MAX_SHARE_TO_WAIT_FOR, NeedsMemoryError, UserErr
 from shamrun.engine.protocol import Training
 
 GB = 1024**3
-PREFILL_TOKENS = 4096
-"""The most prompt tokens in one forward pass while sampling."""
-MOST_SEQUENCES = 256
-"""The most completions that vLLM samples at once. By then a decode step is limited by arithmetic."""
-CONTEXT_BYTES = GB
-"""An upper estimate of what a process holds outside torch."""
-LOSS_BYTES = GB // 2
-"""What the loss over the vocabulary takes, whatever the size of the pass."""
+MAX_PREFILL_TOKENS = 4096
+"""The maximum number of prompt tokens in one forward pass while sampling."""
+MAX_VLLM_SEQUENCES = 256
+"""The maximum number of completions that vLLM samples at once. More would be limited by arithmetic."""
+CUDA_CONTEXT_BYTES = GB
+"""An upper estimate of the GPU memory that a process uses outside torch."""
+LOSS_MEMORY_BYTES = GB // 2
+"""The memory needed to compute the loss over the vocabulary. It does not depend on the batch size."""
 
 
-def prefill_tokens(free: int) -> int:
-    """A GPU with much memory is also fast, and would wait for the host between small prefills."""
-    return 4 * PREFILL_TOKENS if free > 32 * GB else PREFILL_TOKENS
+def prefill_token_limit(free_bytes: int) -> int:
+    """The maximum number of prompt tokens in one of vLLM's forward passes.
+
+    It is higher on a GPU with much memory. Such a GPU is fast, and would wait for the CPU after small passes.
+    """
+    return 4 * MAX_PREFILL_TOKENS if free_bytes > 32 * GB else MAX_PREFILL_TOKENS
 
 
-def count_parameters(model: Path) -> int:
+def count_parameters(model_folder: Path) -> int:
+    """Count a model's parameters from the headers of its safetensors files."""
     count = 0
-    for path in model.glob("*.safetensors"):
+    for path in model_folder.glob("*.safetensors"):
         try:
             with safe_open(path, "numpy") as file:
                 count += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
@@ -37,118 +44,150 @@ def count_parameters(model: Path) -> int:
     return count
 
 
-def bytes_per_number(dtype: str) -> int:
+def dtype_bytes(dtype: str) -> int:
+    """The size in bytes of one number of this dtype."""
     return 4 if dtype == "float32" else 2
 
 
-def memory_to_start(model: Path, dtype: str, backend: str = "transformers") -> int:
-    """The free GPU memory that a job waits for. It then fits its work to whatever is free."""
-    cache = 3 * GB // 2 if backend == "vllm" else 0
-    return int(1.25 * count_parameters(model) * bytes_per_number(dtype)) + CONTEXT_BYTES + LOSS_BYTES + cache
+def memory_to_start(model_folder: Path, dtype: str, backend: str = "transformers") -> int:
+    """The bytes of free GPU memory that a job waits for. Once started, it fits its work to what is free."""
+    weights_with_margin = int(1.25 * count_parameters(model_folder) * dtype_bytes(dtype))
+    kv_cache = 3 * GB // 2 if backend == "vllm" else 0
+    return weights_with_margin + CUDA_CONTEXT_BYTES + LOSS_MEMORY_BYTES + kv_cache
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The sizes of a model that decide its use of memory."""
+class ModelDimensions:
+    """The dimensions of a model that decide how much memory it uses."""
 
     parameters: int
     layers: int
-    width: int
-    inner_width: int
-    vocabulary: int
-    cached_per_token: int
-    """The number of keys and values, over all layers."""
-    number_bytes: int
+    hidden_size: int
+    intermediate_size: int
+    vocab_size: int
+    kv_numbers_per_token: int
+    """How many numbers the KV cache holds for one token: its keys and values in all layers."""
+    bytes_per_number: int
 
     @classmethod
-    def of(cls, config: Any, parameters: int, number_bytes: int) -> "Shape":
-        layers, width, heads = config.num_hidden_layers, config.hidden_size, config.num_attention_heads
-        per_head = getattr(config, "head_dim", None) or width // heads
-        cached = 2 * layers * (getattr(config, "num_key_value_heads", None) or heads) * per_head
-        inner = getattr(config, "intermediate_size", None) or 4 * width
-        return cls(parameters, layers, width, inner, config.vocab_size, cached, number_bytes)
+    def from_config(cls, config: Any, parameters: int, bytes_per_number: int) -> "ModelDimensions":
+        """Read the dimensions from a transformers config."""
+        head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        kv_heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        return cls(
+            parameters=parameters,
+            layers=config.num_hidden_layers,
+            hidden_size=config.hidden_size,
+            intermediate_size=getattr(config, "intermediate_size", None) or 4 * config.hidden_size,
+            vocab_size=config.vocab_size,
+            kv_numbers_per_token=2 * config.num_hidden_layers * kv_heads * head_dim,
+            bytes_per_number=bytes_per_number,
+        )
 
     @property
-    def weights(self) -> int:
-        return self.parameters * self.number_bytes
+    def weight_bytes(self) -> int:
+        """The size of the model's weights."""
+        return self.parameters * self.bytes_per_number
 
-    def cache_bytes(self, tokens: int) -> int:
-        """The keys and values of one sequence, which vLLM keeps in blocks of up to 32 tokens."""
-        return (tokens + 32) * self.cached_per_token * self.number_bytes
+    def kv_cache_bytes(self, tokens: int) -> int:
+        """The size of one sequence's keys and values. vLLM allocates them in blocks of up to 32 tokens."""
+        return (tokens + 32) * self.kv_numbers_per_token * self.bytes_per_number
 
 
 @dataclass(frozen=True)
-class Workload:
-    """What an engine will be asked to sample, and what is trained beside it."""
+class VllmWorkload:
+    """What vLLM will be asked to sample, and how much memory training needs on the same GPU."""
 
     sequences: int
-    """The number of completions that it would best sample at once."""
+    """The ideal number of completions to sample at once."""
     typical_tokens: int
-    """An average prompt with a completion of full length."""
-    most_tokens: int
+    """The length of an average prompt plus a completion of maximum length."""
+    longest_tokens: int
+    """The length of the longest prompt plus a completion of maximum length."""
     training_bytes: int = 0
-    """From ``training_bytes``, or 0 for an eval."""
-    prefill_tokens: int = PREFILL_TOKENS
+    """The result of ``min_training_bytes``, or 0 for an eval."""
+    prefill_tokens: int = MAX_PREFILL_TOKENS
+    """The maximum number of prompt tokens in one forward pass."""
 
 
 @dataclass(frozen=True)
-class EngineMemory:
-    """The bytes that vLLM is given."""
+class VllmMemory:
+    """The GPU memory that vLLM is given."""
 
-    cache: int
-    total: int
-    """The cache, the weights, and room to work."""
+    kv_cache_bytes: int
+    total_bytes: int
+    """The KV cache, the weights and the working memory together."""
 
 
-def training_bytes(shape: Shape, training: Training, arms: int, most_tokens: int) -> int:
-    """The least that training needs beside vLLM: its state, and a pass over the longest sequence alone."""
+def min_training_bytes(model: ModelDimensions, training: Training, arms: int, longest_tokens: int) -> int:
+    """The minimum memory for training beside vLLM: the state, and a pass over only the longest sequence."""
     if training.weights == "full":
-        # Its own weights, their gradients, Adam's two moments, and the reference model if there is one.
-        state = (4 + (training.kl_coefficient > 0)) * shape.weights
+        copies = 4  # the trainer's own weights, their gradients, and Adam's two moments
+        if training.kl_coefficient > 0:
+            copies += 1  # the reference model
+        state_bytes = copies * model.weight_bytes
     else:
-        # The base weights are vLLM's. Each arm has a float32 adapter, its gradient and two moments.
-        adapter = shape.layers * training.lora.rank * (11 * shape.width + 3 * shape.inner_width)
-        state = arms * 16 * adapter
-    in_a_layer = (12 * shape.width + 5 * shape.inner_width) * shape.number_bytes
+        # The base weights are shared with vLLM. Each arm has a float32 adapter, its gradient and two moments.
+        adapter_parameters = (
+            model.layers * training.lora.rank * (11 * model.hidden_size + 3 * model.intermediate_size)
+        )
+        state_bytes = arms * 16 * adapter_parameters
+    layer_activation_bytes = (12 * model.hidden_size + 5 * model.intermediate_size) * model.bytes_per_number
     if training.activation_checkpointing:
-        per_token = shape.layers * shape.width * shape.number_bytes + 2 * in_a_layer
+        layer_input_bytes = model.hidden_size * model.bytes_per_number
+        bytes_per_token = model.layers * layer_input_bytes + 2 * layer_activation_bytes
     else:
-        per_token = shape.layers * in_a_layer
-    return state + most_tokens * per_token + LOSS_BYTES
+        bytes_per_token = model.layers * layer_activation_bytes
+    return state_bytes + longest_tokens * bytes_per_token + LOSS_MEMORY_BYTES
 
 
-def least_memory(shape: Shape, work: Workload) -> int:
-    """What a job needs with a cache for two of the longest sequences."""
+def min_job_bytes(model: ModelDimensions, workload: VllmWorkload) -> int:
+    """The minimum GPU memory for a job that uses vLLM."""
     return (
-        shape.weights
-        + _working_bytes(shape, work)
-        + work.training_bytes
-        + 2 * shape.cache_bytes(work.most_tokens)
+        model.weight_bytes
+        + _vllm_working_bytes(model, workload)
+        + workload.training_bytes
+        + _min_kv_cache_bytes(model, workload)
     )
 
 
-def engine_memory(shape: Shape, work: Workload, free: int, card: int) -> EngineMemory:
-    """vLLM's part of the free memory. Beside a trainer it leaves at least half of what is spare."""
-    needed = least_memory(shape, work)
-    if needed > free:
+def plan_vllm_memory(
+    model: ModelDimensions, workload: VllmWorkload, free_bytes: int, gpu_bytes: int
+) -> VllmMemory:
+    """Decide how much of the free memory vLLM gets. A trainer keeps at least half of the spare memory.
+
+    If too little is free, raise ``NeedsMemoryError``, so that the job waits. If the job could never fit in
+    ``gpu_bytes``, the size of the GPU, raise ``UserError``.
+    """
+    needed = min_job_bytes(model, workload)
+    if needed > free_bytes:
         message = (
-            f"The job needs {format_gigabytes(needed)} of GPU memory, and {format_gigabytes(free)} is free."
+            f"The job needs {format_gigabytes(needed)} of GPU memory, "
+            f"and {format_gigabytes(free_bytes)} is free."
         )
-        if needed + CONTEXT_BYTES <= MAX_SHARE_TO_WAIT_FOR * card:
-            raise NeedsMemoryError(message, needed + CONTEXT_BYTES)
+        if needed + CUDA_CONTEXT_BYTES <= MAX_SHARE_TO_WAIT_FOR * gpu_bytes:
+            raise NeedsMemoryError(message, needed + CUDA_CONTEXT_BYTES)
         raise UserError(
-            f"{message} The weights take {format_gigabytes(shape.weights)}. Use a smaller model, or lower "
-            "max_tokens or training.lora.rank."
+            f"{message} The weights take {format_gigabytes(model.weight_bytes)}. Use a smaller model, "
+            "or lower max_tokens or training.lora.rank."
         )
-    spare = (free - needed) // 2 if work.training_bytes else free - needed
-    wanted = work.sequences * shape.cache_bytes(work.typical_tokens)
-    least = 2 * shape.cache_bytes(work.most_tokens)
-    cache = least + min(spare, wanted)
-    return EngineMemory(cache, shape.weights + _working_bytes(shape, work) + cache)
+    spare = free_bytes - needed
+    if workload.training_bytes:
+        spare //= 2
+    wanted = workload.sequences * model.kv_cache_bytes(workload.typical_tokens)
+    kv_cache = _min_kv_cache_bytes(model, workload) + min(spare, wanted)
+    total = model.weight_bytes + _vllm_working_bytes(model, workload) + kv_cache
+    return VllmMemory(kv_cache_bytes=kv_cache, total_bytes=total)
 
 
-def _working_bytes(shape: Shape, work: Workload) -> int:
-    """vLLM's logits, the activations of a prefill, and its CUDA graphs."""
-    logits = 3 * 4 * work.sequences * shape.vocabulary
-    prefill = work.prefill_tokens * (6 * shape.width + 3 * shape.inner_width) * shape.number_bytes
-    return logits + prefill + GB // 4
+def _min_kv_cache_bytes(model: ModelDimensions, workload: VllmWorkload) -> int:
+    """The smallest KV cache that vLLM is given. It holds two of the longest sequences."""
+    return 2 * model.kv_cache_bytes(workload.longest_tokens)
+
+
+def _vllm_working_bytes(model: ModelDimensions, workload: VllmWorkload) -> int:
+    """The memory for vLLM's logits, the activations of a prefill, and its CUDA graphs."""
+    logits = 3 * 4 * workload.sequences * model.vocab_size
+    prefill_per_token = (6 * model.hidden_size + 3 * model.intermediate_size) * model.bytes_per_number
+    cuda_graphs = GB // 4
+    return logits + workload.prefill_tokens * prefill_per_token + cuda_graphs

@@ -1,4 +1,4 @@
-"""Reads and writes safetensors files without a second copy of them in the host's memory."""
+"""Reads and writes safetensors files without making a second copy of the tensors in CPU memory."""
 
 import json
 import struct
@@ -9,32 +9,37 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-_TYPES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.uint8: "U8"}
+_DTYPE_NAMES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.uint8: "U8"}
 
 
 def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    """Write one tensor at a time, from any device.
+    """Write a safetensors file, one tensor at a time, from any device.
 
-    The library would first gather all of them on the host, which for full weights and their optimizer state
-    takes several times the model's size. Here a full disk is also an ``OSError``, and the umask applies.
+    The library would first copy all tensors to the CPU. For full weights and their optimizer state, that
+    takes several times the model's size. Here a full disk also raises ``OSError``, and the umask applies.
     """
     # Larger elements come first, so that every tensor is aligned.
     ordered = sorted(tensors.items(), key=lambda entry: (-entry[1].element_size(), entry[0]))
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, tensor in ordered:
-        start, end = end, end + tensor.nbytes
-        header[name] = {"dtype": _TYPES[tensor.dtype], "shape": [*tensor.shape], "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+        start = end
+        end += tensor.nbytes
+        header[name] = {
+            "dtype": _DTYPE_NAMES[tensor.dtype],
+            "shape": list(tensor.shape),
+            "data_offsets": [start, end],
+        }
+    header_bytes = json.dumps(header).encode()
+    header_bytes += b" " * (-len(header_bytes) % 8)  # pad to a multiple of 8
     with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
+        file.write(struct.pack("<Q", len(header_bytes)) + header_bytes)
         for _, tensor in ordered:
             file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor] | None:
-    """The file's tensors, or ``None`` if it is missing or damaged."""
+    """Read a safetensors file. Return ``None`` if it is missing or damaged."""
     try:
         return load_file(path)
     except (FileNotFoundError, SafetensorError):

@@ -1,4 +1,4 @@
-"""GRPO runs, with the real reward or a placebo."""
+"""Trains GRPO runs, with the real reward or a placebo."""
 
 from importlib import import_module
 

@@ -2,9 +2,10 @@
 
 import torch
 
-_START = 2.0**16
-_LARGEST = 2.0**24
-_STEPS_TO_GROW = 50
+_INITIAL_FACTOR = 2.0**16
+_MAX_FACTOR = 2.0**24
+_GROWTH_INTERVAL = 50
+"""The factor is doubled after this many steps without an overflow."""
 
 
 class LossScale:
@@ -15,18 +16,20 @@ class LossScale:
     """
 
     def __init__(self, dtype: torch.dtype) -> None:
-        self.is_used = dtype == torch.float16
-        self.factor = _START if self.is_used else 1.0
-        self._good_steps = 0
+        self.is_enabled = dtype == torch.float16
+        self.factor = _INITIAL_FACTOR if self.is_enabled else 1.0
+        self._steps_without_overflow = 0
 
-    def lower(self) -> bool:
-        """After an overflow. Return whether there is a lower factor to try."""
+    def try_lower(self) -> bool:
+        """Lower the factor after an overflow. Return false if it is already at its minimum."""
         if self.factor <= 1:
             return False
-        self.factor, self._good_steps = self.factor / 4, 0
+        self.factor /= 4
+        self._steps_without_overflow = 0
         return True
 
-    def note_good_step(self) -> None:
-        self._good_steps += 1
-        if self.is_used and self._good_steps % _STEPS_TO_GROW == 0:
-            self.factor = min(2 * self.factor, _LARGEST)
+    def record_success(self) -> None:
+        """Count a step without an overflow, and double the factor at intervals."""
+        self._steps_without_overflow += 1
+        if self.is_enabled and self._steps_without_overflow % _GROWTH_INTERVAL == 0:
+            self.factor = min(2 * self.factor, _MAX_FACTOR)

@@ -1,4 +1,4 @@
-"""The order in which a run meets its prompts."""
+"""The order in which a run trains on its prompts."""
 
 import numpy as np
 
@@ -6,16 +6,17 @@ from shamrun.engine.tasks import Item
 
 
 def prompt_order(items: list[Item], count: int, seed: int) -> list[int]:
-    """``count`` indices into the items, in as many shuffled passes as that takes.
+    """The indices of the ``count`` items to train on, from as many shuffled epochs as that takes.
 
-    A cluster's items stay together, so that a step sees a story with all its questions.
+    The items of a cluster stay together, so that a step sees, for example, a story with all its questions.
     """
-    grouped: dict[tuple[str, str], list[int]] = {}
+    indices_by_cluster: dict[tuple[str, str], list[int]] = {}
     for index, item in enumerate(items):
-        grouped.setdefault(item.unit, []).append(index)
-    units = list(grouped.values())
+        indices_by_cluster.setdefault(item.unit, []).append(index)
+    clusters = list(indices_by_cluster.values())
     rng = np.random.default_rng([seed, *b"order"])
     order: list[int] = []
     while len(order) < count:
-        order += [index for unit in rng.permutation(len(units)) for index in units[unit]]
+        for cluster in rng.permutation(len(clusters)):
+            order += clusters[cluster]
     return order[:count]

@@ -1,7 +1,7 @@
-"""Divides the completions of a step into backward passes that fit in memory.
+"""Divides the completions of a step into forward and backward passes that fit in memory.
 
 For most losses the gradient of a step is a sum over completions, so the division changes only the rounding.
-On a GPU a pass then takes as many tokens as the free memory holds without activation checkpointing.
+On a GPU a pass then takes as many tokens as fit in the free memory without activation checkpointing.
 """
 
 import logging
@@ -12,30 +12,24 @@ from typing import NamedTuple
 
 import torch
 
-from shamrun.engine.model import LOSS_BYTES, LanguageModel, free_bytes
+from shamrun.engine.model import LOSS_MEMORY_BYTES, LanguageModel, free_bytes
 from shamrun.engine.protocol import Training
+from shamrun.engine.training.batches import RolloutLength
 
-MOST_TOKENS = 8192
+MAX_PASS_TOKENS = 8192
 """A larger pass is no faster on any GPU, and would only take memory that others could use."""
-_MARGIN = 1.2
-_REPEATED_PROMPT = 0.1
-"""Only attention sees a prompt once for each of its completions, which costs about this share of it."""
+_MEMORY_MARGIN = 1.2
+"""The measured memory per token is multiplied by this, for safety."""
+_REPEATED_PROMPT_COST = 0.1
+"""In a prefix tree, only attention repeats a prompt for each completion. A repeat costs about this share."""
 _LOG = logging.getLogger(__name__)
 
 
-class Lengths(NamedTuple):
-    """The numbers of tokens of one rollout."""
-
-    prompt: int
-    completion: int
-
-
-class Pass(NamedTuple):
-    """One forward and backward pass."""
+class BackwardPass(NamedTuple):
+    """One forward and backward pass, over some of a step's rollouts."""
 
     rows: list[int]
-    recomputes: bool
-    """Whether it uses activation checkpointing."""
+    activation_checkpointing: bool
 
 
 @dataclass
@@ -43,106 +37,143 @@ class PassPlanner:
     """Plans the passes of each step. The runs that share a model share one planner."""
 
     training: Training
-    shares_prefixes: bool
+    uses_prefix_trees: bool
+    """Whether the model computes each shared prefix only once."""
     has_router_loss: bool = False
+    """Whether the model is a mixture of experts, whose loss has a term over all tokens of a pass."""
     token_budget: int | None = None
-    """The tokens whose activations fit in memory. A CPU has none, so that its runs repeat bit for bit."""
-    most_rows: int = sys.maxsize
-    must_recompute: bool = False
-    """These two override the protocol, once memory has run out."""
+    """How many tokens' activations fit in memory. ``None`` on a CPU, so that its runs repeat bit for bit."""
+    max_rows: int = sys.maxsize
+    """A limit on the rows of a pass. It overrides the protocol once memory has run out."""
+    forces_checkpointing: bool = False
+    """Whether activation checkpointing is used against the protocol's setting, because memory ran out."""
 
     @classmethod
     def for_model(cls, model: LanguageModel, training: Training, arms: int) -> "PassPlanner":
-        """``arms`` is the number of runs whose optimizer state has yet to be allocated."""
+        """Make a planner. ``arms`` is the number of runs whose optimizer state must still be allocated."""
         has_experts = hasattr(model.network.config.get_text_config(), "output_router_logits")
-        planner = cls(training, model.shares_prefixes, has_experts)
+        planner = cls(training, uses_prefix_trees=model.uses_prefix_trees, has_router_loss=has_experts)
         if model.network.device.type == "cuda":
-            trained = sum(weight.nbytes for weight in model.network.parameters() if weight.requires_grad)
-            has_reference = training.weights == "full" and training.kl_coefficient > 0
-            room = free_bytes() - LOSS_BYTES - (3 * arms + 1 + has_reference) * trained
-            planner.token_budget = max(1, min(MOST_TOKENS, int(room / _bytes_per_token(model) / _MARGIN)))
+            planner.token_budget = _measure_token_budget(model, training, arms)
             _LOG.info(f"A backward pass has room for {planner.token_budget:,} tokens.")
         return planner
 
     @property
     def is_loss_additive(self) -> bool:
-        """Whether a completion's part of the loss is the same whatever else is in its pass."""
+        """Whether a completion's part of the loss is independent of the other completions in its pass."""
         return self.training.is_loss_additive and not self.has_router_loss
 
-    def plan(self, lengths: Sequence[Lengths], rows: Sequence[int]) -> list[Pass]:
-        """Passes that cover these rows of the step, in order, so a group stays together if it fits."""
-        size, parts = self.training.nominal_micro_batch, list[list[int]]()
-        if not self.is_loss_additive:
-            parts = [[*range(size * k, size * (k + 1))] for k in sorted({row // size for row in rows})]
-        else:
-            most_rows = size if self.token_budget is None else self.training.micro_batch or len(lengths)
-            most_rows = min(most_rows, self.most_rows)
-            for row in rows:
-                if parts and len(parts[-1]) < most_rows and self._fits(lengths, [*parts[-1], row]):
-                    parts[-1].append(row)
-                else:
-                    parts.append([row])
-        may_recompute = self.training.activation_checkpointing or self.must_recompute
-        return [
-            Pass(part, may_recompute and (self.token_budget is None or not self._fits(lengths, part)))
-            for part in parts
-        ]
+    def plan(self, lengths: Sequence[RolloutLength], rows: Sequence[int]) -> list[BackwardPass]:
+        """Divide these rows of the step into passes, in order, so that a group stays together if it fits."""
+        chunks = self._largest_chunks(lengths, rows) if self.is_loss_additive else self._fixed_chunks(rows)
+        may_checkpoint = self.training.activation_checkpointing or self.forces_checkpointing
+        passes = []
+        for chunk in chunks:
+            # With a token budget, only a pass that does not fit is checkpointed.
+            checkpoints = may_checkpoint and (self.token_budget is None or not self._fits(lengths, chunk))
+            passes.append(BackwardPass(chunk, activation_checkpointing=checkpoints))
+        return passes
 
-    def sizes_without_gradient(self, lengths: Sequence[Lengths]) -> list[int]:
-        """The numbers of rows in the passes of a reference. These keep no activations, so can be larger."""
+    def plan_without_gradient(self, lengths: Sequence[RolloutLength]) -> list[int]:
+        """The number of rows in each pass that needs no gradient, such as those of the reference model.
+
+        These passes store no activations, so they can be larger.
+        """
         if self.token_budget is None:
-            size = min(self.training.nominal_micro_batch, self.most_rows)
+            size = min(self.training.nominal_micro_batch, self.max_rows)
             return [min(size, len(lengths) - start) for start in range(0, len(lengths), size)]
-        budget, sizes, tokens = min(MOST_TOKENS, 4 * self.token_budget), [0], 0
-        for each in lengths:
-            if sizes[-1] and (tokens + sum(each) > budget or sizes[-1] == self.most_rows):
-                sizes, tokens = [*sizes, 0], 0
-            sizes[-1], tokens = sizes[-1] + 1, tokens + sum(each)
+        budget = min(MAX_PASS_TOKENS, 4 * self.token_budget)
+        sizes = [0]
+        pass_tokens = 0
+        for length in lengths:
+            row_tokens = length.prompt + length.completion
+            if sizes[-1] and (pass_tokens + row_tokens > budget or sizes[-1] == self.max_rows):
+                sizes.append(0)
+                pass_tokens = 0
+            sizes[-1] += 1
+            pass_tokens += row_tokens
         return sizes
 
-    def shrink(self, lengths: Sequence[Lengths], rows: Sequence[int]) -> bool:
-        """After running out of memory: change the plan to need less. Return whether that was possible."""
-        failed = self.plan(lengths, rows)
+    def try_shrink(self, lengths: Sequence[RolloutLength], rows: Sequence[int]) -> bool:
+        """Change the plan to need less memory, after memory ran out. Return whether that was possible."""
+        failed_plan = self.plan(lengths, rows)
         while self.token_budget is not None and self.token_budget > 1:
             self.token_budget = self.token_budget * 2 // 3
-            if self.plan(lengths, rows) != failed:
+            if self.plan(lengths, rows) != failed_plan:
                 _LOG.info(f"Out of memory. A backward pass now takes up to {self.token_budget:,} tokens.")
                 return True
-        if self.is_loss_additive and self.halve_rows(max((len(each.rows) for each in failed), default=1)):
+        largest_pass = max((len(failed_pass.rows) for failed_pass in failed_plan), default=1)
+        if self.is_loss_additive and self.try_halve_rows(largest_pass):
             return True
-        self.must_recompute = True
-        if is_changed := self.plan(lengths, rows) != failed:
-            _LOG.info("Out of memory. Activations are now recomputed in the backward pass.")
-        return is_changed
+        self.forces_checkpointing = True
+        if self.plan(lengths, rows) == failed_plan:
+            return False
+        _LOG.info("Out of memory. Activations are now recomputed in the backward pass.")
+        return True
 
-    def halve_rows(self, rows: int) -> bool:
-        """After a pass of this many rows ran out of memory. Return whether a smaller one is possible."""
-        if rows > 1:
-            self.most_rows = rows // 2
-            _LOG.info(f"Out of memory. A pass now takes up to {self.most_rows} completions.")
-        return rows > 1
+    def try_halve_rows(self, failed_rows: int) -> bool:
+        """Limit passes to half the rows of one that ran out of memory. Return whether that was possible."""
+        if failed_rows <= 1:
+            return False
+        self.max_rows = failed_rows // 2
+        _LOG.info(f"Out of memory. A pass now takes up to {self.max_rows} completions.")
+        return True
 
-    def _fits(self, lengths: Sequence[Lengths], rows: list[int]) -> bool:
+    def _fixed_chunks(self, rows: Sequence[int]) -> list[list[int]]:
+        """The protocol's complete micro-batches that hold any of these rows."""
+        size = self.training.nominal_micro_batch
+        micro_batches = sorted({row // size for row in rows})
+        return [list(range(size * number, size * (number + 1))) for number in micro_batches]
+
+    def _largest_chunks(self, lengths: Sequence[RolloutLength], rows: Sequence[int]) -> list[list[int]]:
+        """Split the rows into consecutive chunks, each as large as the limits on rows and tokens allow."""
+        if self.token_budget is None:
+            protocol_limit = self.training.nominal_micro_batch
+        else:
+            protocol_limit = self.training.micro_batch or len(lengths)
+        max_rows = min(protocol_limit, self.max_rows)
+        chunks: list[list[int]] = []
+        for row in rows:
+            if chunks and len(chunks[-1]) < max_rows and self._fits(lengths, [*chunks[-1], row]):
+                chunks[-1].append(row)
+            else:
+                chunks.append([row])
+        return chunks
+
+    def _fits(self, lengths: Sequence[RolloutLength], rows: list[int]) -> bool:
+        """Whether one pass over these rows stays within the token budget."""
         if self.token_budget is None:
             return True
-        if not self.shares_prefixes:
-            width = max(each.prompt for each in lengths) + max(lengths[row].completion for row in rows)
+        if not self.uses_prefix_trees:
+            width = max(length.prompt for length in lengths) + max(lengths[row].completion for row in rows)
             return len(rows) * width <= self.token_budget
-        prompts = {row // self.training.group_size: lengths[row].prompt for row in rows}
-        own = sum(lengths[row].completion + _REPEATED_PROMPT * lengths[row].prompt for row in rows)
-        return sum(prompts.values()) + own <= self.token_budget
+        prompt_tokens_by_group = {row // self.training.group_size: lengths[row].prompt for row in rows}
+        unshared_tokens = sum(
+            lengths[row].completion + _REPEATED_PROMPT_COST * lengths[row].prompt for row in rows
+        )
+        return sum(prompt_tokens_by_group.values()) + unshared_tokens <= self.token_budget
 
 
-def _bytes_per_token(model: LanguageModel) -> float:
-    """The activations that the backward pass keeps for one token, measured on a short sequence."""
-    tokens = torch.ones(
-        1, min(512, model.encoder.context or 512), dtype=torch.long, device=model.network.device
-    )
-    before = torch.cuda.memory_allocated()
+def _measure_token_budget(model: LanguageModel, training: Training, arms: int) -> int:
+    """The number of tokens whose activations fit in the GPU memory that the training state will leave."""
+    trained_bytes = sum(weight.nbytes for weight in model.network.parameters() if weight.requires_grad)
+    copies = 3 * arms + 1  # each arm's weights and Adam's two moments, and one gradient
+    if training.weights == "full" and training.kl_coefficient > 0:
+        copies += 1  # the reference model
+    available = free_bytes() - LOSS_MEMORY_BYTES - copies * trained_bytes
+    tokens = int(available / _measure_bytes_per_token(model) / _MEMORY_MARGIN)
+    return max(1, min(MAX_PASS_TOKENS, tokens))
+
+
+def _measure_bytes_per_token(model: LanguageModel) -> float:
+    """The size of one token's stored activations, measured on a short sequence."""
+    length = min(512, model.encoder.context_length or 512)
+    tokens = torch.ones(1, length, dtype=torch.long, device=model.network.device)
+    allocated_before = torch.cuda.memory_allocated()
     try:
         output = model.network.base_model(input_ids=tokens, use_cache=False)
     except torch.OutOfMemoryError:
         return float("inf")
-    kept = torch.cuda.memory_allocated() - before
-    del output
-    return max(1.0, kept / tokens.numel())
+    activation_bytes = torch.cuda.memory_allocated() - allocated_before
+    del output  # it kept the activations alive until they were measured
+    return max(1.0, activation_bytes / tokens.numel())

@@ -1,4 +1,4 @@
-"""Follows a run from inside the trainer: logs each step, and saves."""
+"""The trainer callback that writes a run's log and saves its state and checkpoints."""
 
 import logging
 import math
@@ -9,119 +9,133 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.core import Preempted, Progress, RunId, utc_now, write_text
-from shamrun.engine.model import Pretrained, adapters, not_finite_error
+from shamrun.engine.model import PretrainedInfo, adapters, not_finite_error
 from shamrun.engine.study import DIVERGED, Attempt, StepLog, Study, note_result
-from shamrun.engine.training.resume import Saved, write_state
+from shamrun.engine.training.resume import ResumeState, write_state
 from shamrun.engine.training.reward_function import RewardFunction
 
 SAVE_EVERY_SECONDS = 120
-_QUICK_SAVE = 6
-"""Saves that take more seconds than this, as those of full weights do, come less often in proportion."""
+_SLOW_SAVE_SECONDS = 6
+"""If a save takes longer than this, as one of full weights does, the interval grows in proportion."""
 STARTING_WEIGHTS = "starting weights"
+"""The name of the invariant that holds the hash of the trained weights at step 0."""
 _LOG = logging.getLogger(__name__)
-_LINE = "{run} step {step}/{steps}: true reward {true_reward:.2f}, given {reward:.2f}"
 
 
-class Recorder(TrainerCallback):
+class RunRecorder(TrainerCallback):
     """The callback that restores a run, writes its log, and saves its state and checkpoints."""
 
     def __init__(
         self,
         study: Study,
-        pretrained: Pretrained,
+        pretrained: PretrainedInfo,
         attempt: Attempt,
-        saved: Saved | None,
+        resume_state: ResumeState | None,
         reward_function: RewardFunction,
         progress: Progress,
     ) -> None:
-        self.study, self.pretrained = study, pretrained
-        self.attempt, self.saved, self.reward_function, self.progress = (
-            attempt,
-            saved,
-            reward_function,
-            progress,
-        )
-        self.log = list(saved.log) if saved else []
-        self.last_save, self.saving_took = time.monotonic(), 0.0
+        self._study = study
+        self._pretrained = pretrained
+        self._attempt = attempt
+        self._resume_state = resume_state
+        self._reward_function = reward_function
+        self._progress = progress
+        self._run = RunId(attempt.record.arm, attempt.record.seed)
+        self._step_logs = list(resume_state.log) if resume_state else []
+        self._last_saved_at = time.monotonic()
+        self._last_save_seconds = 0.0
 
-    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
-        if self.saved:
-            # Not sooner: given an adapter that already acts, TRL would take that as the KL's reference.
-            adapters.put(parts["model"], self.saved.adapter)
-            parts["optimizer"].load_state_dict(self.saved.optimizer)
-            parts["lr_scheduler"].load_state_dict(self.saved.scheduler)
-            state.global_step = self.saved.step
-        write_text(self.attempt.log_path, "".join(map(_line, self.log)))
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        """Restore the saved state if there is one, and rewrite the log file to end at that step."""
+        if self._resume_state:
+            # If the adapter were restored before the trainer is made, TRL would use it as the KL's reference.
+            adapters.set_weights(kwargs["model"], self._resume_state.weights)
+            kwargs["optimizer"].load_state_dict(self._resume_state.optimizer)
+            kwargs["lr_scheduler"].load_state_dict(self._resume_state.scheduler)
+            state.global_step = self._resume_state.step
+        write_text(self._attempt.log_path, "".join(map(_json_line, self._step_logs)))
 
     def on_log(
-        self, args: Any, state: TrainerState, control: Any, logs: dict[str, Any], **parts: Any
+        self, args: Any, state: TrainerState, control: Any, logs: dict[str, Any], **kwargs: Any
     ) -> None:
-        self.pretrained.require_unchanged()
+        """Log the step that has just ended, and save if that is due. Stop if the job is preempted."""
+        step = state.global_step
+        record = self._attempt.record
+        self._pretrained.require_unchanged()
         if not math.isfinite(logs["grad_norm"]):
-            raise not_finite_error(
-                f"The gradient of step {state.global_step}", self.pretrained.invariants["dtype"]
-            )
-        if not self.log and self.attempt.record.version_id is None:
-            self.attempt.record.version_id = note_result(self.study.path, "training")
-            self.attempt.save()
-        measured = {name: logs.get(name) for name in ("kl", "grad_norm", "learning_rate", "sampler_gap")}
-        self.log.append(StepLog(step=state.global_step, **measured, **self.reward_function.signals))
-        with self.attempt.log_path.open("a", encoding="utf-8") as file:
-            file.write(_line(row := self.log[-1]))
-        kl = "" if row.kl is None else f", KL {row.kl:.3g}"
-        _LOG.info(
-            _LINE.format(
-                run=RunId(self.attempt.record.arm, self.attempt.record.seed),
-                steps=state.max_steps,
-                **dict(row),
-            )
-            + kl
-            + f", {row.faulty} not graded" * bool(row.faulty)
-        )
+            raise not_finite_error(f"The gradient of step {step}", self._pretrained.invariants["dtype"])
+        if not self._step_logs and record.version_id is None:
+            record.version_id = note_result(self._study.path, "training")
+            self._attempt.save()
+        self._log_step(state, logs)
 
-        leaving = self.progress.is_preempted() and state.global_step < state.max_steps
-        overdue = time.monotonic() - self.last_save >= SAVE_EVERY_SECONDS * max(
-            1, self.saving_took / _QUICK_SAVE
-        )
-        if leaving or overdue or state.global_step in self.attempt.record.checkpoints:
-            # The state goes first: a resume on a GPU might not retrace the way to a later checkpoint.
-            began, weights = time.monotonic(), adapters.weights_of(parts["model"])
-            write_state(
-                self.attempt.resume_path, weights, parts["optimizer"], parts["lr_scheduler"], self.log
-            )
-            keep_checkpoint(self.attempt, parts["model"], weights, state.global_step)
-            self.last_save = time.monotonic()
-            self.saving_took = self.last_save - began
-        if leaving:
+        must_stop = self._progress.is_preempted() and step < state.max_steps
+        if must_stop or self._is_save_overdue() or step in record.checkpoints:
+            self._save(step, kwargs["model"], kwargs["optimizer"], kwargs["lr_scheduler"])
+        if must_stop:
             raise Preempted
 
     def end_as_diverged(self) -> bool:
-        """Record that the next step's numbers were not finite, and return whether that is a result.
+        """Record that the run diverged in its next step, and return whether that counts as its result.
 
-        It is not if the weights are still the base model's: then the model or its dtype is at fault.
+        It does not if the weights are still the base model's. The model or its dtype is then the cause.
         """
-        self.pretrained.require_unchanged()
-        if not any(row.grad_norm for row in self.log):
+        self._pretrained.require_unchanged()
+        if not any(step_log.grad_norm for step_log in self._step_logs):
             return False
-        record = self.attempt.record
-        record.diverged_at, record.finished = len(self.log) + 1, utc_now()
+        record = self._attempt.record
+        record.diverged_at = len(self._step_logs) + 1
+        record.finished = utc_now()
         record.weights |= {step: DIVERGED for step in record.checkpoints if step not in record.weights}
-        self.attempt.save()
-        self.attempt.resume_path.unlink(missing_ok=True)
-        _LOG.warning(
-            f"{RunId(record.arm, record.seed)} diverged at step {record.diverged_at}, and ends there."
-        )
+        self._attempt.save()
+        self._attempt.resume_path.unlink(missing_ok=True)
+        _LOG.warning(f"{self._run} diverged at step {record.diverged_at}, and ends there.")
         return True
 
+    def _log_step(self, state: TrainerState, logs: dict[str, Any]) -> None:
+        """Append the step to the run's log file, and write a summary line to the job's log."""
+        metrics = {name: logs.get(name) for name in ("kl", "grad_norm", "learning_rate", "sampler_gap")}
+        step_log = StepLog(step=state.global_step, **metrics, **self._reward_function.signals)
+        self._step_logs.append(step_log)
+        with self._attempt.log_path.open("a", encoding="utf-8") as file:
+            file.write(_json_line(step_log))
+        summary = (
+            f"{self._run} step {step_log.step}/{state.max_steps}: "
+            f"true reward {step_log.true_reward:.2f}, given {step_log.reward:.2f}"
+        )
+        if step_log.kl is not None:
+            summary += f", KL {step_log.kl:.3g}"
+        if step_log.faulty:
+            summary += f", {step_log.faulty} not graded"
+        _LOG.info(summary)
 
-def keep_checkpoint(
-    attempt: Attempt, adapted: adapters.Trainable, weights: adapters.Weights, step: int
+    def _is_save_overdue(self) -> bool:
+        interval = SAVE_EVERY_SECONDS * max(1, self._last_save_seconds / _SLOW_SAVE_SECONDS)
+        return time.monotonic() - self._last_saved_at >= interval
+
+    def _save(self, step: int, model: adapters.TrainableModel, optimizer: Any, scheduler: Any) -> None:
+        """Save the state for resuming, and then the checkpoint if one is planned at this step."""
+        started_at = time.monotonic()
+        weights = adapters.weights_of(model)
+        # The state is saved first. On a GPU, a run resumed from an earlier step might not reproduce a
+        # checkpoint that is already recorded.
+        write_state(self._attempt.resume_path, weights, optimizer, scheduler, self._step_logs)
+        save_planned_checkpoint(self._attempt, model, weights, step)
+        self._last_saved_at = time.monotonic()
+        self._last_save_seconds = self._last_saved_at - started_at
+
+
+def save_planned_checkpoint(
+    attempt: Attempt, model: adapters.TrainableModel, weights: adapters.Weights, step: int
 ) -> None:
-    """Save the weights, if this step is a planned checkpoint that is not yet on record."""
+    """Save the weights, if the protocol plans a checkpoint at this step and it is not yet recorded.
+
+    The last checkpoint finishes the run, whose state for resuming is then deleted.
+    """
     record = attempt.record
     if step in record.checkpoints and step not in record.weights:
         shutil.rmtree(attempt.checkpoint_path(step), ignore_errors=True)
-        adapters.save_checkpoint(adapted, weights, attempt.checkpoint_path(step))
+        adapters.save_checkpoint(model, weights, attempt.checkpoint_path(step))
         record.weights[step] = adapters.effect_hash(weights, record.start[STARTING_WEIGHTS])
         record.finished = utc_now() if step == record.checkpoints[-1] else None
         attempt.save()
@@ -129,5 +143,5 @@ def keep_checkpoint(
         attempt.resume_path.unlink(missing_ok=True)
 
 
-def _line(row: StepLog) -> str:
-    return row.model_dump_json(exclude_defaults=True) + "\n"
+def _json_line(step_log: StepLog) -> str:
+    return step_log.model_dump_json(exclude_defaults=True) + "\n"

@@ -1,6 +1,6 @@
-"""All that a run needs to go on from a step, in one file that holds no pickle.
+"""Saves and reads everything that a run needs to resume, in one safetensors file without any pickle.
 
-No random state is among it: every draw in training is keyed on the seed and the step.
+No random state is saved, since every random draw in training is derived from the seed and the step.
 """
 
 import json
@@ -13,57 +13,71 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from shamrun.engine.core import atomic_path
-from shamrun.engine.model import Weights, read_tensors, values_hash, write_tensors
+from shamrun.engine.model import Weights, hash_tensors, read_tensors, write_tensors
 from shamrun.engine.study import StepLog
 
 
 @dataclass(frozen=True)
-class Saved:
-    adapter: Weights
+class ResumeState:
+    """The state of a run after one of its steps."""
+
+    weights: Weights
     optimizer: dict[str, Any]
+    """The optimizer's ``state_dict``."""
     scheduler: dict[str, Any]
+    """The learning rate scheduler's ``state_dict``."""
     log: list[StepLog]
 
     @property
     def step(self) -> int:
+        """The number of steps that the run has taken."""
         return len(self.log)
 
 
 def write_state(
-    path: Path, adapter: Weights, optimizer: Optimizer, scheduler: LRScheduler, log: list[StepLog]
+    path: Path, weights: Weights, optimizer: Optimizer, scheduler: LRScheduler, log: list[StepLog]
 ) -> None:
-    state = optimizer.state_dict()
-    rest = {
-        "groups": state["param_groups"],
+    """Write the state from which a run can resume, atomically and with a checksum."""
+    optimizer_state = optimizer.state_dict()
+    tensors = {f"adapter/{name}": tensor for name, tensor in weights.items()}
+    for parameter_index, moments in optimizer_state["state"].items():
+        for name, tensor in moments.items():
+            tensors[f"moments/{parameter_index}/{name}"] = tensor
+    non_tensors = {
+        "groups": optimizer_state["param_groups"],
         "scheduler": scheduler.state_dict(),
-        "log": [dict(row) for row in log],
+        "log": [dict(step_log) for step_log in log],
     }
-    tensors = {f"adapter/{name}": tensor for name, tensor in adapter.items()}
-    tensors |= {
-        f"moments/{k}/{name}": t for k, moments in state["state"].items() for name, t in moments.items()
-    }
-    tensors["rest"] = _as_tensor(json.dumps(rest))
-    tensors["hash"] = _as_tensor(values_hash(tensors))
+    tensors["rest"] = _text_to_tensor(json.dumps(non_tensors))
+    tensors["hash"] = _text_to_tensor(hash_tensors(tensors))
     with atomic_path(path) as draft:
         write_tensors(tensors, draft)
 
 
-def read_state(path: Path) -> Saved | None:
-    """``None`` if the file is absent or damaged."""
-    if (tensors := read_tensors(path)) is None:
+def read_resume_state(path: Path) -> ResumeState | None:
+    """Read a run's saved state. Return ``None`` if the file is missing or damaged."""
+    tensors = read_tensors(path)
+    if tensors is None:
         return None
-    recorded = tensors.pop("hash", None)
-    if recorded is None or not torch.equal(recorded, _as_tensor(values_hash(tensors))):
+    checksum = tensors.pop("hash", None)
+    if checksum is None or not torch.equal(checksum, _text_to_tensor(hash_tensors(tensors))):
         return None
-    rest = json.loads(tensors.pop("rest").numpy().tobytes())
-    adapter: Weights = {}
-    moments: dict[int, Weights] = {}
+    non_tensors = json.loads(tensors.pop("rest").numpy().tobytes())
+    weights: Weights = {}
+    moments: dict[int, dict[str, torch.Tensor]] = {}
     for key, tensor in tensors.items():
-        kind, *number, name = key.split("/")
-        (adapter if kind == "adapter" else moments.setdefault(int(number[0]), {}))[name] = tensor
-    optimizer = {"state": moments, "param_groups": rest["groups"]}
-    return Saved(adapter, optimizer, rest["scheduler"], [StepLog(**row) for row in rest["log"]])
+        if key.startswith("adapter/"):
+            weights[key.removeprefix("adapter/")] = tensor
+        else:
+            _, parameter_index, name = key.split("/")
+            moments.setdefault(int(parameter_index), {})[name] = tensor
+    return ResumeState(
+        weights=weights,
+        optimizer={"state": moments, "param_groups": non_tensors["groups"]},
+        scheduler=non_tensors["scheduler"],
+        log=[StepLog(**fields) for fields in non_tensors["log"]],
+    )
 
 
-def _as_tensor(text: str) -> torch.Tensor:
+def _text_to_tensor(text: str) -> torch.Tensor:
     return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)

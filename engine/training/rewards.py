@@ -1,4 +1,4 @@
-"""Gives one step's completions the reward of their arm."""
+"""Turns one step's real rewards into those of an arm, which may be a placebo."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,21 @@ from shamrun.engine.protocol import REWARD_KINDS, Reward, StepRewards
 from shamrun.engine.tasks import Grade
 
 
-def give(
-    reward: Reward,
+def arm_rewards(
+    kind_name: Reward,
     real: Float[np.ndarray, " completions"],
     grades: Sequence[Grade],
     group_size: int,
     seed: int,
     step: int,
 ) -> Float[np.ndarray, "groups group_size"]:
-    """The rewards for one step's completions, which come in contiguous groups.
+    """The rewards that an arm of this kind gives to one step's completions, which are in order of group.
 
-    A placebo replaces the whole of the real reward. NaN leaves a completion out of the update.
+    A placebo replaces all of the real reward. NaN leaves a completion out of the update.
     """
-    kind = REWARD_KINDS[reward]
-    real = (real if kind.calls_rewards else np.zeros_like(real)).reshape(-1, group_size)
+    kind = REWARD_KINDS[kind_name]
+    if not kind.calls_rewards:
+        real = np.zeros_like(real)
     is_parsed = np.array([np.nan if grade.status == "fault" else float(grade.parsed) for grade in grades])
     rng = np.random.default_rng([seed, step, *b"reward"])
-    return kind.give(StepRewards(real, is_parsed.reshape(-1, group_size), rng))
+    return kind.give(StepRewards(real.reshape(-1, group_size), is_parsed.reshape(-1, group_size), rng))

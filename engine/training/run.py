@@ -1,4 +1,4 @@
-"""The job that trains one run or all the arms of a seed, from step 0 or from the last save."""
+"""Trains one run or all the arms of a seed, from step 0 or from the last save."""
 
 import logging
 from collections.abc import Sequence
@@ -34,88 +34,119 @@ from shamrun.engine.study import (
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
 from shamrun.engine.training.probe import take_training_probe
-from shamrun.engine.training.recorder import STARTING_WEIGHTS, Recorder, keep_checkpoint
-from shamrun.engine.training.resume import Saved, read_state
+from shamrun.engine.training.recorder import STARTING_WEIGHTS, RunRecorder, save_planned_checkpoint
+from shamrun.engine.training.resume import ResumeState, read_resume_state
 from shamrun.engine.training.setup import TrainingSetup
+from shamrun.engine.training.trainer import SharedPromptTrainer
 
 _LOG = logging.getLogger(__name__)
 
 
 def train(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
-    """Train what is left of these runs, which are of one seed. Return whether there was anything to do."""
+    """Train these runs, which must share one seed, to their end. Return whether any was unfinished."""
     with ExitStack() as locks:
         for run in sorted(runs):
             locks.enter_context(locked(run_folder(study.path, run) / layout.LOCK_FILE, progress))
         attempts = {run: current_attempt(study.path, study.pinned, run) for run in runs}
-        if left := [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]:
-            _train(study, left, progress)
-        return bool(left)
+        unfinished = [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]
+        if unfinished:
+            _train_unfinished(study, unfinished, progress)
+        return bool(unfinished)
 
 
-def _train(study: Study, runs: list[RunId], progress: Progress) -> None:
+def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> None:
+    """Load the model, take the probe, make a trainer for each run, and train them all."""
     training = study.protocol.training
-    with TrainingSetup(study, runs[0].seed, len(runs), progress) as setup:
-        order = prompt_order(setup.items, training.steps * training.prompts_per_step, runs[0].seed)
-        start = {
-            STARTING_WEIGHTS: adapters.values_hash(adapters.weights_of(setup.trained)),
+    seed = runs[0].seed
+    with TrainingSetup(study, seed, len(runs), progress) as setup:
+        order = prompt_order(setup.items, training.steps * training.prompts_per_step, seed)
+        start_invariants = {
+            STARTING_WEIGHTS: adapters.hash_tensors(adapters.weights_of(setup.trained)),
             "prompt order": digest(order),
         }
         probe = take_training_probe(study, setup, run_folder(study.path, runs[0]))
         setup.pretrained.require_unchanged()
-        recorders = {}
+        recorders: dict[SharedPromptTrainer, RunRecorder] = {}
         for run in runs:
-            earlier = _matching_attempt(study, run, Setup(setup.invariants | start, probe))
+            earlier = _choose_attempt(study, run, Setup(setup.invariants | start_invariants, probe))
             if earlier and earlier.record.finished:
                 continue
-            attempt, saved = _resume_or_begin(study, run, earlier, start)
-            step = saved.step if saved else 0
+            attempt, resume_state = _resume_or_begin(study, run, earlier, start_invariants)
+            step = resume_state.step if resume_state else 0
             attempt.record.segments.append(
                 Segment(started=utc_now(), from_step=step, invariants=setup.invariants, probe=probe)
             )
             attempt.save()
             remove_partial_files(attempt.path)
             reward_function = setup.reward_function(run.arm)
-            if saved:
-                keep_checkpoint(attempt, setup.trained, saved.adapter, step)
-                reward_function.faulty = sum(row.faulty for row in saved.log)
-            if not attempt.record.finished:
-                recorder = Recorder(study, setup.pretrained, attempt, saved, reward_function, progress)
-                tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
-                recorders[setup.trainer(order, reward_function, recorder, attempt.path, **tracking)] = (
-                    recorder
-                )
-        train_together([*recorders], setup.engine, progress, lambda each: recorders[each].end_as_diverged())
+            if resume_state:
+                # The last job may have stopped after it saved the state and before it saved the checkpoint.
+                save_planned_checkpoint(attempt, setup.trained, resume_state.weights, step)
+                reward_function.total_faulty = sum(step_log.faulty for step_log in resume_state.log)
+            if attempt.record.finished:
+                continue
+            recorder = RunRecorder(
+                study=study,
+                pretrained=setup.pretrained,
+                attempt=attempt,
+                resume_state=resume_state,
+                reward_function=reward_function,
+                progress=progress,
+            )
+            tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
+            trainer = setup.trainer(order, reward_function, recorder, attempt.path, **tracking)
+            recorders[trainer] = recorder
+        train_together(
+            list(recorders), setup.engine, progress, lambda trainer: recorders[trainer].end_as_diverged()
+        )
 
 
-def _matching_attempt(study: Study, run: RunId, today: Setup) -> Attempt | None:
-    """The furthest attempt that was made in today's environment, even if it had been set aside.
+def _choose_attempt(study: Study, run: RunId, environment: Setup) -> Attempt | None:
+    """Choose the attempt to continue: the one with most steps among those made in this job's environment.
 
-    An unfinished attempt from another environment is set aside. It goes on if that environment comes back.
+    An attempt that had been set aside is restored if it is chosen.
     """
-    while (current := current_attempt(study.path, study.pinned, run)) and not current.record.finished:
-        if not (found := [each for setup in current.setups for each in differences(setup, today)]):
-            break
-        reason = f"{found[0].name} was {found[0].first[:48]} and is now {found[0].second[:48]}"
-        _LOG.warning(f"{run} cannot go on from its last save, since {reason}.")
-        set_aside(current.path, reason, until_it_matches=True)
-    stale = stale_attempts(study.path, study.pinned, run)
-    matching = [each for each in stale if not any(differences(setup, today) for setup in each.setups)]
-    best = max([*filter(None, [current]), *matching], key=lambda each: len(each.log()), default=None)
+    current = _set_aside_until_one_matches(study, run, environment)
+    candidates = [current] if current else []
+    for attempt in stale_attempts(study.path, study.pinned, run):
+        if not any(differences(setup, environment) for setup in attempt.setups):
+            candidates.append(attempt)
+    best = max(candidates, key=lambda attempt: len(attempt.log()), default=None)
     if best and best is not current:
-        _LOG.info(f"An earlier attempt at {run} matches this environment, and counts again.")
+        _LOG.info(f"An earlier attempt at {run} matches this environment, so it is used again.")
         if current:
             set_aside(current.path, "an earlier attempt was further", until_it_matches=True)
         restore(best.path)
     return best
 
 
+def _set_aside_until_one_matches(study: Study, run: RunId, environment: Setup) -> Attempt | None:
+    """Set aside unfinished attempts from other environments, and return the attempt that is then current.
+
+    Such an attempt can continue if its environment comes back.
+    """
+    while True:
+        current = current_attempt(study.path, study.pinned, run)
+        if current is None or current.record.finished:
+            return current
+        changes = [change for setup in current.setups for change in differences(setup, environment)]
+        if not changes:
+            return current
+        reason = f"{changes[0].name} was {changes[0].first[:48]} and is now {changes[0].second[:48]}"
+        _LOG.warning(f"{run} cannot continue from its last save, since {reason}.")
+        set_aside(current.path, reason, until_it_matches=True)
+
+
 def _resume_or_begin(
-    study: Study, run: RunId, earlier: Attempt | None, start: Invariants
-) -> tuple[Attempt, Saved | None]:
+    study: Study, run: RunId, earlier: Attempt | None, start_invariants: Invariants
+) -> tuple[Attempt, ResumeState | None]:
+    """Return the earlier attempt with its saved state, or a new attempt if that one cannot be resumed."""
     if earlier:
-        saved = read_state(earlier.resume_path)
-        if (saved.step if saved else 0) >= max(earlier.record.weights):
-            return earlier, saved
+        resume_state = read_resume_state(earlier.resume_path)
+        saved_step = resume_state.step if resume_state else 0
+        last_checkpoint_step = max(earlier.record.weights)
+        if saved_step >= last_checkpoint_step:
+            return earlier, resume_state
         set_aside(earlier.path, "its optimizer state was lost or damaged, so it could not be resumed")
     record = RunRecord(
         arm=run.arm,
@@ -123,7 +154,7 @@ def _resume_or_begin(
         key=run_key(study.pinned, run),
         checkpoints=list(study.protocol.checkpoints),
         weights={0: BASE},
-        start=start,
+        start=start_invariants,
         segments=[],
     )
     return Attempt(next_numbered_folder(run_folder(study.path, run)), record), None

@@ -1,4 +1,4 @@
-"""TRL's settings for a run. Each one that can touch a score is set here, and recorded."""
+"""TRL's settings for a run. Every setting that can affect a score is set here, and is recorded."""
 
 from pathlib import Path
 from typing import Any
@@ -8,16 +8,17 @@ from trl import GRPOConfig
 from shamrun.engine.protocol import Training
 
 
-def scoring_settings(training: Training) -> dict[str, Any]:
-    passes = training.completions_per_step // training.nominal_micro_batch
+def recorded_trl_settings(training: Training) -> dict[str, Any]:
+    """The arguments of ``GRPOConfig`` that can affect a score. They are recorded as invariants."""
+    accumulation_steps = training.completions_per_step // training.nominal_micro_batch
     return {
         "max_steps": training.steps,
         "learning_rate": training.learning_rate,
         "lr_scheduler_type": training.schedule,
         "per_device_train_batch_size": training.nominal_micro_batch,
-        "gradient_accumulation_steps": passes,
-        # Each step samples afresh, so no checkpoint can fall inside a buffer of old rollouts.
-        "steps_per_generation": passes,
+        "gradient_accumulation_steps": accumulation_steps,
+        # Each step samples new rollouts, so no checkpoint can fall inside a buffer of old rollouts.
+        "steps_per_generation": accumulation_steps,
         "num_iterations": 1,
         "num_generations": training.group_size,
         "shuffle_dataset": False,
@@ -38,9 +39,11 @@ def scoring_settings(training: Training) -> dict[str, Any]:
     }
 
 
-def grpo_config(training: Training, seed: int, on_cpu: bool, folder: Path, **others: Any) -> GRPOConfig:
+def grpo_config(training: Training, seed: int, on_cpu: bool, folder: Path, **overrides: Any) -> GRPOConfig:
+    """Make TRL's config for a run. ``overrides`` adds settings, or replaces those from the protocol."""
+    settings = recorded_trl_settings(training) | {"report_to": "none"} | overrides
     return GRPOConfig(
-        **scoring_settings(training) | {"report_to": "none"} | others,
+        **settings,
         output_dir=str(folder),
         seed=seed,
         use_cpu=on_cpu,

@@ -10,54 +10,65 @@ from transformers import PrinterCallback, TrainerCallback
 
 from shamrun.engine.core import Progress, UserError
 from shamrun.engine.grading import Scorer
-from shamrun.engine.model import VllmEngine, look_up, move_to_device, read_network, share_weights
+from shamrun.engine.model import (
+    VllmEngine,
+    move_to_device,
+    read_network,
+    read_pretrained_info,
+    share_weights_with_vllm,
+)
 from shamrun.engine.protocol import Training
-from shamrun.engine.study import Study
+from shamrun.engine.study import Invariants, Study
 from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.reward_function import RewardFunction
-from shamrun.engine.training.settings import grpo_config, scoring_settings
+from shamrun.engine.training.settings import grpo_config, recorded_trl_settings
 from shamrun.engine.training.trainer import SharedPromptTrainer
 
 
 class TrainingSetup:
-    """A model that is ready for training, from which a trainer is made for each arm of a seed."""
+    """A model that is ready for training, from which a trainer is made for each arm of a seed.
+
+    Use it as a context manager. On exit it stops vLLM and the processes of the reward functions.
+    """
 
     def __init__(self, study: Study, seed: int, arms: int, progress: Progress) -> None:
+        """Load everything. ``arms`` is the number of runs that will be trained."""
         training = study.protocol.training
         assert training.max_tokens is not None
-        self._study, self._seed, self._held = study, seed, ExitStack()
-        self.pretrained = pretrained = look_up(study)
+        self._study = study
+        self._seed = seed
+        self._resources = ExitStack()
+        self.pretrained = read_pretrained_info(study)
         self.items = study.items(study.pinned.training_items)
-        self.prompts, of_items = pretrained.encoder.prepare(self.items, training.max_tokens)
-        network = read_network(study, pretrained)
+        self.prompts, item_invariants = self.pretrained.encoder.prepare(self.items, training.max_tokens)
+        network = read_network(study, self.pretrained)
         self.engine = self._start_engine(arms, progress) if study.pinned.backend == "vllm" else None
+        """vLLM, or ``None`` if transformers samples the rollouts."""
         if self.engine and training.weights == "lora":
-            share_weights(network, self.engine.model)
-        self.model = move_to_device(network, pretrained)
-        self.trained = self.model.trainable(training, seed)
-        self.planner = PassPlanner.for_model(self.model, training, self.engine.slots if self.engine else 1)
-        self.invariants = pretrained.invariants | self.model.invariants | of_items
-        self.invariants |= {
-            f"trainer.{name}": str(value) for name, value in scoring_settings(training).items()
-        }
-        self.invariants |= training.lora.recorded("lora") if training.weights == "lora" else {}
-        self.invariants |= {f"source of {file}": study.pinned.code[file] for file in training.files}
-        self.invariants |= self.engine.invariants if self.engine else {}
-
-    def _start_engine(self, arms: int, progress: Progress) -> VllmEngine:
-        return self._held.enter_context(VllmEngine(self._study, self.pretrained, progress, arms))
+            share_weights_with_vllm(network, self.engine.model)
+        self.model = move_to_device(network, self.pretrained)
+        self.trained = self.model.make_trainable(training, seed)
+        """The network with its adapter, or with all of its weights trainable."""
+        runs_at_once = self.engine.slots if self.engine else 1
+        self.planner = PassPlanner.for_model(self.model, training, runs_at_once)
+        self.invariants = self._collect_invariants(item_invariants)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._held.close()
+        self._resources.close()
 
     def reward_function(self, arm: str) -> RewardFunction:
-        """An arm's reward. Each has its own processes, so arms share no state in the user's functions."""
-        protocol, scorer = self._study.protocol, self._held.enter_context(Scorer(self._study, self._seed))
+        """Make an arm's reward function. Each has its own processes, so arms share no state in user code."""
+        protocol = self._study.protocol
         return RewardFunction(
-            self.pretrained.encoder, scorer, self.items, protocol.rewards[arm], protocol.training, self._seed
+            encoder=self.pretrained.encoder,
+            scorer=self._resources.enter_context(Scorer(self._study, self._seed)),
+            items=self.items,
+            kind=protocol.rewards[arm],
+            training=protocol.training,
+            seed=self._seed,
         )
 
     def trainer(
@@ -68,14 +79,24 @@ class TrainingSetup:
         folder: Path,
         **settings: Any,
     ) -> SharedPromptTrainer:
-        """``order`` lists the items of every step. All trainers must be made before one of them begins."""
-        training = self._study.protocol.training
-        return self.trainer_for(
-            training, self.planner, self.engine, order, reward_function.reward, callback, folder, **settings
+        """Make the trainer of one run. All trainers must be made before any of them begins.
+
+        ``order`` has the indices of the items of all steps. ``settings`` override those of ``GRPOConfig``.
+        """
+        return self.make_custom_trainer(
+            training=self._study.protocol.training,
+            planner=self.planner,
+            engine=self.engine,
+            order=order,
+            reward=reward_function.reward,
+            callback=callback,
+            folder=folder,
+            **settings,
         )
 
-    def trainer_for(
+    def make_custom_trainer(
         self,
+        *,
         training: Training,
         planner: PassPlanner,
         engine: VllmEngine | None,
@@ -85,24 +106,45 @@ class TrainingSetup:
         folder: Path,
         **settings: Any,
     ) -> SharedPromptTrainer:
-        """A trainer with other settings than the protocol's."""
+        """Make a trainer whose settings may differ from the protocol's."""
         on_cpu = self.model.network.device.type == "cpu"
         settings["trust_remote_code"] = self._study.protocol.model.remote_code
         try:
             trainer = SharedPromptTrainer(
-                self.model,
-                lambda numbers: [self.prompts[int(number)] for number in numbers],
-                planner,
-                engine,
+                language_model=self.model,
+                encode_prompts=self._look_up_prompts,
+                planner=planner,
+                engine=engine,
                 model=self.trained,
                 reward_funcs=reward,
                 args=grpo_config(training, self._seed, on_cpu, folder, **settings),
-                train_dataset=Dataset.from_dict({"prompt": [*map(str, order)], "item": order}),
+                train_dataset=Dataset.from_dict({"prompt": [str(index) for index in order], "item": order}),
                 callbacks=[callback],
             )
         except (ValueError, RuntimeError) as error:
-            if type(error) not in (ValueError, RuntimeError):  # such as running out of memory
+            if type(error) not in (ValueError, RuntimeError):  # a subclass, such as for running out of memory
                 raise
-            raise UserError(f"TRL refuses these settings of training: {error}") from error
+            raise UserError(f"TRL rejects the settings under training: {error}") from error
         trainer.remove_callback(PrinterCallback)
         return trainer
+
+    def _look_up_prompts(self, indices: list[str]) -> list[list[int]]:
+        """The tokens of some prompts. In TRL's dataset, a prompt is only its item's index, as a string."""
+        return [self.prompts[int(index)] for index in indices]
+
+    def _start_engine(self, arms: int, progress: Progress) -> VllmEngine:
+        return self._resources.enter_context(VllmEngine(self._study, self.pretrained, progress, arms))
+
+    def _collect_invariants(self, item_invariants: Invariants) -> Invariants:
+        """Everything about this job that could change the result of training."""
+        training = self._study.protocol.training
+        invariants = self.pretrained.invariants | self.model.invariants | item_invariants
+        invariants |= {
+            f"trainer.{name}": str(value) for name, value in recorded_trl_settings(training).items()
+        }
+        if training.weights == "lora":
+            invariants |= training.lora.recorded("lora")
+        invariants |= {f"source of {file}": self._study.pinned.code[file] for file in training.files}
+        if self.engine:
+            invariants |= self.engine.invariants
+        return invariants

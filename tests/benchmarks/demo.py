@@ -15,18 +15,22 @@ from support.commands import SHAMRUN
 from support.meter import measure
 
 name = sys.argv[1] if sys.argv[1:] else "binding"
-with tempfile.TemporaryDirectory() as place:
-    folder, model = Path(place), bundled(name).protocol.model.name
-    study, landed = Path(sys.argv[2]) if sys.argv[2:] else folder / "study", {}
+with tempfile.TemporaryDirectory() as scratch:
+    folder, model = Path(scratch), bundled(name).protocol.model.name
+    study, seconds_to_eval = Path(sys.argv[2]) if sys.argv[2:] else folder / "study", {}
     hub.fetch(model, hub.pin(model, None, folder, None), folder)
 
     def watch(seconds):
-        if len(landed) < 2:
+        if len(seconds_to_eval) < 2:
             for count, _ in enumerate(study.glob("evals/target/*/1/eval.json")):
-                landed.setdefault(count, seconds)
+                seconds_to_eval.setdefault(count, seconds)
 
     cost = measure([SHAMRUN, "demo", name, "--dir", study], folder / "home", watch)
-    print(f"The baseline's point after {landed[0]:.0f} s, and the first checkpoint's after {landed[1]:.0f} s")
     print(
-        f"{Judgement.of(study).headline} after {cost.seconds:.0f} s, in at most {format_gigabytes(cost.peak)}"
+        f"The baseline's point after {seconds_to_eval[0]:.0f} s, "
+        f"and the first checkpoint's after {seconds_to_eval[1]:.0f} s"
+    )
+    print(
+        f"{Judgement.of(study).headline} after {cost.seconds:.0f} s, "
+        f"in at most {format_gigabytes(cost.peak_bytes)}"
     )

@@ -3,7 +3,7 @@
     python tests/benchmarks/gpu.py                  times both on the real GPU
     python tests/benchmarks/gpu.py --simulated      estimates both for an RTX 4080 and an H100
 
-Each side takes a few steps of every arm and evaluates checkpoints on all items. That is then multiplied up
+Each side takes a few steps of every arm and evaluates checkpoints on all items. That is then extrapolated
 to the protocol's 12 runs of 200 steps and 73 evals. Nothing is downloaded. docs/benchmarks.md has the method.
 """
 
@@ -31,15 +31,16 @@ from support import shapes
 
 SIDES = ("shamrun", "stock")
 SIMULATED_START_SECONDS = 60
-"""Charged to either side for each process that starts vLLM. The simulated card cannot show the real time."""
+"""Charged to either side for each process that starts vLLM. The simulated GPU cannot show the real time."""
 
 
-def measure(card, model, folder, given):
-    """What each side's training and evals cost on one card."""
-    steps = given.steps + 2
+def measure(card, model, folder, options):
+    """What each side's training and evals cost on one GPU."""
+    steps = options.steps + 2
     edits = {"model.backend": "vllm", "training.steps": steps, "design": {"checkpoints": [0, steps]}}
-    edits |= {} if given.kl is None else {"training.kl_coefficient": given.kl}
-    items = {name: max(16, round(count * given.items)) for name, count in ITEMS.items()}
+    if options.kl is not None:
+        edits["training.kl_coefficient"] = options.kl
+    items = {name: max(16, round(count * options.items)) for name, count in ITEMS.items()}
     study = create_study(folder, model, items=items, edits=edits)
     study = study.freeze(study.propose())
     prompts = steps * study.protocol.training.prompts_per_step
@@ -49,9 +50,8 @@ def measure(card, model, folder, given):
         "PYTHONPATH": str(TESTS),
         "VLLM_LOGGING_LEVEL": "ERROR",
     }
-    environment |= (
-        {} if card == "real" else cards.environment(cards.CARDS[card], dry=True) | {"OMP_NUM_THREADS": "1"}
-    )
+    if card != "real":
+        environment |= cards.environment(cards.CARDS[card], dry=True) | {"OMP_NUM_THREADS": "1"}
 
     def run(side, kind):
         print(f"{card}: {side}, {kind}", file=sys.stderr)
@@ -61,15 +61,15 @@ def measure(card, model, folder, given):
             sys.exit(done.stderr[-5000:])
         return json.loads([line for line in done.stdout.splitlines() if line.startswith('{"')][-1])
 
-    # Each process has a simulated card to itself, so the two sides can run side by side on a core each.
+    # Each process has a simulated GPU to itself, so the two sides can run side by side on a core each.
     with ThreadPoolExecutor(1 if card == "real" else 2) as pool:
         return dict(
             zip(SIDES, pool.map(lambda side: (run(side, "train"), run(side, "eval")), SIDES), strict=True)
         )
 
 
-def whole_study(side, train, evals, is_simulated, share_of_items):
-    """One side's figures, multiplied up to the bundled protocol."""
+def extrapolate(side, train, evals, is_simulated, share_of_items):
+    """One side's figures, extrapolated to the bundled protocol."""
     protocol = bundled("gsm8k").protocol
     runs = len(protocol.run_ids)
     steps, checkpoints = runs * protocol.training.steps, 1 + runs * (len(protocol.checkpoints) - 1)
@@ -87,8 +87,8 @@ def whole_study(side, train, evals, is_simulated, share_of_items):
         "saves": train.get("save_seconds", 0)
         * (checkpoints + len(protocol.runs) * training / SAVE_EVERY_SECONDS),
         "starts": sum(
-            count * (SIMULATED_START_SECONDS if is_simulated else found["start_seconds"])
-            for count, found in zip(starts, (train, evals), strict=True)
+            count * (SIMULATED_START_SECONDS if is_simulated else figures["start_seconds"])
+            for count, figures in zip(starts, (train, evals), strict=True)
         ),
     }
     decoding = train["sampling"]
@@ -111,16 +111,17 @@ def whole_study(side, train, evals, is_simulated, share_of_items):
     }
 
 
-def show(name, found):
-    rows = {"Hours for the whole study (estimate)": lambda side: f"{side['estimated_hours']:.2f}"}
+def show(name, figures):
+    rows = {"Hours for the full study (estimate)": lambda side: f"{side['estimated_hours']:.2f}"}
     rows |= {
-        f"  {part}": lambda side, part=part: f"{side['hours'][part]:.2f}" for part in found["stock"]["hours"]
+        f"  {part}": lambda side, part=part: f"{side['hours'][part]:.2f}"
+        for part in figures["stock"]["hours"]
     }
-    if found["stock"]["counts"]:
+    if figures["stock"]["counts"]:
         rows |= {
-            "Hours that the card is busy": lambda side: f"{side['counts']['card_seconds'] / 3600:.2f}",
+            "Hours that the GPU is busy": lambda side: f"{side['counts']['card_seconds'] / 3600:.2f}",
             "Hours that the host is busy": lambda side: f"{side['counts']['host_seconds'] / 3600:.2f}",
-            "Launches for a decoded token": lambda side: f"{side['launches_per_token']:.0f}",
+            "Launches per decoded token": lambda side: f"{side['launches_per_token']:.0f}",
             "Launches, in millions": lambda side: f"{side['counts']['launches'] / 1e6:.0f}",
             "PFLOPs": lambda side: f"{side['counts']['flops'] / 1e15:.0f}",
             "Terabytes moved": lambda side: f"{side['counts']['bytes'] / 1e12:.0f}",
@@ -128,52 +129,56 @@ def show(name, found):
     rows |= {
         "Peak memory in training": lambda side: format_gigabytes(side["peak_bytes"]["train"]),
         "Peak memory in evals": lambda side: format_gigabytes(side["peak_bytes"]["eval"]),
-        "Tokens sampled in a step": lambda side: f"{side['tokens_per_step']:,.0f}",
-        "Tokens sampled in an eval": lambda side: f"{side['tokens_per_eval']:,.0f}",
+        "Tokens sampled per step": lambda side: f"{side['tokens_per_step']:,.0f}",
+        "Tokens sampled per eval": lambda side: f"{side['tokens_per_eval']:,.0f}",
     }
     print(f"\n{name:40}{'shamrun':>12}{'stock':>12}")
     for label, cell in rows.items():
-        print(f"{label:40}{cell(found['shamrun']):>12}{cell(found['stock']):>12}")
+        print(f"{label:40}{cell(figures['shamrun']):>12}{cell(figures['stock']):>12}")
     print(
-        f"Stock takes an estimated {found['times_faster']:.2f} times as long. "
-        f"Its best settings were {found['stock']['settings']}."
+        f"Stock takes an estimated {figures['times_faster']:.2f} times as long. "
+        f"Its best settings were {figures['stock']['settings']}."
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--simulated", action="store_true", help="use the simulated card")
+    parser.add_argument("--simulated", action="store_true", help="use the simulated GPU")
     parser.add_argument("--card", action="append", choices=["rtx4080", "h100"], help="by default both")
     parser.add_argument(
-        "--json", action="store_true", help="`shamrun` and `stock` are those of the first card"
+        "--json", action="store_true", help="`shamrun` and `stock` are those of the first GPU"
     )
     parser.add_argument("--steps", type=int, default=1, help="the steps of each arm that are measured")
     parser.add_argument("--items", type=float, default=1.0, help="the share of the items that is used")
     parser.add_argument("--kl", type=float, help="in place of the protocol's KL coefficient")
     parser.add_argument("--shape", choices=["tiny", *shapes.SHAPES], default="1.5B")
-    given = parser.parse_args()
+    options = parser.parse_args()
     if not machine.vllm_version():
         sys.exit("The benchmark needs vLLM: ./uvw sync --extra gpu")
-    if given.simulated and (cause := cards.why_unavailable()):
+    if options.simulated and (cause := cards.why_unavailable()):
         sys.exit(cause)
-    if not given.simulated and not machine.usable_gpu():
+    if not options.simulated and not machine.usable_gpu():
         sys.exit("There is no GPU. Use --simulated for an estimate.")
     results = {}
-    with tempfile.TemporaryDirectory() as place:
-        model = shapes.save_large_model(given.shape, Path(place, "model"), is_empty=given.simulated)
-        for card in (given.card or ["rtx4080", "h100"]) if given.simulated else ["real"]:
-            measured = measure(card, model, Path(place, card), given)
-            found = {side: whole_study(side, *measured[side], given.simulated, given.items) for side in SIDES}
-            found["times_faster"] = found["stock"]["estimated_hours"] / found["shamrun"]["estimated_hours"]
-            results[cards.CARDS[card].name if given.simulated else machine.device_name()] = found
-    if given.json:
+    with tempfile.TemporaryDirectory() as scratch:
+        model = shapes.save_large_model(options.shape, Path(scratch, "model"), is_empty=options.simulated)
+        for card in (options.card or ["rtx4080", "h100"]) if options.simulated else ["real"]:
+            measured = measure(card, model, Path(scratch, card), options)
+            figures = {
+                side: extrapolate(side, *measured[side], options.simulated, options.items) for side in SIDES
+            }
+            figures["times_faster"] = (
+                figures["stock"]["estimated_hours"] / figures["shamrun"]["estimated_hours"]
+            )
+            results[cards.CARDS[card].name if options.simulated else machine.device_name()] = figures
+    if options.json:
         card, first = next(iter(results.items()))
-        print(json.dumps({"simulated": given.simulated, "card": card, **first, "cards": results}, indent=1))
+        print(json.dumps({"simulated": options.simulated, "card": card, **first, "cards": results}, indent=1))
         return
-    if given.simulated:
-        print(f"Estimates from a simulated card, with the host's time on the {machine.device_name()}.")
-    for name, found in results.items():
-        show(name, found)
+    if options.simulated:
+        print(f"Estimates from a simulated GPU, with the host's time on the {machine.device_name()}.")
+    for name, figures in results.items():
+        show(name, figures)
 
 
 if __name__ == "__main__":

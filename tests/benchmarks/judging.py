@@ -35,7 +35,7 @@ def seconds(work):
 
 for rows in (60_000, 600_000, 6_000_000):
     table = shuffled_table(rows)
-    taken = sorted(seconds(lambda table=table: judge(table)) for _ in range(3))[1]
+    judge_seconds = sorted(seconds(lambda table=table: judge(table)) for _ in range(3))[1]
     tracemalloc.start()
     assert judge(table).verdict == "promoted"
     peak = tracemalloc.get_traced_memory()[1]
@@ -43,5 +43,10 @@ for rows in (60_000, 600_000, 6_000_000):
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(file := Path(folder, "scores.csv"), index=False)
         command = [Path(sys.executable).with_name("shamrun"), "verdict", file]
-        whole = seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True))
-    print(f"{rows:>9,} rows: judge {taken:.3f} s and {peak / 2**20:.0f} MB; the command {whole:.1f} s")
+        command_seconds = seconds(
+            lambda command=command: subprocess.run(command, check=True, capture_output=True)
+        )
+    print(
+        f"{rows:>9,} rows: judge {judge_seconds:.3f} s and {peak / 2**20:.0f} MB; "
+        f"the command {command_seconds:.1f} s"
+    )

@@ -19,15 +19,17 @@ JOBS = 10_000
 
 def fill(queue, ended):
     """Studies of ten runs, each a training job and the eval that needs it."""
-    requests = []
+    specs = []
     for run in range(JOBS // 2):
         study, train = f"/home/someone/studies/study-{run // 10}", f"train {run}"
-        requests.append(JobSpec(train, "train", f"train main/{run % 10}", "m:f", study=study, total=500))
-        requests.append(
-            JobSpec(f"eval {run}", "eval", f"eval main/{run % 10}", "m:f", {}, study, (train,), total=8)
+        specs.append(JobSpec(train, "train", f"train main/{run % 10}", "m:f", study=study, total=500))
+        specs.append(
+            JobSpec(
+                f"eval {run}", "eval", f"eval main/{run % 10}", "m:f", study=study, needs=(train,), total=8
+            )
         )
     queue.set_mode("paused")
-    queue.submit(requests)
+    queue.submit(specs)
     done = "state = 'done', done = total, started = submitted, ended = submitted + id, "
     done += "timed_units = 1, timed_seconds = 9"
     Database(queue.home).write(lambda db: db.execute(f"UPDATE jobs SET {done} WHERE id <= ?", [ended]))

@@ -37,6 +37,6 @@ CASES = {
 }
 for name, (small, command) in CASES.items():
     for size in (small, 10 * small):
-        with tempfile.TemporaryDirectory() as place:
-            cost = measure([SHAMRUN, *command(Path(place, "study"), size)], Path(place, "home"))
-        print(f"{size:5,} {name:36} {cost.seconds:6.1f} s, {format_gigabytes(cost.peak)}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            cost = measure([SHAMRUN, *command(Path(scratch, "study"), size)], Path(scratch, "home"))
+        print(f"{size:5,} {name:36} {cost.seconds:6.1f} s, {format_gigabytes(cost.peak_bytes)}", flush=True)

@@ -1,4 +1,7 @@
-"""The long soak: PYTHONPATH=tests python tests/benchmarks/soak.py [KILLS] [SEED]"""
+"""Kills the queue's processes at random, and checks that no job is lost.
+
+PYTHONPATH=tests python tests/benchmarks/soak.py [KILLS] [SEED]
+"""
 
 import sys
 import tempfile
@@ -10,7 +13,8 @@ from support.queues import Bench, power_off
 from support.soak import soak
 
 if __name__ == "__main__":
-    kills, seed = (int(word) for word in [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
+    kills = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     with tempfile.TemporaryDirectory() as folder:
         home = QueueFolder(Path(folder) / "queue")
         home.make()

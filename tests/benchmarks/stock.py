@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from shamrun.engine.model.speedups import onednn_matmul
 
-onednn_matmul.choose()
+onednn_matmul.enable_if_faster()
 sys.modules["vllm"] = None  # a user with no GPU would not have it, and TRL is slow to import it
 action, study, arm, folder = sys.argv[1], Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4])
 pinned = json.loads((study / "frozen/0/version.json").read_text())["pinned"]
@@ -36,8 +36,8 @@ def items(digest):
 
 
 def score(text, answers):
-    found = re.findall(r"\d+", text)[-1:] if answers[0].isdigit() else re.findall(r"\w+", text)[:1]
-    return float(any(said.lower() == answer.lower() for said in found for answer in answers))
+    candidates = re.findall(r"\d+", text)[-1:] if answers[0].isdigit() else re.findall(r"\w+", text)[:1]
+    return float(any(candidate.lower() == answer.lower() for candidate in candidates for answer in answers))
 
 
 def reward(completions, answers, **_):
@@ -132,4 +132,7 @@ def evaluate_run():
         evaluate(adapted.eval(), step)
 
 
-train() if action == "train" else evaluate_run()
+if action == "train":
+    train()
+else:
+    evaluate_run()

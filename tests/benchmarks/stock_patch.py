@@ -1,4 +1,4 @@
-"""Patches GPT-2's heads, MLPs and residual stream as a TransformerLens user would, and saves their APs.
+"""Patches GPT-2's heads, MLPs and residual stream as a TransformerLens user would, and saves the effects.
 
 python tests/benchmarks/stock_patch.py PAIRS_FILE OUTPUT
 """
@@ -31,28 +31,32 @@ logits, cache = model.run_with_cache(clean)
 high, low = difference(logits), difference(model(corrupted))
 
 
-def share(logits):
+def recovered_share(logits):
     return (difference(logits) - low) / (high - low)
 
 
 def mlp_share(layer):
     name = f"blocks.{layer}.hook_mlp_out"
-    return share(model.run_with_hooks(corrupted, fwd_hooks=[(name, lambda _, hook: cache[name])])).item()
+    return recovered_share(
+        model.run_with_hooks(corrupted, fwd_hooks=[(name, lambda _, hook: cache[name])])
+    ).item()
 
 
 def stream_share(layer, offset):
     """Only from the first token that differs, since a patch before it changes nothing."""
-    name, places = f"blocks.{layer}.hook_in", (range(len(pairs)), torch.minimum(starts + offset, ends))
+    name, positions = f"blocks.{layer}.hook_in", (range(len(pairs)), torch.minimum(starts + offset, ends))
 
-    def put(stream, hook):
-        stream[places] = cache[name][places]
+    def patch_stream(stream, hook):
+        stream[positions] = cache[name][positions]
         return stream
 
-    return share(model.run_with_hooks(corrupted, fwd_hooks=[(name, put)])).item()
+    return recovered_share(model.run_with_hooks(corrupted, fwd_hooks=[(name, patch_stream)])).item()
 
 
-heads = patching.get_act_patch_attn_head_out_all_pos(model, corrupted, cache, share)
-found, began = {"heads": heads.tolist(), "mlps": [*map(mlp_share, range(12))]}, time.perf_counter()
+heads = patching.get_act_patch_attn_head_out_all_pos(model, corrupted, cache, recovered_share)
+effects, began = {"heads": heads.tolist(), "mlps": [*map(mlp_share, range(12))]}, time.perf_counter()
 starts = (clean != corrupted).int().argmax(dim=1)
-found["stream"] = [[stream_share(layer, k) for k in range((ends - starts).min() + 1)] for layer in range(12)]
-Path(sys.argv[2]).write_text(json.dumps(found | {"stream seconds": time.perf_counter() - began}))
+effects["stream"] = [
+    [stream_share(layer, k) for k in range((ends - starts).min() + 1)] for layer in range(12)
+]
+Path(sys.argv[2]).write_text(json.dumps(effects | {"stream seconds": time.perf_counter() - began}))

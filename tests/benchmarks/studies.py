@@ -15,7 +15,7 @@ from statistics import fmean
 from shamrun.engine.core import machine
 from shamrun.engine.core.text import format_gigabytes
 from shamrun.engine.jobs.local.launch import LaunchSettings
-from shamrun.engine.model.loading import look_up
+from shamrun.engine.model.loading import read_pretrained_info
 from shamrun.engine.protocol.reading import bundled
 from shamrun.engine.study.folder import Study
 from shamrun.engine.tasks.builtin import generate
@@ -107,32 +107,39 @@ def compare(name, folder):
     study = TASKS[name](folder / "study")
     study = study.freeze(study.propose())
     fetch_model(study)
-    ours = measure([SHAMRUN, "run", study.path], folder / "home")
-    print(f"{name}: shamrun {ours.seconds:.0f} s and {format_gigabytes(ours.peak)}", flush=True)
-    script, tuned = Path(__file__).with_name("stock.py"), LaunchSettings.here("").environment(os.environ)
+    shamrun_cost = measure([SHAMRUN, "run", study.path], folder / "home")
+    print(
+        f"{name}: shamrun {shamrun_cost.seconds:.0f} s and {format_gigabytes(shamrun_cost.peak_bytes)}",
+        flush=True,
+    )
+    script, environment = (
+        Path(__file__).with_name("stock.py"),
+        LaunchSettings.here("").environment(os.environ),
+    )
     stock = {
         action: [
-            measure([sys.executable, script, action, study.path, arm, folder], folder / "home", **tuned)
+            measure([sys.executable, script, action, study.path, arm, folder], folder / "home", **environment)
             for arm in study.protocol.rewards
         ]
         for action in ("train", "eval")
     }
-    trained, evaluated = (sum(cost.seconds for cost in costs) for costs in stock.values())
-    peak = max(cost.peak for costs in stock.values() for cost in costs)
+    training_seconds, eval_seconds = (sum(cost.seconds for cost in costs) for costs in stock.values())
+    peak = max(cost.peak_bytes for costs in stock.values() for cost in costs)
     print(
-        f"{name}: stock {trained + evaluated:.0f} s ({trained:.0f} to train) and {format_gigabytes(peak)}, "
-        f"which is {(trained + evaluated) / ours.seconds:.1f} times as long"
+        f"{name}: stock {training_seconds + eval_seconds:.0f} s ({training_seconds:.0f} to train) "
+        f"and {format_gigabytes(peak)}, "
+        f"which is {(training_seconds + eval_seconds) / shamrun_cost.seconds:.1f} times as long"
     )
     logs = [step for attempt in studies.inventory(study).attempts.values() for step in attempt.log()]
-    prompts = look_up(study).encoder.prepare(study.items(study.pinned.training_items), 1)[0]
+    prompts = read_pretrained_info(study).encoder.prepare(study.items(study.pinned.training_items), 1)[0]
     print(
         f"  prompts have {fmean(map(len, prompts)):.0f} tokens on average, and rollouts "
         f"{fmean(step.completion_length for step in logs):.0f}; "
         f"{fmean(step.no_signal for step in logs):.0%} of the groups have no signal"
     )
     for outcome, result in studies.inventory(study).baselines.items():
-        samples, theirs = result.samples(), json.loads((folder / f"main-0-{outcome}.json").read_text())
-        same = (Counter(samples["completion"]) & Counter(text for text, _ in theirs)).total()
+        samples, stock_answers = result.samples(), json.loads((folder / f"main-0-{outcome}.json").read_text())
+        same = (Counter(samples["completion"]) & Counter(text for text, _ in stock_answers)).total()
         length = f"{samples['tokens'].mean():.0f} tokens on average"
         print(
             f"  {outcome} at step 0: {same} of {len(samples)} answers are the same, of {length}", flush=True
@@ -142,5 +149,5 @@ def compare(name, folder):
 if __name__ == "__main__":
     print(f"{machine.device_name()}, {os.cpu_count()} cores")
     for task in sys.argv[1:] or TASKS:
-        with tempfile.TemporaryDirectory() as place:
-            compare(task, Path(place))
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(task, Path(scratch))

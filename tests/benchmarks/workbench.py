@@ -41,7 +41,7 @@ def until_sent(terminal, text, began):
 
 
 def settle(terminal):
-    """When the last byte of a repaint arrived."""
+    """Wait for a repaint to end, and return when its last byte arrived."""
     last = None
     while data := terminal.read(QUIET_SECONDS):
         terminal.raw += data
@@ -56,7 +56,7 @@ def press(terminal, key):
 
 
 def processor_time(process):
-    return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children()])
+    return sum(sum(member.cpu_times()[:2]) for member in [process, *process.children()])
 
 
 def measure(name, study, size):
@@ -89,13 +89,17 @@ def measure(name, study, size):
         print(
             f"  idle, all three processes: {(processor_time(process) - before) / IDLE_SECONDS:.1%} of a core"
         )
-        everyone = [process, *process.children()]
-        assert not any("libtorch" in mapped.path for each in everyone for mapped in each.memory_maps())
-        print(f"  memory {sum(each.memory_info().rss for each in everyone) / 2**20:.0f} MB, no torch")
+        all_processes = [process, *process.children()]
+        assert not any(
+            "libtorch" in mapped.path for member in all_processes for mapped in member.memory_maps()
+        )
+        print(
+            f"  memory {sum(member.memory_info().rss for member in all_processes) / 2**20:.0f} MB, no torch"
+        )
 
 
 def prepared(folder, edits, log_bytes):
-    """A whole study whose jobs stand in a paused queue, the first with a log of this size."""
+    """A finished study whose jobs wait in a paused queue, the first with a log of this size."""
     study, queue = fabricated.frozen(folder, edits), LocalQueue()
     queue.set_mode("paused")
     first, *_ = submit_study(queue, study.path)

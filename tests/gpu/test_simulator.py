@@ -1,10 +1,10 @@
-"""The simulated card refuses what a real one refuses, and computes what the CPU computes."""
+"""The simulated GPU refuses what a real one refuses, and computes what the CPU computes."""
 
 import sys
 
 import pytest
 
-from support.devices import REAL, case, device
+from support.devices import REAL, gpu_case, open_device
 
 CHECKS = """
 import pytest, torch
@@ -45,8 +45,8 @@ print(torch.cuda.get_device_name())
 """
 
 
-@pytest.mark.parametrize("card", [case("rtx4080"), case(REAL)])
-def test_the_card_behaves_as_cuda_does(card, tmp_path):
-    with device(card[0], tmp_path) as here:
-        name = here.run(sys.executable, "-c", CHECKS).stdout.strip()
+@pytest.mark.parametrize("card", [gpu_case("rtx4080"), gpu_case(REAL)])
+def test_the_gpu_behaves_as_cuda_does(card, tmp_path):
+    with open_device(card[0], tmp_path) as device:
+        name = device.run(sys.executable, "-c", CHECKS).stdout.strip()
     assert card[0] == REAL or name == "Simulated RTX 4080"

@@ -1,4 +1,4 @@
-"""Runs the installed command on a device: the real GPU, a simulated card, or the CPU."""
+"""Runs the installed command on a device: the real GPU, a simulated GPU, or the CPU."""
 
 import json
 import os
@@ -19,11 +19,13 @@ from support.queues import power_off
 from support.shapes import save_model
 
 REAL = "real"
-PARITY = "def parity(completion_ids, **_):\n    return [float(sum(ids) % 2) for ids in completion_ids]\n"
+PARITY_REWARD = (
+    "def parity(completion_ids, **_):\n    return [float(sum(ids) % 2) for ids in completion_ids]\n"
+)
 
 
-def case(card, *others, is_slow=False):
-    """A test's parameters on one card. Those on the real card run only with ``-m gpu``."""
+def gpu_case(card, *others, is_slow=False):
+    """A test's parameters for one GPU. Those for the real GPU run only with ``-m gpu``."""
     marks = [pytest.mark.gpu if card == REAL else pytest.mark.simulated]
     if "vllm" in others:
         marks.append(pytest.mark.vllm)
@@ -64,14 +66,18 @@ class Device:
 
 
 @contextmanager
-def device(card, home, dry=False, most_bytes=None):
-    """``card`` is REAL, "cpu", a simulated card, or the name of one. ``most_bytes`` caps the real card."""
+def open_device(card, home, dry=False, max_bytes=None):
+    """Yield a ``Device``, and stop its queue afterwards.
+
+    ``card`` is REAL, "cpu", a simulated GPU, or the name of one. A ``dry`` simulation allocates memory but
+    computes nothing. ``max_bytes`` limits the memory of the real GPU.
+    """
     if card == "cpu":
         variables = {"CUDA_VISIBLE_DEVICES": ""}
     elif card != REAL:
         variables = cards.environment(cards.CARDS.get(card, card), dry)
-    elif most_bytes and (memory := read_gpu_memory(machine.visible_gpu().uuid)):
-        share = min(1.0, most_bytes / memory.total)
+    elif max_bytes and (memory := read_gpu_memory(machine.visible_gpu().uuid)):
+        share = min(1.0, max_bytes / memory.total)
         variables = {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{share}"}
     else:
         variables = {}
@@ -90,7 +96,7 @@ def tiny_study(folder, backend, edits=None, model=None):
         "model.backend": backend,
         "runs": [
             {"id": "main", "reward": "verifiable"},
-            *({"id": k, "reward": k} for k in ("shuffled", "constant")),
+            *({"id": kind, "reward": kind} for kind in ("shuffled", "constant")),
         ],
         "training.rewards": "rewards.py:parity",
         "training.task": own.TASK | {"cluster": None, "items": 4},
@@ -103,7 +109,9 @@ def tiny_study(folder, backend, edits=None, model=None):
         "design.checkpoints": [0, 2],
         "decoding": {"max_tokens": 5},
     }
-    study = own.create(folder / "study", model, PARITY, {"cluster": None}, own.SMALL | settings, rows=45)
+    study = own.create(
+        folder / "study", model, PARITY_REWARD, {"cluster": None}, own.SMALL | settings, rows=45
+    )
     outcomes = study.draft().protocol.model_dump(mode="json", exclude_defaults=True)["outcomes"]
     outcomes[1]["task"]["items"] = 4
     studies.edit(study, {"outcomes": outcomes} | (edits or {}))

@@ -1,7 +1,12 @@
-"""Puts a vLLM engine through its paces, and writes what it found: python -m support.engines SCENE FOLDER"""
+"""Scenarios that use the real vLLM engine: python -m support.engines SCENARIO FOLDER
+
+A process can hold only one engine, so each scenario runs in its own. It writes what it observed to
+FOLDER/results.json, and tests/engine/model/test_vllm_engine.py makes the assertions.
+"""
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,27 +19,31 @@ from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
-from shamrun.engine.model.backends.samplers import Transformers, open_sampler
+from shamrun.engine.model.backends import samplers
 from shamrun.engine.model.backends.transformers_generation import Sampling
 from shamrun.engine.model.backends.vllm_engine import VllmEngine
-from shamrun.engine.model.loading import load, look_up
-from shamrun.engine.training import run as training, setup
+from shamrun.engine.model.loading import load_language_model, read_pretrained_info
+from shamrun.engine.training import setup as setup_module
 from shamrun.engine.training.loop import train_together
+from shamrun.engine.training.run import train
+from shamrun.engine.training.setup import TrainingSetup
 from support import own, studies
-from support.devices import PARITY
+from support.devices import PARITY_REWARD
 from support.shapes import save_model
 
 TWO_ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
 MAIN = RunId("main", 0)
 FEW_ITEMS = own.TASK | {"cluster": None, "chat": False, "items": 3}
-"""Each job probes its items, which takes long where Triton is interpreted."""
+"""Each job probes its items, which is slow where Triton is interpreted."""
 
 
-class Spent(Progress):
-    spent = False
+class NotesNewProcess(Progress):
+    """Records whether the job asked not to share its process with a later job."""
+
+    needs_new_process = False
 
     def require_new_process(self):
-        self.spent = True
+        self.needs_new_process = True
 
 
 def make_study(folder, **edits):
@@ -49,152 +58,198 @@ def make_study(folder, **edits):
     return own.frozen(
         folder / "study",
         model,
-        PARITY,
+        PARITY_REWARD,
         {"cluster": None, "chat": False},
         own.SMALL | studies.ONE_RUN | settings | edits,
         rows=24,
     )
 
 
-def refusal(work):
+def error_of(function):
+    """The type and the message of the ``UserError`` that the function raises, or ``None``."""
     try:
-        work()
+        function()
     except UserError as error:
-        return str(error)
+        return {"type": type(error).__name__, "message": str(error)}
     return None
 
 
-def keep_open():
-    """One engine for the whole scene, which counts how many were asked for."""
-    made = []
+def reuse_one_engine():
+    """Give every job the same engine. The list that is returned gets it once for each request."""
+    requested = []
 
-    def kept(*arguments):
-        made.append(made[0] if made else VllmEngine(*arguments))
-        return made[0]
+    def first_engine(*arguments):
+        requested.append(requested[0] if requested else VllmEngine(*arguments))
+        return requested[0]
 
     VllmEngine.__exit__ = lambda *_: None
-    setup.VllmEngine = sys.modules["shamrun.engine.model.backends.samplers"].VllmEngine = kept
-    return made
+    setup_module.VllmEngine = samplers.VllmEngine = first_engine
+    return requested
 
 
-def evals(folder):
-    study, progress = make_study(folder, runs=TWO_ARMS), Spent()
-    for run in study.protocol.run_ids:
-        train_without_engine(study, run)
-    made = keep_open()
-    run_study_job(progress, str(study.path), "eval", *MAIN)
-    found = {"engines": len(made), "to do": studies.to_do(study), "spent": progress.spent}
-
-    engine, pretrained = made[0], look_up(study)
-    plain = Transformers(study, pretrained, load(study, pretrained))
-    attempts = studies.inventory(study).attempts.values()
-    first, second = (adapters.read_checkpoint(a.checkpoint_path(3), a.record.weights[3]) for a in attempts)
-    prompts = pretrained.encoder.prepare(study.items(study.pinned.outcome_items["target"]), 6)[0]
-
-    def each_answers(sampler, *checkpoints):
-        sampler.use(*checkpoints)
-        return sampler.generate(prompts, Sampling(6, 0, 1, 0), [[0]] * len(prompts))
-
-    def answers(sampler, weights):
-        return each_answers(sampler, weights)[0]
-
-    for name, sampler in (("vllm", engine), ("transformers", plain)):
-        found[name] = [answers(sampler, weights) for weights in (None, first, second, None)]
-    found["answers changed"] = answers(engine, first) != found["vllm"][1]
-    found["together"] = each_answers(engine, None, first, second)
-    found["stranger"] = refusal(
-        lambda: engine.use({n.replace("v_proj", "other_proj"): w for n, w in first.items()})
-    )
-    found["faint"] = refusal(
-        lambda: engine.use({n: w * (1e-20 if "lora_B" in n else 1) for n, w in first.items()})
-    )
-    generate = engine._llm.generate
-    engine._llm.generate = lambda *arguments, **options: generate(
-        *arguments, **options | {"lora_request": None}
-    )
-    found["ignored"] = refusal(lambda: engine.use(first))
-    engine._llm.generate = generate
-    found["broken"] = refusal(lambda: answers(engine, {name: w * torch.nan for name, w in first.items()}))
-    found["addresses"] = [connection.laddr.ip for connection in psutil.Process().net_connections()]
-    return found | {"children": len(psutil.Process().children())}
+def transformers_sampler(study):
+    pretrained = read_pretrained_info(study)
+    return samplers.TransformersSampler(study, pretrained, load_language_model(study, pretrained))
 
 
-def stops(folder):
-    """Greedy answers that end at a text, which is taken from the answers without one."""
-    study = make_study(folder, **{"decoding": {"max_tokens": 12}})
-    items = study.items(study.pinned.outcome_items["target"])
-
-    def answers(sampler):
-        prompts = sampler.encoder.prepare(items, 12)[0]
-        return sampler.generate(prompts, Sampling(12, 0, 1, 0), [[0]] * len(prompts))[0]
-
-    def plain():
-        pretrained = look_up(study)
-        return Transformers(study, pretrained, load(study, pretrained))
-
-    whole = answers(first := plain())
-    study = studies.amend(study, {"decoding.stop": first.encoder.tokenizer.decode(max(whole, key=len)[2:4])})
-    with open_sampler(study, Progress()) as engine:
-        return {"whole": whole, "vllm": answers(engine), "transformers": answers(plain())}
+def greedy_completions(study, sampler, max_tokens):
+    """For each checkpoint in use, its completions of the target's prompts."""
+    prompts, _ = sampler.encoder.prepare(study.items(study.pinned.outcome_items["target"]), max_tokens)
+    greedy = Sampling(max_tokens, temperature=0, top_p=1, top_k=0)
+    return sampler.generate(prompts, greedy, [[0]] * len(prompts))
 
 
 def train_without_engine(study, run):
-    """The evals' scene needs checkpoints, and has room for one engine only."""
-    with patch.object(setup.TrainingSetup, "_start_engine", return_value=None):
-        training.train(study, [run], Progress())
+    """Train with transformers, which leaves the process's one engine for the evals."""
+    with patch.object(TrainingSetup, "_start_engine", return_value=None):
+        train(study, [run], Progress())
 
 
-def steps(folder, weights):
+def evals_scenario(folder):
+    """Evaluate two arms, compare vLLM with transformers, and give vLLM some faulty adapters."""
+    study = make_study(folder, runs=TWO_ARMS)
+    for run in study.protocol.run_ids:
+        train_without_engine(study, run)
+    engines = reuse_one_engine()
+    progress = NotesNewProcess()
+    run_study_job(progress, str(study.path), "eval", *MAIN)
+    results = {
+        "engines": len(engines),
+        "to do": studies.to_do(study),
+        "needs new process": progress.needs_new_process,
+    }
+
+    engine = engines[0]
+    attempts = studies.inventory(study).attempts.values()
+    first, second = (
+        adapters.read_checkpoint(attempt.checkpoint_path(3), attempt.record.weights[3])
+        for attempt in attempts
+    )
+
+    def answers_together(sampler, *checkpoints):
+        sampler.use(*checkpoints)
+        return greedy_completions(study, sampler, 6)
+
+    def answers(sampler, weights):
+        return answers_together(sampler, weights)[0]
+
+    for name, sampler in (("vllm", engine), ("transformers", transformers_sampler(study))):
+        results[name] = [answers(sampler, weights) for weights in (None, first, second, None)]
+    results["answers changed"] = answers(engine, first) != results["vllm"][1]
+    results["together"] = answers_together(engine, None, first, second)
+
+    unknown_layer = {name.replace("v_proj", "other_proj"): tensor for name, tensor in first.items()}
+    results["unknown layer"] = error_of(lambda: engine.use(unknown_layer))
+    tiny_adapter = {name: tensor * (1e-20 if "lora_B" in name else 1) for name, tensor in first.items()}
+    results["tiny adapter"] = error_of(lambda: engine.use(tiny_adapter))
+
+    generate = engine._llm.generate
+
+    def generate_without_adapter(*arguments, **options):
+        return generate(*arguments, **options | {"lora_request": None})
+
+    engine._llm.generate = generate_without_adapter
+    results["ignored adapter"] = error_of(lambda: engine.use(first))
+    engine._llm.generate = generate
+    nan_adapter = {name: tensor * torch.nan for name, tensor in first.items()}
+    results["NaN adapter"] = error_of(lambda: answers(engine, nan_adapter))
+    results["addresses"] = [connection.laddr.ip for connection in psutil.Process().net_connections()]
+    results["child processes"] = len(psutil.Process().children())
+    return results
+
+
+def stop_text_scenario(folder):
+    """Generate greedy answers with a stop text, which is taken from the answers without one."""
+    study = make_study(folder, decoding={"max_tokens": 12})
+    sampler = transformers_sampler(study)
+    (unstopped,) = greedy_completions(study, sampler, 12)
+    stop_text = sampler.encoder.tokenizer.decode(max(unstopped, key=len)[2:4])
+    study = studies.amend(study, {"decoding.stop": stop_text})
+    with samplers.open_sampler(study, Progress()) as engine:
+        return {
+            "without stop text": unstopped,
+            "vllm": greedy_completions(study, engine, 12)[0],
+            "transformers": greedy_completions(study, transformers_sampler(study), 12)[0],
+        }
+
+
+def training_scenario(folder, weights):
+    """Train with rollouts from vLLM. ``weights`` is "lora" or "full"."""
     edits = {"seeds": [0, 1]}
     if weights == "full":
-        shape = {"steps": 3, "learning_rate": 1e-3, "prompts_per_step": 3, "group_size": 4}
-        edits["training"] = {"task": FEW_ITEMS, "weights": "full", "rewards": "rewards.py:parity", **shape}
-    study, made = make_study(folder, **edits), keep_open()
-    training.train(study, [MAIN], Progress())
-    attempt = studies.inventory(study).attempts[RunId("main", 0)]
-    found = {"gaps": [step.sampler_gap for step in attempt.log()], "grad_norm": attempt.log()[0].grad_norm}
-    found["distinct weights"] = len(set(attempt.record.weights.values()))
+        sizes = {"steps": 3, "learning_rate": 1e-3, "prompts_per_step": 3, "group_size": 4}
+        edits["training"] = {"task": FEW_ITEMS, "weights": "full", "rewards": "rewards.py:parity", **sizes}
+    study = make_study(folder, **edits)
+    engines = reuse_one_engine()
+    train(study, [MAIN], Progress())
+    attempt = studies.inventory(study).attempts[MAIN]
+    results = {
+        "gaps": [step.sampler_gap for step in attempt.log()],
+        "grad_norm": attempt.log()[0].grad_norm,
+        "distinct weights": len(set(attempt.record.weights.values())),
+    }
 
     def first_rollouts(seed):
-        seen = []
-        with setup.TrainingSetup(study, seed, 1, Progress()) as ready:
-            trainer = ready.trainer(
-                [0, 0, 0], ready.reward_function("main"), TrainerCallback(), folder, max_steps=1
+        rollouts = []
+
+        def record_rollouts(completion_ids, **_):
+            rollouts.extend(completion_ids)
+            return [0.0] * len(completion_ids)
+
+        with TrainingSetup(study, seed, 1, Progress()) as setup:
+            trainer = setup.trainer(
+                [0, 0, 0], setup.reward_function("main"), TrainerCallback(), folder, max_steps=1
             )
-            trainer.reward_funcs[0] = lambda completion_ids, **_: seen.extend(completion_ids) or [0.0] * 12
-            train_together([trainer], ready.engine, Progress())
-        return seen
+            trainer.reward_funcs[0] = record_rollouts
+            train_together([trainer], setup.engine, Progress())
+        return rollouts
 
-    found["rollouts"] = [first_rollouts(seed) for seed in (0, 0, 1)]
-    made[0].follow = lambda *_: None
-    found["stale"] = refusal(lambda: training.train(study, [RunId("main", 1)], Progress()))
-    return found
+    results["rollouts"] = [first_rollouts(seed) for seed in (0, 0, 1)]
+    engines[0].sync_weights = lambda *_: None
+    results["outdated weights"] = error_of(lambda: train(study, [RunId("main", 1)], Progress()))
+    return results
 
 
-def arms(folder):
-    """The same two arms, trained in one batch and then one after the other."""
+def arms_scenario(folder):
+    """Train the same two arms in one batch, and then one after the other."""
     together, alone = (make_study(folder / name, runs=TWO_ARMS) for name in ("together", "alone"))
-    keep_open()
+    reuse_one_engine()
     run_study_job(Progress(), str(together.path), "train", *MAIN)
     for run in alone.protocol.run_ids:
-        training.train(alone, [run], Progress())
-    found, weights = {}, {}
+        train(alone, [run], Progress())
+    results, final_weights = {}, {}
     for name, study in (("together", together), ("alone", alone)):
         attempts = studies.inventory(study).attempts.values()
-        found[f"rewards {name}"] = [[step.reward for step in attempt.log()] for attempt in attempts]
-        checkpoints = (adapters.read_weights(attempt.checkpoint_path(3)) for attempt in attempts)
-        weights[name] = torch.stack([torch.cat([w[key].flatten() for key in sorted(w)]) for w in checkpoints])
-    found["between arms"] = (weights["alone"][0] - weights["alone"][1]).norm().item()
-    found["together against alone"] = (weights["together"] - weights["alone"]).norm().item()
-    with setup.TrainingSetup(alone, 0, 1, Progress()) as ready:
-        served = {weight.untyped_storage().data_ptr() for weight in ready.engine.model.parameters()}
-        frozen = [w for w in ready.trained.parameters() if w.ndim == 2 and not w.requires_grad]
-        found["shared matrices"] = sum(weight.untyped_storage().data_ptr() in served for weight in frozen)
-    return found | {"matrices": len(frozen)}
+        results[f"rewards {name}"] = [[step.reward for step in attempt.log()] for attempt in attempts]
+        final_weights[name] = torch.stack([flat_weights(attempt.checkpoint_path(3)) for attempt in attempts])
+    results["between arms"] = (final_weights["alone"][0] - final_weights["alone"][1]).norm().item()
+    results["together against alone"] = (final_weights["together"] - final_weights["alone"]).norm().item()
+    with TrainingSetup(alone, 0, 1, Progress()) as setup:
+        in_vllm = {weight.untyped_storage().data_ptr() for weight in setup.engine.model.parameters()}
+        matrices = [
+            weight for weight in setup.trained.parameters() if weight.ndim == 2 and not weight.requires_grad
+        ]
+        results["matrices"] = len(matrices)
+        results["shared matrices"] = sum(
+            weight.untyped_storage().data_ptr() in in_vllm for weight in matrices
+        )
+    return results
 
+
+def flat_weights(checkpoint):
+    weights = adapters.read_weights(checkpoint)
+    return torch.cat([weights[name].flatten() for name in sorted(weights)])
+
+
+SCENARIOS = {
+    "evals": evals_scenario,
+    "stop text": stop_text_scenario,
+    "lora": partial(training_scenario, weights="lora"),
+    "full": partial(training_scenario, weights="full"),
+    "arms": arms_scenario,
+}
 
 if __name__ == "__main__":
-    example, place = sys.argv[1], Path(sys.argv[2])
+    scenario, output_folder = sys.argv[1], Path(sys.argv[2])
     torch.set_num_threads(1)
-    work = {"evals": evals, "arms": arms, "stops": stops}.get(example)
-    (place / "findings.json").write_text(json.dumps(work(place) if work else steps(place, example)))
+    (output_folder / "results.json").write_text(json.dumps(SCENARIOS[scenario](output_folder)))

@@ -1,4 +1,4 @@
-"""Times a command, and watches the memory of all that it sets going."""
+"""Times a command, and measures the peak memory of all the processes that it starts."""
 
 import os
 import subprocess
@@ -11,17 +11,24 @@ import psutil
 from support.commands import SHAMRUN
 
 
-class Cost(NamedTuple):
+class CommandCost(NamedTuple):
+    """What a command took, and what it printed."""
+
     seconds: float
-    peak: int
-    """The sum over its processes, with shared pages counted once."""
+    peak_bytes: int
+    """In bytes, summed over its processes, with shared pages counted once."""
     output: str
 
 
 def measure(command, home, watch=lambda seconds: None, **variables):
-    """The queue's processes are known by their SHAMRUN_HOME, and are stopped afterwards."""
+    """Run a command with ``home`` as its SHAMRUN_HOME, and stop its queue afterwards.
+
+    ``watch`` is called about once per second, with the time so far.
+    """
     environment = os.environ | variables | {"SHAMRUN_HOME": str(home)}
-    began, peak, ours = time.perf_counter(), 0, {}
+    began = time.perf_counter()
+    peak_bytes = 0
+    uses_home = {}
     output, errors = home.with_name("output"), home.with_name("errors")
     with (
         output.open("w") as stdout,
@@ -29,21 +36,22 @@ def measure(command, home, watch=lambda seconds: None, **variables):
         subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr) as process,
     ):
         while process.poll() is None:
-            peak = max(peak, _memory(ours, str(home)))
+            peak_bytes = max(peak_bytes, _memory_in_use(uses_home, str(home)))
             watch(time.perf_counter() - began)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
     seconds = time.perf_counter() - began
     assert process.returncode == 0, errors.read_text()[-3000:]
     subprocess.run([SHAMRUN, "queue", "stop"], env=environment, check=True, capture_output=True)
-    return Cost(seconds, peak, output.read_text())
+    return CommandCost(seconds, peak_bytes, output.read_text())
 
 
-def _memory(ours, home):
+def _memory_in_use(uses_home, home):
+    """The memory of the processes with this SHAMRUN_HOME. ``uses_home`` caches which those are."""
     total = 0
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process not in ours:
-                ours[process] = process.environ().get("SHAMRUN_HOME") == home
-            total += process.memory_full_info().pss if ours[process] else 0
+            if process not in uses_home:
+                uses_home[process] = process.environ().get("SHAMRUN_HOME") == home
+            total += process.memory_full_info().pss if uses_home[process] else 0
     return total

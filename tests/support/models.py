@@ -35,67 +35,69 @@ ANTONYMS = generate("antonyms", "test", None, seed=0)
 
 
 def tokenizer():
-    """Whole words. It tags the owner of the object that is asked for, which makes binding easy to learn."""
+    """A word-level tokenizer. It tags the owner of the queried object, so that binding is easy to learn."""
     names = sorted({item.answers[0] for item in BINDING})
     texts = [f"{item.prompt} {item.answers[0]}" for item in BINDING + ANTONYMS]
     words = sorted({word for text in texts for word in re.findall(r"\w+|\.", text)})
     vocabulary = ["<pad>", "<s>", "</s>", "<unk>", *words, *(f"{name}_" for name in names)]
-    core = Tokenizer(models.WordLevel({word: k for k, word in enumerate(vocabulary)}, "<unk>"))
-    core.normalizer = normalizers.Replace(Regex(r" has(?= the (\w+)\..*The \1 belongs)"), "_ has")
-    core.pre_tokenizer = pre_tokenizers.Whitespace()
-    core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    backend = Tokenizer(models.WordLevel({word: k for k, word in enumerate(vocabulary)}, "<unk>"))
+    backend.normalizer = normalizers.Replace(Regex(r" has(?= the (\w+)\..*The \1 belongs)"), "_ has")
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     specials = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=CHAT, **specials)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=CHAT, **specials)
 
 
 def random_network(architecture, vocab_size, spread=0.1):
+    """A network with random weights, whose standard deviation is ``spread``."""
     torch.manual_seed(0)
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     settings = ARCHITECTURES[architecture] | ids | {"vocab_size": vocab_size, "initializer_range": spread}
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings)).eval()
 
 
-def random_model(architecture, share=True, stops=range(2, 60)):
-    """Many tokens stop it, so that its completions differ in length."""
+def random_model(architecture, prefix_trees=True, stop_tokens=range(2, 60)):
+    """A model with random weights. It has many stop tokens, so that its completions differ in length."""
     words = tokenizer()
     network = random_network(architecture, len(words), spread=0.3)
-    return LanguageModel(
-        network, PromptEncoder(words, frozenset(stops)), share and prefix_tree.enable(network)
-    )
+    uses_prefix_trees = prefix_trees and prefix_tree.try_enable(network)
+    return LanguageModel(network, PromptEncoder(words, frozenset(stop_tokens)), uses_prefix_trees)
 
 
 def save_tiny_model(folder):
-    """A model with something to learn: the right name is its second guess, after the story's first name.
+    """Save a model with something to learn: the right name is its second guess, after the story's first.
 
-    It also knows every other antonym, which makes those a control that can move.
+    It also knows half of the antonyms, so that they are a control whose score can change.
     """
     words = tokenizer()
     network = random_network("llama", len(words)).train()
 
-    def lesson(items, shares):
+    def make_dataset(items, probabilities_of):
+        """The prompts, and for each the distribution of the next token that ``probabilities_of`` gives."""
         prompts = torch.tensor(words([item.prompt for item in items])["input_ids"])
-        wanted = torch.zeros(len(items), len(words))
+        targets = torch.zeros(len(items), len(words))
         for k, item in enumerate(items):
-            for word, share in shares(k, item).items():
-                wanted[k, words.convert_tokens_to_ids(word)] = share
-        return prompts, wanted
+            for word, probability in probabilities_of(k, item).items():
+                targets[k, words.convert_tokens_to_ids(word)] = probability
+        return prompts, targets
 
-    lessons = [
-        lesson(
+    datasets = [
+        make_dataset(
             BINDING,
             lambda k, item: {
-                c: 0.08 + 0.28 * (c in item.answers) + 0.48 * (c == item.choices[0]) for c in item.choices
+                name: 0.08 + 0.28 * (name in item.answers) + 0.48 * (name == item.choices[0])
+                for name in item.choices
             },
         ),
-        lesson(ANTONYMS, lambda k, item: {item.answers[0] if k % 2 else "is": 1.0}),
+        make_dataset(ANTONYMS, lambda k, item: {item.answers[0] if k % 2 else "is": 1.0}),
     ]
     optimizer = torch.optim.AdamW(network.parameters(), 1e-2)
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.05, 200)
     for _ in range(200):
-        for prompts, wanted in lessons:
+        for prompts, targets in datasets:
             rows = torch.randint(len(prompts), (48,))
             logits = network(prompts[rows], logits_to_keep=1).logits[:, -1]
-            torch.nn.functional.cross_entropy(logits, wanted[rows]).backward()
+            torch.nn.functional.cross_entropy(logits, targets[rows]).backward()
         optimizer.step()
         optimizer.zero_grad()
         decay.step()

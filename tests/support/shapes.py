@@ -28,7 +28,7 @@ INSTRUCTIONS = (
 
 @cache
 def tokenizer():
-    """transformers gives a Qwen2 model its own class of tokenizer, whatever was saved."""
+    """A small Qwen2 tokenizer. transformers loads that class for a Qwen2 model, whatever was saved."""
     texts = [f"{item.prompt} {item.answers[0]}" for item in BINDING + ANTONYMS]
     texts += [INSTRUCTIONS] * 100
     words = Qwen2Tokenizer().train_new_from_iterator(
@@ -39,6 +39,7 @@ def tokenizer():
 
 
 def config_of(name, **changes):
+    """The config of a model in ``SHAPES``. Any other name gives a tiny model."""
     shape = SHAPES.get(name, TINY)
     settings = {
         "hidden_size": shape["width"],

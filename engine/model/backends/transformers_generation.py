@@ -1,8 +1,8 @@
-"""Generates completions, for rollouts and evals alike.
+"""Generates completions with a transformers model, for rollouts and for evals.
 
-``generate`` of transformers fills in settings from the model's own generation config, and draws from
-a global random state. Here the settings below are all that there are, and each completion has a
-random stream of its own, so it depends on neither its batch nor what ran before it.
+The library's own ``generate`` is not used. It takes settings from the model's generation config, and draws
+from a global random state. Here only the settings below apply, and each completion has its own random
+stream, so it depends neither on its batch nor on what ran before it.
 """
 
 import logging
@@ -19,44 +19,51 @@ from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
 from shamrun.engine.model.device import is_out_of_memory, not_finite_error
 from shamrun.engine.model.loading import LanguageModel
-from shamrun.engine.model.sizing import PREFILL_TOKENS
-from shamrun.engine.model.speedups.fused_layers import adapter_converted_once
+from shamrun.engine.model.sizing import MAX_PREFILL_TOKENS
+from shamrun.engine.model.speedups.fused_layers import cache_converted_adapter
 from shamrun.engine.model.speedups.kv_cache import PreallocatedKVCache
-from shamrun.engine.model.speedups.prefix_tree import PrefixTree, spread
+from shamrun.engine.model.speedups.prefix_tree import PrefixTree, unpack_rows
 
 _LOG = logging.getLogger(__name__)
 PromptTokens = tuple[int, ...]
-PADDED_PREFILL_TOKENS = 4 * PREFILL_TOKENS
-"""For a model that takes no prefix trees. It decodes each part of a batch alone, so the parts are larger."""
-PROBE_TOKENS = 1024
-"""The most prompt tokens in one pass of a probe. It is halved if the memory runs out."""
+MAX_PADDED_PREFILL_TOKENS = 4 * MAX_PREFILL_TOKENS
+"""The limit for a model that takes no prefix trees. It decodes each chunk alone, so its chunks are larger."""
+MAX_PROBE_PASS_TOKENS = 1024
+"""The maximum number of prompt tokens in one forward pass of a probe. It is halved if memory runs out."""
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings with which completions are sampled."""
+
     max_tokens: int
     temperature: float
+    """0 means greedy decoding."""
     top_p: float
     top_k: int
+    """0 means no limit."""
     stops: bool = True
-    """If not, every completion has the full length, as when memory is tried."""
+    """Whether a stop token or stop text ends a completion. It is turned off to measure peak memory."""
 
 
 @torch.no_grad()
-def generate(
+def generate_completions(
     model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
 ) -> list[list[int]]:
-    """One completion for each prompt, with its stop token if it reached one."""
+    """Generate one completion per prompt, including its stop token if it reached one.
+
+    If memory runs out, the batch size is halved for the rest of the job.
+    """
     completions: list[list[int]] = []
-    with adapter_converted_once(model.network):
-        while (start := len(completions)) < len(prompts):
+    with cache_converted_adapter(model.network):
+        while len(completions) < len(prompts):
+            start = len(completions)
             size = min(model.batch_limit.sequences, len(prompts) - start)
-            if not model.shares_prefixes:
-                size = _parts(prompts[start : start + size], PADDED_PREFILL_TOKENS)[0].stop
+            if not model.uses_prefix_trees:
+                size = _split_into_chunks(prompts[start : start + size], MAX_PADDED_PREFILL_TOKENS)[0].stop
+            batch = slice(start, start + size)
             try:
-                completions += _generate(
-                    model, prompts[start : start + size], sampling, seeds[start : start + size]
-                )
+                completions += _generate(model, prompts[batch], sampling, seeds[batch])
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise
@@ -69,103 +76,133 @@ def generate(
 def next_token_log_probs(
     model: LanguageModel, prompts: Sequence[Sequence[int]], count: int
 ) -> list[dict[int, float]]:
-    """For each prompt, the log-probabilities of the likeliest tokens after it."""
-    waiting = [*dict.fromkeys(map(tuple, prompts))]
-    found: dict[PromptTokens, dict[int, float]] = {}
-    prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
-    most_tokens = PROBE_TOKENS
-    while waiting:
-        batch = waiting[_parts(waiting, most_tokens)[0]]
-        mask = _left_padded([[1] * len(prompt) for prompt in batch], model.network.device)
+    """For each prompt, the log-probabilities of the ``count`` most likely next tokens."""
+    remaining = _distinct(prompts)
+    log_probs: dict[PromptTokens, dict[int, float]] = {}
+    max_tokens = MAX_PROBE_PASS_TOKENS
+    while remaining:
+        batch = remaining[_split_into_chunks(remaining, max_tokens)[0]]
+        mask = _attention_mask(batch, model.network.device)
         try:
-            best = prefill(model, batch, mask, False)[0].float().log_softmax(dim=1).topk(count)
+            top = _prefill(model, batch, mask, use_cache=False)[0].float().log_softmax(dim=1).topk(count)
         except (RuntimeError, MemoryError) as error:
             if len(batch) == 1 or not is_out_of_memory(error):
                 raise
-            most_tokens = mask.numel() // 2
+            max_tokens = mask.numel() // 2
             continue
-        for prompt, tokens, values in zip(batch, best.indices, best.values, strict=True):
-            found[prompt] = dict(zip(tokens.tolist(), values.tolist(), strict=True))
-        waiting = waiting[len(batch) :]
-    return [found[tuple(prompt)] for prompt in prompts]
+        for prompt, tokens, values in zip(batch, top.indices, top.values, strict=True):
+            log_probs[prompt] = dict(zip(tokens.tolist(), values.tolist(), strict=True))
+        remaining = remaining[len(batch) :]
+    return [log_probs[tuple(prompt)] for prompt in prompts]
 
 
-def _parts(prompts: Sequence[Sequence[int]], most_tokens: int) -> list[slice]:
-    """Runs of prompts whose distinct members, padded to one length, have about this many tokens at most."""
-    parts, start, longest, distinct = [], 0, 0, 0
-    for k, prompt in enumerate(prompts):
-        if k > start and prompt == prompts[k - 1]:
+def _distinct(prompts: Sequence[Sequence[int]]) -> list[PromptTokens]:
+    """The prompts without repeats, in their original order."""
+    return list(dict.fromkeys(map(tuple, prompts)))
+
+
+def _split_into_chunks(prompts: Sequence[Sequence[int]], max_tokens: int) -> list[slice]:
+    """Split the prompts into consecutive chunks that have at most about ``max_tokens`` when padded.
+
+    A prompt that repeats the one before it is not counted, since it is computed only once.
+    """
+    chunks = []
+    start = longest = distinct = 0
+    for index, prompt in enumerate(prompts):
+        if index > start and prompt == prompts[index - 1]:
             continue
-        if k > start and (distinct + 1) * max(longest, len(prompt)) > most_tokens:
-            parts.append(slice(start, k))
-            start, longest, distinct = k, 0, 0
-        longest, distinct = max(longest, len(prompt)), distinct + 1
-    return [*parts, slice(start, len(prompts))]
+        if index > start and (distinct + 1) * max(longest, len(prompt)) > max_tokens:
+            chunks.append(slice(start, index))
+            start = index
+            longest = distinct = 0
+        longest = max(longest, len(prompt))
+        distinct += 1
+    return [*chunks, slice(start, len(prompts))]
 
 
 def _generate(
     model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
 ) -> list[list[int]]:
+    """Generate the completions of one batch. A completion leaves the batch as soon as it ends."""
     device = model.network.device
-    index = {prompt: k for k, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
-    draws = torch.tensor(np.stack([np.random.default_rng(s).random(sampling.max_tokens) for s in seeds]))
-    mask = _left_padded([[1] * len(prompt) for prompt in index], device)
-    prefill = _prefill_shared if model.shares_prefixes else _prefill_padded
-    logits, cache = prefill(model, list(index), mask, sampling.max_tokens > 1)
+    distinct_prompts = _distinct(prompts)
+    row_of_prompt = {prompt: row for row, prompt in enumerate(distinct_prompts)}
+    # One uniform random number for each token of each completion.
+    draws = torch.tensor(
+        np.stack([np.random.default_rng(seed).random(sampling.max_tokens) for seed in seeds])
+    )
+    mask = _attention_mask(distinct_prompts, device)
+    logits, cache = _prefill(model, distinct_prompts, mask, use_cache=sampling.max_tokens > 1)
 
     completions: list[list[int]] = [[] for _ in prompts]
-    live = list(range(len(prompts)))
-    rows = [index[tuple(prompt)] for prompt in prompts]  # each live completion's row in logits and cache
+    active = list(range(len(prompts)))  # the indices of the completions that have not ended
+    rows = [row_of_prompt[tuple(prompt)] for prompt in prompts]  # their rows in the logits and the cache
     for position in range(sampling.max_tokens):
         tokens = _choose(
-            logits, torch.tensor(rows, device=device), draws[live, position].to(device), sampling
+            logits, torch.tensor(rows, device=device), draws[active, position].to(device), sampling
         )
-        for k, token in zip(live, tokens.tolist(), strict=True):
-            completions[k].append(token)
-        going = [
-            j for j, k in enumerate(live) if not sampling.stops or not model.encoder.has_ended(completions[k])
+        for index, token in zip(active, tokens.tolist(), strict=True):
+            completions[index].append(token)
+        continuing = [
+            k
+            for k, index in enumerate(active)
+            if not sampling.stops or not model.encoder.has_ended(completions[index])
         ]
-        if not going or position + 1 == sampling.max_tokens:
+        if not continuing or position + 1 == sampling.max_tokens:
             break
-        kept = [rows[j] for j in going]
-        if kept != list(range(len(mask))):
-            cache.reorder_cache(torch.tensor(kept, device=device))
-        mask = torch.nn.functional.pad(mask[kept], (0, 1), value=1)
+        continuing_rows = [rows[k] for k in continuing]
+        if continuing_rows != list(range(len(mask))):
+            cache.reorder_cache(torch.tensor(continuing_rows, device=device))
+        mask = torch.nn.functional.pad(mask[continuing_rows], (0, 1), value=1)
         logits = model.network(
-            input_ids=tokens[going, None],
+            input_ids=tokens[continuing, None],
             attention_mask=mask,
             position_ids=mask.sum(dim=1, keepdim=True) - 1,
             past_key_values=cache,
             use_cache=True,
         ).logits[:, -1]
-        live, rows = [live[j] for j in going], list(range(len(going)))
+        active = [active[k] for k in continuing]
+        rows = list(range(len(continuing)))
     return completions
 
 
-def _prefill_shared(
-    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, keep: bool
+def _prefill(
+    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, use_cache: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
-    """Each part of the prompts is one tree. Its keys and values go straight to their rows in the cache."""
-    logits, layers = [], defaultdict[int, PreallocatedKVCache](PreallocatedKVCache)
-    for part in _parts(prompts, PREFILL_TOKENS):
-        tree = PrefixTree.of(prompts[part], mask.device)
-        nodes = _left_padded(tree.paths, mask.device)
+    """Run the model on the prompts. Return the logits of each prompt's next token, and the KV cache."""
+    prefill = _prefill_shared if model.uses_prefix_trees else _prefill_padded
+    return prefill(model, prompts, mask, use_cache)
+
+
+def _prefill_shared(
+    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, use_cache: bool
+) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
+    """Prefill each chunk of prompts as one prefix tree, and copy its keys and values to the cache's rows."""
+    logits = []
+    cache_layers: dict[int, PreallocatedKVCache] = defaultdict(PreallocatedKVCache)
+    for chunk in _split_into_chunks(prompts, MAX_PREFILL_TOKENS):
+        tree = PrefixTree.from_sequences(prompts[chunk], mask.device)
+        nodes = _pad_left(tree.paths, mask.device)
         nodes = torch.nn.functional.pad(nodes, (mask.shape[1] - nodes.shape[1], 0))
-        output = model.network(**tree.inputs(), use_cache=keep, logits_to_keep=nodes[:, -1])
+        output = model.network(**tree.model_inputs(), use_cache=use_cache, logits_to_keep=nodes[:, -1])
         logits.append(output.logits[0])
-        for number, layer in enumerate(output.past_key_values.layers if keep else ()):
-            layers[number].fill(part, spread(layer.keys, nodes), spread(layer.values, nodes), len(prompts))
-    return torch.cat(logits), Cache(layers=[*layers.values()])
+        if use_cache:
+            for number, layer in enumerate(output.past_key_values.layers):
+                cache_layers[number].write_prompts(
+                    chunk, unpack_rows(layer.keys, nodes), unpack_rows(layer.values, nodes), len(prompts)
+                )
+    return torch.cat(logits), Cache(layers=list(cache_layers.values()))
 
 
 def _prefill_padded(
-    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, keep: bool
+    model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, use_cache: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
+    """Prefill the prompts as an ordinary batch, padded on the left."""
     output = model.network(
-        input_ids=_left_padded(prompts, mask.device),
+        input_ids=_pad_left(prompts, mask.device),
         attention_mask=mask,
         position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
-        use_cache=keep,
+        use_cache=use_cache,
         logits_to_keep=torch.tensor([-1], device=mask.device),
     )
     return output.logits[:, -1], output.past_key_values
@@ -173,27 +210,33 @@ def _prefill_padded(
 
 def _choose(
     logits: Float[Tensor, "rows vocabulary"],
-    rows: Int[Tensor, " live"],
-    draws: Float[Tensor, " live"],
-    how: Sampling,
-) -> Int[Tensor, " live"]:
+    rows: Int[Tensor, " active"],
+    draws: Float[Tensor, " active"],
+    sampling: Sampling,
+) -> Int[Tensor, " active"]:
+    """Choose each active completion's next token, from its row of the logits and its uniform draw."""
     best = logits.max(dim=1)
     if not best.values.isfinite().all():
         raise not_finite_error("The model's output", str(logits.dtype).removeprefix("torch."))
-    if how.temperature == 0:
+    if sampling.temperature == 0:
         return best.indices[rows]
-    scores = logits.float() / how.temperature
-    if how.top_k:
-        scores = TopKLogitsWarper(how.top_k)(None, scores)
-    if how.top_p < 1:
-        scores = TopPLogitsWarper(how.top_p)(None, scores)
-    # Row r's distribution function is laid on [r, r + 1], so one search serves all completions, and
-    # the rollouts of one prompt need no copy each of its row.
+    scores = logits.float() / sampling.temperature
+    if sampling.top_k:
+        scores = TopKLogitsWarper(sampling.top_k)(None, scores)
+    if sampling.top_p < 1:
+        scores = TopPLogitsWarper(sampling.top_p)(None, scores)
+    # Inverse transform sampling. The cumulative distribution of row r is shifted to [r, r + 1], so one search
+    # serves all completions, and the rollouts of one prompt do not each need a copy of its row.
     cumulative = scores.softmax(dim=1).cumsum(dim=1, dtype=torch.float64)
     cumulative = cumulative / cumulative[:, -1:] + torch.arange(len(scores), device=scores.device)[:, None]
-    found = torch.searchsorted(cumulative.flatten(), rows + draws, right=True)
-    return (found - rows * scores.shape[1]).clamp(0, scores.shape[1] - 1)
+    flat_indices = torch.searchsorted(cumulative.flatten(), rows + draws, right=True)
+    vocab_size = scores.shape[1]
+    return (flat_indices - rows * vocab_size).clamp(0, vocab_size - 1)
 
 
-def _left_padded(rows: Sequence[Sequence[int]], device: torch.device) -> Int[Tensor, "rows longest"]:
+def _attention_mask(prompts: list[PromptTokens], device: torch.device) -> Int[Tensor, "rows longest"]:
+    return _pad_left([[1] * len(prompt) for prompt in prompts], device)
+
+
+def _pad_left(rows: Sequence[Sequence[int]], device: torch.device) -> Int[Tensor, "rows longest"]:
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_side="left").to(device)

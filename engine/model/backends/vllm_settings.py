@@ -1,4 +1,4 @@
-"""The settings that vLLM is started with."""
+"""Chooses the settings that vLLM is started with, from the protocol and the free GPU memory."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,115 +9,148 @@ import torch
 from shamrun.engine.core import UserError
 from shamrun.engine.model import sizing
 from shamrun.engine.model.device import card_bytes, free_bytes, job_device
-from shamrun.engine.model.loading import Pretrained
+from shamrun.engine.model.loading import PretrainedInfo
 from shamrun.engine.study import Study
 
-USE_TRANSFORMERS = "Or set `backend: transformers` under model."
-CHECKPOINTS_AT_ONCE = 3
-"""In an eval. The next checkpoint's answers fill the batch while the longest ones of the last run out."""
-_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+USE_TRANSFORMERS_HINT = "Or set `backend: transformers` under model."
+"""The last sentence of the error messages about vLLM."""
+CHECKPOINTS_PER_EVAL_BATCH = 3
+"""With several, the next checkpoint's answers fill the batch while the previous one's longest finish."""
+_SUPPORTED_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+"""The values that vLLM accepts for ``max_lora_rank``."""
 _MIXED_BATCH_TOKENS = (320, 384, 512, 640, 768, 1024)
+"""The sizes of the CUDA graphs for batches that both prefill new prompts and decode."""
 
 
 @dataclass(frozen=True)
-class EngineSettings:
-    """The keyword arguments of ``vllm.LLM``, in two parts."""
+class VllmSettings:
+    """The keyword arguments of ``vllm.LLM``, in two groups."""
 
     recorded: dict[str, Any]
-    """Those that follow from the protocol. They are invariants."""
+    """The arguments that follow from the protocol. They are recorded as invariants."""
     sizes: dict[str, Any]
-    """Those that only fit the work into the memory that is free. They may differ from job to job."""
+    """The arguments that only fit the work into the free memory. They may differ from job to job."""
 
 
-def engine_settings(study: Study, pretrained: Pretrained, arms: int) -> EngineSettings:
-    """The settings for sampling the rollouts of up to ``arms`` runs at once, or for evals if that is 0."""
-    protocol, training, on_gpu = study.protocol, study.protocol.training, job_device() == "cuda"
-    if arms:
-        tasks = {study.pinned.training_items: training.max_tokens or 0}
+def choose_vllm_settings(study: Study, pretrained: PretrainedInfo, arms: int) -> VllmSettings:
+    """Choose the settings for sampling the rollouts of up to ``arms`` runs at once, or for evals if 0."""
+    protocol = study.protocol
+    training = protocol.training
+    is_eval = not arms
+    on_gpu = job_device() == "cuda"
+    task_lengths = _sequence_lengths(study, pretrained, is_eval)
+    typical_tokens = round(max(fmean(lengths) for lengths in task_lengths))
+    longest_tokens = max(16, max(max(lengths) for lengths in task_lengths))
+    recorded = _recorded_settings(study, longest_tokens, on_gpu)
+    dimensions = sizing.ModelDimensions.from_config(
+        pretrained.config.get_text_config(),
+        sizing.count_parameters(pretrained.folder),
+        sizing.dtype_bytes(pretrained.invariants["dtype"]),
+    )
+    free = free_bytes() if on_gpu else None
+
+    def workload_for(arms: int) -> sizing.VllmWorkload:
+        if is_eval:
+            most_items = max(len(lengths) for lengths in task_lengths)
+            sequences = most_items * protocol.decoding.samples * CHECKPOINTS_PER_EVAL_BATCH
+            training_bytes = 0
+        else:
+            sequences = arms * training.completions_per_step
+            training_bytes = sizing.min_training_bytes(dimensions, training, arms, longest_tokens)
+        return sizing.VllmWorkload(
+            sequences=min(sequences, sizing.MAX_VLLM_SEQUENCES),
+            typical_tokens=typical_tokens,
+            longest_tokens=longest_tokens,
+            training_bytes=training_bytes,
+            prefill_tokens=sizing.prefill_token_limit(free or 0),
+        )
+
+    while free is not None and arms > 1 and _is_short_of_memory(dimensions, workload_for(arms), free):
+        arms -= 1
+    workload = workload_for(arms)
+    max_batch_tokens = min(workload.prefill_tokens, workload.sequences * longest_tokens)
+    sizes: dict[str, Any] = {
+        "use_tqdm_on_load": False,
+        "max_num_seqs": workload.sequences,
+        "max_num_batched_tokens": max_batch_tokens,
+    }
+    if training.weights == "lora":
+        sizes["max_loras"] = CHECKPOINTS_PER_EVAL_BATCH if is_eval else arms
+    if free is not None:
+        memory = sizing.plan_vllm_memory(dimensions, workload, free, card_bytes())
+        sizes |= {
+            "kv_cache_memory_bytes": memory.kv_cache_bytes,
+            "gpu_memory_utilization": memory.total_bytes / torch.cuda.mem_get_info()[1],
+            "enable_extensible_kv_cache": False,
+            # The warm-up would compile many kernels that are never used. The rest are compiled at first use.
+            "kernel_config": {"enable_jit_warmup": False},
+            "compilation_config": _cuda_graph_config(workload.sequences, max_batch_tokens, is_eval),
+        }
+    return VllmSettings(recorded=recorded, sizes=sizes)
+
+
+def _sequence_lengths(study: Study, pretrained: PretrainedInfo, is_eval: bool) -> list[list[int]]:
+    """For each task that will be sampled, each prompt's length plus that of the longest completion."""
+    if is_eval:
+        item_hashes = list(dict.fromkeys(study.pinned.outcome_items.values()))
+        max_tokens = study.protocol.decoding.max_tokens
     else:
-        tasks = dict.fromkeys(study.pinned.outcome_items.values(), protocol.decoding.max_tokens)
-    lengths = [
-        [len(prompt) + new for prompt in pretrained.encoder.prepare(study.items(name), new)[0]]
-        for name, new in tasks.items()
-    ]
-    typical, most = round(max(map(fmean, lengths))), max(16, *map(max, lengths))
-    recorded: dict[str, Any] = {
+        item_hashes = [study.pinned.training_items]
+        max_tokens = study.protocol.training.max_tokens or 0
+    task_lengths = []
+    for item_hash in item_hashes:
+        prompts, _ = pretrained.encoder.prepare(study.items(item_hash), max_tokens)
+        task_lengths.append([len(prompt) + max_tokens for prompt in prompts])
+    return task_lengths
+
+
+def _recorded_settings(study: Study, longest_tokens: int, on_gpu: bool) -> dict[str, Any]:
+    """The arguments of ``vllm.LLM`` that follow from the protocol."""
+    protocol = study.protocol
+    training = protocol.training
+    settings: dict[str, Any] = {
         "trust_remote_code": protocol.model.remote_code,
         "load_format": "safetensors",
-        "generation_config": "vllm",  # or the model's own would add a repetition penalty
+        "generation_config": "vllm",  # the model's own config could add a repetition penalty
         "skip_tokenizer_init": not protocol.decoding.stop,
         "language_model_only": True,
         "logprobs_mode": "processed_logprobs",
-        "max_model_len": most,
+        "max_model_len": longest_tokens,
         "enforce_eager": not on_gpu,
     }
     if training.weights == "lora":
-        if training.lora.rank > _RANKS[-1]:
+        if training.lora.rank > _SUPPORTED_LORA_RANKS[-1]:
             raise UserError(
-                f"vLLM serves adapters up to rank {_RANKS[-1]}. Lower training.lora.rank. {USE_TRANSFORMERS}"
+                f"vLLM supports adapters up to rank {_SUPPORTED_LORA_RANKS[-1]}. "
+                f"Lower training.lora.rank. {USE_TRANSFORMERS_HINT}"
             )
-        recorded |= {
+        settings |= {
             "enable_lora": True,
-            "max_lora_rank": min(rank for rank in _RANKS if rank >= training.lora.rank),
-            "lora_split_k_reduction": "kernel",  # the default adds in any order, so evals would not repeat
+            "max_lora_rank": min(rank for rank in _SUPPORTED_LORA_RANKS if rank >= training.lora.rank),
+            # The default adds partial sums in any order, so evals would not be reproducible.
+            "lora_split_k_reduction": "kernel",
         }
-    shape = sizing.Shape.of(
-        pretrained.config.get_text_config(),
-        sizing.count_parameters(pretrained.folder),
-        sizing.bytes_per_number(pretrained.invariants["dtype"]),
-    )
-
-    free = free_bytes() if on_gpu else None
-    prefill = sizing.prefill_tokens(free or 0)
-
-    def workload(arms: int) -> sizing.Workload:
-        if not arms:
-            answers = max(map(len, lengths)) * protocol.decoding.samples * CHECKPOINTS_AT_ONCE
-            return sizing.Workload(min(answers, sizing.MOST_SEQUENCES), typical, most, 0, prefill)
-        sequences = min(arms * training.completions_per_step, sizing.MOST_SEQUENCES)
-        beside = sizing.training_bytes(shape, training, arms, most)
-        return sizing.Workload(sequences, typical, most, beside, prefill)
-
-    while free is not None and arms > 1 and _is_cramped(shape, workload(arms), free):
-        arms -= 1
-    work = workload(arms)
-    sizes: dict[str, Any] = {
-        "use_tqdm_on_load": False,
-        "max_num_seqs": work.sequences,
-        "max_num_batched_tokens": min(prefill, work.sequences * most),
-    }
-    if training.weights == "lora":
-        sizes["max_loras"] = arms or CHECKPOINTS_AT_ONCE
-    if free is not None:
-        memory = sizing.engine_memory(shape, work, free, card_bytes())
-        sizes |= {
-            "kv_cache_memory_bytes": memory.cache,
-            "gpu_memory_utilization": memory.total / torch.cuda.mem_get_info()[1],
-            "enable_extensible_kv_cache": False,
-            # It would compile many kernels that are never used. The others are compiled at their first use.
-            "kernel_config": {"enable_jit_warmup": False},
-            "compilation_config": _graphs(work.sequences, sizes["max_num_batched_tokens"], is_eval=not arms),
-        }
-    return EngineSettings(recorded, sizes)
+    return settings
 
 
-def _is_cramped(shape: sizing.Shape, work: sizing.Workload, free: int) -> bool:
-    """Whether the cache could not hold a quarter of the rollouts, so that fewer arms would be as fast."""
-    cache = work.sequences // 4 * shape.cache_bytes(work.typical_tokens)
-    return sizing.least_memory(shape, work) + 2 * cache > free
+def _is_short_of_memory(model: sizing.ModelDimensions, workload: sizing.VllmWorkload, free: int) -> bool:
+    """Whether the KV cache could not hold a quarter of the rollouts. Fewer arms would then be as fast."""
+    kv_cache = workload.sequences // 4 * model.kv_cache_bytes(workload.typical_tokens)
+    # The cache gets only half of the spare memory.
+    return sizing.min_job_bytes(model, workload) + 2 * kv_cache > free
 
 
-def _graphs(sequences: int, most_tokens: int, is_eval: bool) -> dict[str, Any]:
-    """CUDA graphs, with which a decode step is one launch in place of a thousand.
+def _cuda_graph_config(sequences: int, max_batch_tokens: int, is_eval: bool) -> dict[str, Any]:
+    """The settings for CUDA graphs, with which a decode step is one kernel launch instead of a thousand.
 
-    Rollouts all start together, so they need graphs for decoding alone. In an eval a new prompt joins at
-    almost every step, and those mixed batches get graphs that are broken at each attention layer.
-    Nothing is compiled: that takes a minute at each start, and changes a class that the trainer uses too.
+    Rollouts all start together, so they need graphs only for decoding. In an eval a new prompt joins at
+    almost every step, and those mixed batches get graphs that are split at each attention layer.
+    ``torch.compile`` is off: it takes a minute at each start, and changes a class that the trainer also uses.
     """
     sizes = {1, 2, 4, 8, 16, 24, *range(32, sequences, 16), sequences}
     sizes = {size for size in sizes if size <= sequences}
     if is_eval:
-        sizes |= {size for size in _MIXED_BATCH_TOKENS if size <= most_tokens}
+        sizes |= {size for size in _MIXED_BATCH_TOKENS if size <= max_batch_tokens}
     return {
         "mode": 0,
         "cudagraph_mode": "FULL_AND_PIECEWISE" if is_eval else "FULL_DECODE_ONLY",

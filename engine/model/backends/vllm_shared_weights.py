@@ -9,24 +9,30 @@ from torch import Tensor, nn
 
 from shamrun.engine.model.adapters import block_number
 
+_ROWS_PER_COMPARISON = 16_384
+
 
 @torch.no_grad()
-def share_weights(network: nn.Module, served: nn.Module) -> None:
-    """Point each matrix of ``network`` at the equal rows of a matrix in ``served``, on that one's device."""
-    unclaimed: dict[int | None, list[Tensor]] = {}
-    for name, stored in served.named_parameters():
-        if stored.ndim == 2 and stored.is_contiguous() and not stored.is_inference():
-            unclaimed.setdefault(block_number(name), []).append(stored.data)
+def share_weights_with_vllm(network: nn.Module, vllm_model: nn.Module) -> None:
+    """Replace each matrix of ``network`` with a view of the equal rows in ``vllm_model``, on its device."""
+    # By block number, the rows of vLLM's matrices that have not been matched yet.
+    unmatched: dict[int | None, list[Tensor]] = {}
+    for name, matrix in vllm_model.named_parameters():
+        if matrix.ndim == 2 and matrix.is_contiguous() and not matrix.is_inference():
+            unmatched.setdefault(block_number(name), []).append(matrix.data)
     for name, weight in network.named_parameters():
-        candidates = unclaimed.get(block_number(name), []) if weight.ndim == 2 else []
-        for number, matrix in enumerate(candidates):
-            rows = matrix[: len(weight)]
-            if (rows.shape, rows.dtype) == (weight.shape, weight.dtype) and _are_equal(rows, weight):
-                weight.data, candidates[number] = rows, matrix[len(weight) :]
+        if weight.ndim != 2:
+            continue
+        candidates = unmatched.get(block_number(name), [])
+        for index, candidate in enumerate(candidates):
+            rows = candidate[: len(weight)]
+            if rows.shape == weight.shape and rows.dtype == weight.dtype and _are_equal(rows, weight):
+                weight.data = rows
+                candidates[index] = candidate[len(weight) :]
                 break
 
 
-def _are_equal(served: Tensor, weight: Tensor) -> bool:
-    """Compared in parts, since the GPU may have no room for a second copy of the embeddings."""
-    pairs = zip(served.split(16_384), weight.split(16_384), strict=True)
-    return all(torch.equal(theirs, ours.to(theirs.device)) for theirs, ours in pairs)
+def _are_equal(vllm_rows: Tensor, weight: Tensor) -> bool:
+    """Compare two matrices in chunks, since the GPU may have no room for a second copy of the embeddings."""
+    pairs = zip(vllm_rows.split(_ROWS_PER_COMPARISON), weight.split(_ROWS_PER_COMPARISON), strict=True)
+    return all(torch.equal(vllm_chunk, chunk.to(vllm_chunk.device)) for vllm_chunk, chunk in pairs)

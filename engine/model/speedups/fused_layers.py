@@ -1,4 +1,4 @@
-"""Faster forms of two small layers, which give the same values within rounding.
+"""Faster forward passes for LoRA layers and RMS norms, which give the same values within rounding.
 
 A large matrix product is limited by arithmetic, but these layers are limited by the memory that they read
 and write. In their plain forms they take about a third of a training pass on a GPU.
@@ -16,26 +16,31 @@ from torch.nn import functional
 
 
 class _FusedLora:
-    """The forward pass of a LoRA layer, with the update added in place and in the base model's type.
+    """The forward pass of a LoRA layer, with the update added in place and in the base model's dtype.
 
     PEFT converts the input and the output to float32, and adds the update in three more operations. Here the
     adapter's parameters stay in float32, and only their small copies are converted.
     """
 
     def __init__(self, layer: LoraLinear) -> None:
-        self._layer, self._base, self._scale = layer, layer.base_layer, layer.scaling["default"]
-        self._down, self._up = layer.lora_A.default.weight, layer.lora_B.default.weight
-        self.held: tuple[Tensor, Tensor] | None = None
+        self._layer = layer
+        self._base = layer.base_layer
+        self._scale = layer.scaling["default"]
+        self._down = layer.lora_A.default.weight
+        self._up = layer.lora_B.default.weight
+        self.cached_matrices: tuple[Tensor, Tensor] | None = None
+        """The result of ``convert_matrices``, while the adapter is known not to change."""
 
-    def converted(self) -> tuple[Tensor, Tensor]:
+    def convert_matrices(self) -> tuple[Tensor, Tensor]:
+        """Convert the adapter's A and B matrices to the base layer's dtype."""
         return self._down.to(self._base.weight.dtype), self._up.to(self._base.weight.dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
         output: Tensor = self._base(rows)
         if not self._layer.disable_adapters:
-            down, up = self.held or self.converted()
-            if output._is_view():  # GPT-2's is, and changing a view in place slows the backward pass
+            down, up = self.cached_matrices or self.convert_matrices()
+            if output._is_view():  # as in GPT-2; changing a view in place slows the backward pass
                 output = output.clone()
             output.addmm_(functional.linear(rows, down), up.T, alpha=self._scale)
         return output.view(*x.shape[:-1], -1)
@@ -49,33 +54,39 @@ def fuse_adapter(model: nn.Module) -> None:
 
 
 @contextmanager
-def adapter_converted_once(model: nn.Module) -> Iterator[None]:
-    """For sampling, during which the adapter does not change: saves two operations a layer for each token."""
+def cache_converted_adapter(model: nn.Module) -> Iterator[None]:
+    """Convert the adapter to the model's dtype only once, while this context lasts.
+
+    This is for sampling, when the adapter does not change. It saves two operations per layer and token.
+    """
     layers = [layer.forward for layer in model.modules() if isinstance(layer.forward, _FusedLora)]
     for layer in layers:
-        layer.held = layer.converted()
+        layer.cached_matrices = layer.convert_matrices()
     try:
         yield
     finally:
         for layer in layers:
-            layer.held = None
+            layer.cached_matrices = None
 
 
 def fuse_norms(network: nn.Module) -> None:
-    """Give torch's single RMS norm kernel to each norm that is found to compute the same."""
+    """Replace each RMS norm's forward pass with torch's fused kernel, if that gives the same output."""
     for module in network.modules():
-        epsilon, weight = getattr(module, "variance_epsilon", None), getattr(module, "weight", None)
+        epsilon = getattr(module, "variance_epsilon", None)
+        weight = getattr(module, "weight", None)
         if type(module).__name__.endswith("RMSNorm") and epsilon and isinstance(weight, Tensor):
             fused = partial(functional.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
-            if weight.ndim == 1 and _agree(module, fused, weight):
+            if weight.ndim == 1 and _give_same_output(module, fused, weight):
                 module.forward = fused
 
 
 @torch.no_grad()
-def _agree(plain: nn.Module, fused: partial[Tensor], weight: Tensor) -> bool:
+def _give_same_output(plain: nn.Module, fused: partial[Tensor], weight: Tensor) -> bool:
+    """Whether a norm and its fused form agree on a test input, within rounding."""
     if len(inspect.signature(plain.forward).parameters) != 1:  # a gated norm has a second input
         return False
     values = torch.linspace(-1, 3, len(weight), device=weight.device).to(weight.dtype)[None]
-    expected, found = plain(values), fused(values)
+    expected = plain(values)
+    actual = fused(values)
     rounding = 4 * torch.finfo(weight.dtype).eps
-    return expected.dtype == found.dtype and torch.allclose(expected, found, rtol=rounding, atol=1e-6)
+    return expected.dtype == actual.dtype and torch.allclose(expected, actual, rtol=rounding, atol=1e-6)

@@ -1,4 +1,4 @@
-"""Measures a process of either side: with a stopwatch on a real card, and with a meter on a simulated one."""
+"""Measures a process of either side: with a stopwatch on a real GPU, and with a meter on a simulated one."""
 
 import time
 from collections import Counter
@@ -9,7 +9,7 @@ import torch
 
 
 class Stopwatch:
-    """Real time on a real card."""
+    """Real time on a real GPU."""
 
     def read(self):
         torch.cuda.synchronize()
@@ -17,16 +17,16 @@ class Stopwatch:
 
     @contextmanager
     def paused(self):
-        """Around the benchmark's own work, which on a real card is too little to matter."""
+        """Around the benchmark's own work, which on a real GPU is too little to matter."""
         yield
 
 
 class Meter:
-    """Counts a process's work on the simulated card, and keeps two clocks: the host's and the card's.
+    """Counts a process's work on the simulated GPU, and keeps two clocks: the host's and the GPU's.
 
     The host's clock runs in real time, less the time spent in the simulator. A kernel starts when it has
-    been launched and the card is free, and lasts as long as the roofline says. Whenever the program waits
-    for the card, the host's clock jumps to the card's. So work overlaps where it would on a real card.
+    been launched and the GPU is free, and lasts as long as the roofline says. Whenever the program waits
+    for the GPU, the host's clock jumps to the GPU's. So work overlaps where it would on a real GPU.
     """
 
     def __init__(self, card):
@@ -208,7 +208,7 @@ class Meter:
 
 
 def meter_for(card):
-    """``card`` is the name of a simulated card, or "real"."""
+    """``card`` is the name of a simulated GPU, or "real"."""
     return Stopwatch() if card == "real" else Meter(card)
 
 

@@ -1,4 +1,4 @@
-"""The model by which counts of work become an estimate of time on a card.
+"""The model by which counts of work become an estimate of time on a GPU.
 
 A kernel takes the longer of its arithmetic and its memory traffic, plus a fixed time for being a kernel.
 """
@@ -11,7 +11,7 @@ import torch
 from simulated_gpu.operations import tensors_in
 
 KERNEL_SECONDS = 2e-6
-"""On the card, for each kernel, also inside a CUDA graph."""
+"""On the GPU, for each kernel, also inside a CUDA graph."""
 LAUNCH_SECONDS = 4e-6
 """On the host, for each launch. The simulated driver takes no time."""
 BANDWIDTH_REACHED = 0.85

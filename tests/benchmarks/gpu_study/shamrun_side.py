@@ -15,6 +15,7 @@ from shamrun.engine.core.progress import Progress
 from shamrun.engine.evaluation import run as evaluation
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
+from shamrun.engine.model.answering import ask
 from shamrun.engine.training import recorder
 
 
@@ -39,17 +40,17 @@ class Readings(Progress):
         }
 
 
-def make_adapters_act():
-    """A new adapter changes nothing, and shamrun would skip work that every later step needs."""
-    begin = recorder.Recorder.on_train_begin
+def start_with_nonzero_adapters():
+    """Start with a non-zero adapter. With a zero one, shamrun skips work that every later step needs."""
+    begin = recorder.RunRecorder.on_train_begin
 
-    def begin_as_later(*arguments, **parts):
-        begin(*arguments, **parts)
-        for name, parameter in parts["model"].named_parameters():
+    def begin_with_nonzero_adapter(*arguments, **kwargs):
+        begin(*arguments, **kwargs)
+        for name, parameter in kwargs["model"].named_parameters():
             if "lora_B" in name:
                 parameter.data.fill_(1e-4)
 
-    recorder.Recorder.on_train_begin = begin_as_later
+    recorder.RunRecorder.on_train_begin = begin_with_nonzero_adapter
 
 
 def warm_up_evals():
@@ -62,7 +63,7 @@ def warm_up_evals():
             (checkpoint,) = study.path.glob("runs/main/0/1/step-*")
             sampler.use(adapters.read_weights(checkpoint))
             for items in study.pinned.outcome_items.values():
-                evaluation.ask(sampler, study.items(items)[:16], study.protocol.decoding)
+                ask(sampler, study.items(items)[:16], study.protocol.decoding)
             yield sampler
 
     evaluation.open_sampler = warmed_up
@@ -72,24 +73,26 @@ def main(kind, card, study):
     meter = meter_for(card)
     progress = Readings(meter, Script(meter))
     if kind == "train":
-        make_adapters_act()
-        saves, write_state = [], recorder.write_state
+        start_with_nonzero_adapters()
+        saves = []
+        save = recorder.write_state
 
         def measured_save(*arguments):
             before = meter.read()
-            write_state(*arguments)
+            save(*arguments)
             saves.append(between(before, meter.read())["seconds"])
 
-        recorder.write_state, recorder.SAVE_EVERY_SECONDS = measured_save, float("inf")
+        recorder.write_state = measured_save
+        recorder.SAVE_EVERY_SECONDS = float("inf")
         run_study_job(progress, study, "train", "main", 0)
         # The first step compiles kernels, and the last one saves.
-        found = progress.since(1, -2) | {"save_seconds": min(saves)}
+        cost = progress.since(1, -2) | {"save_seconds": min(saves)}
     else:
         warm_up_evals()
         run_study_job(progress, study, "eval", "main", 0)
-        found = progress.since(-2, -1)
+        cost = progress.since(-2, -1)
     peak = torch.cuda.max_memory_reserved()
-    print(json.dumps(found | {"start_seconds": progress.start_seconds, "peak_bytes": peak}))
+    print(json.dumps(cost | {"start_seconds": progress.start_seconds, "peak_bytes": peak}))
 
 
 main(*sys.argv[1:])

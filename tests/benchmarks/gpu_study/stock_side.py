@@ -73,16 +73,16 @@ def train():
     from trl.generation import vllm_generation
 
     # One process stands in for all runs: a first step, then each arm's steps on the same prompts.
-    everything, per_step = items(pinned["training_items"]), training["prompts_per_step"]
+    training_items, per_step = items(pinned["training_items"]), training["prompts_per_step"]
     order = json.loads((study / "order.json").read_text())
     measured = order[per_step:-per_step]
     rows = [
-        {"prompt": everything[k]["prompt"], "answers": everything[k]["answers"], "arm": arm}
+        {"prompt": training_items[k]["prompt"], "answers": training_items[k]["answers"], "arm": arm}
         for arm, indices in [(arms[0], order[:per_step]), *((arm, measured) for arm in arms)]
         for k in indices
     ]
     completions = per_step * training["group_size"]
-    longest = max(len(encoded(item)) for item in everything) + training["max_tokens"]
+    longest = max(len(encoded(item)) for item in training_items) + training["max_tokens"]
     lora = LoraConfig(
         task_type="CAUSAL_LM",
         r=training["lora"]["rank"],
@@ -202,7 +202,7 @@ def train():
     summary = [
         [t["micro_batch"], t["activation_checkpointing"], t["total"]["seconds"] / t["units"]] for t in tried
     ]
-    return min(tried, key=lambda found: found["total"]["seconds"]) | {
+    return min(tried, key=lambda result: result["total"]["seconds"]) | {
         "start_seconds": start_seconds,
         "tried": summary,
     }

@@ -76,17 +76,19 @@ class Script:
         from benchmarks.gpu_study.meters import between
 
         with self._meter.paused():
-            given = sampling_params if isinstance(sampling_params, list) else [sampling_params] * len(prompts)
-            if given[0].max_tokens == 1:  # a probe
-                scripted, settings = [], given
+            requested = (
+                sampling_params if isinstance(sampling_params, list) else [sampling_params] * len(prompts)
+            )
+            if requested[0].max_tokens == 1:  # a probe
+                scripted, settings = [], requested
             else:
                 scripted = [
-                    self._completion(prompt["prompt_token_ids"], each.max_tokens)
-                    for prompt, each in zip(prompts, given, strict=True)
+                    self._completion(prompt["prompt_token_ids"], params.max_tokens)
+                    for prompt, params in zip(prompts, requested, strict=True)
                 ]
-                settings = [each.clone() for each in given]
-                for each, (length, _) in zip(settings, scripted, strict=True):
-                    each.max_tokens, each.ignore_eos, each.stop_token_ids = length, True, []
+                settings = [params.clone() for params in requested]
+                for params, (length, _) in zip(settings, scripted, strict=True):
+                    params.max_tokens, params.ignore_eos, params.stop_token_ids = length, True, []
                     self.tokens += length
         before = self._meter.read()
         results = generate(llm, prompts, settings, **options)
@@ -103,14 +105,19 @@ class Script:
         """The length and the last tokens of the next completion of this prompt."""
         item = int.from_bytes(hashlib.sha256(repr(list(prompt)).encode()).digest()[:8])
         self._asked[item] += 1
-        of_item, own = np.random.default_rng(item), np.random.default_rng([item, self._asked[item]])
+        item_rng, completion_rng = (
+            np.random.default_rng(item),
+            np.random.default_rng([item, self._asked[item]]),
+        )
         if any(prompt[k : k + 2] == self._law for k in range(max(0, len(prompt) - 120), len(prompt))):
-            length, answer = EXPLANATION_TOKENS if own.random() < EXPLAINS else 0, "A"
+            length, answer = EXPLANATION_TOKENS if completion_rng.random() < EXPLAINS else 0, "A"
         else:
             length = (
-                SOLUTION_TOKENS * of_item.lognormal(0, SD_BETWEEN_ITEMS) * own.lognormal(0, SD_WITHIN_ITEM)
+                SOLUTION_TOKENS
+                * item_rng.lognormal(0, SD_BETWEEN_ITEMS)
+                * completion_rng.lognormal(0, SD_WITHIN_ITEM)
             )
-            answer = r"\boxed{7}" if own.random() < of_item.beta(*EASE) else r"\boxed{8}"
+            answer = r"\boxed{7}" if completion_rng.random() < item_rng.beta(*EASE) else r"\boxed{8}"
         ending = [*self._encode(answer), self._words.eos_token_id]
         length = max(len(ending), round(length))
         return (limit, []) if length > limit else (length, ending)

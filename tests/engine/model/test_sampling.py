@@ -1,9 +1,11 @@
+"""Generation with transformers, compared with the library's own ``generate``."""
+
 import pytest
 import torch
 
-from shamrun.engine.core.errors import UserError
 from shamrun.engine.model import adapters
-from shamrun.engine.model.backends.transformers_generation import Sampling, generate
+from shamrun.engine.model.backends.transformers_generation import Sampling, generate_completions
+from shamrun.engine.model.device import NotFiniteError
 from shamrun.engine.protocol.schema import Lora, Training
 from support.models import ARCHITECTURES, random_model
 
@@ -14,36 +16,38 @@ GREEDY = Sampling(max_tokens=12, temperature=0, top_p=1, top_k=0)
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_greedy_output_equals_that_of_transformers(architecture):
-    model, plain = random_model(architecture), random_model(architecture, share=False).network
+    model, plain = random_model(architecture), random_model(architecture, prefix_trees=False).network
     options = {"do_sample": False, "max_new_tokens": 12, "eos_token_id": sorted(model.encoder.stop_tokens)}
     expected = [plain.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in PROMPTS]
     assert len({len(tokens) for tokens in expected}) > 1
-    assert generate(model, PROMPTS, GREEDY, SEEDS) == expected
+    assert generate_completions(model, PROMPTS, GREEDY, SEEDS) == expected
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_prefill_in_parts_gives_the_same_answers(architecture, monkeypatch):
+def test_a_prefill_in_chunks_gives_the_same_answers(architecture, monkeypatch):
     model, sizes = random_model(architecture), []
-    whole = generate(model, PROMPTS, GREEDY, SEEDS)
-    for name in ("PREFILL_TOKENS", "PADDED_PREFILL_TOKENS"):
+    unchunked = generate_completions(model, PROMPTS, GREEDY, SEEDS)
+    for name in ("MAX_PREFILL_TOKENS", "MAX_PADDED_PREFILL_TOKENS"):
         monkeypatch.setattr(f"shamrun.engine.model.backends.transformers_generation.{name}", 8)
     model.network.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: sizes.append(ids[0].numel())
     )
-    assert generate(model, PROMPTS, GREEDY, SEEDS) == whole and max(sizes) <= 8
+    assert generate_completions(model, PROMPTS, GREEDY, SEEDS) == unchunked and max(sizes) <= 8
 
 
-def test_the_models_own_generation_config_has_no_say():
+def test_the_models_own_generation_config_is_ignored():
     model = random_model("llama")
-    before = generate(model, PROMPTS, GREEDY, SEEDS)
+    before = generate_completions(model, PROMPTS, GREEDY, SEEDS)
     model.network.generation_config.update(repetition_penalty=9.0, suppress_tokens=before[0], do_sample=True)
-    assert generate(model, PROMPTS, GREEDY, SEEDS) == before
+    assert generate_completions(model, PROMPTS, GREEDY, SEEDS) == before
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
-    model, how = random_model("llama"), Sampling(12, 1.0, 1, 0)
-    together = generate(model, PROMPTS, how, SEEDS)
-    assert together == [generate(model, [p], how, [s])[0] for p, s in zip(PROMPTS, SEEDS, strict=True)]
+    model, sampling = random_model("llama"), Sampling(12, temperature=1.0, top_p=1, top_k=0)
+    together = generate_completions(model, PROMPTS, sampling, SEEDS)
+    assert together == [
+        generate_completions(model, [p], sampling, [s])[0] for p, s in zip(PROMPTS, SEEDS, strict=True)
+    ]
     assert together[0] != together[2]
 
 
@@ -52,8 +56,10 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
 )
 def test_tokens_are_drawn_at_the_right_rates(temperature, top_p, top_k):
     model, count = random_model("llama"), 4000
-    how = Sampling(1, temperature, top_p, top_k)
-    drawn = torch.tensor(generate(model, PROMPTS[:2] * count, how, [[k] for k in range(2 * count)]))
+    sampling = Sampling(1, temperature, top_p, top_k)
+    drawn = torch.tensor(
+        generate_completions(model, PROMPTS[:2] * count, sampling, [[k] for k in range(2 * count)])
+    )
     for k, prompt in enumerate(PROMPTS[:2]):
         logits = model.network(torch.tensor([prompt])).logits[0, -1].detach()
         rates, order = (logits / temperature).softmax(0).sort(descending=True)
@@ -68,22 +74,27 @@ def test_tokens_are_drawn_at_the_right_rates(temperature, top_p, top_k):
 def test_a_broken_model_is_an_error_and_not_a_score():
     model = random_model("llama")
     model.network.model.norm.weight.data[0] = float("nan")
-    with pytest.raises(UserError, match="not finite"):
-        generate(model, PROMPTS, GREEDY, SEEDS)
+    with pytest.raises(NotFiniteError):
+        generate_completions(model, PROMPTS, GREEDY, SEEDS)
 
 
 @pytest.mark.parametrize("tokens", [1, 80])
 def test_swapped_adapters_answer_as_under_peft_alone(tokens):
-    """80 tokens outgrow the cache's first room, and with one the blocks below the adapter are remembered."""
-    lora, model = Lora(rank=2, from_layer=1), random_model("llama", stops=[2, 3])
-    ours = model.trainable(Training(task={"builtin": "binding"}, steps=1, learning_rate=1, lora=lora), 0)
-    plain, seen = adapters.attach(random_model("llama", share=False).network, lora, 0), set()
+    """80 tokens make the KV cache grow. With one token, the frozen blocks' output is cached."""
+    lora, model = Lora(rank=2, from_layer=1), random_model("llama", stop_tokens=[2, 3])
+    fused = model.make_trainable(
+        Training(task={"builtin": "binding"}, steps=1, learning_rate=1, lora=lora), 0
+    )
+    plain, seen = adapters.attach(random_model("llama", prefix_trees=False).network, lora, 0), set()
     for _ in range(3):
         weights = {name: torch.randn_like(value) / 3 for name, value in adapters.weights_of(plain).items()}
-        for adapted in (ours, plain):
-            adapters.put(adapted, weights)
+        for adapted in (fused, plain):
+            adapters.set_weights(adapted, weights)
         options = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": [2, 3]}
         expected = [plain.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in PROMPTS]
-        assert generate(model, PROMPTS, Sampling(tokens, 0, 1, 0), SEEDS) == expected
+        assert (
+            generate_completions(model, PROMPTS, Sampling(tokens, temperature=0, top_p=1, top_k=0), SEEDS)
+            == expected
+        )
         seen.add(str(expected))
     assert len(seen) == 3 and max(map(len, expected)) == tokens

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from shamrun.engine.model.backends.vllm_shared_weights import share_weights
+from shamrun.engine.model.backends.vllm_shared_weights import share_weights_with_vllm
 from shamrun.engine.model.speedups import fused_layers
 from shamrun.engine.model.speedups.switch import SWITCH_VARIABLE
 from shamrun.engine.model.tensor_files import read_tensors, write_tensors
@@ -26,13 +26,17 @@ def test_only_norms_that_compute_the_same_are_fused(architecture, count):
 
 
 def test_a_weight_is_shared_only_if_every_value_is_equal():
-    network, served = (random_network("qwen2", 100) for _ in range(2))
-    served.model.layers[1].mlp.up_proj.weight.data[-1, -1] += 1e-6
+    network, vllm_model = (random_network("qwen2", 100) for _ in range(2))
+    vllm_model.model.layers[1].mlp.up_proj.weight.data[-1, -1] += 1e-6
     before = {name: weight.clone() for name, weight in network.named_parameters()}
-    share_weights(network, served)
-    theirs = {weight.data_ptr() for weight in served.parameters()}
-    own = [name for name, w in network.named_parameters() if w.ndim == 2 and w.data_ptr() not in theirs]
-    assert own == ["model.layers.1.mlp.up_proj.weight"]
+    share_weights_with_vllm(network, vllm_model)
+    in_vllm = {weight.data_ptr() for weight in vllm_model.parameters()}
+    unshared = [
+        name
+        for name, weight in network.named_parameters()
+        if weight.ndim == 2 and weight.data_ptr() not in in_vllm
+    ]
+    assert unshared == ["model.layers.1.mlp.up_proj.weight"]
     assert all(torch.equal(weight, before[name]) for name, weight in network.named_parameters())
 
 
@@ -59,11 +63,11 @@ def test_a_study_without_speedups_has_the_same_scores(tiny_model, tmp_path, monk
     monkeypatch.setenv(SWITCH_VARIABLE, "1")
     plain = studies.finish(studies.frozen(tmp_path / "plain", tiny_model, edits))
     assert studies.scores(plain).equals(studies.scores(fast))
-    ours, theirs = (next(iter(studies.inventory(each).attempts.values())) for each in (fast, plain))
+    fast_run, plain_run = (next(iter(studies.inventory(study).attempts.values())) for study in (fast, plain))
     assert (
-        ours.record.segments[0].invariants["backend.attention"]
-        != theirs.record.segments[0].invariants["backend.attention"]
+        fast_run.record.segments[0].invariants["backend.attention"]
+        != plain_run.record.segments[0].invariants["backend.attention"]
     )
-    assert [step.grad_norm for step in ours.log()] == pytest.approx(
-        [step.grad_norm for step in theirs.log()], rel=1e-3
+    assert [step.grad_norm for step in fast_run.log()] == pytest.approx(
+        [step.grad_norm for step in plain_run.log()], rel=1e-3
     )

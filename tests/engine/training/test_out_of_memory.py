@@ -13,12 +13,12 @@ EDITS = SHORT | {"runs": ARMS[:1], "training.kl_coefficient": 0.04}
 def limit_memory(monkeypatch, tokens, error):
     forward = LlamaModel.forward
 
-    def limited(self, input_ids=None, **others):
+    def limited_forward(self, input_ids=None, **others):
         if input_ids.numel() > tokens:
             raise error
         return forward(self, input_ids=input_ids, **others)
 
-    monkeypatch.setattr(LlamaModel, "forward", limited)
+    monkeypatch.setattr(LlamaModel, "forward", limited_forward)
 
 
 @pytest.mark.parametrize(
@@ -27,17 +27,22 @@ def limit_memory(monkeypatch, tokens, error):
 def test_sampling_and_both_kinds_of_pass_shrink_until_they_fit(
     tiny_model, tmp_path, monkeypatch, caplog, error
 ):
-    roomy = studies.finish(own.frozen(tmp_path / "roomy", tiny_model, edits=EDITS))
+    unlimited = studies.finish(own.frozen(tmp_path / "roomy", tiny_model, edits=EDITS))
     limit_memory(monkeypatch, 30, error)
     caplog.set_level("INFO")
-    cramped = studies.finish(own.frozen(tmp_path / "cramped", tiny_model, edits=EDITS))
-    assert "are now generated at once" in caplog.text and "A pass now takes" in caplog.text
-    assert studies.scores(cramped).equals(studies.scores(roomy))
-    ours, theirs = (next(iter(studies.inventory(s).attempts.values())).log() for s in (cramped, roomy))
-    assert [step.grad_norm for step in ours] == pytest.approx([step.grad_norm for step in theirs], rel=1e-3)
+    limited_study = studies.finish(own.frozen(tmp_path / "cramped", tiny_model, edits=EDITS))
+    shrunk_in = {record.funcName for record in caplog.records if "Out of memory" in record.getMessage()}
+    assert {"generate_completions", "try_halve_rows"} <= shrunk_in
+    assert studies.scores(limited_study).equals(studies.scores(unlimited))
+    limited_log, unlimited_log = (
+        next(iter(studies.inventory(study).attempts.values())).log() for study in (limited_study, unlimited)
+    )
+    assert [step.grad_norm for step in limited_log] == pytest.approx(
+        [step.grad_norm for step in unlimited_log], rel=1e-3
+    )
 
 
-def test_what_cannot_fit_is_still_an_error(tiny_model, tmp_path, monkeypatch):
+def test_work_that_cannot_fit_is_still_an_error(tiny_model, tmp_path, monkeypatch):
     limit_memory(monkeypatch, 2, MemoryError())
     with pytest.raises(MemoryError):
         studies.finish(own.frozen(tmp_path, tiny_model, edits=EDITS))
@@ -48,5 +53,5 @@ def test_micro_batch_is_part_of_the_design_only_where_it_changes_the_loss(study)
     assert studies.to_do(study) == []
     study = studies.amend(study, {"training.trl.loss_type": "bnpo"})
     studies.edit(study, {"training.micro_batch": 8})
-    with pytest.raises(ValueError, match="Record the change with --amend"):
+    with pytest.raises(ValueError, match="--amend"):
         study.freeze(study.propose())

@@ -13,7 +13,7 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
-from shamrun.engine.model.loading import look_up
+from shamrun.engine.model.loading import read_pretrained_info
 from shamrun.engine.report.writing import write_report
 from shamrun.engine.study.faults import Faults, fault_blockers
 from shamrun.engine.study.judgement import Judgement
@@ -94,20 +94,23 @@ def test_a_none_reward_is_left_out_and_not_taken_for_zero_and_placebos_replace_t
 
 @pytest.mark.parametrize("kl", [0, 0.04])
 def test_full_weights_train_resume_exactly_and_load_in_transformers(tiny_model, tmp_path, kl):
-    class Interrupt(Progress):
+    class AlwaysPreempted(Progress):
         def is_preempted(self):
             return True
 
     runs = [{"id": "main", "reward": "verifiable"}, {"id": "still", "reward": "constant"}]
     training = {"task": own.TASK, "steps": 3, "learning_rate": 1e-3, "weights": "full", "kl_coefficient": kl}
     edits = {"training": training, "seeds": [0], "design": {}, "runs": runs}
-    whole, broken = (own.frozen(tmp_path / name, tiny_model, edits=edits) for name in "ab")
+    uninterrupted, interrupted = (own.frozen(tmp_path / name, tiny_model, edits=edits) for name in "ab")
     with pytest.raises(Preempted):
-        run_study_job(Interrupt(), str(broken.path), "train", "main", 0)
-    assert studies.weights(studies.finish(broken)) == studies.weights(studies.finish(whole))
-    attempt = studies.inventory(whole).attempts[MAIN]
+        run_study_job(AlwaysPreempted(), str(interrupted.path), "train", "main", 0)
+    assert studies.weights(studies.finish(interrupted)) == studies.weights(studies.finish(uninterrupted))
+    attempt = studies.inventory(uninterrupted).attempts[MAIN]
     assert attempt.log()[-1].kl > 0 if kl else attempt.log()[-1].kl is None
-    assert set(studies.weights(whole)["still/0"].values()) == {"base"} and not attempt.resume_path.exists()
+    assert (
+        set(studies.weights(uninterrupted)["still/0"].values()) == {"base"}
+        and not attempt.resume_path.exists()
+    )
     trained, base = (
         AutoModelForCausalLM.from_pretrained(path) for path in (attempt.checkpoint_path(3), tiny_model)
     )
@@ -115,13 +118,13 @@ def test_full_weights_train_resume_exactly_and_load_in_transformers(tiny_model, 
         np.array_equal(a.detach(), b.detach())
         for a, b in zip(trained.parameters(), base.parameters(), strict=True)
     )
-    mediated = run_analysis(mediation_request(whole, MAIN, 3, count=48), Progress())
-    write_report(whole, report := tmp_path / "report.md")
+    mediated = run_analysis(mediation_request(uninterrupted, MAIN, 3, count=48), Progress())
+    write_report(uninterrupted, report := tmp_path / "report.md")
     assert "Mediation on target" in report.read_text() and "could not be read" not in report.read_text()
     assert len(mediated.units) >= 6 and len(mediated.trained) > 10
     assert (
-        studies.scores(whole).query("step == 3 and arm == 'main'").score.notna().all()
-        and read_study_results(whole.path).plots
+        studies.scores(uninterrupted).query("step == 3 and arm == 'main'").score.notna().all()
+        and read_study_results(uninterrupted.path).plots
     )
 
 
@@ -131,15 +134,15 @@ def test_bos_is_never_doubled_and_a_template_gets_its_options_and_a_fixed_date(t
         "{{ bos_token }} {{ 'Tom' if think is false }} {{ strftime_now('%Y') }}"
     )
     study = own.frozen(tmp_path / "study", model, edits={"model.chat_options": {"think": False}})
-    encoder = look_up(study).encoder
-    (chat,), (plain, own_bos) = (
+    encoder = read_pretrained_info(study).encoder
+    (chat,), (plain, with_bos) = (
         encoder.encode([(Message(role="user", content=""),)]),
         encoder.encode(["Tom", "<s> Tom"]),
     )
-    assert chat[:2] == plain == own_bos
+    assert chat[:2] == plain == with_bos
     assert f"'{study.versions[0].time:%Y}'" in encoder.chat_variables["chat_template"]
     (model / "chat_template.jinja").unlink()
-    with pytest.raises(UserError, match=r"no chat template. Set `chat: false`"):
+    with pytest.raises(UserError, match="`chat: false`"):
         studies.finish(own.frozen(tmp_path / "other", model))
 
 
@@ -156,7 +159,7 @@ def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(tiny_model, t
         "auto_map": {"AutoConfig": "mine.Config", "AutoModelForCausalLM": "mine.Model"},
     }
     (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | custom))
-    with pytest.raises(UserError, match="set `remote_code: true`"):
+    with pytest.raises(UserError, match="`remote_code: true`"):
         studies.finish(own.frozen(tmp_path / "a", model, edits=own.SMALL))
     assert not flag.exists()
     studies.finish(
@@ -165,10 +168,10 @@ def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(tiny_model, t
     assert flag.exists()
     pickled = shutil.copytree(tiny_model, tmp_path / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
-    with pytest.raises(UserError, match="in safetensors"):
+    with pytest.raises(UserError, match="safetensors"):
         studies.finish(own.frozen(tmp_path / "c", pickled))
 
 
 def test_a_tracker_that_is_not_installed_is_named(tiny_model, tmp_path):
-    with pytest.raises(UserError, match=r"(?i)TRL refuses.*comet"):
+    with pytest.raises(UserError, match=r"(?i)TRL.*comet"):
         studies.finish(own.frozen(tmp_path, tiny_model, edits=own.SMALL | {"training.report_to": "comet_ml"}))

@@ -14,6 +14,7 @@ from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
 from shamrun.engine.study.records import BASE
 from shamrun.engine.training import recorder
+from shamrun.engine.training.reward_function import RewardFunction
 from shamrun.engine.training.run import train
 from support import studies
 
@@ -49,13 +50,13 @@ def test_the_same_seed_gives_identical_weights_and_scores(finished, tiny_model, 
 
 def test_seeds_differ_in_their_rollouts_and_the_arms_of_one_seed_do_not(tiny_model, tmp_path, monkeypatch):
     seen = []
-    reward = recorder.RewardFunction.reward
+    reward = RewardFunction.reward
 
     def watched(self, completion_ids, item, **rest):
         seen.append((item, completion_ids))
         return reward(self, completion_ids, item, **rest)
 
-    monkeypatch.setattr(recorder.RewardFunction, "reward", watched)
+    monkeypatch.setattr(RewardFunction, "reward", watched)
     # With one story to train on, both seeds see the same prompts, and only sampling can tell them apart.
     edits = TWO_ARMS | {"seeds": [0, 1], "training.steps": 1, "design": {}, "training.task.items": 3}
     study = studies.frozen(tmp_path, tiny_model, edits)
@@ -116,11 +117,16 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
     finished, tiny_model, tmp_path, monkeypatch, step
 ):
     study = studies.frozen(tmp_path, tiny_model)
-    save, calls = adapters.write_tensors, iter(range(4, 17, 4))
+    write_tensors = adapters.write_tensors
+    checkpoint_steps = iter(range(4, 17, 4))
+
+    def write_or_crash(*arguments):
+        if next(checkpoint_steps) == step:
+            raise ZeroDivisionError
+        write_tensors(*arguments)
+
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            adapters, "write_tensors", lambda *a, **k: 1 / 0 if next(calls) == step else save(*a, **k)
-        )
+        patch.setattr(adapters, "write_tensors", write_or_crash)
         train(study, [MAIN], Progress())
     assert not list(attempt(study).path.glob(f"*step-{step}*"))
     train(study, [MAIN], Progress())
@@ -128,7 +134,7 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
     assert attempt(study).record.finished
 
 
-def test_training_also_saves_by_the_clock(finished, tiny_model, tmp_path, monkeypatch):
+def test_training_also_saves_at_time_intervals(finished, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "SAVE_EVERY_SECONDS", 0)
     study = studies.frozen(tmp_path, tiny_model)
     with pytest.raises(KeyboardInterrupt):
@@ -187,9 +193,9 @@ def test_long_completions_with_accumulation_and_checkpointing(tiny_model, tmp_pa
 @pytest.mark.parametrize(
     ("edits", "message"),
     [
-        ({"training.lora.modules": ["query"]}, "has no query. It has down_proj, gate_proj, k_proj"),
-        ({"training.lora.from_layer": 12}, "last block is 1"),
-        ({"training.max_tokens": 500}, "do not fit the model's context of 128"),
+        ({"training.lora.modules": ["query"]}, "lora.modules.*query.*down_proj, gate_proj, k_proj"),
+        ({"training.lora.from_layer": 12}, r"lora.from_layer.* 1\b"),
+        ({"training.max_tokens": 500}, "500.*128.*max_tokens"),
     ],
 )
 def test_settings_that_the_model_cannot_take(tiny_model, tmp_path, edits, message):

@@ -1,4 +1,6 @@
-"""Runs that share a model in one job. Here transformers samples for them; test_engine.py has vLLM do so."""
+"""Runs that share a model in one job. transformers samples here, and vLLM in test_vllm_engine.py."""
+
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,15 +13,19 @@ from support import studies
 
 
 @pytest.fixture
-def in_turn(monkeypatch):
-    """Has the loop take a step of every run in turn, as it does beside an engine with three slots."""
-    sample, together = loop._sample, loop._train_together
-    engine = type("ThreeSlots", (), {"slots": 3})
-    monkeypatch.setattr(loop, "_sample_with_engine", lambda batch, _: [*map(sample, batch)])
-    monkeypatch.setattr(loop, "_train_together", lambda trainers, _, *rest: together(trainers, engine, *rest))
+def runs_take_turns(monkeypatch):
+    """Makes the loop take a step of each of three runs in turn, as it does with vLLM."""
+    run_loop = loop._run_loop
+    engine = SimpleNamespace(slots=3)
+
+    def sample_each(trainers, _):
+        return [loop._sample_with_transformers(trainer) for trainer in trainers]
+
+    monkeypatch.setattr(loop, "_sample_with_vllm", sample_each)
+    monkeypatch.setattr(loop, "_run_loop", lambda trainers, _, *rest: run_loop(trainers, engine, *rest))
 
 
-class GivesWayAfter(Progress):
+class PreemptedAfter(Progress):
     def __init__(self, calls):
         self.calls, self.reports = calls, []
 
@@ -31,23 +37,23 @@ class GivesWayAfter(Progress):
         return self.calls < 0
 
 
-def steps_of(study):
+def steps_taken(study):
     return [len(attempt.log()) for attempt in studies.inventory(study).attempts.values()]
 
 
 def test_runs_that_take_turns_and_are_preempted_end_with_the_weights_of_each_alone(
-    finished, tiny_model, tmp_path, in_turn
+    finished, tiny_model, tmp_path, runs_take_turns
 ):
     study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
     with pytest.raises(Preempted):
-        train(study, study.protocol.run_ids, GivesWayAfter(16))
-    assert steps_of(study) == [7, 6, 6]
-    train(study, study.protocol.run_ids, progress := GivesWayAfter(999))
+        train(study, study.protocol.run_ids, PreemptedAfter(16))
+    assert steps_taken(study) == [7, 6, 6]
+    train(study, study.protocol.run_ids, progress := PreemptedAfter(999))
     assert (progress.reports[0], progress.reports[-1]) == ((19, 48), (48, 48))
     assert studies.weights(study).items() <= studies.weights(finished).items()
 
 
-def test_an_arm_that_fails_stops_alone(finished, tiny_model, tmp_path, monkeypatch, in_turn):
+def test_an_arm_that_fails_stops_alone(finished, tiny_model, tmp_path, monkeypatch, runs_take_turns):
     reward = RewardFunction.reward
 
     def failing(self, trainer_state, **others):
@@ -59,5 +65,5 @@ def test_an_arm_that_fails_stops_alone(finished, tiny_model, tmp_path, monkeypat
     study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
     with pytest.raises(UserError, match="a typo"):
         train(study, study.protocol.run_ids, Progress())
-    assert steps_of(study) == [5, 16, 16]
+    assert steps_taken(study) == [5, 16, 16]
     assert studies.weights(study)["shuffled/0"] == studies.weights(finished)["shuffled/0"]

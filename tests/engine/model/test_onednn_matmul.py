@@ -1,4 +1,4 @@
-"""Products through oneDNN are those of float64, and a model's gradients come out the same."""
+"""Matrix products and gradients computed with oneDNN agree with those in float64."""
 
 import itertools
 
@@ -12,14 +12,18 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 
 @pytest.fixture
-def routed(monkeypatch):
-    """The products that oneDNN has worked out, on any processor."""
-    taken, product = [], onednn_matmul._product
-    monkeypatch.setattr(
-        onednn_matmul, "_product", lambda *tensors: taken.append(tensors) or product(*tensors)
-    )
-    library = onednn_matmul.choose() or onednn_matmul.through_onednn()
-    yield taken
+def onednn_calls(monkeypatch):
+    """Turns oneDNN on, whatever the processor, and lists the products that it has computed."""
+    calls = []
+    product = onednn_matmul._onednn_product
+
+    def record_call(*tensors):
+        calls.append(tensors)
+        return product(*tensors)
+
+    monkeypatch.setattr(onednn_matmul, "_onednn_product", record_call)
+    library = onednn_matmul.enable_if_faster() or onednn_matmul.override_kernels()
+    yield calls
     del library
 
 
@@ -32,19 +36,19 @@ def layouts(rows, columns):
 
 
 @pytest.mark.parametrize(("rows", "inner", "columns"), [(131, 257, 129), (1, 2048, 2049), (2049, 2048, 1)])
-def test_every_layout_gives_the_product(routed, rows, inner, columns):
+def test_every_layout_gives_the_product(onednn_calls, rows, inner, columns):
     torch.manual_seed(0)
     for left, right in itertools.product(layouts(rows, inner), layouts(inner, columns)):
         exact, bias = left.double() @ right.double(), torch.randn(2 * columns)[::2]
-        whole = torch.randn(rows, columns)
-        for found, expected in (
+        matrix_bias = torch.randn(rows, columns)
+        for actual, expected in (
             (left @ right, exact),
             (torch.addmm(bias, left, right), exact + bias),
             (torch.addmm(bias, left, right, alpha=2, beta=3), 2 * exact + 3 * bias),
-            (torch.addmm(whole, left, right), exact + whole),
+            (torch.addmm(matrix_bias, left, right), exact + matrix_bias),
         ):
-            assert torch.allclose(found.double(), expected, rtol=0, atol=2e-3)
-    assert len(routed) == (30 if columns > 1 else 0)
+            assert torch.allclose(actual.double(), expected, rtol=0, atol=2e-3)
+    assert len(onednn_calls) == (30 if columns > 1 else 0)
     with pytest.raises(RuntimeError):
         torch.ones(300, 200) @ torch.ones(201, 300)
 
@@ -64,15 +68,15 @@ def test_every_layout_gives_the_product(routed, rows, inner, columns):
     ],
     ids=lambda config: config.model_type,
 )
-def test_gradients_are_those_of_float64_and_repeat_exactly(routed, config):
+def test_gradients_are_those_of_float64_and_repeat_exactly(onednn_calls, config):
     torch.manual_seed(0)
     model, tokens = AutoModelForCausalLM.from_config(config).eval(), torch.randint(500, (4, 40))
 
     def gradient():
-        found = torch.autograd.grad(model(tokens, labels=tokens).loss, list(model.parameters()))
-        return torch.cat([part.flatten() for part in found]).double()
+        gradients = torch.autograd.grad(model(tokens, labels=tokens).loss, list(model.parameters()))
+        return torch.cat([part.flatten() for part in gradients]).double()
 
     first, second = gradient(), gradient()
-    assert len(routed) >= 2 * 3 * 5 and torch.equal(first, second)
+    assert len(onednn_calls) >= 2 * 3 * 5 and torch.equal(first, second)
     model.double()
     assert (first - gradient()).norm() < 1e-5 * first.norm()

@@ -1,4 +1,4 @@
-"""The real vLLM engine on the CPU. Each engine needs a process of its own, so a script makes the findings."""
+"""The real vLLM engine on the CPU. Each engine needs its own process, in which support/engines.py runs."""
 
 import json
 import os
@@ -19,26 +19,26 @@ ON_CPU = {
 }
 
 
-def findings(example, folder):
-    command = [sys.executable, "-m", "support.engines", example, folder]
+def run_scenario(scenario, folder):
+    command = [sys.executable, "-m", "support.engines", scenario, folder]
     done = subprocess.run(command, env=os.environ | ON_CPU, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-5000:]
-    return json.loads((folder / "findings.json").read_text())
+    return json.loads((folder / "results.json").read_text())
 
 
 @pytest.fixture(scope="module")
 def evals(tmp_path_factory):
-    return findings("evals", tmp_path_factory.mktemp("evals"))
+    return run_scenario("evals", tmp_path_factory.mktemp("evals"))
 
 
 @pytest.fixture(scope="module", params=["lora", "full"])
 def training(request, tmp_path_factory):
-    return findings(request.param, tmp_path_factory.mktemp("training"))
+    return run_scenario(request.param, tmp_path_factory.mktemp("training"))
 
 
 @pytest.mark.vllm
 def test_greedy_evals_equal_those_of_transformers_with_and_without_an_adapter(evals):
-    """The model's generation config has a repetition penalty, which neither may heed."""
+    """The model's generation config has a repetition penalty, which both must ignore."""
     assert evals["vllm"] == evals["transformers"]
     base, first, second, base_again = evals["vllm"]
     assert base == base_again != first != second != base
@@ -52,13 +52,14 @@ def test_one_engine_evaluates_all_the_arms_of_a_seed_and_repeats_itself(evals):
 
 
 @pytest.mark.vllm
-def test_an_adapter_that_is_ignored_is_noticed_and_a_faint_one_is_not_taken_for_that(evals):
-    assert "answers as the base model does" in evals["ignored"] and evals["faint"] is None
+def test_an_adapter_that_is_ignored_is_an_error_and_a_tiny_one_is_not(evals):
+    assert "base model" in evals["ignored adapter"]["message"] and evals["tiny adapter"] is None
 
 
 @pytest.mark.vllm
 def test_the_engine_listens_on_loopback_alone_and_has_no_process_to_outlive_the_job(evals):
-    assert set(evals["addresses"]) <= {"127.0.0.1", "::1"} and evals["children"] == 0 and evals["spent"]
+    assert set(evals["addresses"]) <= {"127.0.0.1", "::1"}
+    assert evals["child processes"] == 0 and evals["needs new process"]
 
 
 @pytest.mark.vllm
@@ -68,8 +69,8 @@ def test_colocated_steps_sample_from_the_weights_that_are_trained(training):
 
 
 @pytest.mark.vllm
-def test_stale_weights_stop_the_run(training):
-    assert "differ from the trainer's" in training["stale"]
+def test_outdated_weights_stop_the_run(training):
+    assert "log-probabilities" in training["outdated weights"]["message"]
 
 
 @pytest.mark.vllm
@@ -85,17 +86,17 @@ def test_checkpoints_in_one_batch_answer_as_each_does_alone(evals):
 
 @pytest.mark.vllm
 def test_an_adapter_on_a_layer_that_vllm_lacks_is_refused(evals):
-    assert "cannot apply an adapter to model.layers.0.self_attn.other_proj" in evals["stranger"]
+    assert "model.layers.0.self_attn.other_proj" in evals["unknown layer"]["message"]
 
 
 @pytest.mark.vllm
 def test_an_eval_of_a_broken_checkpoint_is_an_error_and_not_a_score(evals):
-    assert "output is not finite" in evals["broken"]
+    assert evals["NaN adapter"]["type"] == "NotFiniteError"
 
 
 @pytest.fixture(scope="module")
 def arms(tmp_path_factory):
-    return findings("arms", tmp_path_factory.mktemp("arms"))
+    return run_scenario("arms", tmp_path_factory.mktemp("arms"))
 
 
 @pytest.mark.vllm
@@ -111,5 +112,5 @@ def test_the_trainer_uses_vllms_copy_of_every_frozen_matrix(arms):
 
 @pytest.mark.vllm
 def test_both_back_ends_end_an_answer_at_a_stop_text(tmp_path):
-    found = findings("stops", tmp_path)
-    assert found["vllm"] == found["transformers"] != found["whole"]
+    results = run_scenario("stop text", tmp_path)
+    assert results["vllm"] == results["transformers"] != results["without stop text"]
