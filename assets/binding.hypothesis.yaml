@@ -1,5 +1,6 @@
-# How SmolLM2-135M answers the binding demo after training. These are the eight heads with the largest
-# patching effects at main/0 step 45. The earlier four find the sentence, and the later ones copy its name.
+# A hypothesis of how SmolLM2-135M answers the binding demo after training. It has the eight heads with the
+# largest patching effects at main/0 step 45. The first four find the sentence about the queried object,
+# and the last four copy the name from that sentence.
 task: binding
 threshold: 0.8
 nodes:

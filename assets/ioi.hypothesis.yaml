@@ -1,5 +1,5 @@
 # GPT-2 small's circuit for indirect object identification, with the heads of Wang et al. (2022).
-# Embeddings and MLPs are kept, as they were there.
+# As in that paper, the embeddings and the MLPs are kept, which means that they are not scrubbed.
 task: ioi
 threshold: 0.8
 nodes:

@@ -17,7 +17,7 @@ from .effects import (
     random_baseline_sentence as random_baseline_sentence,
     to_estimates as to_estimates,
 )
-from .figures import Estimate as Estimate
+from .estimate_type import Estimate as Estimate
 from .job_specs import (
     all_job_keys as all_job_keys,
     analysis_job_key as analysis_job_key,
@@ -73,6 +73,8 @@ from .scrubbing.hypothesis import (
     OUTPUT as OUTPUT,
     Hypothesis as Hypothesis,
     Node as Node,
+)
+from .scrubbing.loading import (
     bundled_hypotheses as bundled_hypotheses,
     find_hypothesis as find_hypothesis,
     parse_hypothesis as parse_hypothesis,

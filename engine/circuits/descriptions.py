@@ -1,4 +1,4 @@
-"""How figures are written, what each instrument is called, and what it does not establish."""
+"""The types that describe an instrument's method and its result to the user."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,10 +7,15 @@ from pydantic import BaseModel
 
 
 class MethodDescription(NamedTuple):
+    """What a method is called, what it tests, and what it cannot show."""
+
     name: str
     rung: str
+    """Its level in Pearl's causal hierarchy: 1 observes, 2 intervenes, 3 asks about counterfactuals."""
     tests: str
+    """The question that the method answers."""
     limit: str
+    """What it cannot show, worded to follow "It does not show"."""
 
     def as_json(self) -> dict[str, str]:
         """The description as every instrument's ``--json`` prints it."""
@@ -20,11 +25,9 @@ class MethodDescription(NamedTuple):
         return f"{self.name}, {self.rung}: {self.tests} It does not show {self.limit}."
 
 
-INTERVENTION = "rung 2 (intervention)"
-NO_GAP_NOTE = "The gap cannot be told from zero, so these are raw effects and not shares of it."
-
-
 OBSERVATION = "rung 1 (observation)"
+INTERVENTION = "rung 2 (intervention)"
+NO_GAP_NOTE = "The gap is not clearly different from zero, so these are raw effects, not shares of it."
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Results with their intervals, as commands and panes show them."""
+"""The effects of patches with their confidence intervals, and their comparison with random sets."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,57 +6,74 @@ from typing import NamedTuple
 import numpy as np
 
 from shamrun.engine.circuits import estimates
+from shamrun.engine.circuits.estimate_type import Estimate
 from shamrun.engine.circuits.estimates import EstimateArrays
-from shamrun.engine.circuits.figures import Estimate
 
 
 class Effect(NamedTuple):
+    """How far a patch moved the metric, in raw units and as a share of the gap.
+
+    The gap is the metric's difference between the clean and corrupted prompts, or between two models.
+    """
+
     raw: Estimate
     share: Estimate | None
-    """Of the gap, if that can be told from zero. For patching, this is AP."""
+    """``None`` if the gap is not clearly different from zero. For patching, this share is called AP."""
 
     @property
     def shown(self) -> Estimate:
+        """The share if there is one, and otherwise the raw effect."""
         return self.share or self.raw
 
 
 @dataclass(frozen=True)
 class RandomBaseline:
-    """Random sets of the same size, in the units of ``Effect.shown``."""
+    """The effects of random sets of the tested set's size, in the units of ``Effect.shown``."""
 
     count: int
     mean: float
     best: float
     p_value: float
-    """The share of sets, the tested one among them, that did at least as well as it."""
+    """The share of all sets, including the tested one, that did at least as well as the tested one."""
 
 
 def effects_with_intervals(
     effects: np.ndarray, gap: np.ndarray, units: list[int] | None = None
 ) -> list[Effect]:
-    raw = to_estimates(estimates.mean(effects, units))
+    """An ``Effect`` for each row of per-prompt effects. ``units`` gives each prompt's cluster."""
+    raw_effects = to_estimates(estimates.mean(effects, units))
     if not estimates.is_distinct(gap, units):
-        return [Effect(figure, None) for figure in raw]
-    return [*map(Effect, raw, to_estimates(estimates.ratio(effects, gap, units)))]
+        return [Effect(raw, None) for raw in raw_effects]
+    shares = to_estimates(estimates.ratio(effects, gap, units))
+    return [Effect(raw, share) for raw, share in zip(raw_effects, shares, strict=True)]
 
 
-def random_baseline(tested: Effect, effects: np.ndarray, gap: np.ndarray) -> RandomBaseline:
-    return compare_with_random(tested.shown.value, effects.mean(axis=1) / (gap.mean() if tested.share else 1))
+def compare_with_random_sets(tested: Effect, random_effects: np.ndarray, gap: np.ndarray) -> RandomBaseline:
+    """Compare a set's effect with the raw effects of random sets, given as sets by prompts."""
+    scale = gap.mean() if tested.share else 1
+    return compare_with_random(tested.shown.value, random_effects.mean(axis=1) / scale)
 
 
-def compare_with_random(value: float, others: np.ndarray) -> RandomBaseline:
-    as_good = int((others >= value - 1e-6).sum())
+def compare_with_random(value: float, random_values: np.ndarray) -> RandomBaseline:
+    """Compare a value with those of random sets, by a one-sided permutation test."""
+    at_least_as_good = int((random_values >= value - 1e-6).sum())
     return RandomBaseline(
-        len(others), float(others.mean()), float(others.max()), (1 + as_good) / (1 + len(others))
+        count=len(random_values),
+        mean=float(random_values.mean()),
+        best=float(random_values.max()),
+        p_value=(1 + at_least_as_good) / (1 + len(random_values)),
     )
 
 
-def to_estimates(estimate: EstimateArrays) -> list[Estimate]:
-    return [*map(Estimate, *((part + 0.0).tolist() for part in estimate))]
+def to_estimates(arrays: EstimateArrays) -> list[Estimate]:
+    """Split arrays of values and limits into one ``Estimate`` per element."""
+    values, lows, highs = ((array + 0.0).tolist() for array in arrays)  # adding 0.0 turns -0.0 into 0.0
+    return [Estimate(value, low, high) for value, low, high in zip(values, lows, highs, strict=True)]
 
 
-def random_baseline_sentence(rivals: RandomBaseline) -> str:
+def random_baseline_sentence(baseline: RandomBaseline) -> str:
+    """A sentence that says how well the random sets did."""
     return (
-        f"{rivals.count} random sets of its size reach {rivals.mean:+.2f} on average and "
-        f"{rivals.best:+.2f} at best (p = {rivals.p_value:.2g})."
+        f"{baseline.count} random sets of the same size reach {baseline.mean:+.2f} on average and "
+        f"{baseline.best:+.2f} at best (p = {baseline.p_value:.2g})."
     )

@@ -10,28 +10,28 @@ from shamrun.engine.core import digest, hub, machine
 from shamrun.engine.jobs import JobSpec, Priority
 from shamrun.engine.model import sizing
 
-Origin = Literal["planned", "asked", "viewed"]
-"""Who wanted an analysis: the protocol, a command or key, or the heatmap under the cursor."""
+AnalysisOrigin = Literal["planned", "asked", "viewed"]
+"""Where a request came from: the protocol, a command or key, or the heatmap under the cursor."""
 _ANALYSIS_JOB = "shamrun.engine.job_functions.analysis:run_analysis_job"
 
 
-def analysis_job_kinds(origin: Origin) -> list[str]:
+def analysis_job_kinds(origin: AnalysisOrigin) -> list[str]:
     """The kinds of the jobs of one origin. Each origin withdraws only its own jobs."""
     return [f"{origin} {name}" for name in INSTRUMENTS]
 
 
-def analysis_job_key(request: AnalysisRequest[Any], origin: Origin) -> str:
+def analysis_job_key(request: AnalysisRequest[Any], origin: AnalysisOrigin) -> str:
     """The key of a request's job. Each origin has its own job, and the later one finds the stored result."""
     return digest([origin, request.instrument.name, request.model_dump(mode="json")])
 
 
 def all_job_keys(request: AnalysisRequest[Any]) -> list[str]:
     """The keys of all the jobs that could compute a request."""
-    return [analysis_job_key(request, origin) for origin in get_args(Origin)]
+    return [analysis_job_key(request, origin) for origin in get_args(AnalysisOrigin)]
 
 
 def analysis_job_specs(
-    requests: Sequence[AnalysisRequest[Any]], priority: Priority, origin: Origin
+    requests: Sequence[AnalysisRequest[Any]], priority: Priority, origin: AnalysisOrigin
 ) -> list[JobSpec]:
     """A job for each request. The requests must all be about one model or one study."""
     if not requests:

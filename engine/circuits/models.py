@@ -16,7 +16,7 @@ class FrozenModel(BaseModel):
 
 
 class NotReadyError(UserError):
-    """The study has yet to make what is asked about."""
+    """The study has not yet produced the checkpoint or eval that a request needs."""
 
 
 class DivergedError(NotReadyError):
@@ -25,19 +25,22 @@ class DivergedError(NotReadyError):
 
 @dataclass(frozen=True)
 class ModelRef:
-    """A model on disk: pinned weights, and perhaps a checkpoint."""
+    """Where a model's weights are on disk: a pinned base model, and optionally a checkpoint of it."""
 
     name: str
     revision: str
     anchor: Path
     """The folder that a relative name starts from."""
     adapter: Path | None = None
+    """The checkpoint's folder, which holds a LoRA adapter or fully trained weights."""
     adapter_hash: str = BASE
     chat_variables: ChatVariables = field(default_factory=ChatVariables)
 
     @property
     def identity(self) -> str:
-        return f"{self.revision} {self.adapter_hash}" + "".join(f" {o}" for o in self.chat_variables.options)
+        """A string that identifies the weights and the chat template's options, for the keys of results."""
+        options = "".join(f" {option}" for option in self.chat_variables.options)
+        return f"{self.revision} {self.adapter_hash}{options}"
 
 
 class PretrainedModel(FrozenModel):
@@ -46,8 +49,10 @@ class PretrainedModel(FrozenModel):
     name: str
     revision: str
     study: None = None
+    """Always ``None``, since this model belongs to no study."""
 
     def ref(self) -> ModelRef:
+        """Where its weights are."""
         return ModelRef(self.name, self.revision, Path("/"))
 
     def __str__(self) -> str:
@@ -55,15 +60,19 @@ class PretrainedModel(FrozenModel):
 
 
 class Checkpoint(FrozenModel):
+    """The model of one run of a study at one training step. Step 0 is the base model."""
+
     study: Path
     run: RunId
     step: int
 
     def ref(self) -> ModelRef:
+        """Where its weights are. Raises ``NotReadyError`` if the run has not reached this step."""
         study = Study.open(self.study)
         return self.ref_in(study, self.attempt(study))
 
     def attempt(self, study: Study) -> Attempt | None:
+        """The training attempt that the weights come from. ``None`` at step 0, or if there is none yet."""
         protocol = study.protocol
         if self.run not in protocol.run_ids:
             raise UserError(f"The study has no run {self.run}. It has {join_names(protocol.run_ids, 12)}.")
@@ -74,20 +83,25 @@ class Checkpoint(FrozenModel):
         return attempt_to_show(study.path, study.pinned, self.run) if self.step else None
 
     def ref_in(self, study: Study, attempt: Attempt | None) -> ModelRef:
-        base = study.protocol.model.name, study.pinned.model_revision, study.path
-        if self.step == 0:
-            return ModelRef(*base, chat_variables=ChatVariables.of(study))
-        if attempt is None or self.step not in attempt.record.weights:
-            raise NotReadyError(f"{self.run} has not been trained to step {self.step} yet.")
-        if attempt.record.weights[self.step] == DIVERGED:
-            raise DivergedError(
-                f"{self.run} diverged at step {attempt.record.diverged_at}. Choose an earlier step."
-            )
+        """The same as ``ref``, for a caller that has already read the study and the attempt."""
+        adapter: Path | None = None
+        adapter_hash: str = BASE
+        if self.step != 0:
+            if attempt is None or self.step not in attempt.record.weights:
+                raise NotReadyError(f"{self.run} has not been trained to step {self.step} yet.")
+            if attempt.record.weights[self.step] == DIVERGED:
+                raise DivergedError(
+                    f"{self.run} diverged at step {attempt.record.diverged_at}. Choose an earlier step."
+                )
+            adapter = attempt.checkpoint_path(self.step)
+            adapter_hash = attempt.record.weights[self.step]
         return ModelRef(
-            *base,
-            attempt.checkpoint_path(self.step),
-            attempt.record.weights[self.step],
-            ChatVariables.of(study),
+            name=study.protocol.model.name,
+            revision=study.pinned.model_revision,
+            anchor=study.path,
+            adapter=adapter,
+            adapter_hash=adapter_hash,
+            chat_variables=ChatVariables.of(study),
         )
 
     def __str__(self) -> str:
@@ -98,9 +112,12 @@ AnalysedModel = Checkpoint | PretrainedModel
 
 
 def pin_pretrained_model(name: str) -> PretrainedModel:
-    """Pin a model that the user names, and download it here, where their token is."""
+    """Pin the revision of a model that the user names, and download it.
+
+    The download happens here and not in the job, because this process has the user's Hub token.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
-    pinned = hub.pin(name, None, Path.cwd(), None)
-    hub.fetch(name, pinned, Path.cwd())
-    return PretrainedModel(name=name, revision=pinned)
+    revision = hub.pin(name, None, Path.cwd(), None)
+    hub.fetch(name, revision, Path.cwd())
+    return PretrainedModel(name=name, revision=revision)

@@ -11,57 +11,74 @@ from shamrun.engine.tasks import PAIR_TASKS, Pair, draw_pairs, read_pairs
 
 
 class PromptPairs(FrozenModel):
+    """Pairs of a clean and a corrupted prompt, from a built-in task or from a file."""
+
     name: str
     pairs: tuple[Pair, ...]
     keep: int | None = None
-    """For a built-in task: keep the first this many that the tokenizer can align. A file's must all align."""
+    """For a built-in task, how many pairs to use: the first ones whose prompts align in the tokenizer.
+
+    ``None`` for a file, whose pairs must all align.
+    """
     chat: bool = False
+    """Whether each prompt is put in the chat template, as a user's turn."""
 
     @property
     def family(self) -> str:
-        """What hypotheses are counted under. Renaming or editing a file does not start the count anew."""
+        """The name under which the scrub history counts the hypotheses that were tried on these prompts.
+
+        All files share one name, so renaming or editing a file does not reset the count.
+        """
         return self.name if self.keep else "pairs files"
 
     @cached_property
     def hash(self) -> Digest:
-        """Of the text alone. Features and positions bear only on a scrub."""
+        """The hash of the texts. It leaves out features and positions, which only causal scrubbing uses."""
         texts = {"__all__": {"clean", "corrupted", "answer", "distractor"}}
         return digest(self.model_dump(mode="json", include={"keep": True, "chat": True, "pairs": texts}))
 
     @cached_property
     def hash_with_features(self) -> Digest:
+        """The hash of the texts, features and positions."""
         return digest(self.model_dump(mode="json", exclude={"name": True, "pairs": {"__all__": {"line"}}}))
 
 
-_SPARE = 4
-"""A tokenizer may split some words, so this many times the pairs are drawn."""
+_OVERSAMPLING = 4
+"""This many times the wanted pairs are drawn, since a tokenizer may split words and misalign a pair."""
 
 
 @lru_cache(maxsize=32)
 def task_prompts(task: str, count: int, chat: bool = False) -> PromptPairs:
+    """``count`` pairs of a built-in task."""
     if task not in PAIR_TASKS:
         raise UserError(
             f"There is no task {task}. Choose {join_names(PAIR_TASKS, 9, 'or')}, or give --pairs FILE."
         )
-    pairs = tuple(draw_pairs(task, _SPARE * count))
+    pairs = tuple(draw_pairs(task, _OVERSAMPLING * count))
     return PromptPairs(name=task, pairs=pairs, keep=count, chat=chat)
 
 
 def file_prompts(path: Path, count: int | None, chat: bool = False) -> PromptPairs:
+    """The first ``count`` pairs of a file, or all of them."""
     return PromptPairs(name=path.name, pairs=tuple(read_pairs(path)[:count]), chat=chat)
 
 
 def patch_plan(protocol: Protocol) -> PatchPlan:
+    """The protocol's settings for patching, or the defaults if it has none."""
     return protocol.circuits.patch or PatchPlan()
 
 
 def has_pairs(protocol: Protocol) -> bool:
+    """Whether the protocol gives pairs of prompts to patch, by a file or a built-in task."""
     plan = patch_plan(protocol)
     return bool(plan.pairs or plan.task or protocol.tasks[TARGET].builtin)
 
 
 def pairs_seen(protocol: Protocol, task: str | None) -> int:
-    """How many of a file's pairs the heatmap was made from. A scrub of what was chosen there skips them."""
+    """How many pairs of the protocol's file the heatmap was computed on, or 0 for a built-in task.
+
+    A scrub of components that were selected on the heatmap skips those pairs.
+    """
     plan = patch_plan(protocol)
     return plan.prompts if plan.pairs and not task else 0
 
@@ -73,13 +90,13 @@ def study_prompts(
     chat: bool = False,
     whole_file: bool = False,
 ) -> PromptPairs:
-    """By default the protocol's own."""
+    """The pairs for an analysis of a study. The task and the count default to the protocol's."""
     plan = patch_plan(study.protocol)
     if task is None and plan.pairs:
-        return file_prompts(
-            resolve_path(study.path, plan.pairs), None if whole_file else count or plan.prompts, chat
-        )
-    if (task := task or plan.task or study.protocol.tasks[TARGET].builtin) is None:
+        limit = None if whole_file else (count or plan.prompts)
+        return file_prompts(resolve_path(study.path, plan.pairs), limit, chat)
+    task = task or plan.task or study.protocol.tasks[TARGET].builtin
+    if task is None:
         raise UserError(
             "Your own task has no pairs of prompts to patch. Name a file of them in "
             "circuits.patch.pairs, or use mediation, which needs none."

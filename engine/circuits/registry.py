@@ -63,4 +63,4 @@ _REGISTRY = (
 )
 INSTRUMENTS = {instrument.name: instrument for instrument in _REGISTRY}
 STANDARD_INSTRUMENTS = [instrument for instrument in _REGISTRY if instrument.help]
-"""Those that use the standard command and the workbench's menu."""
+"""The instruments that use the standard command and the workbench's menu."""

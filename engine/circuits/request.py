@@ -32,7 +32,8 @@ class AnalysisRequest(FrozenModel, Generic[ResultT]):
     @property
     def instrument(self) -> Instrument:
         """The instrument that answers this request."""
-        return next(each for each in INSTRUMENTS.values() if each.request_class == type(self).__name__)
+        by_class = {instrument.request_class: instrument for instrument in INSTRUMENTS.values()}
+        return by_class[type(self).__name__]
 
     @property
     def title(self) -> str:
@@ -57,7 +58,7 @@ class AnalysisRequest(FrozenModel, Generic[ResultT]):
         raise NotImplementedError
 
     def key(self, weights: ModelRef | None = None) -> Digest:
-        """The hash that names the result. With ``weights``, that of the same request on another model."""
+        """The hash that names the result. ``weights`` gives the key for another model instead."""
         identity = (weights or self.model.ref()).identity
         return digest([METHODS_VERSION, self.instrument.name, identity, *self.key_parts()])
 

@@ -1,4 +1,4 @@
-"""The instruments' results, prompt by prompt, and where they are kept: ``circuits/KEY.json``."""
+"""Stores and loads the results of instruments, one file per result: ``circuits/KEY.json``."""
 
 import base64
 import io
@@ -15,22 +15,25 @@ from shamrun.engine.core import Digest, file_stamp, state_folder, write_text
 from shamrun.engine.study import Study, layout
 
 
-def _packed(array: np.ndarray) -> str:
-    np.save(data := io.BytesIO(), array.astype(np.float32))
-    return base64.b64encode(data.getvalue()).decode()
+def _encode_array(array: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    np.save(buffer, array.astype(np.float32))
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _unpacked(value: Any) -> np.ndarray:
-    array = (
-        np.load(io.BytesIO(base64.b64decode(value)), allow_pickle=False) if isinstance(value, str) else value
-    )
-    return np.asarray(array, dtype=float)
+def _decode_array(value: Any) -> np.ndarray:
+    if isinstance(value, str):
+        value = np.load(io.BytesIO(base64.b64decode(value)), allow_pickle=False)
+    return np.asarray(value, dtype=float)
 
 
-Array = Annotated[np.ndarray, BeforeValidator(_unpacked), PlainSerializer(_packed)]
+Array = Annotated[np.ndarray, BeforeValidator(_decode_array), PlainSerializer(_encode_array)]
+"""A numpy array as a field of a result. It is stored as float32, in base64."""
 
 
 class StoredResult(BaseModel):
+    """The base class of results. They are compared by identity, so that summaries of them can be cached."""
+
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
     is_preview: ClassVar[bool] = False
     """Whether it is only an estimate, which the final result replaces."""
@@ -45,12 +48,12 @@ class StoredResult(BaseModel):
 StoredResultT = TypeVar("StoredResultT", bound=StoredResult)
 
 
-def load_result(study: Path | None, key: Digest, kind: type[StoredResultT]) -> StoredResultT | None:
+def load_result(study: Path | None, key: Digest, result_type: type[StoredResultT]) -> StoredResultT | None:
     """The result with this key, or ``None``. A damaged result counts as missing."""
     for folder in result_folders(study):
         with suppress(OSError, ValueError, EOFError):
-            file = folder / layout.circuit_result_name(key, kind.is_preview)
-            return cast(StoredResultT, _read(file, file_stamp(file), kind))
+            file = folder / layout.circuit_result_name(key, result_type.is_preview)
+            return cast(StoredResultT, _read_result(file, file_stamp(file), result_type))
     return None
 
 
@@ -88,5 +91,6 @@ def _user_folder() -> Path:
 
 
 @lru_cache(maxsize=1024)
-def _read(file: Path, _: tuple[int, ...], kind: type[BaseModel]) -> BaseModel:
-    return kind.model_validate_json(file.read_bytes())
+def _read_result(file: Path, _stamp: tuple[int, ...], result_type: type[BaseModel]) -> BaseModel:
+    """Read a result. The file's stamp is only part of the cache's key, so a changed file is read again."""
+    return result_type.model_validate_json(file.read_bytes())

@@ -8,9 +8,13 @@ from shamrun.engine.circuits.request import PairsRequest
 
 
 class DiscoveryRequest(PairsRequest[DiscoveryResult]):
+    """A request to find a circuit by pruning edges."""
+
     result_type = DiscoveryResult
     threshold: float
+    """An edge stays in the circuit if cutting it changes the metric by at least this share of the gap."""
     seconds: float
+    """The time limit for exact tests. After it, edges are judged by attribution alone."""
 
     @override
     def key_parts(self) -> list[object]:
@@ -18,6 +22,8 @@ class DiscoveryRequest(PairsRequest[DiscoveryResult]):
 
 
 def discovery_prompts(prompts: PromptPairs) -> PromptPairs:
-    """Half of a file is left for a scrub to score."""
-    half = prompts.pairs[: max(2, len(prompts.pairs) // 2)]
-    return prompts if prompts.keep else prompts.model_copy(update={"pairs": half})
+    """The pairs that discovery uses. Of a file it takes the first half, and leaves the rest for a scrub."""
+    if prompts.keep:  # a built-in task
+        return prompts
+    first_half = prompts.pairs[: max(2, len(prompts.pairs) // 2)]
+    return prompts.model_copy(update={"pairs": first_half})

@@ -1,47 +1,48 @@
-"""A discovered circuit as a hypothesis."""
+"""Turns a discovered circuit into a hypothesis that causal scrubbing can test."""
 
 from functools import cache
 
 from shamrun.engine.circuits.components import LOGITS, Component, Receiver
 from shamrun.engine.circuits.discovery.request import DiscoveryRequest
 from shamrun.engine.circuits.discovery.result import DiscoveryResult
-from shamrun.engine.circuits.scrubbing.hypothesis import MOST_NODES, OUTPUT, Hypothesis, Node
+from shamrun.engine.circuits.scrubbing.hypothesis import MAX_NODES, OUTPUT, Hypothesis, Node
 from shamrun.engine.core import UserError
 
 
 def heads_of(result: DiscoveryResult) -> list[str]:
-    return [
-        str(part)
-        for part in sorted({Component.named(edge.sender) for edge in result.edges})
-        if part.kind == "head"
-    ]
+    """The names of the heads in a discovered circuit, ordered by layer."""
+    senders = sorted({Component.named(edge.sender) for edge in result.edges})
+    return [str(sender) for sender in senders if sender.kind == "head"]
 
 
 def as_hypothesis(request: DiscoveryRequest, result: DiscoveryResult) -> Hypothesis:
-    """Each head is a node, and a path through MLPs is an edge.
+    """A hypothesis with a node for each head of the circuit. A path through MLPs becomes one edge.
 
-    MLPs stay kept. They also carry what the two prompts of a pair share, which pruning cannot see, and
-    which a scrub's random prompt would take away.
+    The MLPs are kept, which means that they are not scrubbed. They also carry what both prompts of a pair
+    have in common. Pruning cannot detect that, and a scrub's random prompt would remove it.
     """
-    feeds: dict[str, set[str]] = {}
+    targets: dict[str, set[str]] = {}
     for edge in result.edges:
         receiver = Receiver.named(edge.receiver)
-        feeds.setdefault(edge.sender, set()).add(OUTPUT if receiver == LOGITS else str(receiver.part))
+        targets.setdefault(edge.sender, set()).add(OUTPUT if receiver == LOGITS else str(receiver.component))
 
     @cache
-    def reached(sender: str) -> frozenset[str]:
-        return frozenset().union(
-            *(reached(target) if target.endswith("MLP") else {target} for target in feeds[sender])
-        )
+    def nodes_fed_by(sender: str) -> frozenset[str]:
+        nodes: set[str] = set()
+        for target in targets[sender]:
+            nodes |= nodes_fed_by(target) if target.endswith("MLP") else {target}
+        return frozenset(nodes)
 
-    heads, is_file = heads_of(result), request.prompts.keep is None
-    if len(heads) > MOST_NODES:
+    heads = heads_of(result)
+    if len(heads) > MAX_NODES:
         raise UserError(
-            f"{len(heads)} heads are left, and a hypothesis holds {MOST_NODES}. Raise --threshold."
+            f"The circuit has {len(heads)} heads, and a hypothesis can have at most {MAX_NODES} nodes. "
+            "Raise --threshold."
         )
+    is_from_file = request.prompts.keep is None
     return Hypothesis(
-        task=None if is_file else request.prompts.name,
+        task=None if is_from_file else request.prompts.name,
         nodes={head: Node(components=(head,)) for head in heads},
-        edges=tuple((head, target) for head in heads for target in sorted(reached(head))),
+        edges=tuple((head, target) for head in heads for target in sorted(nodes_fed_by(head))),
         selected_on=result.prompts,
     )

@@ -7,8 +7,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from shamrun.engine.circuits.logit_lens.request import LogitLensRequest, LogitLensResult
-from shamrun.engine.circuits.runtime.encoding import EncodedPair, Tokens, encode_pairs, spell, words
-from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, distance
+from shamrun.engine.circuits.runtime.encoding import (
+    EncodedPair,
+    Tokens,
+    decode_tokens,
+    encode_pairs,
+    format_tokens,
+)
+from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, relative_error
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.core import UserError
 
@@ -29,7 +35,7 @@ def run(request: LogitLensRequest, runner: PatchRunner) -> LogitLensResult:
         probabilities.append(logits.softmax(dim=1)[:, answer])
         is_top.append(logits.argmax(dim=1) == answer)
         if done == 0:
-            top_tokens = words(model, logits.argmax(dim=1).tolist())
+            top_tokens = decode_tokens(model, logits.argmax(dim=1).tolist())
     return LogitLensResult(
         logit_differences=torch.stack(differences, dim=1).cpu().numpy(),
         answer_probabilities=torch.stack(probabilities, dim=1).cpu().numpy(),
@@ -44,8 +50,9 @@ def _first_differing_tokens(model: HookedModel, pair: EncodedPair) -> tuple[Toke
         if answer != distractor:
             return pair.clean + pair.answer[:shared], answer, distractor
     raise UserError(
-        f"Of the answers {spell(model, pair.answer)!r} and {spell(model, pair.distractor)!r}, one is the "
-        "start of the other, so no single token tells them apart. Reword one."
+        f"Of the answers {format_tokens(model, pair.answer)!r} and "
+        f"{format_tokens(model, pair.distractor)!r}, one is the start of the other, so no single token "
+        "tells them apart. Reword one."
     )
 
 
@@ -63,8 +70,8 @@ def _logits_by_layer(model: HookedModel, prompt: Tokens) -> Float[Tensor, "layer
         real_logits = model.logits(tokens)[0, -1]
     streams = torch.stack(outputs)
     if streams.shape[1] == model.unembed.in_features:
-        logits = model.capped(model.unembed(model.norm(streams)))
-        if distance(logits[-1], real_logits) <= TOLERANCE:
+        logits = model.softcap(model.unembed(model.norm(streams)))
+        if relative_error(logits[-1], real_logits) <= TOLERANCE:
             return logits
     raise UserError(
         "This model's logits are more than a norm and an unembedding of its last layer, so the logit lens "

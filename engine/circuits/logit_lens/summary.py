@@ -54,13 +54,13 @@ def summarize(request: LogitLensRequest, result: LogitLensResult) -> InstrumentS
     ]
     rows = [
         [
-            str(each.layer),
+            str(row.layer),
             str(difference),
-            f"{each.answer_probability:.2f}",
-            f"{each.accuracy:.0%}",
-            repr(each.top_token),
+            f"{row.answer_probability:.2f}",
+            f"{row.accuracy:.0%}",
+            repr(row.top_token),
         ]
-        for each, difference in zip(layers, differences, strict=True)
+        for row, difference in zip(layers, differences, strict=True)
     ]
     prompts = result.logit_differences.shape[1]
     return InstrumentSummary(
@@ -76,7 +76,7 @@ def summarize(request: LogitLensRequest, result: LogitLensResult) -> InstrumentS
 
 
 def _lead_sentence(layers: list[LayerJson]) -> str:
-    last_without_lead = max((each.layer for each in layers if each.low <= 0), default=-1)
+    last_without_lead = max((row.layer for row in layers if row.low <= 0), default=-1)
     if last_without_lead == layers[-1].layer:
         return "Even after the last layer, the answer is not clearly ahead of the distractor."
     return f"From layer {last_without_lead + 1} on, the answer is clearly ahead of the distractor."

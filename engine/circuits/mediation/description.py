@@ -3,7 +3,7 @@
 from shamrun.engine.circuits.descriptions import INTERVENTION, MethodDescription
 
 REQUIRED_SHARE = 0.8
-"""The share of the gap that a set must carry."""
+"""The share of the gap between the two models that a set of components must carry."""
 ANSWER_MEASURE = "probability of the right answer"
 REASONED_ANSWER_MEASURE = "probability of the trained model's answer, given its reasoning"
 REASONING_MEASURE = "log-probability per token of the trained model's reasoning"

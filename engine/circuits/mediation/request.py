@@ -16,41 +16,48 @@ from shamrun.engine.tasks import Item, Message, reasoning_and_answer
 
 
 class MediationItem(FrozenModel):
-    """One item as mediation scores it."""
+    """One item in the form that mediation scores: a prompt and its answers."""
 
     name: str
     unit: str
+    """The item's cluster. Items of one cluster count as one observation."""
     prompt: str | tuple[Message, ...]
     answers: tuple[str, ...]
-    """The right answers or, after reasoning, the one that the trained model gave."""
+    """The right answers or, if there is reasoning, the one answer that the trained model gave."""
     reasoning: str = ""
+    """What the trained model wrote before its answer."""
 
 
 class OutcomeItems(FrozenModel):
+    """The first ``count`` items of one of a study's outcomes."""
+
     outcome: str
     count: int
 
 
 class MediationRequest(AnalysisRequest[MediationResult]):
+    """A request to find the components that carry the difference between a trained model and its base."""
+
     result_type = MediationResult
     model: AnalysedModel
-    """Main's checkpoint, whose gap to the base is the whole of which shares are taken."""
+    """Main's checkpoint. Effects are given as shares of the gap between it and the base model."""
     base: AnalysedModel
     items: OutcomeItems | PromptPairs
     placebo: AnalysedModel | None = None
-    """If given, this is the donor in main's place."""
+    """If given, activations are moved from this model instead of from main's."""
 
-    def cases(self) -> list[MediationItem]:
+    def scored_items(self) -> list[MediationItem]:
+        """The items that are scored."""
         if isinstance(self.items, PromptPairs):
             pairs = self.items.pairs[: self.items.keep]
             return [
                 MediationItem(
-                    name=f"pair {k}", unit=repr(pair.clean), prompt=pair.clean, answers=(pair.answer,)
+                    name=f"pair {number}", unit=repr(pair.clean), prompt=pair.clean, answers=(pair.answer,)
                 )
-                for k, pair in enumerate(pairs, 1)
+                for number, pair in enumerate(pairs, 1)
             ]
         assert isinstance(self.model, Checkpoint)
-        return _outcome_cases(self.model, self.items)
+        return _outcome_mediation_items(self.model, self.items)
 
     @override
     def key(self, weights: ModelRef | None = None) -> Digest:
@@ -59,8 +66,8 @@ class MediationRequest(AnalysisRequest[MediationResult]):
             (weights or self.model.ref()).identity,
             self.placebo.ref().identity if self.placebo else None,
         ]
-        cases = [case.model_dump(mode="json") for case in self.cases()]
-        return digest([METHODS_VERSION, self.instrument.name, identities, cases, self.is_chat])
+        items = [item.model_dump(mode="json") for item in self.scored_items()]
+        return digest([METHODS_VERSION, self.instrument.name, identities, items, self.is_chat])
 
     @property
     @override
@@ -87,51 +94,67 @@ class MediationRequest(AnalysisRequest[MediationResult]):
 
     @property
     def is_chat(self) -> bool:
+        """Whether plain prompts are put in the chat template."""
         return isinstance(self.items, PromptPairs) and self.items.chat
 
     def of_main(self) -> "MediationRequest":
+        """The same request without the placebo, which analyses main itself."""
         return self.model_copy(update={"placebo": None})
 
 
-def _outcome_cases(model: Checkpoint, wanted: OutcomeItems) -> list[MediationItem]:
-    """The outcome's first items, in whole clusters."""
+def _outcome_mediation_items(model: Checkpoint, wanted: OutcomeItems) -> list[MediationItem]:
+    """An outcome's items, with the model's own reasoning if most have some, or else reference answers."""
     study = Study.open(model.study)
-    if wanted.outcome not in study.pinned.outcome_items:
-        raise UserError(
-            f"The study has no outcome {wanted.outcome}. It has {join_names(study.pinned.outcome_items, 9)}."
-        )
-    items: list[Item] = []
-    for _, cluster in groupby(
-        study.items(study.pinned.outcome_items[wanted.outcome]), lambda item: item.unit
-    ):
-        if len(items) >= wanted.count:
-            break
-        items += cluster
-
-    def case(item: Item, answers: tuple[str, ...], reasoning: str = "") -> MediationItem:
-        return MediationItem(
-            name=item.id, unit=" ".join(item.unit), prompt=item.prompt, answers=answers, reasoning=reasoning
-        )
-
+    items = _first_items(study, wanted)
     if study.protocol.decoding.max_tokens > 1:
-        said = _completions(study, model, wanted.outcome)
-        parts = [(item, reasoning_and_answer(item, said[item.id])) for item in items]
-        reasoned = [case(item, (found[1],), found[0]) for item, found in parts if found]
-        if 2 * len(reasoned) > len(items):
-            return reasoned
+        completions = _first_completions(study, model, wanted.outcome)
+        with_reasoning = []
+        for item in items:
+            if split := reasoning_and_answer(item, completions[item.id]):
+                reasoning, answer = split
+                with_reasoning.append(_to_mediation_item(item, (answer,), reasoning))
+        if 2 * len(with_reasoning) > len(items):
+            return with_reasoning
     if not all(item.answers for item in items):
         raise UserError(
             f"{wanted.outcome} has no reference answers to measure. Name their field in its `answer`."
         )
-    spaces = (" " * (isinstance(item.prompt, str) and not item.prompt[-1].isspace()) for item in items)
-    return [
-        case(item, tuple(space + a for a in item.answers)) for item, space in zip(items, spaces, strict=True)
-    ]
+    return [_to_mediation_item(item, _spaced_answers(item)) for item in items]
 
 
-def _completions(study: Study, model: Checkpoint, outcome: str) -> dict[str, str]:
-    model.ref_in(study, attempt := model.attempt(study))
-    if (result := eval_slot(study.path, study.pinned, outcome, attempt, model.step).result()) is None:
+def _first_items(study: Study, wanted: OutcomeItems) -> list[Item]:
+    """The first items of an outcome, rounded up to complete clusters."""
+    if wanted.outcome not in study.pinned.outcome_items:
+        raise UserError(
+            f"The study has no outcome {wanted.outcome}. It has {join_names(study.pinned.outcome_items, 9)}."
+        )
+    all_items = study.items(study.pinned.outcome_items[wanted.outcome])
+    items: list[Item] = []
+    for _, cluster in groupby(all_items, lambda item: item.unit):
+        if len(items) >= wanted.count:
+            break
+        items += cluster
+    return items
+
+
+def _to_mediation_item(item: Item, answers: tuple[str, ...], reasoning: str = "") -> MediationItem:
+    return MediationItem(
+        name=item.id, unit=" ".join(item.unit), prompt=item.prompt, answers=answers, reasoning=reasoning
+    )
+
+
+def _spaced_answers(item: Item) -> tuple[str, ...]:
+    """The reference answers, with a space in front if the prompt is plain text that ends without one."""
+    needs_space = isinstance(item.prompt, str) and not item.prompt[-1].isspace()
+    return tuple(f" {answer}" if needs_space else answer for answer in item.answers)
+
+
+def _first_completions(study: Study, model: Checkpoint, outcome: str) -> dict[str, str]:
+    """Each item's first completion in the checkpoint's stored eval, by the item's id."""
+    attempt = model.attempt(study)
+    model.ref_in(study, attempt)  # raises if the checkpoint does not exist
+    result = eval_slot(study.path, study.pinned, outcome, attempt, model.step).result()
+    if result is None:
         raise NotReadyError(f"{model} has not been evaluated on {outcome} yet.")
     first = result.samples(["item", "completion"]).drop_duplicates("item")
     return dict(zip(first["item"], first["completion"], strict=True))
@@ -140,7 +163,10 @@ def _completions(study: Study, model: Checkpoint, outcome: str) -> dict[str, str
 def mediation_request(
     study: Study, run: RunId, step: int, outcome: str | None = None, count: int | None = None
 ) -> MediationRequest:
-    """Of main or, if the run is a placebo's, of that as a share of main's gap."""
+    """The mediation request for a run's checkpoint, with the protocol's settings as defaults.
+
+    For a placebo's run, the effects are shares of the gap of main at the same seed and step.
+    """
     plan = study.protocol.circuits.mediate or MediatePlan()
     main = Checkpoint(study=study.path, run=RunId(MAIN, run.seed), step=step)
     return MediationRequest(

@@ -1,12 +1,19 @@
-"""Moves activations between the base model and a trained one, on the same prompts."""
+"""Runs a mediation analysis: moves activations between a base and a trained model, on the same prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.circuits.components import ENDS, RANDOM_SETS, Component, PatchSet, each_alone, random_sets
+from shamrun.engine.circuits.components import (
+    ENDS,
+    RANDOM_SET_COUNT,
+    Component,
+    PatchSet,
+    draw_random_sets,
+    singleton_sets,
+)
 from shamrun.engine.circuits.estimates import is_distinct
 from shamrun.engine.circuits.mediation.description import (
     ANSWER_MEASURE,
@@ -15,193 +22,218 @@ from shamrun.engine.circuits.mediation.description import (
     REQUIRED_SHARE,
 )
 from shamrun.engine.circuits.mediation.request import MediationItem, MediationRequest
-from shamrun.engine.circuits.mediation.result import ChosenSet, MeasureResult, MediationResult
-from shamrun.engine.circuits.runtime.checkpoints import weights_of
-from shamrun.engine.circuits.runtime.encoding import PromptTokenizer
-from shamrun.engine.circuits.runtime.experiment import Donor, ScoredSequence, Term
+from shamrun.engine.circuits.mediation.result import (
+    MAINS_SET,
+    OWN_SET,
+    ChosenSet,
+    MeasureResult,
+    MediationResult,
+)
+from shamrun.engine.circuits.mediation.set_search import find_smallest_set
+from shamrun.engine.circuits.runtime.checkpoints import load_model_weights
+from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens
+from shamrun.engine.circuits.runtime.experiment import Donor, ScoredSequence, ScoreTerm
 from shamrun.engine.circuits.runtime.hooked_model import ModelWeights
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.core import UserError
 
-_PRUNINGS = 3
-_FEWEST_UNITS = 4
-MeasureScores = Float[np.ndarray, "measures edits items"]
+_MIN_CLUSTERS = 4
 
 
 @dataclass(frozen=True)
-class _Bench:
+class _MediationExperiment:
+    """Two models, and the tokenised items on which activations are moved between them."""
+
     runner: PatchRunner
-    terms: list[list[Term]]
-    """Each item's: one for each right answer, or one for the reasoning and one for the answer after it."""
-    is_reasoned: bool
+    terms_by_item: list[list[ScoreTerm]]
+    """A term for each right answer, or one for the reasoning and one for the answer after it."""
+    has_reasoning: bool
     base: ModelWeights
     trained: ModelWeights
 
     def effects(
-        self, edits: Sequence[PatchSet], items: Sequence[int], into_base: bool, stage: tuple[int, int]
-    ) -> MeasureScores:
-        """The recipient's own score, then how far each edit moves it towards the donor's."""
-        hooked_model, (recipient, giver) = (
-            self.runner.hooked_model,
-            (self.base, self.trained)[:: 1 if into_base else -1],
-        )
-        hooked_model.swap(recipient)
-        terms = [term for item in items for term in self.terms[item]]
-        scores = self.runner.sweep(
-            terms, [frozenset(), *edits], Donor.model(hooked_model, giver), stage
-        ).astype(float)
-        if self.is_reasoned:
-            found = np.stack([np.exp(scores[:, 1::2]), scores[:, ::2]])
+        self,
+        patch_sets: Sequence[PatchSet],
+        item_indices: Sequence[int],
+        *,
+        into_base: bool,
+        progress_range: tuple[int, int],
+    ) -> Float[np.ndarray, "measures rows items"]:
+        """How far each patch set moves the receiving model's score towards the other model's.
+
+        Row 0 is the receiving model's unpatched score, and the effects start at row 1.
+        """
+        hooked_model = self.runner.hooked_model
+        recipient, source = (self.base, self.trained) if into_base else (self.trained, self.base)
+        hooked_model.swap_weights(recipient)
+        donor = Donor.from_weights(hooked_model, source)
+        terms = [term for index in item_indices for term in self.terms_by_item[index]]
+        log_probs = self.runner.sweep(terms, [frozenset(), *patch_sets], donor, progress_range).astype(float)
+        if self.has_reasoning:
+            answer_probabilities = np.exp(log_probs[:, 1::2])
+            reasoning_log_probs = log_probs[:, ::2]
+            measures = np.stack([answer_probabilities, reasoning_log_probs])
         else:
-            starts = np.cumsum([0, *(len(self.terms[item]) for item in items)])[:-1]
-            found = np.add.reduceat(np.exp(scores), starts, axis=1)[None]
-        found[:, 1:] = (found[:, 1:] - found[:, :1]) * (1 if into_base else -1)
-        return found
+            # Add up the probabilities of each item's right answers.
+            term_counts = [len(self.terms_by_item[index]) for index in item_indices]
+            first_terms = np.cumsum([0, *term_counts])[:-1]
+            measures = np.add.reduceat(np.exp(log_probs), first_terms, axis=1)[None]
+        sign = 1 if into_base else -1
+        measures[:, 1:] = (measures[:, 1:] - measures[:, :1]) * sign
+        return measures
 
 
 def run(request: MediationRequest, runner: PatchRunner) -> MediationResult:
-    """Answer a request. The runner's model has the base model's weights."""
+    """Answer a request. The runner's model must have the base model's weights."""
     base = runner.hooked_model.weights
-    donor = weights_of((request.placebo or request.model).ref(), request.base.ref(), runner.hooked_model)
+    trained_model = request.placebo or request.model
+    trained = load_model_weights(trained_model.ref(), request.base.ref(), runner.hooked_model)
     main = request.of_main().result() if request.placebo else None
-    return mediate(runner, request.cases(), request.is_chat, base, donor, main)
+    return mediate(runner, request.scored_items(), request.is_chat, base, trained, main)
 
 
 def mediate(
     runner: PatchRunner,
-    cases: Sequence[MediationItem],
+    items: Sequence[MediationItem],
     chat: bool,
     base: ModelWeights,
     trained: ModelWeights,
     main: MediationResult | None,
 ) -> MediationResult:
-    """Given ``main``, the trained model is a placebo's, and the gap that counts is main's."""
+    """Move each component in both directions, and search for a small set that carries the gap.
+
+    If ``main`` is given, the trained model is a placebo's, and shares are taken of main's gap.
+    """
     hooked_model = runner.hooked_model
-    codes = {unit: code for code, unit in enumerate(dict.fromkeys(case.unit for case in cases))}
-    if len(codes) < _FEWEST_UNITS:
-        raise UserError(
-            f"Mediation needs {_FEWEST_UNITS} independent items or clusters, and has {len(codes)}."
-        )
-    units = np.array([codes[case.unit] for case in cases])
-    bench = _Bench(
-        runner, [_terms(runner, case, chat) for case in cases], bool(cases[0].reasoning), base, trained
+    units = _number_clusters(items)
+    experiment = _MediationExperiment(
+        runner=runner,
+        terms_by_item=[_item_terms(runner, item, chat) for item in items],
+        has_reasoning=bool(items[0].reasoning),
+        base=base,
+        trained=trained,
     )
-    parts, everyone = [*hooked_model.components(), *ENDS], range(len(cases))
-    into_base = bench.effects([*each_alone(parts), frozenset(parts)], everyone, True, (0, 35))
-    into_donor = bench.effects(each_alone(parts), everyone, False, (35, 70))
-    names = [REASONED_ANSWER_MEASURE, REASONING_MEASURE] if bench.is_reasoned else [ANSWER_MEASURE]
+    components = [*hooked_model.components(), *ENDS]
+    singletons = singleton_sets(components)
+    all_items = range(len(items))
+    into_base = experiment.effects(
+        [*singletons, frozenset(components)], all_items, into_base=True, progress_range=(0, 35)
+    )
+    into_donor = experiment.effects(singletons, all_items, into_base=False, progress_range=(35, 70))
+
+    names = [REASONED_ANSWER_MEASURE, REASONING_MEASURE] if experiment.has_reasoning else [ANSWER_MEASURE]
     measures = []
-    for number, name in enumerate(names):
-        found = MeasureResult(
+    for index, name in enumerate(names):
+        measure = MeasureResult(
             name=name,
-            base=into_base[number, 0],
-            donor=into_donor[number, 0],
-            into_base=into_base[number, 1:-1],
-            into_donor=into_donor[number, 1:],
-            everything=into_base[number, -1],
+            base=into_base[index, 0],
+            donor=into_donor[index, 0],
+            into_base=into_base[index, 1:-1],
+            into_donor=into_donor[index, 1:],
+            everything=into_base[index, -1],
             sets={},
         )
-        sets = _sets(bench, number, parts, units, found, main.measures[number] if main else None)
-        measures.append(found.model_copy(update={"sets": sets}))
-    hooked_model.swap(base)
+        main_measure = main.measures[index] if main else None
+        sets = _choose_and_score_sets(experiment, index, components, units, measure, main_measure)
+        measures.append(measure.model_copy(update={"sets": sets}))
+
+    hooked_model.swap_weights(base)
+    trained_components = Donor.from_weights(hooked_model, trained).trained
     return MediationResult(
-        layers=hooked_model.layers,
-        heads=hooked_model.heads,
-        components=[*map(str, parts)],
-        trained=[str(part) for part in sorted(Donor.model(hooked_model, trained).trained)],
+        layers=hooked_model.n_layers,
+        heads=hooked_model.n_heads,
+        components=[str(component) for component in components],
+        trained=[str(component) for component in sorted(trained_components)],
         units=units.tolist(),
         measures=measures,
     )
 
 
-def smallest_set(ranked: list[Component], shares: Callable[[list[PatchSet]], np.ndarray]) -> PatchSet | None:
-    """The shortest start of the ranking that is enough, less the members that it can then do without."""
-
-    def shortest(order: list[Component]) -> list[Component] | None:
-        low, high = 0, None
-        sizes = np.geomspace(1, len(order), 10)
-        for _ in range(2):  # coarsely, then between the last that fell short and the first that did not
-            tried = sorted({round(size) for size in sizes})
-            enough = shares([frozenset(order[:size]) for size in tried]) >= REQUIRED_SHARE
-            high = next((size for size, reached in zip(tried, enough, strict=True) if reached), high)
-            low = max([low, *(size for size in tried if high is None or size < high)])
-            if high is None or high == low + 1:
-                break
-            sizes = np.linspace(low + 1, high - 1, 6)
-        return order[:high] if high else None
-
-    chosen = shortest(ranked) if ranked else None
-    for _ in range(_PRUNINGS):
-        if chosen is None or len(chosen) == 1:
-            break
-        without = shares([frozenset(chosen) - {part} for part in chosen])
-        fewer = (
-            shortest([chosen[k] for k in np.argsort(without, kind="stable")])
-            if without.max() >= REQUIRED_SHARE
-            else None
+def _number_clusters(items: Sequence[MediationItem]) -> np.ndarray:
+    """The index of each item's cluster, in order of first appearance. Refuses too few clusters."""
+    clusters = dict.fromkeys(item.unit for item in items)
+    if len(clusters) < _MIN_CLUSTERS:
+        raise UserError(
+            f"Mediation needs at least {_MIN_CLUSTERS} independent items or clusters, "
+            f"and has {len(clusters)}."
         )
-        if fewer is None:
-            break
-        chosen = fewer
-    return frozenset(chosen) if chosen else None
+    indices = {cluster: index for index, cluster in enumerate(clusters)}
+    return np.array([indices[item.unit] for item in items])
 
 
-def _sets(
-    bench: _Bench,
-    measure: int,
-    parts: list[Component],
+def _choose_and_score_sets(
+    experiment: _MediationExperiment,
+    measure_index: int,
+    components: list[Component],
     units: np.ndarray,
-    own: MeasureResult,
-    main: MeasureResult | None,
+    measure: MeasureResult,
+    main_measure: MeasureResult | None,
 ) -> dict[str, ChosenSet]:
-    gap = (main or own).donor - (main or own).base
-    choosing, held_out = (np.flatnonzero(units % 2 == half).tolist() for half in (0, 1))
-    if not is_distinct(gap, units.tolist()) or gap[choosing].sum() * gap.sum() <= 0:
+    """Choose a set on the even clusters and score it on the odd ones. For a placebo, score main's set too."""
+    reference = main_measure or measure
+    gap = reference.donor - reference.base
+    selection_items = np.flatnonzero(units % 2 == 0).tolist()
+    held_out_items = np.flatnonzero(units % 2 == 1).tolist()
+    selection_gap = gap[selection_items].sum()
+    if not is_distinct(gap, units.tolist()) or selection_gap * gap.sum() <= 0:
         return {}
-    moves = own.into_base.any(axis=1) | own.into_donor.any(axis=1)
-    moving = [parts[k] for k in np.flatnonzero(moves)]
-    chosen: dict[str, PatchSet | None] = {}
-    if own.everything[choosing].sum() / gap[choosing].sum() >= REQUIRED_SHARE:
-        alone = (own.into_base + own.into_donor)[moves][:, choosing].sum(axis=1) / gap[choosing].sum()
+    has_effect = measure.into_base.any(axis=1) | measure.into_donor.any(axis=1)
+    candidates = [components[index] for index in np.flatnonzero(has_effect)]
 
-        def shares(edits: list[PatchSet]) -> np.ndarray:
-            moved = bench.effects(edits, choosing, True, (80, 80))[measure, 1:]
-            return np.asarray(moved.sum(axis=1) / gap[choosing].sum())
+    def measure_shares(patch_sets: list[PatchSet]) -> np.ndarray:
+        effects = experiment.effects(patch_sets, selection_items, into_base=True, progress_range=(80, 80))
+        return np.asarray(effects[measure_index, 1:].sum(axis=1) / selection_gap)
 
-        chosen["own"] = smallest_set([moving[k] for k in np.argsort(-alone, kind="stable")], shares)
-    if main and "own" in main.sets:
-        chosen["main's"] = frozenset(map(Component.named, main.sets["own"].members))
+    def score_set(members: PatchSet, random_sets: list[PatchSet]) -> ChosenSet:
+        into_base = experiment.effects(
+            [members, *random_sets], held_out_items, into_base=True, progress_range=(90, 98)
+        )
+        into_donor = experiment.effects([members], held_out_items, into_base=False, progress_range=(98, 100))
+        by_layer = sorted(members, key=lambda component: (component.layer, component))
+        return ChosenSet(
+            members=[str(component) for component in by_layer],
+            into_base=into_base[measure_index, 1],
+            into_donor=into_donor[measure_index, 1],
+            random=into_base[measure_index, 2:],
+        )
+
     sets = {}
-    for name, members in chosen.items():
-        if members:
-            rivals = random_sets(members, moving, RANDOM_SETS) if name == "own" else []
-            into_base = bench.effects([members, *rivals], held_out, True, (90, 98))[measure, 1:]
-            sets[name] = ChosenSet(
-                members=[*map(str, sorted(members, key=lambda part: (part.layer, part)))],
-                into_base=into_base[0],
-                into_donor=bench.effects([members], held_out, False, (98, 100))[measure, 1],
-                random=into_base[1:],
-            )
+    if measure.everything[selection_items].sum() / selection_gap >= REQUIRED_SHARE:
+        both_directions = (measure.into_base + measure.into_donor)[has_effect]
+        single_shares = both_directions[:, selection_items].sum(axis=1) / selection_gap
+        ranked = [candidates[index] for index in np.argsort(-single_shares, kind="stable")]
+        if members := find_smallest_set(ranked, measure_shares):
+            sets[OWN_SET] = score_set(members, draw_random_sets(members, candidates, RANDOM_SET_COUNT))
+    if main_measure and OWN_SET in main_measure.sets:
+        mains_members = frozenset(map(Component.named, main_measure.sets[OWN_SET].members))
+        sets[MAINS_SET] = score_set(mains_members, [])
     return sets
 
 
-def _terms(runner: PatchRunner, case: MediationItem, chat: bool) -> list[Term]:
-    def span(*parts: tuple[int, ...], weight: float = 1.0) -> Term:
-        tokens = sum(parts, ())
-        return [ScoredSequence(tokens, len(tokens) - len(parts[-1]), tokens, weight)]
-
+def _item_terms(runner: PatchRunner, item: MediationItem, chat: bool) -> list[ScoreTerm]:
+    """A term for each right answer, or one for the reasoning and one for the answer after it."""
     try:
-        reader = PromptTokenizer(runner.hooked_model, case.prompt, chat)
-        if case.reasoning:
-            prompt, reasoning, answer = reader.split(case.reasoning, case.answers[0], loosely=True)
-            return [span(prompt, reasoning, weight=1 / len(reasoning)), span(prompt, reasoning, answer)]
-        answers = {tuple(reader.split(answer, loosely=True)) for answer in case.answers}
-        # An answer that begins with another is already counted in that one's probability.
-        whole = sorted((sum(parts, ()), parts) for parts in answers)
-        return [
-            span(*parts)
-            for tokens, parts in whole
-            if not any(o != tokens and tokens[: len(o)] == o for o, _ in whole)
-        ]
+        tokenizer = PromptTokenizer(runner.hooked_model, item.prompt, chat)
+        if item.reasoning:
+            prompt, reasoning, answer = tokenizer.encode_parts(item.reasoning, item.answers[0], strict=False)
+            return [
+                _log_prob_term(prompt, reasoning, weight=1 / len(reasoning)),
+                _log_prob_term(prompt + reasoning, answer),
+            ]
+        encodings = {tuple(tokenizer.encode_parts(text, strict=False)) for text in item.answers}
     except UserError as error:
-        raise UserError(f"{case.name}: {error}") from None
+        raise UserError(f"{item.name}: {error}") from None
+    sequences = sorted((prompt + answer, prompt, answer) for prompt, answer in encodings)
+    terms = []
+    for tokens, prompt, answer in sequences:
+        # An answer that begins with another answer is already counted in that one's probability.
+        extends_another = any(other != tokens and tokens[: len(other)] == other for other, _, _ in sequences)
+        if not extends_another:
+            terms.append(_log_prob_term(prompt, answer))
+    return terms
+
+
+def _log_prob_term(prompt: Tokens, continuation: Tokens, weight: float = 1.0) -> ScoreTerm:
+    """The weighted log-probability of a continuation. Both models read the same tokens."""
+    tokens = prompt + continuation
+    return [ScoredSequence(tokens=tokens, start=len(prompt), donor=tokens, weight=weight)]

@@ -1,4 +1,8 @@
-"""The effects that a mediation analysis found, with their intervals and in sentences."""
+"""The effects that a mediation analysis found, with their intervals and in sentences.
+
+The donor is the trained model, of main or of a placebo. Activations are moved in both directions:
+``into_base`` from the donor into the base model, and ``into_donor`` the other way.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,35 +14,50 @@ from shamrun.engine.circuits import estimates
 from shamrun.engine.circuits.effects import (
     Effect,
     RandomBaseline,
+    compare_with_random_sets,
     effects_with_intervals,
-    random_baseline,
     random_baseline_sentence,
     to_estimates,
 )
-from shamrun.engine.circuits.figures import Estimate
+from shamrun.engine.circuits.estimate_type import Estimate
 from shamrun.engine.circuits.mediation.description import REQUIRED_SHARE
-from shamrun.engine.circuits.mediation.result import ChosenSet, MeasureResult, MediationResult
+from shamrun.engine.circuits.mediation.result import (
+    MAINS_SET,
+    OWN_SET,
+    ChosenSet,
+    MeasureResult,
+    MediationResult,
+)
 from shamrun.engine.core import pluralize
 
 
 @dataclass(frozen=True)
 class SetSummary:
+    """The effects of a chosen set of components on the held-out items."""
+
     members: list[str]
     items: int
+    """The number of held-out items."""
     into_base: Effect
     into_donor: Effect
     rivals: RandomBaseline | None
+    """How random sets of the same size did, if any were scored."""
 
 
 @dataclass(frozen=True)
 class MeasureSummary:
+    """The mediation of one measure, averaged over the items."""
+
     name: str
     base: float
+    """The base model's mean score."""
     donor: float
     gap: Estimate
-    """Main's, also where the donor is a placebo."""
+    """Main's score minus the base model's, even if the donor is a placebo."""
     is_distinct: bool
+    """Whether the gap is clearly different from zero."""
     everything: Effect
+    """The effect of moving all components into the base model at once."""
     into_base: dict[str, Effect]
     into_donor: dict[str, Effect]
     sets: dict[str, SetSummary]
@@ -46,56 +65,77 @@ class MeasureSummary:
 
 @lru_cache(maxsize=64)
 def summarize_mediation(result: MediationResult, main: MediationResult) -> list[MeasureSummary]:
-    """For main's own result, give it twice."""
-    return [_measure(result, own, whole) for own, whole in zip(result.measures, main.measures, strict=True)]
+    """Summarize each measure, in shares of main's gap. For main's own result, pass it as both arguments."""
+    return [
+        _summarize_measure(result, measure, gap=main_measure.donor - main_measure.base)
+        for measure, main_measure in zip(result.measures, main.measures, strict=True)
+    ]
 
 
-def _measure(result: MediationResult, own: MeasureResult, main: MeasureResult) -> MeasureSummary:
-    gap, units = main.donor - main.base, result.units
-    held_out = np.array(units) % 2 == 1
+def _summarize_measure(result: MediationResult, measure: MeasureResult, gap: np.ndarray) -> MeasureSummary:
+    units = result.units
 
-    def of_set(chosen: ChosenSet) -> SetSummary:
-        moved = np.stack([chosen.into_base, chosen.into_donor])
-        into_base, into_donor = effects_with_intervals(
-            moved, gap[held_out], np.array(units)[held_out].tolist()
-        )
-        rivals = random_baseline(into_base, chosen.random, gap[held_out]) if len(chosen.random) else None
-        return SetSummary(chosen.members, int(held_out.sum()), into_base, into_donor, rivals)
+    def by_component(effects: np.ndarray) -> dict[str, Effect]:
+        return dict(zip(result.components, effects_with_intervals(effects, gap, units), strict=True))
 
     return MeasureSummary(
-        own.name,
-        float(own.base.mean()),
-        float(own.donor.mean()),
-        to_estimates(estimates.mean(gap[None], units))[0],
-        estimates.is_distinct(gap, units),
-        effects_with_intervals(own.everything[None], gap, units)[0],
-        dict(zip(result.components, effects_with_intervals(own.into_base, gap, units), strict=True)),
-        dict(zip(result.components, effects_with_intervals(own.into_donor, gap, units), strict=True)),
-        {name: of_set(chosen) for name, chosen in own.sets.items()},
+        name=measure.name,
+        base=float(measure.base.mean()),
+        donor=float(measure.donor.mean()),
+        gap=to_estimates(estimates.mean(gap[None], units))[0],
+        is_distinct=estimates.is_distinct(gap, units),
+        everything=effects_with_intervals(measure.everything[None], gap, units)[0],
+        into_base=by_component(measure.into_base),
+        into_donor=by_component(measure.into_donor),
+        sets={name: _summarize_set(chosen, gap, np.array(units)) for name, chosen in measure.sets.items()},
+    )
+
+
+def _summarize_set(chosen: ChosenSet, gap: np.ndarray, units: np.ndarray) -> SetSummary:
+    held_out = units % 2 == 1
+    both_directions = np.stack([chosen.into_base, chosen.into_donor])
+    into_base, into_donor = effects_with_intervals(both_directions, gap[held_out], units[held_out].tolist())
+    baseline = None
+    if len(chosen.random):
+        baseline = compare_with_random_sets(into_base, chosen.random, gap[held_out])
+    return SetSummary(
+        members=chosen.members,
+        items=int(held_out.sum()),
+        into_base=into_base,
+        into_donor=into_donor,
+        rivals=baseline,
     )
 
 
 def gap_sentence(main: MeasureSummary, placebo: MeasureSummary | None) -> str:
-    sham = f" Under the placebo it is {placebo.donor:.2f}." if placebo else ""
-    return f"The {main.name} goes from {main.base:.2f} to {main.donor:.2f}, a gap of {main.gap}.{sham}"
+    """A sentence that says how the measure changed under main and under the placebo."""
+    sentence = f"The {main.name} goes from {main.base:.2f} to {main.donor:.2f}, a gap of {main.gap}."
+    if placebo:
+        sentence += f" Under the placebo it is {placebo.donor:.2f}."
+    return sentence
 
 
 def set_sentences(main: MeasureSummary, placebo: MeasureSummary | None) -> Iterator[str]:
+    """Sentences about the smallest set that was found, and how random sets and the placebo compare."""
     if not main.is_distinct:
         return
-    if (chosen := main.sets.get("own")) is None:
-        yield f"No set was found that carries {REQUIRED_SHARE:.0%} on the half of the items that chooses it."
+    chosen = main.sets.get(OWN_SET)
+    if chosen is None:
+        yield f"No set was found that carries {REQUIRED_SHARE:.0%} on the half of the items used to search."
         return
     size = pluralize(len(chosen.members), "component")
     yield f"The smallest set found for {REQUIRED_SHARE:.0%} has {size}: {' '.join(chosen.members)}."
-    what = "share" if chosen.into_base.share else "raw effect, since their gap is not clear,"
+    quantity = "share" if chosen.into_base.share else "raw effect (the gap on them is not clear)"
     yield (
-        f"On {pluralize(chosen.items, 'item')} that did not choose it, its {what} is {chosen.into_base.shown} "
+        f"On {pluralize(chosen.items, 'held-out item')}, its {quantity} is {chosen.into_base.shown} "
         f"into the base and {chosen.into_donor.shown} out of the trained model."
     )
     if chosen.rivals:
         yield random_baseline_sentence(chosen.rivals)
-    if placebo and (same := placebo.sets.get("main's")):
-        yield f"The same set from the placebo gives {same.into_base.shown}."
-    if placebo and (own := placebo.sets.get("own")):
-        yield f"The placebo has a set of its own, of {len(own.members)}, which gives {own.into_base.shown}."
+    if placebo is None:
+        return
+    if same_set := placebo.sets.get(MAINS_SET):
+        yield f"The same set from the placebo gives {same_set.into_base.shown}."
+    if placebo_set := placebo.sets.get(OWN_SET):
+        size = pluralize(len(placebo_set.members), "component")
+        yield f"The placebo has its own set of {size}, which gives {placebo_set.into_base.shown}."

@@ -10,12 +10,14 @@ from shamrun.engine.protocol import PatchMethod
 
 
 class PatchRequest(PairsRequest[PatchResult]):
+    """A request for activation patching or, with ``into``, path patching."""
+
     result_type = PatchResult
     method: PatchMethod = "denoise"
     members: tuple[str, ...] = ()
-    """A set of components to patch together. With none, every site is patched alone."""
+    """A set of components to patch together. If it is empty, every component is patched alone."""
     into: tuple[str, ...] = ()
-    """For path patching: the only inputs that see a component's patch."""
+    """For path patching: the receivers, such as ``L9H9.q``, that alone see a component's patch."""
 
     @property
     def description(self) -> MethodDescription:

@@ -1,4 +1,4 @@
-"""Activation patching on pairs of prompts: which run is patched, and with what."""
+"""Runs activation patching or path patching on pairs of prompts."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,16 +6,23 @@ from functools import partial
 import numpy as np
 import torch
 
-from shamrun.engine.circuits.components import RANDOM_SETS, Component, PatchSet, each_alone, random_sets
+from shamrun.engine.circuits.components import (
+    RANDOM_SET_COUNT,
+    Component,
+    PatchSet,
+    draw_random_sets,
+    singleton_sets,
+)
 from shamrun.engine.circuits.patching.request import PatchRequest
 from shamrun.engine.circuits.patching.result import AttributionPreview, PatchResult
-from shamrun.engine.circuits.runtime.edge_patching import paths_into
-from shamrun.engine.circuits.runtime.encoding import Tokens, column_labels, columns_of, encode_pairs, words
+from shamrun.engine.circuits.runtime.edge_patching import patch_paths_into
+from shamrun.engine.circuits.runtime.encoding import EncodedPair, Tokens, decode_tokens, encode_pairs
 from shamrun.engine.circuits.runtime.experiment import Donor
 from shamrun.engine.circuits.runtime.hooked_model import HookedModel
 from shamrun.engine.circuits.runtime.pair_experiments import logit_difference_term, pair_experiment
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
-from shamrun.engine.circuits.runtime.plain_patching import padded
+from shamrun.engine.circuits.runtime.plain_patching import pad_right
+from shamrun.engine.circuits.runtime.stream_columns import assign_columns, column_labels
 from shamrun.engine.circuits.storage import save_result
 from shamrun.engine.core import UserError
 
@@ -26,84 +33,104 @@ def run(request: PatchRequest, runner: PatchRunner) -> PatchResult:
 
 
 def patch(
-    runner: PatchRunner, request: PatchRequest, previewed: Callable[[AttributionPreview], None]
+    runner: PatchRunner, request: PatchRequest, on_preview: Callable[[AttributionPreview], None]
 ) -> PatchResult:
+    """Compute the effect of each patch. If there is a quick estimate, ``on_preview`` gets it first."""
     hooked_model, method = runner.hooked_model, request.method
     pairs = encode_pairs(hooked_model, request.prompts)
-    columns = columns_of(pairs, whole_prompt=method not in ("denoise", "noise"))
-    labels = column_labels(hooked_model, pairs, columns)
+    columns = assign_columns(pairs, whole_prompt=method not in ("denoise", "noise"))
+    labels = [] if request.into else column_labels(hooked_model, pairs, columns)
     terms, donor, notes = pair_experiment(hooked_model, pairs, columns, method)
     if len(pairs) < (request.prompts.keep or 0):
         notes.append(
             f"{request.prompts.name} has only {len(pairs)} pairs whose prompts align in this tokenizer."
         )
-    if request.into:
-        sites, edits, labels = list[str](), list[PatchSet](), []
-    elif request.members:
-        edits = _set_and_random_sets(hooked_model, request.members)
-        sites = ["set", *["random"] * (len(edits) - 1)]
-    else:
-        streams = [
-            Component("stream", layer, k) for layer in range(hooked_model.layers) for k in range(len(labels))
-        ]
-        edits = each_alone(parts := [*hooked_model.components(), *streams])
-        sites = [*map(str, parts)]
+    sites, patch_sets = _sites_to_patch(hooked_model, request, len(labels))
 
-    # Denoising should raise the corrupted run. The others should lower the clean one.
+    # Denoising should raise the corrupted run's score. The other methods should lower the clean run's.
     sign = 1 if method == "denoise" else -1
-    runner.can_be_fast(terms, donor)  # judged on terms that are really patched
-    unpatched = [
-        logit_difference_term(pair, prompt, prompt)
-        for pair in pairs
-        for prompt in (pair.clean, pair.corrupted)
-    ]
-    clean, corrupted = runner.sweep(unpatched, [frozenset()], Donor(), (0, 3)).reshape(-1, 2).T
+    # The first call decides for the whole job, so it must get terms that are really patched.
+    runner.can_use_fast_path(terms, donor)
+    clean, corrupted = _unpatched_logit_differences(runner, pairs)
     if request.into:
-        sites, scores = paths_into(runner, terms, donor, request.into)
+        sites, scores = patch_paths_into(runner, terms, donor, request.into)
     else:
-        if not request.members and (estimate := runner.attribution(terms, donor)) is not None:
-            previewed(AttributionPreview(heads=sign * estimate, clean=clean, corrupted=corrupted))
-        scores = runner.sweep(terms, [frozenset(), *edits], donor, (8, 100))
-    queries = sorted({pairs[0].first_difference, len(pairs[0].clean) - 1})
+        attribution = None if request.members else runner.attribution(terms, donor)
+        if attribution is not None:
+            on_preview(AttributionPreview(heads=sign * attribution, clean=clean, corrupted=corrupted))
+        scores = runner.sweep(terms, [frozenset(), *patch_sets], donor, progress_range=(8, 100))
+
+    first_pair = pairs[0]
+    queries = sorted({first_pair.first_difference, len(first_pair.clean) - 1})
     return PatchResult(
-        layers=hooked_model.layers,
-        heads=hooked_model.heads,
+        layers=hooked_model.n_layers,
+        heads=hooked_model.n_heads,
         clean=clean,
         corrupted=corrupted,
         sites=sites,
         effects=sign * (scores[1:] - scores[0]),
         columns=labels,
-        tokens=words(hooked_model, pairs[0].clean),
+        tokens=decode_tokens(hooked_model, first_pair.clean),
         queries=queries,
-        patterns=_patterns(hooked_model, pairs[0].clean, queries),
+        patterns=_attention_patterns(hooked_model, first_pair.clean, queries),
         notes=notes,
     )
 
 
-def _set_and_random_sets(hooked_model: HookedModel, names: Sequence[str]) -> list[PatchSet]:
-    members, pool = frozenset(map(Component.named, names)), hooked_model.components()
-    if strangers := sorted(members - set(pool)):
+def _sites_to_patch(
+    hooked_model: HookedModel, request: PatchRequest, n_columns: int
+) -> tuple[list[str], list[PatchSet]]:
+    """The name and the patch set of each row of the result. Path patching finds its own."""
+    if request.into:
+        return [], []
+    if request.members:
+        members = _parse_members(hooked_model, request.members)
+        random_sets = draw_random_sets(members, hooked_model.components(), RANDOM_SET_COUNT)
+        return ["set"] + ["random"] * len(random_sets), [members, *random_sets]
+    components = hooked_model.components()
+    for layer in range(hooked_model.n_layers):
+        components += [Component("stream", layer, column) for column in range(n_columns)]
+    return [str(component) for component in components], singleton_sets(components)
+
+
+def _unpatched_logit_differences(
+    runner: PatchRunner, pairs: Sequence[EncodedPair]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The logit differences on the clean prompts, and on the corrupted ones."""
+    terms = [
+        logit_difference_term(pair, prompt, prompt)
+        for pair in pairs
+        for prompt in (pair.clean, pair.corrupted)
+    ]
+    scores = runner.sweep(terms, [frozenset()], Donor(), progress_range=(0, 3))
+    clean, corrupted = scores.reshape(-1, 2).T
+    return clean, corrupted
+
+
+def _parse_members(hooked_model: HookedModel, names: Sequence[str]) -> PatchSet:
+    """The heads and MLPs with these names. Refuses any that the model does not have."""
+    members = frozenset(map(Component.named, names))
+    if unknown := sorted(members - set(hooked_model.components())):
         raise UserError(
-            f"{strangers[0]} is not a head or an MLP of this model, which has {hooked_model.layers} layers of "
-            f"{hooked_model.heads} heads, each counted from 0."
+            f"{unknown[0]} is not a head or an MLP of this model, which has {hooked_model.n_layers} layers "
+            f"of {hooked_model.n_heads} heads, each counted from 0."
         )
-    return [members, *random_sets(members, pool, RANDOM_SETS)]
+    return members
 
 
 @torch.no_grad()
-def _patterns(hooked_model: HookedModel, prompt: Tokens, queries: list[int]) -> np.ndarray:
-    patterns = np.zeros((hooked_model.layers, hooked_model.heads, len(queries), len(prompt)))
+def _attention_patterns(hooked_model: HookedModel, prompt: Tokens, queries: list[int]) -> np.ndarray:
+    """Layers by heads by queries by tokens: the attention from these query positions."""
+    patterns = np.zeros((hooked_model.n_layers, hooked_model.n_heads, len(queries), len(prompt)))
 
-    def keep(layer: int) -> Callable[[torch.Tensor], None]:
-        return lambda pattern: patterns.__setitem__(layer, pattern[0][:, queries].cpu().numpy())
+    def store_pattern(layer: int, pattern: torch.Tensor) -> None:
+        patterns[layer] = pattern[0][:, queries].cpu().numpy()
 
-    layers = [
-        layer
+    hooks = [
+        (("pattern", layer), partial(store_pattern, layer))
         for kind, layer in hooked_model.sites
         if kind == "head" and hooked_model.has_hook("pattern", layer)
     ]
-    with hooked_model.hooked((("pattern", layer), keep(layer)) for layer in layers):
-        hooked_model.bridge.original_model.base_model(
-            input_ids=padded(hooked_model, [prompt]), use_cache=False
-        )
+    with hooked_model.hooks(hooks):
+        hooked_model.run_without_unembedding(pad_right(hooked_model, [prompt]))
     return patterns

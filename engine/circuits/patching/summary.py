@@ -10,41 +10,57 @@ from shamrun.engine.circuits.components import Component
 from shamrun.engine.circuits.effects import (
     Effect,
     RandomBaseline,
+    compare_with_random_sets,
     effects_with_intervals,
-    random_baseline,
     to_estimates,
 )
-from shamrun.engine.circuits.figures import Estimate
+from shamrun.engine.circuits.estimate_type import Estimate
 from shamrun.engine.circuits.patching.result import AttributionPreview, PatchResult
 
 
 @dataclass(frozen=True)
 class PatchSummary:
+    """A patching result, averaged over its pairs of prompts."""
+
     prompts: int
     clean: float
+    """The mean logit difference on the clean prompts."""
     corrupted: float
     gap: Estimate
+    """The clean logit difference minus the corrupted one."""
     is_distinct: bool
+    """Whether the gap is clearly different from zero."""
     effects: dict[str, Effect]
+    """By the name of the component, or under ``set`` for a set of them."""
     rivals: RandomBaseline | None
+    """For a set of components: how random sets of its size did."""
 
 
 @lru_cache(maxsize=256)
 def summarize_patching(result: PatchResult) -> PatchSummary:
+    """Compute the gap and the effects of a patching result, with their intervals."""
     gap = result.clean - result.corrupted
-    is_set = result.sites[0] == "set"
-    effects = effects_with_intervals(result.effects[:1] if is_set else result.effects, gap)
+    if result.sites[0] == "set":
+        effects = effects_with_intervals(result.effects[:1], gap)
+        baseline = compare_with_random_sets(effects[0], result.effects[1:], gap)
+    else:
+        effects = effects_with_intervals(result.effects, gap)
+        baseline = None
     return PatchSummary(
-        len(gap),
-        float(result.clean.mean()),
-        float(result.corrupted.mean()),
-        to_estimates(estimates.mean(gap[None]))[0],
-        estimates.is_distinct(gap),
-        dict(zip(result.sites, effects, strict=False)),
-        random_baseline(effects[0], result.effects[1:], gap) if is_set else None,
+        prompts=len(gap),
+        clean=float(result.clean.mean()),
+        corrupted=float(result.corrupted.mean()),
+        gap=to_estimates(estimates.mean(gap[None]))[0],
+        is_distinct=estimates.is_distinct(gap),
+        effects=dict(zip(result.sites, effects, strict=False)),
+        rivals=baseline,
     )
 
 
 def largest_heads(preview: AttributionPreview) -> str:
-    places = sorted(np.ndindex(preview.heads.shape), key=lambda place: -abs(preview.heads[place]))
-    return ", ".join(f"{Component('head', *place)} {preview.heads[place]:+.2f}" for place in places[:5])
+    """The five heads with the largest estimated effects, as one line of text."""
+    effects = preview.heads
+    ranked = sorted(np.ndindex(effects.shape), key=lambda index: -abs(effects[index]))
+    return ", ".join(
+        f"{Component('head', layer, head)} {effects[layer, head]:+.2f}" for layer, head in ranked[:5]
+    )

@@ -3,7 +3,7 @@
 import shutil
 
 from shamrun.engine.circuits.request import AnalysisRequest, ResultT
-from shamrun.engine.circuits.runtime.checkpoints import load_hooked_model, weights_of
+from shamrun.engine.circuits.runtime.checkpoints import load_hooked_model, load_model_weights
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.circuits.storage import save_result, scratch_folder
 from shamrun.engine.core import Progress
@@ -19,7 +19,7 @@ def run_analysis(request: AnalysisRequest[ResultT], progress: Progress) -> Resul
     study, key = request.model.study, request.key()
     model_ref = request.model_to_load.ref()
     hooked_model = load_hooked_model(model_ref)
-    hooked_model.swap(weights_of(model_ref, model_ref, hooked_model))
+    hooked_model.swap_weights(load_model_weights(model_ref, model_ref, hooked_model))
     runner = PatchRunner(hooked_model, progress, scratch_folder(study, key))
     result: ResultT = request.instrument.run_function()(request, runner)
     save_result(study, key, result)

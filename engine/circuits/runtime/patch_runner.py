@@ -1,4 +1,4 @@
-"""Runs sweeps for a job: on the fast path where that is right, in pieces that survive an interruption."""
+"""Runs patching for a job: on the fast path where that is correct, and in pieces that survive preemption."""
 
 import io
 import logging
@@ -11,44 +11,53 @@ from jaxtyping import Float
 
 from shamrun.engine.circuits.components import Component, PatchSet
 from shamrun.engine.circuits.runtime import fast_patching, plain_patching
-from shamrun.engine.circuits.runtime.experiment import Donor, Term
-from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, distance
-from shamrun.engine.circuits.runtime.token_packs import batches
+from shamrun.engine.circuits.runtime.experiment import Donor, ScoreTerm
+from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, relative_error
+from shamrun.engine.circuits.runtime.token_packs import split_into_packs
 from shamrun.engine.core import Progress, UserError, atomic_path, digest
 from shamrun.engine.model import free_bytes
 
-WHOLE = 100
-_CPU_BUDGET = 192 * 1024**2
+_PROGRESS_TOTAL = 100
+_CPU_MEMORY_BUDGET = 192 * 1024**2
 _LOG = logging.getLogger(__name__)
 
 
 class PatchRunner:
-    def __init__(self, hooked_model: HookedModel, progress: Progress, scratch: Path | None = None) -> None:
-        self.hooked_model, self.progress, self._scratch = hooked_model, progress, scratch
-        self.is_fast: bool | None = None
-        self._pieces = 0
-        self._pack_tokens = 256 if hooked_model.device.type == "cuda" else 160
-        self.budget = self._free_budget()
+    """What an instrument works with during one job: the hooked model, progress reports and patching.
 
-    def _free_budget(self) -> int:
+    Finished pieces are saved in the ``scratch`` folder, so a job that is run again skips them.
+    """
+
+    def __init__(self, hooked_model: HookedModel, progress: Progress, scratch: Path | None = None) -> None:
+        self.hooked_model = hooked_model
+        self.progress = progress
+        self.uses_fast_path: bool | None = None
+        """``None`` until the fast path has been checked."""
+        self.memory_budget = self._available_memory()
         """The bytes that a batch's activations may take."""
-        return int(0.4 * free_bytes()) if self.hooked_model.device.type == "cuda" else _CPU_BUDGET
+        self._scratch = scratch
+        self._piece_number = 0
+        self._pack_tokens = 256 if hooked_model.device.type == "cuda" else 160
 
     def sweep(
         self,
-        terms: Sequence[Term],
-        edits: Sequence[PatchSet],
+        terms: Sequence[ScoreTerm],
+        patch_sets: Sequence[PatchSet],
         donor: Donor,
-        stage: tuple[int, int] = (0, WHOLE),
-    ) -> Float[np.ndarray, "edits terms"]:
-        """``stage`` is the stretch of the job's progress that this makes up."""
-        pieces, done = [], 0
-        self.budget = min(self.budget, self._free_budget())  # a swap may have taken memory since
-        self.progress.report(stage[0], WHOLE)
-        for batch in batches(terms, donor, self._pack_tokens):
-            pieces.append(self._piece(batch, edits, donor, self.can_be_fast(terms, donor)))
-            done += len(batch)
-            self.progress.report(stage[0] + (stage[1] - stage[0]) * done // len(terms), WHOLE)
+        progress_range: tuple[int, int] = (0, _PROGRESS_TOTAL),
+    ) -> Float[np.ndarray, "patch_sets terms"]:
+        """Score every term under every patch set. The job's percentage moves through ``progress_range``."""
+        # Swapping weights may have taken memory since the last sweep.
+        self.memory_budget = min(self.memory_budget, self._available_memory())
+        start, end = progress_range
+        self.progress.report(start, _PROGRESS_TOTAL)
+        pieces = []
+        n_done = 0
+        for pack_terms in split_into_packs(terms, donor, self._pack_tokens):
+            use_fast_path = self.can_use_fast_path(terms, donor)
+            pieces.append(self._load_or_run_piece(pack_terms, patch_sets, donor, use_fast_path))
+            n_done += len(pack_terms)
+            self.progress.report(start + (end - start) * n_done // len(terms), _PROGRESS_TOTAL)
         scores: np.ndarray = np.concatenate(pieces, axis=1)
         if not np.isfinite(scores).all():
             raise UserError(
@@ -56,60 +65,81 @@ class PatchRunner:
             )
         return scores
 
-    def attribution(self, terms: Sequence[Term], donor: Donor) -> Float[np.ndarray, "layers heads"] | None:
-        """The mean over terms. Only a preview, so it is left out wherever it cannot be had cheaply."""
-        if not self.can_be_fast(terms, donor):
+    def attribution(
+        self, terms: Sequence[ScoreTerm], donor: Donor
+    ) -> Float[np.ndarray, "layers heads"] | None:
+        """Estimate each head's mean effect by attribution patching.
+
+        This is only a preview, so it is ``None`` without the fast path or without enough memory.
+        """
+        if not self.can_use_fast_path(terms, donor):
             return None
         try:
-            parts = [
-                fast_patching.attribution(self.hooked_model, b, donor, self.budget)
-                for b in batches(terms, donor, 256)
+            sums = [
+                fast_patching.attribution(self.hooked_model, pack_terms, donor, self.memory_budget)
+                for pack_terms in split_into_packs(terms, donor, 256)
             ]
         except torch.OutOfMemoryError:
             return None
-        return (torch.stack(parts).sum(dim=0) / len(terms)).cpu().numpy()
+        return (torch.stack(sums).sum(dim=0) / len(terms)).cpu().numpy()
 
-    def _piece(
-        self, terms: Sequence[Term], edits: Sequence[PatchSet], donor: Donor, is_fast: bool
+    def can_use_fast_path(self, terms: Sequence[ScoreTerm], donor: Donor) -> bool:
+        """Whether the fast path is correct for this model and these prompts. The first call decides."""
+        if self.uses_fast_path is None:
+            self.uses_fast_path = self._fast_path_matches_plain(terms, donor)
+            if not self.uses_fast_path:
+                _LOG.info(
+                    "The fast path is not correct for this model on these prompts. Using the plain path."
+                )
+        return self.uses_fast_path
+
+    def _fast_path_matches_plain(self, terms: Sequence[ScoreTerm], donor: Donor) -> bool:
+        """Compare both paths on the last term and the longest. They differ with a sliding window or ALiBi."""
+        hooked_model = self.hooked_model
+        longest = max(terms, key=lambda term: max(len(sequence.tokens) for sequence in term))
+        test_terms = [terms[-1], longest]
+        components = hooked_model.components()
+        scattered = components[len(components) // 3 :: 3]
+        middle_stream = Component("stream", hooked_model.n_layers // 2)
+        patch_sets = [frozenset([*scattered, middle_stream]), frozenset(components[-2:-1])]
+        expected = plain_patching.sweep(hooked_model, test_terms, patch_sets, donor, lambda: None)
+        recipient_weights = hooked_model.weights
+        try:
+            actual = fast_patching.sweep(
+                hooked_model, test_terms, patch_sets, donor, lambda: None, self.memory_budget
+            )
+            return relative_error(actual, expected) <= TOLERANCE
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # an architecture that cannot take a tree of tokens may raise anything
+            _LOG.info(f"The fast path failed: {error!r}")
+            hooked_model.swap_weights(recipient_weights)
+            return False
+
+    def _load_or_run_piece(
+        self, terms: Sequence[ScoreTerm], patch_sets: Sequence[PatchSet], donor: Donor, use_fast_path: bool
     ) -> np.ndarray:
-        self._pieces += 1
-        name = digest([self._pieces, repr(terms), [sorted(edit) for edit in edits]])[:24]
-        if (file := self._scratch and self._scratch / f"{name}.npy") and file.exists():
-            kept: np.ndarray = np.load(file)
-            return kept
-        pause = self.progress.stop_if_preempted
-        if is_fast:
-            found = fast_patching.sweep(self.hooked_model, terms, edits, donor, pause, self.budget)
+        """The scores for one pack of terms, from the scratch folder if an earlier try finished it."""
+        self._piece_number += 1
+        name = digest([self._piece_number, repr(terms), [sorted(patch_set) for patch_set in patch_sets]])[:24]
+        file = self._scratch / f"{name}.npy" if self._scratch else None
+        if file and file.exists():
+            stored: np.ndarray = np.load(file)
+            return stored
+        stop_if_preempted = self.progress.stop_if_preempted
+        if use_fast_path:
+            computed = fast_patching.sweep(
+                self.hooked_model, terms, patch_sets, donor, stop_if_preempted, self.memory_budget
+            )
         else:
-            found = plain_patching.sweep(self.hooked_model, terms, edits, donor, pause)
-        scores = found.cpu().numpy()
+            computed = plain_patching.sweep(self.hooked_model, terms, patch_sets, donor, stop_if_preempted)
+        scores = computed.cpu().numpy()
         if file:
-            np.save(data := io.BytesIO(), scores)
-            with atomic_path(file) as draft:
-                draft.write_bytes(data.getvalue())
+            buffer = io.BytesIO()
+            np.save(buffer, scores)
+            with atomic_path(file) as temporary:
+                temporary.write_bytes(buffer.getvalue())
         return scores
 
-    def can_be_fast(self, terms: Sequence[Term], donor: Donor) -> bool:
-        """Both paths run on the longest term and another. A sliding window or ALiBi tells them apart."""
-        if self.is_fast is None:
-            hooked_model = self.hooked_model
-            probe = [terms[-1], max(terms, key=lambda term: max(len(span.tokens) for span in term))]
-            parts = hooked_model.components()
-            middle = Component("stream", hooked_model.layers // 2)
-            edits = [frozenset([*parts[len(parts) // 3 :: 3], middle]), frozenset(parts[-2:-1])]
-            expected = plain_patching.sweep(hooked_model, probe, edits, donor, lambda: None)
-            recipient = hooked_model.weights
-            try:
-                found = fast_patching.sweep(hooked_model, probe, edits, donor, lambda: None, self.budget)
-                self.is_fast = distance(found, expected) <= TOLERANCE
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # whatever an architecture makes of a tree of tokens
-                _LOG.info(f"The fast path failed: {error!r}")
-                hooked_model.swap(recipient)
-                self.is_fast = False
-            if not self.is_fast:
-                _LOG.info(
-                    "The fast path does not hold for this model on these prompts, so the plain one runs."
-                )
-        return self.is_fast
+    def _available_memory(self) -> int:
+        return int(0.4 * free_bytes()) if self.hooked_model.device.type == "cuda" else _CPU_MEMORY_BUDGET

@@ -1,8 +1,9 @@
 """Causal scrubbing (Chan et al., 2022).
 
-From the output down, each node draws a prompt that agrees with its parent's on the node's features, and
-is computed from its own inputs in turn. So every path through the hypothesis gets an input of its own.
-What a node does not list comes from one random prompt, and what is kept from the node's own.
+From the output down, each node draws a prompt that agrees with its parent's prompt on the node's features,
+and is computed from its own inputs in the same way. So every path through the hypothesis gets its own
+input. Whatever a node does not list as an input comes from one random prompt. Whatever the hypothesis
+keeps, by default the embedding and the MLPs, comes from an ordinary run of the node's own prompt.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,129 +20,172 @@ from shamrun.engine.circuits.scrubbing.batches import PromptBatch, PromptBatcher
 from shamrun.engine.circuits.scrubbing.hypothesis import OUTPUT, Hypothesis
 
 Correspondence = dict[str, frozenset[Component]]
-"""The components that play each node. Random hypotheses are other casts of the same graph."""
+"""The model's components for each node. A random hypothesis is another correspondence for the same graph."""
 _EMBEDDING: Site = ("stream", 0)
 
 
 @dataclass
-class Context:
-    """One drawn prompt for each that is scored, with the random one that unlisted inputs come from."""
+class ScrubInput:
+    """The prompts that a node runs on, one for each scored prompt, with their cached activations."""
 
     batch: PromptBatch
-    own: Activations
-    random: Activations
-    computed: dict[str, list[Activations]] = field(default_factory=dict)
+    activations: Activations
+    """From an ordinary run of the batch."""
+    random_activations: Activations
+    """From an ordinary run of random prompts, which supply the inputs that a node does not list."""
+    node_outputs: dict[str, list[Activations]] = field(default_factory=dict)
+    """The nodes that have been computed on these prompts, with one entry per correspondence."""
 
 
 class Scrubber:
+    """Runs the model as a hypothesis scrubs it, for several correspondences on the same draws."""
+
     def __init__(
         self,
         batcher: PromptBatcher,
         hypothesis: Hypothesis,
         correspondences: Sequence[Correspondence],
-        pause: Callable[[], None],
+        stop_if_preempted: Callable[[], None],
     ) -> None:
-        self._stage, self._hypothesis, self._casts, self._pause = batcher, hypothesis, correspondences, pause
-        self._wiring, self._hooked_model = batcher.block, batcher.block.hooked_model
-        self._calls: list[BlockCall] = []
-        self._depths = cache(self._deepest)
+        self._batcher = batcher
+        self._hypothesis = hypothesis
+        self._correspondences = correspondences
+        self._stop_if_preempted = stop_if_preempted
+        self._block = batcher.block
+        self._hooked_model = batcher.block.hooked_model
+        self._block_calls: list[BlockCall] = []
+        self._layers_needed = cache(self._count_layers_needed)
 
-    def root(self, batch: PromptBatch) -> Context:
-        with self._hooked_model.capturing() as calls:
-            context = self._context(batch, self._hooked_model.layers)
-        self._calls = calls[: self._hooked_model.layers]
-        return context
+    def prepare_root(self, batch: PromptBatch) -> ScrubInput:
+        """Run a batch of scored prompts, and return it as the input of the output node."""
+        n_layers = self._hooked_model.n_layers
+        with self._hooked_model.capture_block_calls() as calls:
+            root = self._prepare_input(batch, n_layers)
+        self._block_calls = calls[:n_layers]
+        return root
 
-    def scrubbed(self, root: Context) -> Float[Tensor, "casts batch vocabulary"]:
-        """The logits after each prompt."""
-        streams = [found["stream", self._hooked_model.layers][:, -1] for found in self._compute(OUTPUT, root)]
-        return self._wiring.logits(torch.stack(streams))
+    def scrubbed_logits(self, root: ScrubInput) -> Float[Tensor, "correspondences batch vocabulary"]:
+        """The scrubbed model's logits for the token after each prompt."""
+        final_site: Site = ("stream", self._hooked_model.n_layers)
+        streams = [output[final_site][:, -1] for output in self._compute_node(OUTPUT, root)]
+        return self._block.logits(torch.stack(streams))
 
-    def unscrubbed(self, run: Activations) -> Float[Tensor, "batch vocabulary"]:
-        last = self._hooked_model.layers - 1
-        written = self._wiring.write(last, run["head", last][:, -1]) + run["mlp", last][:, -1]
-        return self._wiring.logits(run["stream", last][:, -1] + written)
+    def unscrubbed_logits(self, activations: Activations) -> Float[Tensor, "batch vocabulary"]:
+        """The logits for the token after each prompt, from the cached activations of a complete run."""
+        last = self._hooked_model.n_layers - 1
+        attention_out = self._block.attention_out(last, activations["head", last][:, -1])
+        layer_out = attention_out + activations["mlp", last][:, -1]
+        return self._block.logits(activations["stream", last][:, -1] + layer_out)
 
-    def mask(
+    def node_mask(
         self, correspondence: Correspondence, name: str, batch: PromptBatch, site: Site
     ) -> Bool[Tensor, "batch tokens *features"] | None:
-        """Where a node stands among a site's activations."""
-        kind = site[0]
-        numbers = [
-            p.number for p in correspondence[name] if (p == EMBED if site == _EMBEDDING else p[:2] == site)
-        ]
+        """Which of a site's activations belong to a node, or ``None`` if the node has no component there."""
+        numbers = [component.number for component in correspondence[name] if _is_at_site(component, site)]
         if not numbers:
             return None
-        places = batch.places(self._hypothesis.nodes[name].at)[..., None]
+        positions = batch.position_mask(self._hypothesis.nodes[name].at)[..., None]
+        kind, _ = site
         if kind != "head":
-            return places
+            return positions
         heads = torch.tensor(
-            [head in numbers for head in range(self._hooked_model.heads)], device=places.device
+            [head in numbers for head in range(self._hooked_model.n_heads)], device=positions.device
         )
-        return (places & heads)[..., None]
+        return (positions & heads)[..., None]
 
-    def _context(self, batch: PromptBatch, layers: int) -> Context:
-        self._pause()
-        record, random = self._wiring.record, self._stage.donors(batch, (), None, "at random")
-        return Context(batch, record(batch.tokens, layers), record(random.tokens, layers))
+    def _prepare_input(self, batch: PromptBatch, n_layers: int) -> ScrubInput:
+        self._stop_if_preempted()
+        random_batch = self._batcher.draw_donors(batch, features=(), node=None, seed_suffix="at random")
+        return ScrubInput(
+            batch=batch,
+            activations=self._block.run_with_cache(batch.tokens, n_layers),
+            random_activations=self._block.run_with_cache(random_batch.tokens, n_layers),
+        )
 
-    def _input(self, name: str, of: str, parent: Context) -> list[Activations]:
-        node = self._hypothesis.nodes[name]
+    def _compute_edge(self, source: str, target: str, target_input: ScrubInput) -> list[Activations]:
+        """What ``target`` receives from ``source``. A source with features runs on newly drawn prompts."""
+        node = self._hypothesis.nodes[source]
         if node.keep:
-            return [parent.own] * len(self._casts)
+            return [target_input.activations] * len(self._correspondences)
         if node.features is None:
-            return self._compute(name, parent)
-        drawn = self._stage.donors(parent.batch, node.features, name, f"{name} -> {of}")
-        return self._compute(name, self._context(drawn, self._depths(name)))
+            return self._compute_node(source, target_input)
+        donors = self._batcher.draw_donors(
+            target_input.batch, node.features, node=source, seed_suffix=f"{source} -> {target}"
+        )
+        return self._compute_node(source, self._prepare_input(donors, self._layers_needed(source)))
 
-    def _deepest(self, name: str) -> int:
-        """The layers that a node and all that stay on its prompt need."""
-        hypothesis = self._hypothesis
-        staying = (source for source in hypothesis.inputs(name) if hypothesis.nodes[source].features is None)
-        return max([1 + max(part.layer for part in self._casts[0][name]), *map(self._depths, staying)])
+    def _count_layers_needed(self, name: str) -> int:
+        """How many layers must be run for a node and for all of its inputs that stay on its prompt."""
+        n_layers = 1 + max(component.layer for component in self._correspondences[0][name])
+        for source in self._hypothesis.inputs(name):
+            if self._hypothesis.nodes[source].features is None:
+                n_layers = max(n_layers, self._layers_needed(source))
+        return n_layers
 
-    def _compute(self, name: str, context: Context) -> list[Activations]:
-        if name not in context.computed:
-            inputs = {source: self._input(source, name, context) for source in self._hypothesis.inputs(name)}
-            context.computed[name] = [
-                self._forward(
-                    correspondence, name, context, {source: found[k] for source, found in inputs.items()}
-                )
-                for k, correspondence in enumerate(self._casts)
-            ]
-        return context.computed[name]
+    def _compute_node(self, name: str, scrub_input: ScrubInput) -> list[Activations]:
+        """A node's outputs under each correspondence. They are computed once per input."""
+        if name not in scrub_input.node_outputs:
+            edges = {
+                source: self._compute_edge(source, name, scrub_input)
+                for source in self._hypothesis.inputs(name)
+            }
+            outputs = []
+            for index, correspondence in enumerate(self._correspondences):
+                inputs = {source: values[index] for source, values in edges.items()}
+                outputs.append(self._forward(correspondence, name, scrub_input, inputs))
+            scrub_input.node_outputs[name] = outputs
+        return scrub_input.node_outputs[name]
 
     def _forward(
-        self, correspondence: Correspondence, name: str, context: Context, inputs: dict[str, Activations]
+        self,
+        correspondence: Correspondence,
+        name: str,
+        scrub_input: ScrubInput,
+        inputs: dict[str, Activations],
     ) -> Activations:
-        """Build up the residual stream that a node reads, and compute its components on the way."""
-        block, batch, mine = self._wiring, context.batch, correspondence.get(name, frozenset())
-        computed: Activations = {_EMBEDDING: context.own[_EMBEDDING]}
-        sites = {part[:2] for part in mine}
-        read = slice(-1, None) if name == OUTPUT else slice(None)
+        """Build the residual stream that a node reads, layer by layer, and compute its components on it."""
+        block, keep = self._block, self._hypothesis.keep
+        random_activations = scrub_input.random_activations
+        components = correspondence.get(name, frozenset())
+        node_sites = {(component.kind, component.layer) for component in components}
+        if name == OUTPUT:
+            n_layers = self._hooked_model.n_layers
+            positions = slice(-1, None)
+        else:
+            n_layers = 1 + max((component.layer for component in components), default=-1)
+            positions = slice(None)
+        outputs: Activations = {_EMBEDDING: scrub_input.activations[_EMBEDDING]}
 
-        def mixed(site: Site, is_kept: bool) -> Tensor:
-            value = (context.own if is_kept else context.random)[site][:, read]
-            for other in correspondence:  # what a node stands for is no longer kept by default
-                source = computed if other == name else inputs.get(other, context.random)
-                if (is_kept or source is not context.random) and (
-                    mask := self.mask(correspondence, other, batch, site)
-                ) is not None:
-                    value = torch.where(mask[:, read], source[site][:, read], value)
+        def scrubbed_activation(site: Site, is_kept: bool) -> Tensor:
+            """A site's activation as this node sees it: a default, overwritten where a node covers it."""
+            default = scrub_input.activations if is_kept else random_activations
+            value = default[site][:, positions]
+            for other in correspondence:
+                # A component in a node that is not an input is random, even if its kind is kept.
+                source = outputs if other == name else inputs.get(other, random_activations)
+                if source is random_activations and not is_kept:
+                    continue  # the default is already random
+                mask = self.node_mask(correspondence, other, scrub_input.batch, site)
+                if mask is not None:
+                    value = torch.where(mask[:, positions], source[site][:, positions], value)
             return value
 
-        keep = self._hypothesis.keep
-        layers = (
-            self._hooked_model.layers
-            if name == OUTPUT
-            else 1 + max((part.layer for part in mine), default=-1)
-        )
-        stream = mixed(_EMBEDDING, "embed" in keep)
-        for layer in range(layers):
-            if ("head", layer) in sites:
-                computed["head", layer] = block.attend(layer, stream, self._calls[layer])
-            middle = stream + block.write(layer, mixed(("head", layer), False))
-            if ("mlp", layer) in sites:
-                computed["mlp", layer] = block.feed(layer, stream if block.is_parallel else middle)
-            stream = middle + mixed(("mlp", layer), "mlps" in keep)
-        return computed | {("stream", layers): stream} if name == OUTPUT else computed
+        stream = scrubbed_activation(_EMBEDDING, is_kept="embed" in keep)
+        for layer in range(n_layers):
+            if ("head", layer) in node_sites:
+                outputs["head", layer] = block.attention_z(layer, stream, self._block_calls[layer])
+            resid_mid = stream + block.attention_out(
+                layer, scrubbed_activation(("head", layer), is_kept=False)
+            )
+            if ("mlp", layer) in node_sites:
+                outputs["mlp", layer] = block.mlp_out(layer, stream if block.is_parallel else resid_mid)
+            stream = resid_mid + scrubbed_activation(("mlp", layer), is_kept="mlps" in keep)
+        if name == OUTPUT:
+            outputs["stream", n_layers] = stream
+        return outputs
+
+
+def _is_at_site(component: Component, site: Site) -> bool:
+    if site == _EMBEDDING:
+        return component == EMBED
+    return (component.kind, component.layer) == site

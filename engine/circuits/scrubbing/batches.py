@@ -1,4 +1,7 @@
-"""Scenes as tokens: batches of equal length, their named positions, and their donors."""
+"""Tokenises a scrub's prompts into batches, finds their named positions, and draws their donors.
+
+A donor is another prompt of the same template and length, whose activations replace a prompt's own.
+"""
 
 import random
 from collections import Counter
@@ -12,80 +15,111 @@ from torch import Tensor
 from shamrun.engine.circuits.runtime.decomposed_block import DecomposedBlock
 from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens
 from shamrun.engine.circuits.scrubbing.dataset import ScrubDataset
-from shamrun.engine.circuits.scrubbing.hypothesis import ANYWHERE, END, split_position
+from shamrun.engine.circuits.scrubbing.hypothesis import ANYWHERE, LAST_POSITION, split_position
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks import AnnotatedPrompt, Prompt
 
 
 @dataclass
 class PromptBatch:
+    """Prompts that have the same number of tokens."""
+
     batcher: "PromptBatcher"
     examples: list[AnnotatedPrompt]
     tokens: Int[Tensor, "batch tokens"]
     seeds: list[str]
-    """The scored prompt and the path from it. So a draw depends on neither its batch nor other draws."""
-    _places: dict[tuple[str, ...], Tensor] = field(default_factory=dict)
+    """Each prompt's random seed: the scored prompt, then the path of draws that led here from it.
 
-    def places(self, names: tuple[str, ...]) -> Bool[Tensor, "batch tokens"]:
-        if names not in self._places:
-            mask = torch.full(self.tokens.shape, ANYWHERE in names)
+    So a draw depends neither on its batch nor on other draws.
+    """
+    _position_masks: dict[tuple[str, ...], Tensor] = field(default_factory=dict)
+
+    def position_mask(self, positions: tuple[str, ...]) -> Bool[Tensor, "batch tokens"]:
+        """True at these named positions of each prompt."""
+        if positions not in self._position_masks:
+            mask = torch.full(self.tokens.shape, ANYWHERE in positions)
+            named = [position for position in positions if position != ANYWHERE]
             for row, example in enumerate(self.examples):
-                mask[row, [self.batcher.index(example, name) for name in names if name != ANYWHERE]] = True
-            self._places[names] = mask.to(self.tokens.device)
-        return self._places[names]
+                mask[row, [self.batcher.token_index(example, position) for position in named]] = True
+            self._position_masks[positions] = mask.to(self.tokens.device)
+        return self._position_masks[positions]
 
 
 class PromptBatcher:
+    """Makes the batches of one scrub, and counts how often no donor was found."""
+
     def __init__(self, block: DecomposedBlock, dataset: ScrubDataset, chat: bool) -> None:
-        self.block, self.dataset, self._chat = block, dataset, chat
+        self.block = block
+        self.dataset = dataset
+        self._chat = chat
         self.draws: Counter[str | None] = Counter()
-        self.without_donor: Counter[str | None] = Counter()
-        """By node, or ``None`` for random prompts: how often a prompt had no donor but itself."""
-        self._encoded: dict[Prompt, Tokens] = {}
+        """How many donors were drawn, by node, or under ``None`` for random prompts."""
+        self.draws_without_donor: Counter[str | None] = Counter()
+        """How many of those draws found no donor except the prompt itself."""
+        self._token_cache: dict[Prompt, Tokens] = {}
 
     def tokens(self, example: AnnotatedPrompt) -> Tokens:
-        if example.prompt not in self._encoded:
-            self._encoded[example.prompt] = self._reader(example.prompt).split(example.answer, loosely=True)[
-                0
-            ]
-        return self._encoded[example.prompt]
+        """The tokens of an example's prompt."""
+        if example.prompt not in self._token_cache:
+            prompt_tokens, _ = self._tokenizer(example.prompt).encode_parts(example.answer, strict=False)
+            self._token_cache[example.prompt] = prompt_tokens
+        return self._token_cache[example.prompt]
 
-    def answers(self, example: AnnotatedPrompt) -> tuple[int, int]:
-        """The first tokens of the answer and the distractor."""
-        reader = self._reader(example.prompt)
-        answer, distractor = (
-            reader.split(text, loosely=True)[1][0] for text in (example.answer, example.distractor)
+    def answer_tokens(self, example: AnnotatedPrompt) -> tuple[int, int]:
+        """The first token of the answer, and that of the distractor."""
+        tokenizer = self._tokenizer(example.prompt)
+        _, answer = tokenizer.encode_parts(example.answer, strict=False)
+        _, distractor = tokenizer.encode_parts(example.distractor, strict=False)
+        return answer[0], distractor[0]
+
+    def make_batch(self, examples: list[AnnotatedPrompt], seeds: list[str] | None = None) -> PromptBatch:
+        """Batch examples of equal length. By default each is seeded by its own prompt."""
+        rows = [self.tokens(example) for example in examples]
+        return PromptBatch(
+            batcher=self,
+            examples=examples,
+            tokens=torch.tensor(rows, device=self.block.hooked_model.device),
+            seeds=seeds or [repr(example.prompt) for example in examples],
         )
-        return answer, distractor
 
-    def batch(self, examples: list[AnnotatedPrompt], seeds: list[str] | None = None) -> PromptBatch:
-        tokens = torch.tensor([*map(self.tokens, examples)], device=self.block.hooked_model.device)
-        return PromptBatch(self, examples, tokens, seeds or [repr(example.prompt) for example in examples])
+    def draw_donors(
+        self, batch: PromptBatch, features: Sequence[str], node: str | None, seed_suffix: str
+    ) -> PromptBatch:
+        """For each prompt, draw a donor that agrees with it on these features.
 
-    def donors(self, batch: PromptBatch, features: Sequence[str], node: str | None, path: str) -> PromptBatch:
-        length, seeds = batch.tokens.shape[1], [f"{seed} {path}" for seed in batch.seeds]
-        drawn = [
-            self.dataset.donor(
-                random.Random(seed), example, features, lambda donor: len(self.tokens(donor)) == length
-            )
+        The draws are counted under ``node``. ``seed_suffix`` extends each seed, so its wording decides them.
+        """
+        length = batch.tokens.shape[1]
+        seeds = [f"{seed} {seed_suffix}" for seed in batch.seeds]
+
+        def has_same_length(candidate: AnnotatedPrompt) -> bool:
+            return len(self.tokens(candidate)) == length
+
+        donors = [
+            self.dataset.draw_donor(random.Random(seed), example, features, has_same_length)
             for example, seed in zip(batch.examples, seeds, strict=True)
         ]
-        self.draws[node] += len(drawn)
-        self.without_donor[node] += sum(
-            donor is example for donor, example in zip(drawn, batch.examples, strict=True)
+        self.draws[node] += len(donors)
+        self.draws_without_donor[node] += sum(
+            donor is example for donor, example in zip(donors, batch.examples, strict=True)
         )
-        return self.batch(drawn, seeds)
+        return self.make_batch(donors, seeds)
 
-    def index(self, example: AnnotatedPrompt, place: str) -> int:
-        (name, offset), length = split_position(place), len(self.tokens(example))
-        mark = example.marks.get(name, -1) if name != END else -1
-        if isinstance(mark, str):
-            mark = self._reader(example.marked or example.prompt).last_token_of(mark)
-        if not 0 <= (index := mark + length * (mark < 0) + offset) < length:
+    def token_index(self, example: AnnotatedPrompt, position: str) -> int:
+        """The index of the token at a named position, such as ``end`` or ``s1+1``."""
+        name, offset = split_position(position)
+        length = len(self.tokens(example))
+        index = -1 if name == LAST_POSITION else example.marks.get(name, -1)
+        if isinstance(index, str):  # given as the prompt's text up to that token
+            index = self._tokenizer(example.marked or example.prompt).last_token_of(index)
+        if index < 0:
+            index += length
+        index += offset
+        if not 0 <= index < length:
             raise UserError(
-                f"The position {place} lies outside the {length} tokens of {str(example.prompt)[:80]!r}."
+                f"The position {position} lies outside the {length} tokens of {str(example.prompt)[:80]!r}."
             )
         return index
 
-    def _reader(self, prompt: Prompt) -> PromptTokenizer:
+    def _tokenizer(self, prompt: Prompt) -> PromptTokenizer:
         return PromptTokenizer(self.block.hooked_model, prompt, self._chat)

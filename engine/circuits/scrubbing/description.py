@@ -16,8 +16,12 @@ SCRUBBING = {
         "that it is the only such hypothesis, or that the features are the model's own",
     ),
 }
+"""By the hypothesis's rung in Pearl's causal hierarchy: 2 without features, and 3 with them."""
 
 
 def tried_sentence(count: int) -> str:
+    """A warning that says how many hypotheses have been tried on a task."""
     tried = "1 hypothesis has" if count == 1 else f"{count} hypotheses have"
-    return f"{tried} been tried on this task, all on the same prompts. The more, the less a pass means."
+    return (
+        f"{tried} been tried on this task, all on the same prompts. The more you try, the less a pass means."
+    )

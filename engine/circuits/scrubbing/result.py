@@ -5,29 +5,41 @@ from pydantic import BaseModel
 from shamrun.engine.circuits.storage import Array, StoredResult
 
 
-class Interchange(BaseModel):
+class InterchangeCounts(BaseModel):
+    """The counts of one node's interchange interventions, which give it its value from another prompt."""
+
     trials: int
     right: int
+    """The trials in which the model gave the answer that the hypothesis predicts."""
     changing: int
-    """The trials in which the hypothesis expects another answer than the prompt's own."""
+    """The trials in which the hypothesis predicts an answer other than the prompt's own."""
     right_changing: int
+    """The trials that are both right and changing."""
 
 
 class ScrubResult(StoredResult):
-    """For each prompt, the KL from the model's next-token distribution to another."""
+    """The result of a scrub for each prompt.
+
+    Each ``kl`` field is the KL divergence from the model's next-token distribution to another one. A donor
+    is another prompt, whose activations replace a prompt's own.
+    """
 
     prompts: list[str]
     top_tokens: list[list[str]]
-    """The model's likeliest token, and the scrubbed model's."""
+    """For each prompt: the model's likeliest token, and the scrubbed model's."""
     kl: Array
+    """To the scrubbed model."""
     kl_empty: Array
+    """To the empty hypothesis, which is the model on a random prompt."""
     kl_kept: Array
-    """With the kept components, and no node."""
+    """To the model with only the kept components, and every other node scrubbed away."""
     kl_floor: Array | None
-    """To the whole model on a donor that agrees on every feature of the hypothesis."""
+    """To the whole model on a donor that agrees on all of the hypothesis's features. ``None`` at rung 2."""
     kl_random: Array
+    """Random hypotheses by prompts: to the model as each random hypothesis scrubs it."""
     logit_differences: Array
-    """The model's, the scrubbed model's and the empty hypothesis's."""
+    """Three rows: the model's, the scrubbed model's and the empty hypothesis's."""
     without_donor: dict[str, float]
-    """By node, the share of its draws that found only the prompt itself. No name is the random prompts."""
-    interchanges: dict[str, Interchange]
+    """By node, the share of its draws that found no donor. The empty name stands for the random prompts."""
+    interchanges: dict[str, InterchangeCounts]
+    """By node, for the nodes that have features."""

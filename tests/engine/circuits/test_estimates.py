@@ -1,4 +1,4 @@
-"""The intervals hold their level, on made-up effects with a known truth."""
+"""The intervals have their stated coverage, on simulated effects with a known truth."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from shamrun.engine.circuits.estimates import contrast, is_distinct, mean, ratio, studentised_ratio
 
 
-def test_ap_is_a_ratio_of_means():
+def test_a_share_of_the_gap_is_a_ratio_of_means():
     assert ratio(np.array([1.0, 1.0]), np.array([1.0, 9.0])).value == pytest.approx(0.2)
 
 
@@ -14,8 +14,8 @@ def test_ap_is_a_ratio_of_means():
 def test_the_interval_covers_the_truth_nine_times_in_ten(clusters):
     rng, units = np.random.default_rng(0), np.repeat(np.arange(clusters), 3)
     effects = 1 + rng.normal(size=(1000, clusters))[:, units] + rng.normal(0, 0.3, (1000, len(units)))
-    found = mean(effects, units)
-    assert 0.87 < ((found.low < 1) & (found.high > 1)).mean() < 0.93
+    estimate = mean(effects, units)
+    assert 0.87 < ((estimate.low < 1) & (estimate.high > 1)).mean() < 0.93
 
 
 def test_a_gap_of_noise_is_not_distinct():
@@ -24,14 +24,16 @@ def test_a_gap_of_noise_is_not_distinct():
     assert is_distinct(rng.normal(2, 1, 24)) and not is_distinct(np.full(24, 1e-6))
 
 
-@pytest.mark.parametrize("luck", [0.0, 0.1, 0.2, 0.4, 1.0])
-def test_seed_luck_does_not_stand_out_and_a_real_change_does(luck):
-    rng, false = np.random.default_rng(0), []
+@pytest.mark.parametrize("seed_noise", [0.0, 0.1, 0.2, 0.4, 1.0])
+def test_seed_noise_is_not_significant_and_a_real_change_is(seed_noise):
+    rng, false_alarms = np.random.default_rng(0), []
     for _ in range(200):
-        main, placebo = (rng.normal(0, luck, (3, 300, 1)) + rng.normal(0, 0.5, (3, 300, 24)) for _ in "ab")
-        false.append(contrast(main, placebo)[1].any())
-    assert np.mean(false) <= 0.1
-    main[:, :10] += 1 + 30 * luck
+        main, placebo = (
+            rng.normal(0, seed_noise, (3, 300, 1)) + rng.normal(0, 0.5, (3, 300, 24)) for _ in "ab"
+        )
+        false_alarms.append(contrast(main, placebo)[1].any())
+    assert np.mean(false_alarms) <= 0.1
+    main[:, :10] += 1 + 30 * seed_noise
     assert contrast(main, placebo)[1][:10].all()
 
 

@@ -4,15 +4,25 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
+    """A value with the limits of its confidence interval."""
+
     value: float
     low: float
     high: float
 
     def __str__(self) -> str:
-        digits = 1 if (size := max(map(abs, self))) >= 10 else 3 if 0 < size < 0.02 else 2
+        magnitude = max(map(abs, self))
+        if magnitude >= 10:
+            digits = 1
+        elif 0 < magnitude < 0.02:
+            digits = 3
+        else:
+            digits = 2
+        # Adding 0.0 turns -0.0 into 0.0.
         value, low, high = (f"{round(number, digits) + 0.0:+.{digits}f}" for number in self)
         return f"{value} [{low}, {high}]"
 
     @property
     def is_clear(self) -> bool:
+        """Whether the interval excludes zero."""
         return self.low > 0 or self.high < 0
