@@ -163,7 +163,8 @@ def scrub_sentences(summary: ScrubSummary) -> Iterator[str]:
         f"{percent(summary.recovered)} recovered."
     )
     if summary.logit_difference_recovered:
-        yield f"Of the logit difference, {percent(summary.logit_difference_recovered)} is recovered."
+        percentage = percent(summary.logit_difference_recovered)
+        yield f"Of the logit difference, {percentage} is recovered."
     yield from _baseline_sentences(summary)
     for name, share in summary.without_donor.items():
         yield (
