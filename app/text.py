@@ -1,10 +1,13 @@
-"""Whatever a user or a model wrote reaches the terminal as text, never as markup or escapes."""
+"""Turns any value into Rich text that is safe to print.
+
+Text that a user or a model wrote must reach the terminal as text, never as markup or escape codes.
+"""
 
 from typing import TYPE_CHECKING
 
 from shamrun.engine.core import escape_control_chars
 
-if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for it
+if TYPE_CHECKING:  # Rich is imported late, so that `shamrun queue`, which does not use it, starts quickly
     from rich.table import Table
     from rich.text import Text
 
@@ -12,23 +15,28 @@ if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and need not wait for 
 
 
 def plain(value: object, style: str = "") -> "Text":
+    """The value as Rich text, with control characters escaped and no markup interpreted."""
     from rich.text import Text
 
     return Text(escape_control_chars(str(value)), style=style)
 
 
-def one_line(value: object, style: str = "") -> "Text":
-    """For a row of a table, where a line break or a tab would move everything after it."""
+def safe_line(value: object, style: str = "") -> "Text":
+    """The value as one line of escaped text, which ends in an ellipsis if it is too long.
+
+    Use it in a row of a table, where a line break or a tab would move everything after it.
+    """
     text = plain(str(value).replace("\n", "↵").replace("\t", " "), style)
-    text.no_wrap, text.overflow = True, "ellipsis"
+    text.no_wrap = True
+    text.overflow = "ellipsis"
     return text
 
 
-def summary_table(lines: "list[KeyFinding]", label_style: str, warning_style: str) -> "Table":
-    """A verdict's summary, with its labels in a column."""
+def summary_table(findings: "list[KeyFinding]", label_style: str, warning_style: str) -> "Table":
+    """The key findings of a verdict as a table, with their labels in the first column."""
     from rich.table import Column, Table
 
     table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for label, text, is_warning in lines:
+    for label, text, is_warning in findings:
         table.add_row(plain(label, label_style), plain(text, warning_style if is_warning else ""))
     return table

@@ -1,11 +1,13 @@
-"""Prints docs/keys.md from the workbench's own lists: ./uvw run python docs/keys.py > docs/keys.md"""
+"""Prints docs/keys.md from the workbench's key bindings: ./uvw run python docs/keys.py > docs/keys.md"""
 
-from shamrun.app.tui.keys import spelt
+from shamrun.app.tui.keys import key_labels
 from shamrun.app.tui.screens.start_screen import START_KEYS
 from shamrun.app.tui.screens.study_screen import StudyScreen
 
 print("# Keys\n\n`?` shows this list in [the workbench](workbench.md). This page is made by `docs/keys.py`.")
-for title, bindings in (StudyScreen.key_groups() | {"With no study open": START_KEYS}).items():
-    print(f"\n## {title}\n\n| Key | Does |\n| --- | --- |")
+groups = StudyScreen.binding_groups() | {"With no study open": START_KEYS}
+for title, bindings in groups.items():
+    print(f"\n## {title}\n\n| Key | Action |\n| --- | --- |")
     for binding in bindings:
-        print(f"| {' '.join(f'`{name}`' for name in spelt(binding))} | {binding.tooltip} |")
+        keys = " ".join(f"`{label}`" for label in key_labels(binding))
+        print(f"| {keys} | {binding.tooltip} |")

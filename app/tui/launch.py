@@ -1,28 +1,29 @@
-"""Runs the workbench on the terminal, and says what to print when it has closed."""
+"""Runs the workbench on the terminal, and returns the message to print once it has closed."""
 
 import gc
 import shlex
 from contextlib import suppress
 
 from shamrun.app.tui.app import Workbench
-from shamrun.app.tui.screens.start_dialogs import FETCHING
-from shamrun.app.tui.state.session import Helpers
+from shamrun.app.tui.screens.start_dialogs import FETCHING_MODEL
+from shamrun.app.tui.state.session import HelperProcesses
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.terminal import exit_with_terminal, keep_pastes_whole
+from shamrun.app.tui.terminal import exit_with_terminal, install_safe_paste_parser
 from shamrun.engine.core import UserError
 from shamrun.engine.study import Source
 from shamrun.engine.views import has_work
 
 
-def run_workbench(source: Source | None, run: bool) -> tuple[str, int]:
+def run_workbench(source: Source | None, run_at_once: bool) -> tuple[str, int]:
     """Run the workbench until the user quits. Return a message to print, and the exit status."""
     exit_with_terminal()
-    keep_pastes_whole()
-    app = Workbench(source, Helpers(), run)
-    # Drawing makes many short-lived objects. At the defaults, collecting them delays a key by 100 ms.
+    install_safe_paste_parser()
+    app = Workbench(source, HelperProcesses(), run_at_once)
+    # Drawing makes many short-lived objects. With the default thresholds, collecting them
+    # delays a key press by 100 ms.
     gc.freeze()
     gc.set_threshold(5000, 4, 1000)
-    app.run(mouse=False)  # which leaves selecting text to the terminal
+    app.run(mouse=False)  # without the mouse, the terminal's own text selection still works
     app.helpers.quick.close()
     app.helpers.results.close()
     message = exit_message(app.session) if isinstance(app.session, StudySession) else ""
@@ -30,15 +31,18 @@ def run_workbench(source: Source | None, run: bool) -> tuple[str, int]:
 
 
 def exit_message(session: StudySession) -> str:
-    """The verdict, and whether jobs continue. The queue is read again, since the screen may be behind."""
-    jobs_continue = session.busy == FETCHING
+    """The message to print after quitting: the verdict, and whether jobs continue.
+
+    The queue is read again here, because the session's view of it may be out of date.
+    """
+    jobs_continue = session.busy_with == FETCHING_MODEL
     with suppress(UserError):
         jobs_continue = jobs_continue or has_work(session.path)
     sentences = []
-    if session.decided:
-        sentences.append(f"Verdict: {session.decided.headline}.")
+    if session.final_verdict:
+        sentences.append(f"Verdict: {session.final_verdict.headline}.")
     if jobs_continue:
-        sentences.append("The jobs go on in the background.")
+        sentences.append("The jobs continue in the background.")
     if sentences:
         sentences.append(f"`shamrun {shlex.quote(str(session.path))}` opens the study again.")
     return " ".join(sentences)

@@ -1,35 +1,45 @@
-"""Colours and markers. Text names a style, such as ``good``, and the theme in force gives it a colour.
+"""The workbench's colours and markers.
 
-Every colour is one of the 256 that terminals share. The arms' are near Okabe and Ito's, which readers
-with any common colour blindness can tell apart, and no meaning rests on colour alone.
+Text names a style, such as ``good``, and the current theme gives that style a colour. Every colour is one of
+the 256 that all terminals have. The arms' colours are close to the Okabe-Ito palette, which readers with any
+common colour blindness can tell apart. No meaning depends on colour alone.
 """
 
 from rich.color import Color, blend_rgb
 from rich.style import Style
 from rich.text import Text
-from rich.theme import Theme as Styles
-from textual.theme import Theme
+from rich.theme import Theme as RichTheme
+from textual.theme import Theme as TextualTheme
 
-from shamrun.app.text import one_line
+from shamrun.app.text import safe_line
 from shamrun.engine.protocol import REWARD_KINDS, Protocol, Reward
 from shamrun.engine.views import Layout
 
-MARKERS: dict[Reward, str] = {name: kind.marker for name, kind in REWARD_KINDS.items()}
-"""By reward, which no two arms of a study share. So an arm keeps its look when others are added."""
-OUTCOMES = {
+REWARD_MARKERS: dict[Reward, str] = {name: kind.marker for name, kind in REWARD_KINDS.items()}
+"""The chart marker of each kind of reward.
+
+No two arms of a study have the same kind of reward, so an arm keeps its marker when other arms are added.
+"""
+HEAT_LEVELS = 5
+"""How many shades a heatmap has on each side of zero."""
+
+# The symbol and the style of each result that a gate, a verdict or a scrub can have.
+_RESULT_MARKS = {
     "pass": ("✓", "good"),
     "promoted": ("✓", "good"),
     "fail": ("✗", "bad"),
     "rejected": ("✗", "bad"),
     "inconclusive": ("?", "warn"),
 }
+_MAX_ARM_NAME_LENGTH = 24
+_BAND_OPACITY = 0.17
 
-_LONGEST_NAME = 24
-# In the dark theme, then in the light.
+# Each pair below holds the value for the dark theme and then that for the light, so ``light`` indexes it.
+# A colour is its number in the terminal's 256-colour palette.
 _COLOURS = {
-    "ground": (233, 231),
-    "ink": (253, 234),
-    "bar": (236, 254),
+    "background": (233, 231),
+    "foreground": (253, 234),
+    "panel": (236, 254),
     "line": (240, 248),
     "muted": (246, 242),
     "accent": (75, 25),
@@ -38,7 +48,7 @@ _COLOURS = {
     "warn": (221, 130),
     **{f"arm.{name}": kind.colours for name, kind in REWARD_KINDS.items()},
 }
-_GROUNDS = {
+_BACKGROUND_COLOURS = {
     "selected": (238, 153),
     "band.verifiable": (17, 189),
     "band.shuffled": (236, 223),
@@ -46,65 +56,84 @@ _GROUNDS = {
     "band.constant": (235, 254),
     "band.format": (236, 225),
 }
-HEAT_LEVELS = 5
-_HEAT = {
+# The backgrounds of a heatmap's positive and negative cells, from the weakest to the strongest.
+_HEAT_SHADES = {
     "up": ((17, 18, 19, 26, 33), (195, 153, 117, 75, 33)),
     "down": ((52, 88, 130, 166, 202), (230, 223, 216, 215, 208)),
 }
+_HEAT_TEXT_COLOUR = (231, 16)
 
 
-def styles(light: bool, colourless: bool, truecolour: bool) -> Styles:
-    found = {name: Style(color=_hex(pair[light])) for name, pair in _COLOURS.items()}
-    found |= {name: Style(bgcolor=_hex(pair[light])) for name, pair in _GROUNDS.items()}
-    found |= {name: found["accent"] + Style(bold=True) for name in ("key", "heading")}
-    found["current"] = found["accent"] + Style(bold=True, reverse=True)
-    found["fault"] = found["bad"] + Style(underline=True)
-    if truecolour:  # the 256 have no faint dark colours, so there the placebos' bands are grey
-        for reward in MARKERS:
-            ground, ink = (
-                Color.from_ansi(_COLOURS[n][light]).get_truecolor() for n in ("ground", f"arm.{reward}")
+def rich_theme(light: bool, no_colour: bool, truecolour: bool) -> RichTheme:
+    """The named styles that the workbench's text uses."""
+    styles = {name: Style(color=_hex_colour(pair[light])) for name, pair in _COLOURS.items()}
+    styles |= {name: Style(bgcolor=_hex_colour(pair[light])) for name, pair in _BACKGROUND_COLOURS.items()}
+    styles |= {name: styles["accent"] + Style(bold=True) for name in ("key", "heading")}
+    styles["current"] = styles["accent"] + Style(bold=True, reverse=True)
+    styles["error_line"] = styles["bad"] + Style(underline=True)
+    if truecolour:
+        styles |= _blended_band_styles(light)
+    if no_colour:
+        styles["selected"] = Style(reverse=True)
+    styles["heat.flat"] = styles["muted"]
+    styles["heat.dim"] = Style(dim=True) if no_colour else styles["line"]
+    styles["heat.selected"] = styles["foreground"] + Style(reverse=True, bold=True)
+    text_colour = _hex_colour(_HEAT_TEXT_COLOUR[light])
+    for sign, shades in _HEAT_SHADES.items():
+        for level, shade in enumerate(shades[light], 1):
+            styles[f"heat.{sign}{level}"] = Style(
+                color=text_colour, bgcolor=_hex_colour(shade), bold=level > 2
             )
-            found[f"band.{reward}"] = Style(bgcolor=blend_rgb(ground, ink, 0.17).hex)
-    if colourless:
-        found["selected"] = Style(reverse=True)
-    heat = {"flat": found["muted"], "dim": Style(dim=True) if colourless else found["line"]}
-    heat["selected"] = found["ink"] + Style(reverse=True, bold=True)
-    for sign, ramps in _HEAT.items():
-        for level, fill in enumerate(ramps[light], 1):
-            heat[f"{sign}{level}"] = Style(color=_hex((231, 16)[light]), bgcolor=_hex(fill), bold=level > 2)
-    return Styles(found | {f"heat.{name}": style for name, style in heat.items()})
+    return RichTheme(styles)
 
 
-def theme(light: bool) -> Theme:
-    colour = {name: _hex(pair[light]) for name, pair in (_COLOURS | _GROUNDS).items()}
-    return Theme(
+def textual_theme(light: bool) -> TextualTheme:
+    """The colours of Textual's own parts, such as borders and backgrounds."""
+    colours = {name: _hex_colour(pair[light]) for name, pair in (_COLOURS | _BACKGROUND_COLOURS).items()}
+    return TextualTheme(
         name="light" if light else "dark",
         dark=not light,
-        primary=colour["accent"],
-        accent=colour["accent"],
-        success=colour["good"],
-        warning=colour["warn"],
-        error=colour["bad"],
-        foreground=colour["ink"],
-        background=colour["ground"],
-        surface=colour["ground"],
-        panel=colour["bar"],
-        boost=colour["bar"],
-        variables={"border": colour["accent"], "border-blurred": colour["line"]},
+        primary=colours["accent"],
+        accent=colours["accent"],
+        success=colours["good"],
+        warning=colours["warn"],
+        error=colours["bad"],
+        foreground=colours["foreground"],
+        background=colours["background"],
+        surface=colours["background"],
+        panel=colours["panel"],
+        boost=colours["panel"],
+        variables={"border": colours["accent"], "border-blurred": colours["line"]},
     )
 
 
-def arm(layout: Protocol | Layout, name: str, label: str | None = None) -> Text:
-    """An arm's marker and name, in its colour."""
-    reward = layout.rewards[name]
-    short = name if len(name) <= _LONGEST_NAME else f"{name[:11]}…{name[-12:]}"
-    return one_line(f"{MARKERS[reward]} {(label or name).replace(name, short)}", f"arm.{reward}")
+def arm_label(layout: Protocol | Layout, arm: str, text: str | None = None) -> Text:
+    """An arm's marker and its name (or ``text``), in the arm's colour. A long name is shortened."""
+    reward = layout.rewards[arm]
+    short_name = arm if len(arm) <= _MAX_ARM_NAME_LENGTH else f"{arm[:11]}…{arm[-12:]}"
+    label = (text or arm).replace(arm, short_name)
+    return safe_line(f"{REWARD_MARKERS[reward]} {label}", f"arm.{reward}")
 
 
-def outcome(word: str, label: str | None = None) -> Text:
-    mark, style = OUTCOMES[word]
-    return Text.assemble((f"{mark} {label or word}", style), style="bold")
+def result_label(result: str, text: str | None = None) -> Text:
+    """The symbol of a result such as ``pass`` or ``rejected``, and that word (or ``text``), in its colour."""
+    symbol, style = _RESULT_MARKS[result]
+    return Text.assemble((f"{symbol} {text or result}", style), style="bold")
 
 
-def _hex(number: int) -> str:
+def _blended_band_styles(light: bool) -> dict[str, Style]:
+    """A faint tint of each arm's colour, for its confidence band.
+
+    This needs a truecolour terminal. The 256 colours include no faint dark ones, so with those the
+    placebos' bands are grey.
+    """
+    background = Color.from_ansi(_COLOURS["background"][light]).get_truecolor()
+    styles = {}
+    for reward in REWARD_MARKERS:
+        arm_colour = Color.from_ansi(_COLOURS[f"arm.{reward}"][light]).get_truecolor()
+        styles[f"band.{reward}"] = Style(bgcolor=blend_rgb(background, arm_colour, _BAND_OPACITY).hex)
+    return styles
+
+
+def _hex_colour(number: int) -> str:
     return Color.from_ansi(number).get_truecolor().hex

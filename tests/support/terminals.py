@@ -11,23 +11,29 @@ import pyte
 
 from support.commands import SHAMRUN
 
+_NOT_INHERITED = ("COLUMNS", "LINES", "COLORTERM")
+
 
 class Terminal:
-    def __init__(self, *arguments, size=(80, 24), hangs_up=True, cwd=None, prefix=(), **settings):
+    """One run of ``shamrun`` on an emulated terminal. Extra keyword arguments are environment variables."""
+
+    def __init__(self, *arguments, size=(80, 24), hangs_up=True, cwd=None, prefix=(), **extra_env):
         """With ``hangs_up`` false the terminal is not the controlling one, so closing it sends no signal."""
-        self.ours, theirs = os.openpty()
-        termios.tcsetwinsize(theirs, size[::-1])
-        environment = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "COLORTERM")}
+        self._master_fd, slave_fd = os.openpty()
+        termios.tcsetwinsize(slave_fd, size[::-1])
+        environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        new_session = ["setsid", "--ctty"] if hangs_up else ["setsid"]
         self.process = subprocess.Popen(
-            ["setsid", *["--ctty"] * hangs_up, *prefix, SHAMRUN, *arguments],
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
+            [*new_session, *prefix, SHAMRUN, *arguments],
+            stdin=slave_fd,
+            stdout=slave_fd,
+            stderr=slave_fd,
             cwd=cwd,
-            env=environment | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | settings,
+            env=environment | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | extra_env,
         )
-        os.close(theirs)
+        os.close(slave_fd)
         self.raw = b""
+        """All the bytes that have been drawn, including escape codes."""
         self.screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self.screen)
 
@@ -44,26 +50,33 @@ class Terminal:
         return "\n".join(self.screen.display)
 
     def send(self, keys):
-        os.write(self.ours, keys.encode())
+        os.write(self._master_fd, keys.encode())
 
     def read(self, seconds):
-        """What arrives within the time, not yet drawn."""
+        """The output that arrives within the time. It is not drawn on the screen."""
         with suppress(OSError):
-            if select.select([self.ours], [], [], seconds)[0]:
-                return os.read(self.ours, 1 << 20)
+            if select.select([self._master_fd], [], [], seconds)[0]:
+                return os.read(self._master_fd, 1 << 20)
         return b""
 
     def draw(self, data):
+        """Pass output to the emulated screen."""
         self.raw += data
         self._stream.feed(data)
 
-    def sees(self, *texts, seconds=90):
+    def until(self, condition, seconds=90):
+        """Draw the output until ``condition()`` is true."""
         deadline = time.monotonic() + seconds
-        while not all(text in self.text for text in texts):
-            assert time.monotonic() < deadline, f"{texts} never showed; the screen is\n{self.text}"
+        while not condition():
+            assert time.monotonic() < deadline, f"it never happened; the screen is\n{self.text}"
             self.draw(self.read(0.05))
 
-    def ends(self):
+    def sees(self, *texts):
+        """Wait until all of the texts are on the screen."""
+        self.until(lambda: all(text in self.text for text in texts))
+
+    def wait_for_exit(self):
+        """Draw the remaining output, and return the exit status."""
         deadline = time.monotonic() + 60
         while (data := self.read(0.05)) or self.process.poll() is None:
             assert time.monotonic() < deadline, self.text
@@ -71,6 +84,7 @@ class Terminal:
         return self.process.returncode
 
     def hang_up(self):
-        if self.ours is not None:
-            os.close(self.ours)
-        self.ours = None
+        """Close the terminal, as when an SSH connection drops."""
+        if self._master_fd is not None:
+            os.close(self._master_fd)
+        self._master_fd = None

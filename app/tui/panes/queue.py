@@ -1,4 +1,4 @@
-"""The jobs, the selected one's log, and every action on them."""
+"""The Queue pane."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,218 +9,294 @@ from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import BindingType
+from typing_extensions import override
 
-from shamrun.app.text import one_line, plain
+from shamrun.app.text import plain, safe_line
 from shamrun.app.tui import theme
-from shamrun.app.tui.keys import key, scrolling
-from shamrun.app.tui.panes.pane import Pane, notice
+from shamrun.app.tui.keys import KeyHint, bind_key, scroll_keys
+from shamrun.app.tui.panes.pane import Pane, draw_placeholder
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.dialog import confirm
-from shamrun.app.tui.widgets.log import JobLog
-from shamrun.app.tui.widgets.sheet import Drawing, Sheet, row, window
+from shamrun.app.tui.widgets.log import JobLogPanel
+from shamrun.app.tui.widgets.rows import table_row, visible_range
+from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import format_duration, join_names, pluralize
 from shamrun.engine.jobs import Executor, JobStatus
 from shamrun.engine.workflows import call_executor
 
-STATES = {
+JOB_STATE_MARKS = {
     "running": ("▶", "accent"),
     "queued": ("·", "muted"),
     "done": ("✓", "good"),
     "failed": ("✗", "bad"),
     "cancelled": ("-", "warn"),
 }
-_UNFINISHED = ("queued", "running", "failed")
+"""The symbol and the style of each state of a job."""
+_UNFINISHED_STATES = ("queued", "running", "failed")
 
 
 class QueuePane(Pane[StudySession]):
+    """Lists the jobs, shows the selected job's log, and has a key for every action on the queue.
+
+    The CSS class ``zoomed`` is set while the log fills the pane.
+    """
+
     TITLE = "Queue"
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("enter", "zoom", "Read the job's log in full, or go back to the jobs", "log"),
-        key("c", "cancel", "Cancel the job, and those that need it", "cancel"),
-        key("R", "retry", "Retry a failed or cancelled job", "retry"),
-        key("f", "front", "Run the job next", "front"),
-        key("p", "pause", "Pause the queue after this job, or let it go on", "pause"),
-        key("x", "stop", "Stop the worker and free the GPU", "stop"),
-        key("C", "cancel_all", "Cancel all of this study's jobs", "cancel all"),
-        key("escape", "back", "Go back to the jobs, and follow the running one"),
-        *scrolling("the jobs, or the log that is being read"),
+        bind_key("enter", "zoom", "Read the job's log in full, or go back to the jobs", "log"),
+        bind_key("c", "cancel", "Cancel the job, and those that depend on it", "cancel"),
+        bind_key("R", "retry", "Retry a failed or cancelled job", "retry"),
+        bind_key("f", "move_to_front", "Run the job next", "front"),
+        bind_key("p", "pause_or_resume", "Pause the queue after this job, or resume it", "pause"),
+        bind_key("x", "stop", "Stop the worker and free the GPU", "stop"),
+        bind_key("C", "cancel_all", "Cancel all of this study's jobs", "cancel all"),
+        bind_key("escape", "back", "Go back to the jobs, and follow the running one"),
+        *scroll_keys("the jobs or the open log"),
     ]
 
     def __init__(self, session: StudySession) -> None:
         super().__init__(session)
-        self._chosen: int | None = None
-        self._top = 0
-        self._table = Sheet(self._draw_jobs, "jobs")
-        self.job_log = JobLog(session.helpers.quick)
+        self._chosen_job_id: int | None = None
+        self._first_visible_index = 0
+        self._table = TextPanel(self._draw_jobs, "jobs")
+        self.job_log = JobLogPanel(session.helpers.quick)
 
+    @override
     def compose(self) -> ComposeResult:
         yield self._table
-        yield Sheet(self._draw_remark, "remark")
+        yield TextPanel(self._draw_remark, "remark")
         yield self.job_log
 
     @property
     def jobs(self) -> list[JobStatus]:
+        """The study's jobs, and any others that are running, queued or failed."""
         return self.session.activity.jobs if self.session.activity else []
 
     @property
     def selected(self) -> JobStatus | None:
-        """Until one is chosen: the running job, a failed one, the next, or the last."""
-        found = [job for job in self.jobs if job.id == self._chosen]
-        found += [job for state in ("running", "failed", "queued") for job in self.jobs if job.state == state]
-        return next(iter(found + self.jobs[-1:]), None)
+        """The selected job. Until the user chooses: the running job, a failed one, the next, or the last."""
+        jobs = self.jobs
+        candidates = [job for job in jobs if job.id == self._chosen_job_id]
+        for state in ("running", "failed", "queued"):
+            candidates += [job for job in jobs if job.state == state]
+        candidates += jobs[-1:]
+        return candidates[0] if candidates else None
 
+    @override
     def redraw(self) -> None:
-        activity, job = self.session.activity, self.selected
+        activity = self.session.activity
+        job = self.selected
         title = Text("Jobs")
         if activity and activity.mode != "open":
-            title.append(f": {activity.mode}; p lets them go on")
+            title.append(f": {activity.mode}; p resumes them")
         elif activity and activity.is_active and activity.seconds_left:
             title.append(f": about {format_duration(activity.seconds_left)} left for this study")
-        self._table.entitle(title)
-        self.set_class(job is not None and bool(job.remark), "remarked")
+        self._table.set_title(title)
+        self.set_class(job is not None and bool(job.remark), "has-remark")
         self.job_log.show(job)
         super().redraw()
 
-    def hints(self) -> list[tuple[str, str]]:
+    @override
+    def hints(self) -> list[KeyHint]:
         if self.has_class("zoomed"):
             return [("Esc", "back to the jobs"), ("↑↓", "scroll"), ("g", "start"), ("G", "follow the end")]
-        paused = self.session.activity and self.session.activity.mode != "open"
-        return [(name, "resume" if name == "p" and paused else hint) for name, hint in super().hints()]
+        is_paused = self.session.activity and self.session.activity.mode != "open"
+        return [(key, "resume" if key == "p" and is_paused else hint) for key, hint in super().hints()]
 
-    def copied(self) -> str:
-        return "\n".join(self.job_log.stretch.lines)
+    @override
+    def text_to_copy(self) -> str:
+        return "\n".join(self.job_log.chunk.lines)
 
     def action_move(self, rows: int) -> None:
+        """Move the selection by rows, or scroll the log if it fills the pane."""
         if self.has_class("zoomed"):
             self.job_log.move(rows)
         elif job := self.selected:
-            self._chosen = self.jobs[max(0, min(self.jobs.index(job) + rows, len(self.jobs) - 1))].id
+            index = max(0, min(self.jobs.index(job) + rows, len(self.jobs) - 1))
+            self._chosen_job_id = self.jobs[index].id
             self.redraw()
 
     def action_page(self, pages: int) -> None:
-        self.action_move(
-            pages * max(1, (self.job_log if self.has_class("zoomed") else self._table).size.height - 2)
-        )
+        """Move the selection, or scroll the log, by pages."""
+        panel = self.job_log if self.has_class("zoomed") else self._table
+        self.action_move(pages * max(1, panel.size.height - 2))
 
     def action_zoom(self) -> None:
+        """Let the selected job's log fill the pane, or go back to the jobs."""
         if job := self.selected:
-            self._chosen = job.id
+            self._chosen_job_id = job.id
         self.set_class(job is not None and not self.has_class("zoomed"), "zoomed")
-        self.job_log.follow()
+        self.job_log.follow_end()
         self.screen.refresh_bindings()
 
     def action_back(self) -> None:
+        """Go back from the log to the jobs, or let the selection follow the running job again."""
         if self.has_class("zoomed"):
             self.action_zoom()
         else:
-            self._chosen = None
+            self._chosen_job_id = None
             self.redraw()
 
     def action_cancel(self) -> None:
-        if job := self._job_that_is(*_UNFINISHED):
-            whose = "" if job.study == str(self.session.path) else f" of {job.study}"
-            self._cancel(f"Cancel job {job.id}, {job.title}{whose}?", [job.id])
+        """Ask for confirmation, then cancel the selected job."""
+        if job := self._require_selected_job(*_UNFINISHED_STATES):
+            of_study = "" if self._is_of_this_study(job) else f" of {job.study}"
+            self._confirm_cancel(f"Cancel job {job.id}, {job.title}{of_study}?", [job.id])
 
     def action_cancel_all(self) -> None:
-        name = str(self.session.path)
-        if ids := [job.id for job in self.jobs if job.study == name and job.state in _UNFINISHED]:
-            self._cancel(f"Cancel this study's {pluralize(len(ids), 'unfinished job')}?", ids)
+        """Ask for confirmation, then cancel all of this study's unfinished jobs."""
+        ids = [job.id for job in self.jobs if self._is_of_this_study(job) and job.state in _UNFINISHED_STATES]
+        if ids:
+            self._confirm_cancel(f"Cancel this study's {pluralize(len(ids), 'unfinished job')}?", ids)
         else:
-            self.say("This study has no job to cancel.")
+            self.show_message("This study has no job to cancel.")
 
     def action_retry(self) -> None:
-        if job := self._job_that_is("failed", "cancelled"):
-            self._act(f"Job {job.id} is queued again.", Executor.retry, [job.id])
+        """Queue the selected job again."""
+        if job := self._require_selected_job("failed", "cancelled"):
+            self._change_queue(f"Job {job.id} is queued again.", Executor.retry, [job.id])
 
-    def action_front(self) -> None:
-        if job := self._job_that_is("queued"):
-            self._act(f"Job {job.id} runs next, after what it needs.", Executor.move_to_front, job.id)
+    def action_move_to_front(self) -> None:
+        """Make the selected job the next to run."""
+        if job := self._require_selected_job("queued"):
+            message = f"Job {job.id} runs next, after any jobs that it depends on."
+            self._change_queue(message, Executor.move_to_front, job.id)
 
-    def action_pause(self) -> None:
-        if (activity := self.session.activity) and activity.mode == "open":
-            self._act("The queue pauses once the running job has finished.", Executor.set_mode, "paused")
+    def action_pause_or_resume(self) -> None:
+        """Pause the queue if it is open, and otherwise resume it."""
+        activity = self.session.activity
+        if activity and activity.mode == "open":
+            message = "The queue pauses once the running job has finished."
+            self._change_queue(message, Executor.set_mode, "paused")
         else:
-            self._act("The queue goes on.", Executor.set_mode, "open")
+            self._change_queue("The queue has resumed.", Executor.set_mode, "open")
 
     def action_stop(self) -> None:
+        """Ask for confirmation, then stop the worker."""
         body = [
-            "The running job saves first. All jobs stay queued, other studies' too, and p lets them go on."
+            "The running job saves its progress first. All jobs stay queued, including those of other "
+            "studies. Press p to resume them."
         ]
-        stop = partial(self._act, "The worker stops once its job has saved.", Executor.set_mode, "stopped")
+        message = "The worker stops once its job has saved its progress."
+        stop = partial(self._change_queue, message, Executor.set_mode, "stopped")
         confirm(self.app, "Stop the worker and free the GPU?", body, "stop", stop)
 
-    def _job_that_is(self, *states: str) -> JobStatus | None:
-        if (job := self.selected) is None:
-            self.say("There is no job. Press r to run the study.")
-        elif job.state not in states:
-            self.say(
-                f"Job {job.id} is {job.state}. That is for a job that is {join_names(states, last='or')}."
-            )
-        else:
-            self._chosen = job.id
-            return job
-        return None
+    def _is_of_this_study(self, job: JobStatus) -> bool:
+        return job.study == str(self.session.path)
 
-    def _cancel(self, question: str, ids: list[int]) -> None:
-        cancel = partial(
-            self._act, "Cancelled. R retries a job, and r runs all that is left.", Executor.cancel, ids
-        )
-        body = [question, "Any job that depends on a cancelled one is cancelled too. What was saved is kept."]
+    def _require_selected_job(self, *states: str) -> JobStatus | None:
+        """The selected job if it is in one of these states. Otherwise tell the user, and return ``None``."""
+        job = self.selected
+        if job is None:
+            self.show_message("There is no job. Press r to run the study.")
+            return None
+        if job.state not in states:
+            allowed = join_names(states, last="or")
+            self.show_message(f"Job {job.id} is {job.state}. This key works only on a job that is {allowed}.")
+            return None
+        self._chosen_job_id = job.id
+        return job
+
+    def _confirm_cancel(self, question: str, job_ids: list[int]) -> None:
+        message = "Cancelled. Press R to retry a job, or r to run all that is left."
+        cancel = partial(self._change_queue, message, Executor.cancel, job_ids)
+        body = [question, "Any job that depends on a cancelled one is cancelled too. Saved progress stays."]
         confirm(self.app, "Cancel", body, "yes, cancel", cancel)
 
     @work
-    async def _act(self, done: str, action: Callable[..., object], *arguments: Any) -> None:
-        if await self.attempt(self.session.helpers.quick.do(call_executor, action.__name__, *arguments)):
-            self.say(done)
-        self.session.refresh()
+    async def _change_queue(
+        self, success_message: str, method: Callable[..., object], *arguments: Any
+    ) -> None:
+        """Call a method of ``Executor`` in the helper process."""
+        call = self.session.helpers.quick.submit(call_executor, method.__name__, *arguments)
+        if await self.await_or_show_error(call):
+            self.show_message(success_message)
+        self.session.poll_now()
 
     def _draw_jobs(self, width: int, height: int) -> Drawing:
-        session, jobs, selected = self.session, self.jobs, self.selected
+        jobs = self.jobs
+        selected = self.selected
         if selected is None:
-            whole = session.study.versions and session.results and not session.results.jobs
-            advice = (
-                "Nothing is left to run. Press 4 for the verdict." if whole else "Press r to run the study."
-            )
-            yield from notice(session.snapshot.queue_error or f"No jobs. {session.advice or advice}")
+            yield from draw_placeholder(self._why_no_jobs())
             return
-        shown = window(len(jobs), jobs.index(selected), height - 1, self._top)
-        self._top = shown.start
-        others = any(job.study != str(session.path) for job in jobs)
-        fixed = [-max(3, len(str(max(job.id for job in jobs)))), 11, 8 * others]
-        work = min(max(len(job.title) for job in jobs) + 3, width - 37 - 9 * others)
-        count = max(4, *(2 * len(str(job.total)) + 1 for job in jobs))
-        room = width - sum(abs(w) + bool(w) for w in fixed) - work - count - 12
-        bar = max(0, min(room, 24))
-        widths = [*fixed, work, bar, -count, -6, (room - bar - 1) * (room - bar > 16)]
-        heads = ["job", "state", "study", "work", "", "done", "left", "note"]
-        yield row([Text(head, "muted") for head in heads], widths)
-        for job in jobs[shown.start : shown.stop]:
-            yield row(self._cells(job, work, bar), widths, job is selected)
+        visible = visible_range(len(jobs), jobs.index(selected), height - 1, self._first_visible_index)
+        self._first_visible_index = visible.start
+        widths = self._column_widths(width)
+        headings = ["job", "state", "study", "work", "", "done", "left", "note"]
+        yield table_row([Text(heading, "muted") for heading in headings], list(widths.values()))
+        for job in jobs[visible.start : visible.stop]:
+            cells = self._job_cells(job, title_width=widths["title"], bar_width=widths["bar"])
+            yield table_row(cells, list(widths.values()), selected=job is selected)
 
-    def _cells(self, job: JobStatus, work: int, bar: int) -> list[Text | str]:
-        mark, style = STATES[job.state]
-        filled = bar * job.done // max(job.total, 1)
+    def _why_no_jobs(self) -> str:
+        session = self.session
+        if session.snapshot.queue_error:
+            return session.snapshot.queue_error
+        if session.advice:
+            return f"No jobs. {session.advice}"
+        if session.study.versions and session.results and not session.results.jobs:
+            return "No jobs. Nothing is left to run. Press 4 for the verdict."
+        return "No jobs. Press r to run the study."
+
+    def _column_widths(self, width: int) -> dict[str, int]:
+        """The width of each column of the table. It is negative to align right, and 0 to hide the column."""
+        jobs = self.jobs
+        id_width = max(3, len(str(max(job.id for job in jobs))))
+        state_width = 11
+        study_width = 0 if all(map(self._is_of_this_study, jobs)) else 8
+        study_with_gap = study_width + 1 if study_width else 0
+        title_width = min(max(len(job.title) for job in jobs) + 3, width - 37 - study_with_gap)
+        done_width = max(4, *(2 * len(str(job.total)) + 1 for job in jobs))
+        time_width = 6
+        gaps = 8
+        used = id_width + state_width + study_with_gap + title_width + done_width + time_width + gaps
+        bar_width = max(0, min(width - used, 24))
+        spare_width = width - used - bar_width
+        return {
+            "id": -id_width,
+            "state": state_width,
+            "study": study_width,
+            "title": title_width,
+            "bar": bar_width,
+            "done": -done_width,
+            "time left": -time_width,
+            "note": spare_width - 1 if spare_width > 16 else 0,
+        }
+
+    def _job_cells(self, job: JobStatus, title_width: int, bar_width: int) -> list[Text | str]:
+        symbol, style = JOB_STATE_MARKS[job.state]
+        filled = bar_width * job.done // max(job.total, 1)
+        study_name = (job.study or "").rpartition(os.sep)[2]
         return [
             str(job.id),
-            Text(f"{mark} {'blocked' if job.blocked_by else 'waiting' if job.waiting else job.state}", style),
-            one_line((job.study or "").rpartition(os.sep)[2]),
-            self._title(job, work),
-            Text.assemble(("━" * filled, style), ("┈" * (bar - filled), "line")),
+            Text(f"{symbol} {_state_label(job)}", style),
+            safe_line(study_name),
+            self._job_title(job, title_width),
+            Text.assemble(("━" * filled, style), ("┈" * (bar_width - filled), "line")),
             f"{job.done}/{job.total}",
             format_duration(job.seconds_left) if job.seconds_left else "",
-            one_line(job.remark or "", "warn"),
+            safe_line(job.remark or "", "warn"),
         ]
 
-    def _title(self, job: JobStatus, width: int) -> Text:
-        """A long arm's name gives way to its seed."""
-        kind, _, rest = job.title.partition(" ")
-        protocol, arm = self.session.protocol, rest.partition("/")[0]
-        if (excess := len(rest) + 8 - width) > 0 and "/" in rest:
-            rest = f"{arm[: -excess - 1]}…{rest.removeprefix(arm)}"
-        if protocol and job.study == str(self.session.path) and arm in protocol.rewards:
-            return Text(f"{kind:5} ") + theme.arm(protocol, arm, rest)
-        return one_line(f"{kind:7} {rest}".rstrip())
+    def _job_title(self, job: JobStatus, width: int) -> Text:
+        """A title such as ``train main/0``. A long arm name is shortened so that the seed still fits."""
+        kind, _, subject = job.title.partition(" ")
+        arm = subject.partition("/")[0]
+        excess = len(subject) + 8 - width
+        if excess > 0 and "/" in subject:
+            subject = f"{arm[: -excess - 1]}…{subject.removeprefix(arm)}"
+        protocol = self.session.protocol
+        if protocol and self._is_of_this_study(job) and arm in protocol.rewards:
+            return Text(f"{kind:5} ") + theme.arm_label(protocol, arm, subject)
+        return safe_line(f"{kind:7} {subject}".rstrip())
 
     def _draw_remark(self, *_: int) -> Iterator[Text]:
-        if (job := self.selected) and job.remark:
+        job = self.selected
+        if job and job.remark:
             yield plain(f"Job {job.id}: {job.remark}", "bad" if job.state == "failed" else "warn")
+
+
+def _state_label(job: JobStatus) -> str:
+    if job.blocked_by:
+        return "blocked"
+    return "waiting" if job.waiting else job.state

@@ -1,4 +1,4 @@
-"""What the model said: the base model beside the checkpoint at the cursor."""
+"""The Samples pane."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -9,19 +9,22 @@ from textual import work
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
+from typing_extensions import override
 
-from shamrun.app.text import one_line, plain
+from shamrun.app.text import plain, safe_line
 from shamrun.app.tui import theme
-from shamrun.app.tui.keys import is_typing, key, scrolling
-from shamrun.app.tui.panes.pane import Pane, notice
-from shamrun.app.tui.state.session import cycled
+from shamrun.app.tui.keys import KeyHint, bind_key, is_typing, scroll_keys
+from shamrun.app.tui.panes.pane import Pane, draw_placeholder
+from shamrun.app.tui.state.session import next_in_cycle
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.fields import LineInput
-from shamrun.app.tui.widgets.sheet import Drawing, Sheet, row, tabs, window, wrapped
+from shamrun.app.tui.widgets.rows import tab_row, table_row, visible_range, wrap_lazily
+from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import TARGET, UserError, join_names
 from shamrun.engine.views import FILTERS, GLIMPSE, Filter, Page, Query, SampleRow, ShownAnswer, read_page
 
-_STATUS = {
+# The symbol and the style of each status that a graded answer can have.
+_STATUS_MARKS = {
     "right": ("✓", "good"),
     "wrong": ("✗", "bad"),
     "unparsed": ("?", "warn"),
@@ -29,35 +32,48 @@ _STATUS = {
     "fault": ("!", "bad"),
     "diverged": ("!", "bad"),
 }
-_PROMPT_END = 4000
+_MAX_PROMPT_PREVIEW_LENGTH = 4000
+_MIN_WIDTH_FOR_PROMPT_COLUMN = 70
 
 
 class SamplesPane(Pane[StudySession]):
+    """Shows the base model's answer to each item beside that of the checkpoint at the cursor.
+
+    The CSS class ``zoomed`` is set while one item fills the pane, and ``searching`` while there is a search.
+    """
+
     TITLE = "Samples"
     USES_CURSOR = True
-    WHILE_TYPING = ("back", "zoom")
+    ACTIONS_WHILE_TYPING = ("back", "zoom")
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("f,right,l", "filter(1)", "The next filter", "filter"),
-        key("F,left,h", "filter(-1)", "The filter before"),
-        key("/", "search", "Search prompts, answers and item names", "search"),
-        key("o", "outcome", "The next outcome", "outcome"),
-        key("enter", "zoom", "Read this item in full, or go back to the list", "read"),
-        key("escape", "back", "Go back to the list, or clear the search"),
-        *scrolling("the list, or the item that is being read"),
+        bind_key("f,right,l", "cycle_filter(1)", "The next filter", "filter"),
+        bind_key("F,left,h", "cycle_filter(-1)", "The previous filter"),
+        bind_key("/", "search", "Search prompts, answers and item names", "search"),
+        bind_key("o", "next_outcome", "The next outcome", "outcome"),
+        bind_key("enter", "zoom", "Read this item in full, or go back to the list", "read"),
+        bind_key("escape", "back", "Go back to the list, or clear the search"),
+        *scroll_keys("the list or the open item"),
     ]
 
     def __init__(self, session: StudySession) -> None:
         super().__init__(session)
         self.filter: Filter = "all"
         self.page: Page | None = None
-        self._outcome, self._missing = TARGET, "Reading…"
-        self._anchor = self._move = self._top = 0
+        """The rows around the selected item, once they have been read."""
+        self._chosen_outcome = TARGET
+        self._why_no_page = "Reading…"
+        self._chosen_item = 0
+        """The index, among all of the outcome's items, of the one that the user last moved to."""
+        self._pending_move = 0
+        """How many rows the user has moved since the page was last read."""
+        self._first_visible_index = 0
         self._search = LineInput(placeholder="Search prompts, answers and item names", id="search")
-        self._list = Sheet(self._draw_list, "answers")
-        self._detail = Sheet(self._draw_detail, "detail")
+        self._list = TextPanel(self._draw_list, "answers")
+        self._detail = TextPanel(self._draw_detail, "detail")
 
+    @override
     def compose(self) -> ComposeResult:
-        yield Sheet(self._draw_filters, "filters")
+        yield TextPanel(self._draw_filters, "filters")
         yield self._search
         with Container():
             yield self._list
@@ -65,198 +81,248 @@ class SamplesPane(Pane[StudySession]):
 
     @property
     def outcome(self) -> str:
-        return self._outcome if self._outcome in self.session.study.pinned.outcome_items else TARGET
+        """The outcome whose items are listed. It is the target if an amendment has removed the chosen one."""
+        outcomes = self.session.study.pinned.outcome_items
+        return self._chosen_outcome if self._chosen_outcome in outcomes else TARGET
 
     @property
     def selected(self) -> SampleRow | None:
+        """The selected item, with both answers to it."""
         return self.page.rows.get(self.page.selected) if self.page else None
 
+    @override
     def redraw(self) -> None:
-        if self.session.obstacle:
-            self._show(None)
+        if self.session.why_no_results:
+            self._show_page(None)
         else:
-            self._load()
+            self._load_page()
 
+    @override
     def queue_changed(self) -> None:
         if self.page is None:
-            self._show(None)
+            self._show_page(None)
 
-    def hints(self) -> list[tuple[str, str]]:
+    @override
+    def hints(self) -> list[KeyHint]:
         if is_typing(self):
             return [("Enter", "keep the search"), ("Esc", "clear it")]
-        return (
-            [("Esc", "back to the list"), ("↑↓", "scroll")] if self.has_class("zoomed") else super().hints()
-        )
+        if self.has_class("zoomed"):
+            return [("Esc", "back to the list"), ("↑↓", "scroll")]
+        return super().hints()
 
-    def copied(self) -> str:
-        if not (found := self.selected) or not self.page:
+    @override
+    def text_to_copy(self) -> str:
+        sample = self.selected
+        if not sample or not self.page:
             return ""
         return (
-            f"{found.name}\n{found.prompt}\n\nExpected: {join_names(found.expected, 20, 'or')}\n\n"
-            f"Base model, {_said(found.base)}:\n{found.base.text}\n\n"
-            f"{self._checkpoint(self.page)}, {_said(found.checkpoint)}:\n{found.checkpoint.text}"
+            f"{sample.name}\n{sample.prompt}\n\nExpected: {join_names(sample.expected, 20, 'or')}\n\n"
+            f"Base model, {_status_label(sample.base)}:\n{sample.base.text}\n\n"
+            f"{_checkpoint_label(self.page)}, {_status_label(sample.checkpoint)}:\n{sample.checkpoint.text}"
         )
 
     def on_resize(self) -> None:
+        """Read as many rows as now fit."""
         self.redraw()
 
     def on_input_changed(self) -> None:
+        """Search as the user types."""
         self.redraw()
 
-    def action_filter(self, by: int) -> None:
-        self.filter = cycled(list(FILTERS), self.filter, by)
+    def action_cycle_filter(self, by: int) -> None:
+        """Switch to the next or the previous filter."""
+        self.filter = next_in_cycle(list(FILTERS), self.filter, by)
         self.redraw()
 
-    def action_outcome(self) -> None:
+    def action_next_outcome(self) -> None:
+        """List the items of the next outcome, from its first."""
         if self.session.protocol:
-            self._outcome, self._anchor = (
-                cycled([*self.session.study.pinned.outcome_items], self.outcome, 1),
-                0,
-            )
+            outcomes = list(self.session.study.pinned.outcome_items)
+            self._chosen_outcome = next_in_cycle(outcomes, self.outcome, 1)
+            self._chosen_item = 0
             self.redraw()
 
     def action_search(self) -> None:
+        """Show the search field, and focus it."""
         self.add_class("searching")
         self.screen.set_focus(self._search)
 
     def action_zoom(self) -> None:
+        """Let the selected item fill the pane, or go back to the list. In the search field, leave it."""
         if is_typing(self):
-            return self._end_search()
+            self._leave_search_field()
+            return
         self.set_class(not self.has_class("zoomed") and self.selected is not None, "zoomed")
-        self._detail.redraw(top=0)
-        return self.screen.refresh_bindings()
+        self._detail.redraw(top_row=0)
+        self.screen.refresh_bindings()
 
     def action_back(self) -> None:
+        """Go back from an item to the list, or clear the search."""
         if self.has_class("zoomed") and not is_typing(self):
             self.action_zoom()
         else:
             self._search.clear()
-            self._end_search()
+            self._leave_search_field()
 
     def action_move(self, rows: int) -> None:
+        """Move the selection by rows, or scroll the item if it fills the pane."""
         if self.has_class("zoomed"):
             self._detail.scroll_by(rows)
         else:
-            self._move += rows
+            self._pending_move += rows
             self.redraw()
 
     def action_page(self, pages: int) -> None:
-        self.action_move(
-            pages * max(1, (self._detail if self.has_class("zoomed") else self._list).size.height - 1)
-        )
+        """Move the selection, or scroll the item, by pages."""
+        panel = self._detail if self.has_class("zoomed") else self._list
+        self.action_move(pages * max(1, panel.size.height - 1))
 
-    def _end_search(self) -> None:
+    def _leave_search_field(self) -> None:
         self.set_class(bool(self._search.value), "searching")
         self.screen.set_focus(self)
 
     @work(exclusive=True)
-    async def _load(self) -> None:
+    async def _load_page(self) -> None:
         session = self.session
-        query = Query(session.path, session.run, session.step, self.outcome, self.filter, self._search.value)
-        self._missing = f"{session.run} has no eval at step {session.step} yet."
+        query = Query(
+            session.path,
+            run=session.run,
+            step=session.step,
+            outcome=self.outcome,
+            filter=self.filter,
+            search=self._search.value,
+        )
+        self._why_no_page = f"{session.run} has no eval at step {session.step} yet."
         try:
-            page = await session.helpers.results.ask(
-                read_page, query, self._anchor, self._move, self.app.size.height
+            page = await session.helpers.results.call(
+                read_page, query, self._chosen_item, self._pending_move, self.app.size.height
             )
         except UserError as error:
-            page, self._missing = None, str(error)
-        # Only a move changes the anchor, so an item that a filter hides for a while is found again.
-        if self._move and page and page.rows:
-            self._anchor = page.rows[page.selected].number
-        self._move = 0
-        self._show(page)
+            page = None
+            self._why_no_page = str(error)
+        # Only a move changes the chosen item, so one that a filter hides for a while is selected again later.
+        if self._pending_move and page and page.rows:
+            self._chosen_item = page.rows[page.selected].number
+        self._pending_move = 0
+        self._show_page(page)
 
-    def _show(self, page: Page | None) -> None:
-        before, self.page = self.selected, page
-        found = self.selected
-        place = f", {page.selected + 1:,} of {page.counts[page.query.filter]:,}" if page and found else ""
-        self._list.entitle(f"{page.query.outcome}{place}" if page else self.TITLE)
-        self._detail.entitle(one_line(found.name) if found else "")
-        if not (before and found and before.number == found.number):
-            self._detail.top = 0
+    def _show_page(self, page: Page | None) -> None:
+        previous_sample = self.selected
+        self.page = page
+        sample = self.selected
+        title = page.query.outcome if page else self.TITLE
+        if page and sample:
+            title += f", {page.selected + 1:,} of {page.counts[page.query.filter]:,}"
+        self._list.set_title(title)
+        self._detail.set_title(safe_line(sample.name) if sample else "")
+        is_same_item = previous_sample and sample and previous_sample.number == sample.number
+        if not is_same_item:
+            self._detail.top_row = 0
         super().redraw()
 
     def _draw_filters(self, *_: int) -> Iterator[Text]:
-        names = {name: f"{name} {self.page.counts[name]:,}" if self.page else name for name in FILTERS}
-        line = tabs(names.values(), names[self.filter])
+        labels = {name: f"{name} {self.page.counts[name]:,}" if self.page else name for name in FILTERS}
+        line = tab_row(labels.values(), labels[self.filter])
         line.no_wrap = True
         yield line
 
     def _draw_list(self, width: int, height: int) -> Drawing:
-        if self.page is None or not self.page.rows:
-            yield from self._why_empty()
-            return
         page = self.page
-        shown = window(page.counts[page.query.filter], page.selected, height - 1, self._top)
-        self._top = shown.start
-        name = min(16, max(4, *(len(found.name) for found in page.rows.values())))
-        answer = (width - name - 5) // (3 if width >= 70 else 2)
-        widths = [name, answer, answer, (width - name - 5 - 2 * answer) * (width >= 70)]
-        heads = ["item", "base model", f"step {page.query.step}", "prompt"]
-        yield row([Text(head, "muted") for head in heads], widths)
-        for place in shown:
-            if found := page.rows.get(place):
-                prompt = one_line(found.prompt, "muted")
-                prompt = prompt if len(prompt) <= widths[3] else Text("…", "muted") + prompt[1 - widths[3] :]
-                cells = [one_line(found.name), _glimpse(found.base), _glimpse(found.checkpoint), prompt]
-                yield row(cells, widths, place == page.selected)
+        if page is None or not page.rows:
+            yield from self._draw_why_empty()
+            return
+        count = page.counts[page.query.filter]
+        visible = visible_range(count, page.selected, height - 1, self._first_visible_index)
+        self._first_visible_index = visible.start
+        name_width = min(16, max(4, *(len(sample.name) for sample in page.rows.values())))
+        remaining_width = width - name_width - 5
+        if width >= _MIN_WIDTH_FOR_PROMPT_COLUMN:
+            answer_width = remaining_width // 3
+            prompt_width = remaining_width - 2 * answer_width
+        else:
+            answer_width = remaining_width // 2
+            prompt_width = 0
+        widths = [name_width, answer_width, answer_width, prompt_width]
+        headings = ["item", "base model", f"step {page.query.step}", "prompt"]
+        yield table_row([Text(heading, "muted") for heading in headings], widths)
+        for index in visible:
+            if sample := page.rows.get(index):
+                cells = [
+                    safe_line(sample.name),
+                    _answer_preview(sample.base),
+                    _answer_preview(sample.checkpoint),
+                    _end_of_prompt(sample.prompt, prompt_width),
+                ]
+                yield table_row(cells, widths, selected=index == page.selected)
 
-    def _why_empty(self) -> Drawing:
+    def _draw_why_empty(self) -> Drawing:
         if self.page is None:
-            return notice(
-                *([self.session.obstacle] if self.session.obstacle else [self._missing, self.session.advice])
-            )
+            if self.session.why_no_results:
+                return draw_placeholder(self.session.why_no_results)
+            return draw_placeholder(self._why_no_page, self.session.advice)
         if not self.page.counts["all"]:
-            return notice("Nothing matches the search. Press Esc to clear it.")
-        return notice(
-            f"No answer here is under “{self.filter}”. Press f for the next filter, or [ and ] to step."
+            return draw_placeholder("Nothing matches the search. Press Esc to clear it.")
+        return draw_placeholder(
+            f"No answer here matches the filter “{self.filter}”.",
+            "Press f for the next filter, or [ and ] for another checkpoint.",
         )
 
     def _draw_detail(self, width: int, height: int) -> Iterator[Text]:
-        if not (found := self.selected) or not self.page:
+        """The selected item's prompt, its expected answer, and the two models' answers side by side."""
+        sample = self.selected
+        if not sample or not self.page:
             return
-        console, search = self.app.console, self.page.query.search
-        if self.has_class("zoomed"):
-            yield from wrapped(console, found.prompt, width, search)
-        else:
-            rows, room = (
-                list(wrapped(console, found.prompt[-_PROMPT_END:], width, search)),
-                max(2, height // 3),
-            )
-            if len(rows) > room:
-                rows = [Text("… Enter shows the whole prompt.", "muted"), *rows[1 - room :]]
-            yield from rows
-        yield Text.assemble(("Expected: ", "muted"), plain(join_names(found.expected, 6, "or")))
+        query = self.page.query
+        yield from self._draw_prompt(sample.prompt, width, height, query.search)
+        yield Text.assemble(("Expected: ", "muted"), plain(join_names(sample.expected, 6, "or")))
         yield Text()
-        half = (width - 3) // 2
-        mine = theme.arm(self.session.study.protocol, self.page.query.run.arm, self._checkpoint(self.page))
-        sides = [
-            self._side(title, answer, half, search)
-            for title, answer in ((Text("Base model", "bold"), found.base), (mine, found.checkpoint))
-        ]
-        for left, right in zip_longest(*sides, fillvalue=Text()):
-            left = left.copy()
-            left.truncate(half, overflow="ellipsis", pad=True)
-            right.truncate(half, overflow="ellipsis")
+        column_width = (width - 3) // 2
+        title = theme.arm_label(self.session.study.protocol, query.run.arm, _checkpoint_label(self.page))
+        base_rows = self._draw_answer(Text("Base model", "bold"), sample.base, column_width, query.search)
+        checkpoint_rows = self._draw_answer(title, sample.checkpoint, column_width, query.search)
+        for left, right in zip_longest(base_rows, checkpoint_rows, fillvalue=Text()):
+            left = left.copy()  # the fill value is shared, so it must not be padded
+            left.truncate(column_width, overflow="ellipsis", pad=True)
+            right.truncate(column_width, overflow="ellipsis")
             yield Text.assemble(left, (" │ ", "line"), right)
 
-    def _side(self, title: Text, answer: ShownAnswer, width: int, search: str) -> Iterator[Text]:
-        mark, style = _STATUS.get(answer.status, ("?", ""))
+    def _draw_prompt(self, prompt: str, width: int, height: int, search: str) -> Iterator[Text]:
+        """All of the prompt if the item fills the pane, and otherwise only its last rows."""
+        if self.has_class("zoomed"):
+            yield from wrap_lazily(self.app.console, prompt, width, search)
+            return
+        rows = list(wrap_lazily(self.app.console, prompt[-_MAX_PROMPT_PREVIEW_LENGTH:], width, search))
+        max_rows = max(2, height // 3)
+        if len(rows) > max_rows:
+            yield Text("… Enter shows the full prompt.", "muted")
+            rows = rows[-(max_rows - 1) :]
+        yield from rows
+
+    def _draw_answer(self, title: Text, answer: ShownAnswer, width: int, search: str) -> Iterator[Text]:
+        symbol, style = _STATUS_MARKS.get(answer.status, ("?", ""))
         yield title
-        yield one_line(f"{mark} {_said(answer)}", style)
-        yield from (
-            wrapped(self.app.console, answer.text, width, search)
-            if answer.text
-            else [Text("(empty)", "muted")]
-        )
-
-    def _checkpoint(self, page: Page) -> str:
-        return f"Step {page.query.step} of {page.query.run}"
+        yield safe_line(f"{symbol} {_status_label(answer)}", style)
+        if answer.text:
+            yield from wrap_lazily(self.app.console, answer.text, width, search)
+        else:
+            yield Text("(empty)", "muted")
 
 
-def _said(answer: ShownAnswer) -> str:
+def _checkpoint_label(page: Page) -> str:
+    return f"Step {page.query.step} of {page.query.run}"
+
+
+def _status_label(answer: ShownAnswer) -> str:
     return answer.status.replace("_", " ")
 
 
-def _glimpse(answer: ShownAnswer) -> Text:
-    return Text.assemble(_STATUS.get(answer.status, "?"), " ", one_line(answer.text[:GLIMPSE].lstrip(" ")))
+def _answer_preview(answer: ShownAnswer) -> Text:
+    """The symbol of an answer's status, and the start of its text."""
+    start = answer.text[:GLIMPSE].lstrip(" ")
+    return Text.assemble(_STATUS_MARKS.get(answer.status, "?"), " ", safe_line(start))
+
+
+def _end_of_prompt(prompt: str, width: int) -> Text:
+    """A prompt on one line. If it is too long, its start is cut."""
+    line = safe_line(prompt, "muted")
+    return line if len(line) <= width else Text("…", "muted") + line[1 - width :]

@@ -1,4 +1,4 @@
-"""Scores and training signals over the steps, with the numbers at the cursor."""
+"""The Trajectories pane."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,236 +10,325 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container, Horizontal
+from typing_extensions import override
 
 from shamrun.app.tui import theme
-from shamrun.app.tui.keys import key
-from shamrun.app.tui.panes.pane import Pane, notice
-from shamrun.app.tui.state.session import Session, cycled
-from shamrun.app.tui.widgets import chart
-from shamrun.app.tui.widgets.chart import Chart, Series
-from shamrun.app.tui.widgets.sheet import Drawing, Sheet, row, tabs
+from shamrun.app.tui.keys import KeyHint, bind_key
+from shamrun.app.tui.panes.pane import Pane, draw_placeholder
+from shamrun.app.tui.state.session import Session, next_in_cycle
+from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.rows import tab_row, table_row
+from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import MAIN, escape_csv_formula, format_coefficient, format_points, pluralize
 from shamrun.engine.views import Curve, Plot, Point, Unit, View
 
-VIEWS: list[View] = list(get_args(View))
-_AXES = {
+_VIEWS: list[View] = list(get_args(View))
+_SMALL_CHART_VIEWS: list[View] = ["difference", "control", "training"]
+# How the y axis labels a value, for each unit.
+_TICK_FORMATS = {
     "rate": lambda value: f"{100 * value:.3g}%",
     "points": lambda value: f"{100 * value:+.3g}" if value else "0",
     "number": lambda value: f"{value:.4g}",
 }
+_MAX_NUMBER_ROWS = 7
+"""On a narrow screen, the classes ``rows-1`` to ``rows-7`` in workbench.tcss set the numbers' height."""
 
 
 class TrajectoriesPane(Pane[Session]):
+    """Charts the scores and training signals over the steps, with the numbers at the cursor.
+
+    A view can have several plots, such as one for each control. A large screen adds three small charts.
+    """
+
     TITLE = "Trajectories"
     USES_CURSOR = True
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("right,l,v", "view(1)", "The next view", "view", "←→"),
-        key("left,h", "view(-1)", "The view before"),
-        key("down,j", "variant(1)", "The next training signal or control", "more", "↑↓"),
-        key("up,k", "variant(-1)", "The signal or control before"),
-        key("m", "seeds", "Switch between the mean with its band and seed by seed", "mean/seeds"),
-        key("pagedown", "page(1)", "A page down in the numbers"),
-        key("pageup", "page(-1)", "A page up in the numbers"),
+        bind_key("right,l,v", "cycle_view(1)", "The next view", "view", label="←→"),
+        bind_key("left,h", "cycle_view(-1)", "The previous view"),
+        bind_key("down,j", "cycle_plot(1)", "The next training signal or control", "more", label="↑↓"),
+        bind_key("up,k", "cycle_plot(-1)", "The previous training signal or control"),
+        bind_key("m", "toggle_seeds", "Switch between the mean with its band and seed by seed", "mean/seeds"),
+        bind_key("pagedown", "page(1)", "A page down in the numbers"),
+        bind_key("pageup", "page(-1)", "A page up in the numbers"),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.view: View = "target"
         self.by_seed = False
-        self._variants: dict[View, int] = {}
-        self._chart = Sheet(self._draw_chart, "chart")
-        self._numbers = Sheet(self._draw_numbers, "numbers")
-        self._others = [Sheet(partial(self._draw_other, k), f"other-{k}") for k in range(3)]
+        """Whether to draw a curve for each seed, in place of the mean."""
+        self._plot_indices: dict[View, int] = {}
+        """Which of its plots each view shows. The index is taken modulo the number of plots."""
+        self._chart = TextPanel(self._draw_main_chart, "chart")
+        self._numbers = TextPanel(self._draw_numbers, "numbers")
+        self._small_charts = [
+            TextPanel(partial(self._draw_small_chart, index), f"small-chart-{index}")
+            for index in range(len(_SMALL_CHART_VIEWS))
+        ]
 
+    @override
     def compose(self) -> ComposeResult:
-        yield Sheet(lambda *_: [tabs(VIEWS, self.view)], "views")
-        with Container(id="upper"):
+        yield TextPanel(lambda *_: [tab_row(_VIEWS, self.view)], "views")
+        with Container(id="chart-and-numbers"):
             yield self._chart
             yield self._numbers
-        with Horizontal(id="others"):
-            yield from self._others
+        with Horizontal(id="small-charts"):
+            yield from self._small_charts
 
     @property
     def plot(self) -> Plot | None:
-        return self._plot(self.view)
+        """The plot in the main chart."""
+        return self._chosen_plot(self.view)
 
+    @override
     def redraw(self) -> None:
-        title = self.plot.title if self.plot else self.TITLE
-        if len(plots := self._plots(self.view)) > 1:
-            title += f" ({self._variants.get(self.view, 0) % len(plots) + 1}/{len(plots)})"
-        self._chart.entitle(title + ", seed by seed" * self._shows_seeds(self.plot))
-        self._numbers.entitle(f"Step {self.session.step}" if self.plot else "")
-        for sheet, plot in zip(self._others, self._other_plots(), strict=True):
-            sheet.entitle(plot.title if plot else "")
-        arms = len(self.session.layout.rewards) if self.session.has_layout else 1
-        if not self._numbers.has_class(rows := f"rows-{min(arms + 2 * (self.view == 'time series'), 7)}"):
-            self._numbers.set_classes(rows)
+        self._chart.set_title(self._chart_title())
+        self._numbers.set_title(f"Step {self.session.step}" if self.plot else "")
+        for panel, plot in zip(self._small_charts, self._small_plots(), strict=True):
+            panel.set_title(plot.title if plot else "")
+        self._fit_numbers_height()
         super().redraw()
 
+    @override
     def queue_changed(self) -> None:
         if not (self.plot and self.plot.curves):
             self.redraw()
 
-    def hints(self) -> list[tuple[str, str]]:
-        useful = {"↑↓": len(self._plots(self.view)) > 1, "m": self.view != "time series"}
-        return [pair for pair in super().hints() if useful.get(pair[0], True)]
+    @override
+    def hints(self) -> list[KeyHint]:
+        is_useful = {"↑↓": len(self._plots_of(self.view)) > 1, "m": self.view != "time series"}
+        return [(key, hint) for key, hint in super().hints() if is_useful.get(key, True)]
 
-    def copied(self) -> str:
-        rows = [("series", "seed", "step", "value", "low", "high")] + [
-            (c.label or c.arm, "mean" if c.seed is None else c.seed, step, *point[:3])
-            for c in (self.plot.curves if self.plot else [])
-            for step, point in c.marks.items()
-        ]
-        lines = (
-            "\t".join(
-                "" if v is None else f"{v:.6g}" if isinstance(v, float) else escape_csv_formula(v) for v in r
-            )
-            for r in rows
-        )
-        return "\n".join(lines) if rows[1:] else ""
+    def text_to_copy(self) -> str:
+        """The points of the main chart, as tab-separated values."""
+        lines = []
+        for curve in self.plot.curves if self.plot else []:
+            seed = "mean" if curve.seed is None else curve.seed
+            for step, point in curve.marks.items():
+                values = (curve.label or curve.arm, seed, step, point.value, point.low, point.high)
+                lines.append("\t".join(map(_tsv_field, values)))
+        return "\n".join(["series\tseed\tstep\tvalue\tlow\thigh", *lines]) if lines else ""
 
-    def action_view(self, by: int) -> None:
-        self.view = cycled(VIEWS, self.view, by)
-        self._numbers.top = 0
+    def action_cycle_view(self, by: int) -> None:
+        """Switch to the next or the previous view."""
+        self.view = next_in_cycle(_VIEWS, self.view, by)
+        self._numbers.top_row = 0
         self.redraw()
 
-    def action_variant(self, by: int) -> None:
-        self._variants[self.view] = self._variants.get(self.view, 0) + by
+    def action_cycle_plot(self, by: int) -> None:
+        """Switch to the next or the previous plot of this view."""
+        self._plot_indices[self.view] = self._plot_indices.get(self.view, 0) + by
         self.redraw()
 
     def action_page(self, pages: int) -> None:
-        self._numbers.page(pages)
+        """Scroll the numbers by pages."""
+        self._numbers.scroll_by_pages(pages)
 
-    def action_seeds(self) -> None:
+    def action_toggle_seeds(self) -> None:
+        """Switch between the mean over seeds and a curve for each seed."""
         self.by_seed = not self.by_seed
         self.redraw()
 
-    def _plots(self, view: View) -> list[Plot]:
+    def _plots_of(self, view: View) -> list[Plot]:
         return [plot for plot in self.session.plots if plot.view == view]
 
-    def _plot(self, view: View) -> Plot | None:
-        plots = self._plots(view)
-        return plots[self._variants.get(view, 0) % len(plots)] if plots else None
+    def _chosen_plot(self, view: View) -> Plot | None:
+        plots = self._plots_of(view)
+        return plots[self._plot_indices.get(view, 0) % len(plots)] if plots else None
 
-    def _other_plots(self) -> list[Plot | None]:
-        views: list[View] = ["difference", "control", "training"]
-        return [self._plot("target" if view == self.view else view) for view in views]
+    def _small_plots(self) -> list[Plot | None]:
+        """The plots of the small charts. The target replaces the one that is in the main chart."""
+        return [self._chosen_plot("target" if view == self.view else view) for view in _SMALL_CHART_VIEWS]
 
     def _shows_seeds(self, plot: Plot | None) -> bool:
         return self.by_seed and plot is not None and any(curve.seed is not None for curve in plot.curves)
 
-    def _draw_chart(self, width: int, height: int) -> Drawing:
-        return self._draw(self.plot, self._shows_seeds(self.plot), width, height, self.session.advice)
+    def _chart_title(self) -> str:
+        title = self.plot.title if self.plot else self.TITLE
+        plot_count = len(self._plots_of(self.view))
+        if plot_count > 1:
+            title += f" ({self._plot_indices.get(self.view, 0) % plot_count + 1}/{plot_count})"
+        if self._shows_seeds(self.plot):
+            title += ", seed by seed"
+        return title
 
-    def _draw_other(self, number: int, width: int, height: int) -> Drawing:
-        plot = self._other_plots()[number]
-        return self._draw(plot, False, width, height, "") if plot else []
+    def _fit_numbers_height(self) -> None:
+        row_count = len(self.session.layout.rewards) if self.session.has_layout else 1
+        if self.view == "time series":
+            row_count += 2  # its table has a heading and a note
+        css_class = f"rows-{min(row_count, _MAX_NUMBER_ROWS)}"
+        if not self._numbers.has_class(css_class):
+            self._numbers.set_classes(css_class)
 
-    def _draw(self, plot: Plot | None, by_seed: bool, width: int, height: int, advice: str) -> Drawing:
+    def _draw_main_chart(self, width: int, height: int) -> Drawing:
+        plot = self.plot
         if plot is None:
-            return notice(self.session.obstacle or "")
-        if not plot.curves:
-            return notice(plot.caption, advice)
-        curves = [curve for curve in plot.curves if (curve.seed is not None) == by_seed]
-        curves.sort(key=lambda curve: curve.arm == MAIN)
-        drawn = Chart(
-            tuple(map(self._series, curves)),
-            self.session.layout.checkpoints,
-            _AXES[plot.unit],
-            level=0.0 if plot.unit == "points" else None,
-            onset=plot.onset,
-            least_span=plot.least_span,
+            return draw_placeholder(self.session.why_no_results or "")
+        return self._draw_plot(
+            plot, width, height, by_seed=self._shows_seeds(plot), advice=self.session.advice
         )
-        return chart.draw(drawn, self.app.console, width, height, self.session.step, self.app.no_color)
 
-    def _series(self, curve: Curve) -> Series:
+    def _draw_small_chart(self, index: int, width: int, height: int) -> Drawing:
+        plot = self._small_plots()[index]
+        return self._draw_plot(plot, width, height, by_seed=False, advice="") if plot else []
+
+    def _draw_plot(self, plot: Plot, width: int, height: int, by_seed: bool, advice: str) -> Drawing:
+        if not plot.curves:
+            return draw_placeholder(plot.caption, advice)
+        curves = [curve for curve in plot.curves if (curve.seed is not None) == by_seed]
+        curves.sort(key=lambda curve: curve.arm == MAIN)  # main is drawn last, over the others
+        chart = LineChart(
+            series=tuple(map(self._chart_series, curves)),
+            steps=self.session.layout.checkpoints,
+            format_tick=_TICK_FORMATS[plot.unit],
+            dotted_value=0.0 if plot.unit == "points" else None,
+            dotted_step=plot.onset,
+            min_span=plot.least_span,
+        )
+        return draw_chart(chart, self.app.console, width, height, self.session.step, self.app.no_color)
+
+    def _chart_series(self, curve: Curve) -> ChartSeries:
         reward = self.session.layout.rewards[curve.arm]
-        marks = curve.marks.items()
-        band = [(step, p.low, p.high) for step, p in marks if p.low is not None and p.high is not None]
-        start = [(0, p.value, p.value) for step, p in marks if step == 0 and band]
-        lines = tuple(map(tuple, curve.lines))
-        return Series(
-            reward, theme.MARKERS[reward], lines, tuple((s, p.value) for s, p in marks), (*start, *band)
+        band = [
+            (step, point.low, point.high)
+            for step, point in curve.marks.items()
+            if point.low is not None and point.high is not None
+        ]
+        if band and 0 in curve.marks:  # the band starts at step 0, with no width
+            baseline = curve.marks[0].value
+            band.insert(0, (0, baseline, baseline))
+        return ChartSeries(
+            reward=reward,
+            marker=theme.REWARD_MARKERS[reward],
+            lines=tuple(map(tuple, curve.lines)),
+            marker_points=tuple((step, point.value) for step, point in curve.marks.items()),
+            band=tuple(band),
         )
 
     def _draw_numbers(self, width: int, height: int) -> Drawing:
-        if not self.plot or not self.plot.curves:
+        """The panel of numbers. If it is tall, it gives each arm several rows and adds the caption."""
+        plot = self.plot
+        if not plot or not plot.curves:
             return
-        plot, roomy = self.plot, height > 12
-        if roomy or not plot.terms:
-            yield from self._at_cursor(plot, width, roomy)
-        if plot.terms:
-            yield from self._terms(plot, roomy)
-        if roomy:
+        if height > 12:
+            yield from self._draw_values_in_full(plot)
+            if plot.terms:
+                yield from self._draw_coefficients(plot)
             yield Text()
             yield Text(plot.caption, "muted")
+        elif plot.terms:
+            yield from self._draw_shifts(plot)
+        else:
+            yield from self._draw_values_in_brief(plot, width)
 
-    def _at_cursor(self, plot: Plot, width: int, roomy: bool) -> Iterator[Text]:
-        layout, step, run = self.session.layout, self.session.step, self.session.run
-        means = [curve for curve in plot.curves if curve.seed is None]
-        left = min(max(len(curve.label or curve.arm) for curve in means) + 2, width // 2)
-        for curve in means:
-            name, point = theme.arm(layout, curve.arm, curve.label), curve.marks.get(step)
-            each = [
-                Text(_figure(c.marks[step].value, plot.unit), "underline" if (c.arm, c.seed) == run else "")
-                if step in c.marks
-                else Text("-", "muted")
-                for c in plot.curves
-                if c.arm == curve.arm and c.seed is not None
-            ]
-            counts = Counter(run.arm for run in layout.run_ids if run not in self.session.not_needed)
-            planned = min(counts[curve.arm], counts[MAIN if plot.view == "difference" else curve.arm])
-            mean, seeds = _mean(point, plot.unit, planned), Text(" ").join(each)
-            if roomy and plot.terms:
-                yield Text.assemble(name, " ", mean)
-            elif roomy:
-                yield name
-                yield Text("  ") + mean
-                if point and each:
-                    yield Text.assemble(("  by seed ", "muted"), seeds)
-            elif self._shows_seeds(plot) or left + mean.cell_len + seeds.cell_len + 6 > width:
-                yield row([name, seeds if self._shows_seeds(plot) else mean], [left, width - left - 3])
+    def _draw_values_in_full(self, plot: Plot) -> Iterator[Text]:
+        for curve in _mean_curves(plot):
+            label = theme.arm_label(self.session.layout, curve.arm, curve.label)
+            mean = self._mean_at_cursor(plot, curve)
+            if plot.terms:
+                yield Text.assemble(label, " ", mean)
+                continue
+            yield label
+            yield Text("  ") + mean
+            seed_values = self._seed_values_at_cursor(plot, curve.arm)
+            if self.session.step in curve.marks and seed_values:
+                yield Text.assemble(("  by seed ", "muted"), seed_values)
+
+    def _draw_values_in_brief(self, plot: Plot, width: int) -> Iterator[Text]:
+        """One row for each arm: its mean and, if there is room, the value of each seed."""
+        curves = _mean_curves(plot)
+        label_width = min(max(len(curve.label or curve.arm) for curve in curves) + 2, width // 2)
+        for curve in curves:
+            label = theme.arm_label(self.session.layout, curve.arm, curve.label)
+            mean = self._mean_at_cursor(plot, curve)
+            seed_values = self._seed_values_at_cursor(plot, curve.arm)
+            if self._shows_seeds(plot):
+                yield table_row([label, seed_values], [label_width, width - label_width - 3])
+            elif label_width + mean.cell_len + seed_values.cell_len + 6 > width:
+                yield table_row([label, mean], [label_width, width - label_width - 3])
             else:
-                rest = width - left - seeds.cell_len - 4
-                yield row([name, mean, seeds], [left, rest, -seeds.cell_len])
+                mean_width = width - label_width - seed_values.cell_len - 4
+                yield table_row([label, mean, seed_values], [label_width, mean_width, -seed_values.cell_len])
 
-    def _terms(self, plot: Plot, roomy: bool) -> Drawing:
-        """Equation 5.1's coefficients. A small screen has the two shifts only."""
-        layout = self.session.layout
-        if roomy:
-            yield Text("\nThe fit, in points; trends are per step", "heading")
-            for curve, (name, terms) in zip(plot.curves, plot.terms.items(), strict=True):
-                yield theme.arm(layout, curve.arm, name)
-                yield from (
-                    Text(f"  {term.replace('_', ' '):12} {format_coefficient(*p[:3])}")
-                    for term, p in terms.items()
-                )
-            return
+    def _mean_at_cursor(self, plot: Plot, curve: Curve) -> Text:
+        session = self.session
+        seed_counts = Counter(run.arm for run in session.layout.run_ids if run not in session.skipped_runs)
+        planned_seeds = seed_counts[curve.arm]
+        if plot.view == "difference":  # a difference needs the same seed of main too
+            planned_seeds = min(planned_seeds, seed_counts[MAIN])
+        return _format_mean(curve.marks.get(session.step), plot.unit, planned_seeds)
+
+    def _seed_values_at_cursor(self, plot: Plot, arm: str) -> Text:
+        """The value of each seed of an arm. That of the cursor's run is underlined."""
+        step = self.session.step
+        cursor_run = self.session.run
+        values = []
+        for curve in plot.curves:
+            if curve.arm != arm or curve.seed is None:
+                continue
+            if step in curve.marks:
+                style = "underline" if (curve.arm, curve.seed) == cursor_run else ""
+                values.append(Text(_format_value(curve.marks[step].value, plot.unit), style))
+            else:
+                values.append(Text("-", "muted"))
+        return Text(" ").join(values)
+
+    def _draw_coefficients(self, plot: Plot) -> Iterator[Text]:
+        """All coefficients of the regression that is fitted to the interrupted time series."""
+        yield Text("\nThe fit, in points; trends are per step", "heading")
+        for curve, (name, terms) in zip(plot.curves, plot.terms.items(), strict=True):
+            yield theme.arm_label(self.session.layout, curve.arm, name)
+            for term, estimate in terms.items():
+                yield Text(f"  {term.replace('_', ' '):12} {_format_estimate(estimate)}")
+
+    def _draw_shifts(self, plot: Plot) -> Drawing:
+        """The interrupted time series for a small screen: only the level shift and the trend shift."""
         table = Table.grid(padding=(0, 2))
         table.add_row(f"Onset at step {plot.onset}", "score", "level shift", "trend shift", style="muted")
         for curve, terms in zip(plot.curves, plot.terms.values(), strict=True):
             point = curve.marks.get(self.session.step)
-            shifts = (Text(format_coefficient(*terms[term][:3])) for term in ("level_shift", "trend_shift"))
             table.add_row(
-                theme.arm(layout, curve.arm), _figure(point.value, "rate") if point else "", *shifts
+                theme.arm_label(self.session.layout, curve.arm),
+                _format_value(point.value, "rate") if point else "",
+                Text(_format_estimate(terms["level_shift"])),
+                Text(_format_estimate(terms["trend_shift"])),
             )
         yield table
-        yield Text("Shifts, in points, are main's, then main's less each placebo's.", "muted")
+        yield Text("Shifts are in points. A placebo's row is main minus that placebo.", "muted")
 
 
-def _figure(value: float, unit: Unit) -> str:
-    return f"{value:.1%}" if unit == "rate" else format_points(value) if unit == "points" else f"{value:.3g}"
+def _mean_curves(plot: Plot) -> list[Curve]:
+    """The curves that are means over seeds."""
+    return [curve for curve in plot.curves if curve.seed is None]
 
 
-def _mean(point: Point | None, unit: Unit, planned: int) -> Text:
+def _tsv_field(value: str | int | float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else escape_csv_formula(value)
+
+
+def _format_value(value: float, unit: Unit) -> str:
+    if unit == "rate":
+        return f"{value:.1%}"
+    return format_points(value) if unit == "points" else f"{value:.3g}"
+
+
+def _format_estimate(estimate: Point) -> str:
+    return format_coefficient(estimate.value, estimate.low, estimate.high)
+
+
+def _format_mean(point: Point | None, unit: Unit, planned_seeds: int) -> Text:
+    """A mean with its interval, and a warning if it does not yet include every seed."""
     if point is None:
         return Text("no value at this step", "muted")
-    text = Text(_figure(point.value, unit), "").append(" points" * (unit == "points"))
+    text = Text(_format_value(point.value, unit))
+    if unit == "points":
+        text.append(" points")
     text.stylize("bold")
     if point.low is not None and point.high is not None:
-        text.append(f" [{_figure(point.low, unit)}, {_figure(point.high, unit)}]".replace("%", ""))
-    return (
-        text.append(f" {point.seeds} of {pluralize(planned, 'seed')}", "warn")
-        if point.seeds < planned
-        else text
-    )
+        interval = f" [{_format_value(point.low, unit)}, {_format_value(point.high, unit)}]"
+        text.append(interval.replace("%", ""))
+    if point.seeds < planned_seeds:
+        text.append(f" {point.seeds} of {pluralize(planned_seeds, 'seed')}", "warn")
+    return text

@@ -1,4 +1,4 @@
-"""The verdict, and each gate's intervals against its thresholds."""
+"""The Verdict pane."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -8,136 +8,162 @@ from rich.table import Table
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
+from typing_extensions import override
 
-from shamrun.app.text import one_line, plain, summary_table
+from shamrun.app.text import plain, safe_line, summary_table
 from shamrun.app.tui import theme
-from shamrun.app.tui.keys import key, scrolling
-from shamrun.app.tui.panes.pane import Pane, notice
+from shamrun.app.tui.keys import bind_key, scroll_keys
+from shamrun.app.tui.panes.pane import Pane, draw_placeholder
 from shamrun.app.tui.state.session import Session
-from shamrun.app.tui.widgets.interval import draw_bars
-from shamrun.app.tui.widgets.sheet import Drawing, Sheet
+from shamrun.app.tui.widgets.interval import draw_intervals
+from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import join_names
 from shamrun.engine.study import ScoresFile
 from shamrun.engine.views import GateSummary, Sentence, VerdictSummary
 
-_TWO_COLUMNS = 140
-_GUTTER = 4
+_MIN_WIDTH_FOR_TWO_COLUMNS = 140
+_COLUMN_GAP = 4
 
 
 class VerdictPane(Pane[Session]):
+    """Shows the verdict, and each gate's intervals against its thresholds.
+
+    For an unfinished study it shows the intervals so far, but nothing that could be read as a decision.
+    """
+
     TITLE = "Verdict"
     BINDINGS: ClassVar[list[BindingType]] = [
-        *scrolling("the verdict"),
-        key("space", "page(1)", "A page down in the verdict", "scroll", "↑↓"),
+        *scroll_keys("the verdict"),
+        bind_key("space", "page(1)", "A page down in the verdict", "scroll", label="↑↓"),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._sheet = Sheet(self._draw, "account", self.TITLE)
+        self._panel = TextPanel(self._draw, "verdict-text", self.TITLE)
 
+    @override
     def compose(self) -> ComposeResult:
-        yield self._sheet
+        yield self._panel
 
+    @override
     def queue_changed(self) -> None:
-        if not self.session.decided:
+        if not self._is_final:
             self.redraw()
 
-    def copied(self) -> str:
-        return self._sheet.as_text(100) if self.session.verdict_summary else ""
+    @override
+    def text_to_copy(self) -> str:
+        return self._panel.as_text(width=100) if self.session.verdict_summary else ""
 
     def action_move(self, rows: int) -> None:
-        self._sheet.scroll_by(rows)
+        """Scroll by rows."""
+        self._panel.scroll_by(rows)
 
     def action_page(self, pages: int) -> None:
-        self._sheet.page(pages)
+        """Scroll by pages."""
+        self._panel.scroll_by_pages(pages)
+
+    @property
+    def _is_final(self) -> bool:
+        return self.session.final_verdict is not None
 
     def _draw(self, width: int, _: int) -> Drawing:
-        session, verdict_summary = self.session, self.session.verdict_summary
-        if session.obstacle or not verdict_summary:
-            yield from notice(session.obstacle or "Judging…")
+        session = self.session
+        verdict = session.verdict_summary
+        if session.why_no_results or not verdict:
+            yield from draw_placeholder(session.why_no_results or "Judging…")
             return
-        if session.decided:
-            yield theme.outcome(verdict_summary.word, verdict_summary.headline.capitalize())
-            yield plain(verdict_summary.reason)
-            yield Text()
-            yield summary_table(verdict_summary.summary, "muted", "warn")
-            yield Text()
-            if isinstance(session.source, ScoresFile):
-                yield from (plain(sentence.text, "warn") for sentence in verdict_summary.invariants)
-            if (
-                not verdict_summary.blockers
-            ):  # or four ticks could stand under a verdict that they did not give
-                yield Text("   ").join(
-                    theme.outcome(gate.result, gate.title) for gate in verdict_summary.gates
-                )
+        if self._is_final:
+            yield from self._draw_headline(verdict)
         else:
-            yield Text(f"No verdict yet: {session.verdict_so_far}", "bold")
-            if waiting := session.waiting:
-                yield plain(f"It needs {join_names(waiting, 3)}. {session.advice}")
-        columns = 2 if width >= _TWO_COLUMNS else 1
-        inner = (width - _GUTTER * (columns - 1)) // columns
-        blocks = [Group(Text(), *self._gate(gate, verdict_summary, inner)) for gate in verdict_summary.gates]
-        blocks += [
-            Group(Text(), Text(title, "heading"), *(plain(s.text, "warn" * s.is_warning) for s in sentences))
-            for title, sentences in self._sections(verdict_summary).items()
-            if sentences
-        ]
-        if verdict_summary.arms:
-            blocks.insert(len(verdict_summary.gates), Group(Text(), *self._arms(verdict_summary)))
-        if columns == 1:
-            yield from blocks
-            return
-        for first in range(0, len(blocks), 2):
-            pair = Table.grid()
-            for column in (inner, _GUTTER, inner):
-                pair.add_column(width=column)
-            pair.add_row(blocks[first], "", *blocks[first + 1 : first + 2])
-            yield pair
+            yield Text(f"No verdict yet: {session.verdict_status}", "bold")
+            if session.unfinished_runs:
+                yield plain(f"It needs {join_names(session.unfinished_runs, 3)}. {session.advice}")
+        if width < _MIN_WIDTH_FOR_TWO_COLUMNS:
+            yield from self._detail_blocks(verdict, width)
+        else:
+            column_width = (width - _COLUMN_GAP) // 2
+            yield from _in_two_columns(self._detail_blocks(verdict, column_width), column_width)
 
-    def _sections(self, verdict_summary: VerdictSummary) -> dict[str, list[Sentence]]:
-        decided = self.session.decided is not None
-        return {
-            "In the way of promotion": verdict_summary.blockers if decided else [],
-            "The gain" if decided else "Main so far": verdict_summary.gain,
-            "For contrast: before and after alone, and E-values": verdict_summary.naive if decided else [],
-            "Invariants": verdict_summary.invariants,
-            "Protocol and amendments": verdict_summary.protocol,
-            "Notes": verdict_summary.notes,
+    def _draw_headline(self, verdict: VerdictSummary) -> Iterator[RenderableType]:
+        """The verdict, its reason, the key findings, and the result of each gate."""
+        yield theme.result_label(verdict.word, verdict.headline.capitalize())
+        yield plain(verdict.reason)
+        yield Text()
+        yield summary_table(verdict.summary, "muted", "warn")
+        yield Text()
+        if isinstance(self.session.source, ScoresFile):
+            yield from (plain(sentence.text, "warn") for sentence in verdict.invariants)
+        # With a blocker, the gates did not decide the verdict, so four ticks under it would mislead.
+        if not verdict.blockers:
+            yield Text("   ").join(theme.result_label(gate.result, gate.title) for gate in verdict.gates)
+
+    def _detail_blocks(self, verdict: VerdictSummary, width: int) -> list[Group]:
+        """One block for each gate, one for the table of arms, and one for each section of sentences."""
+        blocks = [Group(Text(), *self._draw_gate(gate, verdict, width)) for gate in verdict.gates]
+        if verdict.arms:
+            blocks.append(Group(Text(), *self._draw_arms_table(verdict)))
+        for title, sentences in self._sections(verdict).items():
+            if sentences:
+                lines = [plain(text, "warn" if is_warning else "") for text, is_warning in sentences]
+                blocks.append(Group(Text(), Text(title, "heading"), *lines))
+        return blocks
+
+    def _sections(self, verdict: VerdictSummary) -> dict[str, list[Sentence]]:
+        """The sentences of each section, by its title."""
+        if self._is_final:
+            sections = {
+                "What blocks promotion": verdict.blockers,
+                "The gain": verdict.gain,
+                "For contrast: before and after alone, and E-values": verdict.naive,
+            }
+        else:
+            sections = {"Main so far": verdict.gain}
+        return sections | {
+            "Invariants": verdict.invariants,
+            "Protocol and amendments": verdict.protocol,
+            "Notes": verdict.notes,
         }
 
-    def _arms(self, verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
+    def _draw_arms_table(self, verdict: VerdictSummary) -> Iterator[RenderableType]:
         yield Text("How far each arm moved the model", "heading")
+        header, *rows = verdict.arms
         table = Table.grid(padding=(0, 2))
-        table.add_row(*verdict_summary.arms[0], style="muted")
-        for arm, *figures in verdict_summary.arms[1:]:
-            table.add_row(self._comparator(arm), *figures)
+        table.add_row(*header, style="muted")
+        for arm, *numbers in rows:
+            table.add_row(self._row_label(arm), *numbers)
         yield table
 
-    def _result(self, gate: GateSummary, verdict_summary: VerdictSummary) -> Text:
-        if not self.session.decided:
-            return Text("open", "muted")
-        return (
-            Text(f"provisional: {gate.result}", "muted")
-            if verdict_summary.is_provisional
-            else theme.outcome(gate.result)
-        )
-
-    def _gate(
-        self, gate: GateSummary, verdict_summary: VerdictSummary, width: int
-    ) -> Iterator[RenderableType]:
-        decided = self.session.decided is not None
-        yield Text.assemble((gate.title, "heading"), "  ", self._result(gate, verdict_summary))
-        if decided:  # a finding on some of the runs would read as one on the study
+    def _draw_gate(self, gate: GateSummary, verdict: VerdictSummary, width: int) -> Iterator[RenderableType]:
+        is_final = self._is_final
+        yield Text.assemble((gate.title, "heading"), "  ", self._gate_result(gate, verdict))
+        if is_final:  # a finding about some of the runs would be read as one about the study
             yield from map(plain, gate.sentences)
         if gate.bars:
-            scope = f"in points, {gate.level}" if decided else "so far, from whole runs"
+            scope = f"in points, {gate.level}" if is_final else "so far, from finished runs"
             yield Text(f"{gate.measure} ({scope}):", "muted")
-            yield from draw_bars(
-                gate.bars, self._comparator, width, verdict_summary.is_provisional or not decided
-            )
-        elif not decided:
-            yield Text("Its intervals appear once a run of main is whole.", "muted")
+            muted = verdict.is_provisional or not is_final
+            yield from draw_intervals(gate.bars, self._row_label, width, muted)
+        elif not is_final:
+            yield Text("Its intervals appear once a run of main has finished.", "muted")
 
-    def _comparator(self, name: str) -> Text:
+    def _gate_result(self, gate: GateSummary, verdict: VerdictSummary) -> Text:
+        if not self._is_final:
+            return Text("open", "muted")
+        if verdict.is_provisional:
+            return Text(f"provisional: {gate.result}", "muted")
+        return theme.result_label(gate.result)
+
+    def _row_label(self, name: str) -> Text:
+        """The label of an arm, with its marker, or of anything else that main is compared with."""
         layout = self.session.layout
-        return theme.arm(layout, name) if name in layout.rewards else one_line(f"  {name}")
+        return theme.arm_label(layout, name) if name in layout.rewards else safe_line(f"  {name}")
+
+
+def _in_two_columns(blocks: list[Group], column_width: int) -> Iterator[Table]:
+    for index in range(0, len(blocks), 2):
+        pair = Table.grid()
+        for width in (column_width, _COLUMN_GAP, column_width):
+            pair.add_column(width=width)
+        right_block = blocks[index + 1] if index + 1 < len(blocks) else ""
+        pair.add_row(blocks[index], "", right_block)
+        yield pair

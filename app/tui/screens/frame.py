@@ -1,103 +1,149 @@
-"""The lines around the panes: the header, the tabs, and the ruler of checkpoints."""
+"""Draws the lines around the panes: the header, the tabs, and the ruler of checkpoints."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from rich.text import Text
 
-from shamrun.app.text import one_line
+from shamrun.app.text import safe_line
 from shamrun.app.tui import theme
 from shamrun.app.tui.state.session import Session
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets.sheet import tabs
+from shamrun.app.tui.widgets.rows import tab_row
 from shamrun.engine.core import format_duration, pluralize
+from shamrun.engine.jobs import JobStatus
 from shamrun.engine.study import Study
+from shamrun.engine.views import QueueActivity
 
 
-def header(session: Session, width: int) -> Text:
-    """It gives up words as the screen narrows, but never any of the verdict's."""
-    decided = session.decided
-    verdict = theme.outcome(decided.word, decided.headline) if decided else Text(session.verdict_so_far)
-    name = one_line(session.path.name, "bold")
-    short = name.copy()
-    short.truncate(14, overflow="ellipsis")
-    freeze, full, brief = Text("invariants unverified", "warn"), Text(), Text()
+class _WorkStatus(NamedTuple):
+    """What the header says about the study's jobs."""
+
+    text: str
+    short_text: str | None = None
+    """The form for a narrow screen, if there is a shorter one."""
+    style: str = "warn"
+
+
+def draw_header(session: Session, width: int) -> Text:
+    """The top line: the study's name, its frozen version, its jobs, and the verdict.
+
+    As the screen narrows, other parts are shortened or dropped. The verdict is never shortened.
+    """
+    final = session.final_verdict
+    verdict = theme.result_label(final.word, final.headline) if final else Text(session.verdict_status)
+    labelled_verdict = Text.assemble(("verdict: ", "muted"), verdict)
+    name = safe_line(session.path.name, "bold")
+    short_name = name.copy()
+    short_name.truncate(14, overflow="ellipsis")
     if isinstance(session, StudySession):
-        freeze, (full, brief) = _freeze(session.study), _work(session)
-    titled = Text.assemble(("verdict: ", "muted"), verdict)
-    for parts, right in (
-        ([Text("shamrun", "heading"), name, freeze, full], titled),
-        ([Text("shamrun", "heading"), name, freeze, brief], titled),
-        ([name, freeze, brief], titled),
-        ([name, freeze, brief], verdict),
-        ([short, freeze, brief], verdict),
-    ):
-        left = Text("  ").join(filter(None, parts))
+        version = _version_label(session.study)
+        status = _work_status(session)
+    else:
+        version = Text("invariants unverified", "warn")
+        status = _WorkStatus("")
+    work = safe_line(status.text, status.style)
+    short_work = safe_line(status.short_text or status.text, status.style)
+    longest_to_shortest = (
+        ([Text("shamrun", "heading"), name, version, work], labelled_verdict),
+        ([Text("shamrun", "heading"), name, version, short_work], labelled_verdict),
+        ([name, version, short_work], labelled_verdict),
+        ([name, version, short_work], verdict),
+        ([short_name, version, short_work], verdict),
+    )
+    for parts, right in longest_to_shortest:
+        left = Text("  ").join(part for part in parts if part)
         if left.cell_len + right.cell_len + 2 <= width:
             break
-    return _apart(left, right, width)
+    return _align_left_and_right(left, right, width)
 
 
-def tab_line(session: Session, titles: Mapping[int, str], current: str, width: int) -> Text:
-    names = {title: f"{number} {title}" for number, title in titles.items()}
+def draw_tabs(session: Session, titles: Mapping[int, str], current_title: str, width: int) -> Text:
+    """The second line: a tab for each pane, with its number key, and the device that runs the jobs."""
+    labels = {title: f"{number} {title}" for number, title in titles.items()}
     activity = session.activity if isinstance(session, StudySession) else None
     device = Text(activity.device if activity else "", "muted")
-    line = tabs(names.values(), names[current], gap=width >= 100)
-    if line.cell_len + device.cell_len >= width:
-        line = tabs((name if title == current else name[:6] for title, name in names.items()), names[current])
-    return _apart(line, device, width)
+    tabs = tab_row(labels.values(), labels[current_title], gap=1 if width >= 100 else 0)
+    if tabs.cell_len + device.cell_len >= width:
+        short_labels = [label if title == current_title else label[:6] for title, label in labels.items()]
+        tabs = tab_row(short_labels, labels[current_title])
+    return _align_left_and_right(tabs, device, width)
 
 
-def ruler(session: Session, width: int) -> Text:
+def draw_ruler(session: Session, width: int) -> Text:
+    """The line that shows the cursor: its run, and its step among as many checkpoints as fit."""
     if not session.has_layout:
         return Text()
-    steps, step = session.layout.checkpoints, session.step
-    run = theme.arm(session.layout, session.run.arm, str(session.run))
+    steps = session.layout.checkpoints
+    cursor_step = session.step
+    run = theme.arm_label(session.layout, session.run.arm, str(session.run))
     run.truncate(width // 2, overflow="ellipsis")
-    line = Text.assemble(run, ("  step ", "muted"))
-    count = max(1, (width - line.cell_len - 2) // (len(str(steps[-1])) + 3))
-    first = max(0, min(steps.index(step) - count // 2, len(steps) - count))
-    marks = (Text(f"[{s}]", "current") if s == step else Text(f" {s} ") for s in steps[first : first + count])
-    more = "…" * (first > 0), "…" * (first + count < len(steps))
-    return Text.assemble(line, more[0], Text.assemble(("─", "line")).join(marks), more[1])
+    prefix = Text.assemble(run, ("  step ", "muted"))
+    step_width = len(str(steps[-1])) + 3
+    capacity = max(1, (width - prefix.cell_len - 2) // step_width)
+    first = max(0, min(steps.index(cursor_step) - capacity // 2, len(steps) - capacity))
+    step_labels = [
+        Text(f"[{step}]", "current") if step == cursor_step else Text(f" {step} ")
+        for step in steps[first : first + capacity]
+    ]
+    separator = Text.assemble(("─", "line"))
+    more_before = "…" if first > 0 else ""
+    more_after = "…" if first + capacity < len(steps) else ""
+    return Text.assemble(prefix, more_before, separator.join(step_labels), more_after)
 
 
-def _freeze(study: Study) -> Text:
-    state = "amended" if study.versions[1:] else "frozen"
-    return Text(f"{state} {study.versions[-1].hash[:6]}" if study.versions else "not frozen", "muted")
+def _version_label(study: Study) -> Text:
+    """Whether the protocol is frozen or amended, with the start of its hash."""
+    if not study.versions:
+        return Text("not frozen", "muted")
+    state = "amended" if len(study.versions) > 1 else "frozen"
+    return Text(f"{state} {study.versions[-1].hash[:6]}", "muted")
 
 
-def _work(session: StudySession) -> tuple[Text, Text]:
-    """What the queue is doing for this study, in full and in brief."""
-    activity, style = session.activity, "warn"
-    if session.busy:
-        full = brief = f"{session.busy}…"
-    elif activity is None:
-        full = brief = "no queue" * bool(session.snapshot.queue_error)
-    elif (job := activity.running) and job in activity.own:
-        number = f"job {sum(other.state == 'done' for other in activity.own) + 1}/{len(activity.own)}"
-        left = f", {format_duration(activity.seconds_left)} left" if activity.seconds_left else ""
-        if not left and job.seconds_left:
-            left = f", ends in {format_duration(job.seconds_left)}"
-        left = left if activity.mode == "open" else f", then {activity.mode}"
-        full, brief, style = f"{number}: {job.title} {job.done}/{job.total}{left}", number + left, ""
-    elif failed := sum(job.state == "failed" for job in activity.own):
-        full = brief = f"{pluralize(failed, 'job')} failed"
-        style = "bad"
-    elif activity.is_active and activity.mode != "open":
-        full = brief = f"queue {activity.mode}"
-    elif activity.is_active and job:
-        full, brief, style = f"behind job {job.id}, {job.title}", f"behind job {job.id}", ""
-    elif activity.is_active:
-        waits = any(job.waiting for job in activity.jobs)
-        full = brief = "waiting for the GPU" if waits else "starting"
-    elif job and job.study == str(session.path):
-        full, brief, style = f"{job.title}, {job.done}%", f"circuits {job.done}%", ""
+def _work_status(session: StudySession) -> _WorkStatus:
+    """What the queue is doing for this study."""
+    activity = session.activity
+    if session.busy_with:
+        return _WorkStatus(f"{session.busy_with}…")
+    if activity is None:
+        return _WorkStatus("no queue" if session.snapshot.queue_error else "")
+    running_job = activity.running
+    if running_job and running_job in activity.own:
+        return _running_job_status(activity, running_job)
+    if failed_count := sum(job.state == "failed" for job in activity.own):
+        return _WorkStatus(f"{pluralize(failed_count, 'job')} failed", style="bad")
+    if activity.is_active:
+        if activity.mode != "open":
+            return _WorkStatus(f"queue {activity.mode}")
+        if running_job:
+            behind = f"behind job {running_job.id}"
+            return _WorkStatus(f"{behind}, {running_job.title}", short_text=behind, style="")
+        waits_for_gpu = any(job.waiting for job in activity.jobs)
+        return _WorkStatus("waiting for the GPU" if waits_for_gpu else "starting")
+    if running_job and running_job.study == str(session.path):  # a circuit analysis of this study
+        percent = f"{running_job.done}%"
+        return _WorkStatus(f"{running_job.title}, {percent}", short_text=f"circuits {percent}", style="")
+    return _WorkStatus("not running: press r" if session.is_stalled else "")
+
+
+def _running_job_status(activity: QueueActivity, job: JobStatus) -> _WorkStatus:
+    """The progress of the study's running training or eval job, and the time that is left."""
+    done_count = sum(other.state == "done" for other in activity.own)
+    position = f"job {done_count + 1}/{len(activity.own)}"
+    if activity.mode != "open":
+        outlook = f", then {activity.mode}"
+    elif activity.seconds_left:
+        outlook = f", {format_duration(activity.seconds_left)} left"
+    elif job.seconds_left:
+        outlook = f", ends in {format_duration(job.seconds_left)}"
     else:
-        full = brief = "not running: press r" * session.is_stalled
-    return one_line(full, style), one_line(brief, style)
+        outlook = ""
+    text = f"{position}: {job.title} {job.done}/{job.total}{outlook}"
+    return _WorkStatus(text, short_text=position + outlook, style="")
 
 
-def _apart(left: Text, right: Text, width: int) -> Text:
-    room = max(0, width - right.cell_len - 1)
-    left.truncate(room, overflow="ellipsis", pad=True)
-    return Text.assemble(left if room else "", " ", right, no_wrap=True)
+def _align_left_and_right(left: Text, right: Text, width: int) -> Text:
+    """One line with ``left`` and ``right`` at its two ends. ``left`` is cut if both do not fit."""
+    left_width = max(0, width - right.cell_len - 1)
+    left.truncate(left_width, overflow="ellipsis", pad=True)
+    return Text.assemble(left if left_width else "", " ", right, no_wrap=True)

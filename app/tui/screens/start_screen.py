@@ -1,4 +1,4 @@
-"""The screen with no study open: recent studies, a new one, or a demo."""
+"""The screen that is shown when no study is open."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,145 +12,197 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import BindingType
 from textual.message import Message
 from textual.screen import Screen
+from typing_extensions import override
 
-from shamrun.app.text import one_line
-from shamrun.app.tui.keys import EVERYWHERE, command, hinted, key, key_bar, key_table, scrolling
-from shamrun.app.tui.panes.pane import complain
+from shamrun.app.text import safe_line
+from shamrun.app.tui.keys import (
+    GLOBAL_HINTS,
+    GLOBAL_KEYS,
+    bind_key,
+    draw_key_bar,
+    draw_key_table,
+    hints_of,
+    palette_command,
+    scroll_keys,
+)
+from shamrun.app.tui.panes.pane import show_error
 from shamrun.app.tui.state.helper_process import HelperProcess
 from shamrun.app.tui.widgets.dialog import Dialog, confirm
-from shamrun.app.tui.widgets.sheet import Sheet, row, window
+from shamrun.app.tui.widgets.rows import table_row, visible_range
+from shamrun.app.tui.widgets.text_panel import TextPanel
 from shamrun.engine.core import UserError
 from shamrun.engine.study import Source, open_source
 from shamrun.engine.workflows import Known, create, known_studies
 
 START_KEYS = [
-    key("enter", "choose", "Open the selected entry", "open"),
-    key("n", "new", "Make a new study", "new study"),
-    key("d", "demo('binding')", "Run the demo of a real gain", "demo"),
-    key("D", "demo('mirage')", "Run the demo of a false gain"),
-    key("o", "open", "Open a study or a scores file by its path", "open a path"),
-    *scrolling("the list"),
+    bind_key("enter", "choose", "Open the selected entry", "open"),
+    bind_key("n", "new_study", "Make a new study", "new study"),
+    bind_key("d", "run_demo('binding')", "Run the demo of a real gain", "demo"),
+    bind_key("D", "run_demo('mirage')", "Run the demo of a false gain"),
+    bind_key("o", "open_path", "Open a study or a scores file by its path", "open a path"),
+    *scroll_keys("the list"),
 ]
 _ABOUT = "Did the reward cause the gain? shamrun trains beside placebo rewards, and gives a verdict."
 
 
-class _Entry(NamedTuple):
+class _MenuEntry(NamedTuple):
     key: str
+    """The key that chooses the entry directly, if it has one."""
     name: str
-    about: str
+    description: str
     choose: Callable[[], object]
 
 
 class StartScreen(Screen[None], inherit_bindings=False):
-    BINDINGS: ClassVar[list[BindingType]] = [*START_KEYS, *EVERYWHERE]
+    """A menu that opens a recent study or a path, makes a new study, or runs a demo."""
 
-    class Chosen(Message):
-        def __init__(self, source: Source, run: bool) -> None:
+    BINDINGS: ClassVar[list[BindingType]] = [*START_KEYS, *GLOBAL_KEYS]
+
+    class SourceChosen(Message):
+        """Asks the app to open a study or a scores file."""
+
+        def __init__(self, source: Source, run_at_once: bool) -> None:
             super().__init__()
-            self.source, self.run = source, run
+            self.source = source
+            self.run_at_once = run_at_once
 
-    def __init__(self, helper_process: HelperProcess) -> None:
+    def __init__(self, helper: HelperProcess) -> None:
         super().__init__()
-        self.known: list[Known] | None = None
-        self._backstage = helper_process
-        self._selected = self._top = 0
-        self._list = Sheet(self._draw_list, "studies", "Studies")
+        self.recent_studies: list[Known] | None = None
+        self._helper = helper
+        self._selected_index = 0
+        self._first_visible_index = 0
+        self._menu = TextPanel(self._draw_menu, "studies", "Studies")
 
+    @override
     def compose(self) -> ComposeResult:
-        yield Sheet(lambda *_: [Text("shamrun", "heading")], "header")
-        yield Sheet(lambda *_: [Text(_ABOUT)], "about")
-        yield self._list
-        yield Sheet(lambda width, _: [key_bar(hinted(self), [("?", "keys"), ("q", "quit")], width)], "keys")
+        yield TextPanel(lambda *_: [Text("shamrun", "heading")], "header")
+        yield TextPanel(lambda *_: [Text(_ABOUT)], "about")
+        yield self._menu
+        yield TextPanel(lambda width, _: [draw_key_bar(hints_of(self), GLOBAL_HINTS, width)], "keys")
 
     @work
     async def on_mount(self) -> None:
+        """Load the list of recent studies."""
         try:
-            self.known = await self._backstage.ask(known_studies)
+            self.recent_studies = await self._helper.call(known_studies)
         except UserError as error:
-            complain(self, error)
+            show_error(self, error)
         self.redraw()
 
     def redraw(self) -> None:
-        for sheet in self.query(Sheet):
-            sheet.redraw()
+        """Redraw all of the screen."""
+        for panel in self.query(TextPanel):
+            panel.redraw()
 
-    def commands(self) -> Iterator[SystemCommand]:
-        for binding in (*START_KEYS, *EVERYWHERE):
-            yield command(binding, partial(self.app.run_action, binding.action, self))
+    def palette_commands(self) -> Iterator[SystemCommand]:
+        """Every action, for the command palette."""
+        for binding in (*START_KEYS, *GLOBAL_KEYS):
+            yield palette_command(binding, partial(self.app.run_action, binding.action, self))
 
-    def help(self) -> Dialog:
-        return Dialog("Keys", key_table({"Studies": START_KEYS, "Everywhere": EVERYWHERE}))
+    def help_dialog(self) -> Dialog:
+        """The list of all keys."""
+        return Dialog("Keys", draw_key_table({"Studies": START_KEYS, "Everywhere": GLOBAL_KEYS}))
 
     def action_move(self, rows: int) -> None:
-        self._selected = max(0, min(self._selected + rows, len(self._entries()) - 1))
-        self._list.redraw()
+        """Move the selection by rows."""
+        self._selected_index = max(0, min(self._selected_index + rows, len(self._entries()) - 1))
+        self._menu.redraw()
 
     def action_page(self, pages: int) -> None:
-        self.action_move(pages * max(1, self._list.size.height))
+        """Move the selection by pages."""
+        self.action_move(pages * max(1, self._menu.size.height))
 
     def action_choose(self) -> None:
-        self._entries()[self._selected].choose()
+        """Do what the selected entry offers."""
+        self._entries()[self._selected_index].choose()
 
-    def action_new(self) -> None:
-        body = ["Name its folder. It starts from a commented protocol, and nothing runs until you say."]
-        self._ask_for_folder("New study", body, "make it", "my-study", create.create_study)
-
-    def action_open(self) -> None:
-        self._ask_for_folder(
-            "Open a study",
-            ["Give the folder that holds its protocol.yaml, or a scores file."],
-            "open",
-            "",
-            open_source,
+    def action_new_study(self) -> None:
+        """Ask for a folder, and make a study in it."""
+        self._ask_for_path(
+            title="New study",
+            explanation=(
+                "Name its folder. It starts with a commented protocol, and nothing runs until you start it."
+            ),
+            enter_label="make it",
+            default="my-study",
+            opener=create.create_study,
         )
 
-    def action_demo(self, name: str) -> None:
-        body = [
-            f"This makes {name}-demo in the current folder, fetches a model of 270 MB once, and trains it "
-            "beside its placebos. On two cores that takes about ten minutes, and it goes on if you quit."
-        ]
-        begin = partial(self._open, create.create_demo, name, run=True)
-        confirm(self.app, f"Run the demo {name}?", body, "run it", begin)
+    def action_open_path(self) -> None:
+        """Ask for the path of a study or a scores file, and open it."""
+        self._ask_for_path(
+            title="Open a study",
+            explanation="Give the folder that holds its protocol.yaml, or a scores file.",
+            enter_label="open",
+            default="",
+            opener=open_source,
+        )
 
-    def _ask_for_folder(
-        self, title: str, body: list[str], verb: str, value: str, opener: Callable[[Path], Source]
+    def action_run_demo(self, name: str) -> None:
+        """Ask for confirmation, then make the demo's study and run it."""
+        body = [
+            f"This makes {name}-demo in the current folder, downloads a model of 270 MB once, and trains it "
+            "beside its placebos. On two cores that takes about ten minutes, and it continues if you quit."
+        ]
+        start_demo = partial(self._open, create.create_demo, name, run_at_once=True)
+        confirm(self.app, f"Run the demo {name}?", body, "run it", start_demo)
+
+    def _ask_for_path(
+        self, title: str, explanation: str, enter_label: str, default: str, opener: Callable[[Path], Source]
     ) -> None:
-        def answered(typed: str | None) -> None:
-            if typed:  # as a shell would read it, or a file manager copies it
+        def on_answer(typed: str | None) -> None:
+            if typed:  # accept ~ as a shell does, and the quotes that a file manager adds to a copied path
                 self._open(opener, Path(os.path.expanduser(typed.strip("'\""))))  # noqa: PTH111
 
-        self.app.push_screen(Dialog(title, body, {"enter": verb}, "The study's folder", value), answered)
+        dialog = Dialog(
+            title, [explanation], choices={"enter": enter_label}, prompt="The study's folder", value=default
+        )
+        self.app.push_screen(dialog, on_answer)
 
     @work(exclusive=True, group="opening")
-    async def _open(self, opener: Callable[[Any], Source], argument: object, run: bool = False) -> None:
+    async def _open(
+        self, opener: Callable[[Any], Source], argument: object, run_at_once: bool = False
+    ) -> None:
+        """Call ``opener(argument)`` in the helper process, and ask the app to show what it returns."""
         try:
-            self.post_message(self.Chosen(await self._backstage.do(opener, argument), run))
+            source = await self._helper.submit(opener, argument)
+            self.post_message(self.SourceChosen(source, run_at_once))
         except UserError as error:
-            complain(self, error)
+            show_error(self, error)
 
-    def _entries(self) -> list[_Entry]:
+    def _entries(self) -> list[_MenuEntry]:
+        recent_entries = [
+            _MenuEntry(
+                key="",
+                name=recent.path.name,
+                description=f"{recent.state:17}  {recent.path.parent}",
+                choose=partial(self._open, open_source, recent.path),
+            )
+            for recent in self.recent_studies or []
+        ]
+        run_demo = self.action_run_demo
         return [
-            *(
-                _Entry(
-                    "",
-                    known.path.name,
-                    f"{known.state:17}  {known.path.parent}",
-                    partial(self._open, open_source, known.path),
-                )
-                for known in self.known or []
+            *recent_entries,
+            _MenuEntry("d", "Demo: binding", "a real gain", partial(run_demo, "binding")),
+            _MenuEntry(
+                "D", "Demo: mirage", "a gain from the answer format alone", partial(run_demo, "mirage")
             ),
-            _Entry("d", "Demo: binding", "a real gain", partial(self.action_demo, "binding")),
-            _Entry("D", "Demo: mirage", "a gain that is only format", partial(self.action_demo, "mirage")),
-            _Entry("n", "New study", "from a commented protocol", self.action_new),
-            _Entry("o", "Open a path", "a study's folder, or a scores file", self.action_open),
+            _MenuEntry("n", "New study", "from a commented protocol", self.action_new_study),
+            _MenuEntry("o", "Open a path", "a study's folder, or a scores file", self.action_open_path),
         ]
 
-    def _draw_list(self, width: int, height: int) -> Iterator[Text]:
+    def _draw_menu(self, width: int, height: int) -> Iterator[Text]:
         entries = self._entries()
-        shown = window(len(entries), self._selected, height, self._top)
-        self._top = shown.start
-        left = min(width // 3, max(len(entry.name) for entry in entries) + 2)
-        for place in shown:
-            entry = entries[place]
-            cells = [Text(entry.key, "key"), one_line(entry.name, "bold"), one_line(entry.about, "muted")]
-            yield row(cells, [2, left, max(1, width - left - 6)], place == self._selected)
+        visible = visible_range(len(entries), self._selected_index, height, self._first_visible_index)
+        self._first_visible_index = visible.start
+        name_width = min(width // 3, max(len(entry.name) for entry in entries) + 2)
+        widths = [2, name_width, max(1, width - name_width - 6)]
+        for index in visible:
+            entry = entries[index]
+            cells = [
+                Text(entry.key, "key"),
+                safe_line(entry.name, "bold"),
+                safe_line(entry.description, "muted"),
+            ]
+            yield table_row(cells, widths, selected=index == self._selected_index)

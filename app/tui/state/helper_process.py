@@ -1,7 +1,7 @@
-"""Calls engine functions in other processes.
+"""Calls engine functions in another process, so that the workbench stays responsive.
 
-Threads would not do. pandas holds the interpreter for long stretches, a download cannot be left at a
-quit, and Ctrl+Z would stop a thread in the middle of a queue transaction.
+Threads would not be enough. pandas holds the GIL for a long time, a thread cannot continue a download after
+the user quits, and Ctrl+Z would stop a thread in the middle of a queue transaction.
 """
 
 import asyncio
@@ -22,89 +22,112 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class HelperProcess:
-    """One helper process. Calls of one function run in order, and different functions side by side."""
+    """A process that runs functions for the workbench. It starts at the first call, and again if it dies.
 
-    def __init__(self, preload: Sequence[str] = (), settings: dict[str, str] | None = None) -> None:
-        self._preload = preload
-        self._settings = settings or {}
-        self._numbers = itertools.count()
-        self._link: _Link | None = None
+    Calls of one function run in order. Calls of different functions run at the same time.
+    """
 
-    async def ask(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """For reading. The call is dropped if the caller stops waiting before it has begun."""
-        link, number = self._live_link(), next(self._numbers)
+    def __init__(
+        self, modules_to_preload: Sequence[str] = (), extra_env: dict[str, str] | None = None
+    ) -> None:
+        self._modules_to_preload = modules_to_preload
+        self._extra_env = extra_env or {}
+        self._call_ids = itertools.count()
+        self._client: _Client | None = None
+
+    @property
+    def pid(self) -> int | None:
+        """The id of the process, or ``None`` if it is not running."""
+        return self._client.pid if self._client and not self._client.has_ended else None
+
+    async def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Call a function that only reads. It is skipped if the caller is cancelled before it has begun."""
+        client = self._running_client()
+        call_id = next(self._call_ids)
         try:
-            return await asyncio.wrap_future(link.call(number, function, arguments, False))
+            return await asyncio.wrap_future(client.call(call_id, function, arguments, must_finish=False))
         except asyncio.CancelledError:
-            link.send((number, None, (), False))
+            client.cancel(call_id)
             raise
 
-    def do(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> "asyncio.Future[T]":
-        """For writing. The call is sent at once, and is finished even if the workbench ends."""
-        return asyncio.wrap_future(self._live_link().call(next(self._numbers), function, arguments, True))
+    def submit(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> "asyncio.Future[T]":
+        """Call a function that writes. The call is sent at once, and finishes even if the workbench exits."""
+        client = self._running_client()
+        return asyncio.wrap_future(client.call(next(self._call_ids), function, arguments, must_finish=True))
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
+        """Disconnect. The process exits once the calls made with ``submit`` have finished."""
+        if self._client:
+            self._client.close()
 
-    def _live_link(self) -> "_Link":
-        if self._link is None or self._link.has_ended:
-            self._link = _Link(self._preload, self._settings)
-        return self._link
+    def _running_client(self) -> "_Client":
+        if self._client is None or self._client.has_ended:
+            self._client = _Client(self._modules_to_preload, self._extra_env)
+        return self._client
 
 
-class _Link:
-    def __init__(self, preload: Sequence[str], settings: dict[str, str]) -> None:
+class _Client:
+    """Starts one process that runs ``helper_main``, sends it calls, and receives its replies in a thread."""
+
+    def __init__(self, modules_to_preload: Sequence[str], extra_env: dict[str, str]) -> None:
         self._process, self._connection = start_module(
             "shamrun.app.tui.state.helper_main",
-            preload,
+            modules_to_preload,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | settings,
+            env=os.environ | extra_env,
             start_new_session=True,  # so that the terminal's hangup and Ctrl+Z do not reach it
         )
         # Closing the connection would not wake the thread that reads it. Shutting its socket down does.
         self._socket = socket.socket(fileno=os.dup(self._connection.fileno()))
-        self._waiting: dict[int, Future[Any]] = {}
+        self._pending_calls: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()
+        self.pid = self._process.pid
         self.has_ended = False
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._receive_replies, daemon=True).start()
 
-    def call(self, number: int, function: Callable[..., T], arguments: Any, finish: bool) -> Future[T]:
+    def call(self, call_id: int, function: Callable[..., T], arguments: Any, must_finish: bool) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
-            self._waiting[number] = future
-        self.send((number, function, arguments, finish))
+            self._pending_calls[call_id] = future
+        self._send((call_id, function, arguments, must_finish))
         if self.has_ended:
-            self._fail_all()
+            self._fail_pending_calls()
         return future
 
-    def send(self, message: object) -> None:
-        with suppress(OSError):  # the listener is about to find that the process has gone
-            self._connection.send(message)
+    def cancel(self, call_id: int) -> None:
+        self._send((call_id, None, (), False))
 
     def close(self) -> None:
         with suppress(OSError), self._socket:
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _listen(self) -> None:
+    def _send(self, request: object) -> None:
+        with suppress(OSError):  # the process has died, which the receiving thread is about to notice
+            self._connection.send(request)
+
+    def _receive_replies(self) -> None:
         try:
             with suppress(EOFError, OSError):
                 while True:
-                    number, result, error = self._connection.recv()
-                    with self._lock, suppress(InvalidStateError):
-                        future = self._waiting.pop(number)
-                        future.set_exception(error) if error else future.set_result(result)
+                    call_id, result, error = self._connection.recv()
+                    with self._lock, suppress(InvalidStateError):  # the caller may have cancelled it
+                        future = self._pending_calls.pop(call_id)
+                        if error:
+                            future.set_exception(error)
+                        else:
+                            future.set_result(result)
         finally:
             self.has_ended = True
-            self._fail_all()
+            self._fail_pending_calls()
             self.close()
             self._process.wait()
 
-    def _fail_all(self) -> None:
+    def _fail_pending_calls(self) -> None:
         with self._lock:
-            while self._waiting:
+            while self._pending_calls:
+                _, future = self._pending_calls.popitem()
                 with suppress(InvalidStateError):
-                    self._waiting.popitem()[1].set_exception(
-                        UserError("The workbench's helper process was killed, as when memory runs out.")
+                    future.set_exception(
+                        UserError("The workbench's helper process was killed. Memory may have run out.")
                     )

@@ -1,4 +1,4 @@
-"""What the workbench knows of anything that is open: its results, and the cursor on them."""
+"""The state of an open study or scores file: its results, and the cursor that selects a run and a step."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from textual.message import Message
+from typing_extensions import override
 
 from shamrun.app.tui.state.helper_process import HelperProcess
 from shamrun.engine.core import MAIN, RunId, UserError, file_stamp
@@ -24,15 +25,19 @@ from shamrun.engine.views import (
 
 T = TypeVar("T")
 POLL_SECONDS = 1.0
+"""The shortest time between two checks for changes on disk."""
 
 
 @dataclass(frozen=True)
-class Helpers:
+class HelperProcesses:
+    """The two processes in which the workbench calls the engine."""
+
     quick: HelperProcess = field(default_factory=HelperProcess)
-    """For the queue and the protocol, which must not wait for the other's imports."""
+    """For the queue and the protocol, which must not wait for the slow imports of the other process."""
     results: HelperProcess = field(
         default_factory=lambda: HelperProcess(HEAVY, {"OPENBLAS_NUM_THREADS": "1"})
     )
+    """For reading results and computing statistics, which needs slow libraries such as pandas."""
 
 
 class SessionChanged(Message):
@@ -45,28 +50,33 @@ class SessionChanged(Message):
 
 
 class Session(ABC):
-    def __init__(self, helpers: Helpers) -> None:
+    """What the workbench knows about the open study or scores file. All panes read from it."""
+
+    def __init__(self, helpers: HelperProcesses) -> None:
         self.helpers = helpers
         self._publish: Callable[[SessionChanged], object] = lambda _: None
-        self._run: RunId | None = None
-        self._step: int | None = None
+        self._chosen_run: RunId | None = None
+        self._chosen_step: int | None = None
 
     @property
     @abstractmethod
-    def source(self) -> Source: ...
+    def source(self) -> Source:
+        """The study or scores file that is open."""
 
     @property
     @abstractmethod
     def layout(self) -> Protocol | Layout:
-        """Only to be asked for where ``has_layout``."""
+        """The arms, seeds and checkpoints. Read it only if ``has_layout`` is true."""
 
     @property
     @abstractmethod
-    def has_layout(self) -> bool: ...
+    def has_layout(self) -> bool:
+        """Whether the arms, seeds and checkpoints are known yet."""
 
     @property
     @abstractmethod
-    def plots(self) -> list[Plot]: ...
+    def plots(self) -> list[Plot]:
+        """The data of every chart. Empty until the results have been read."""
 
     @property
     @abstractmethod
@@ -79,39 +89,47 @@ class Session(ABC):
         """Why the results cannot be read."""
 
     @abstractmethod
-    async def _keep_current(self) -> None: ...
+    async def _poll_forever(self) -> None:
+        """Check for changes in a loop, and publish each one."""
 
     async def watch(self, publish: Callable[[SessionChanged], object]) -> None:
         """Keep the session up to date until this is cancelled, and publish each change."""
         self._publish = publish
-        await self._keep_current()
+        await self._poll_forever()
 
     @property
     def path(self) -> Path:
+        """The path of the study's folder or of the scores file."""
         return self.source.path
 
     @property
-    def waiting(self) -> list[RunId]:
-        """The runs that are yet to be made whole."""
+    def unfinished_runs(self) -> list[RunId]:
+        """The runs that still need training or evals."""
         return []
 
     @property
-    def not_needed(self) -> list[RunId]:
-        """The runs of the layout that will not be made."""
+    def skipped_runs(self) -> list[RunId]:
+        """The runs of the layout that are not needed, such as those after an early stop."""
         return []
 
     @property
-    def decided(self) -> VerdictSummary | None:
+    def final_verdict(self) -> VerdictSummary | None:
+        """The verdict, once no more results are expected."""
         return self.verdict_summary
 
     @property
-    def verdict_so_far(self) -> str:
-        return "unreadable" if self.error else self.decided.headline if self.decided else "reading…"
+    def verdict_status(self) -> str:
+        """A few words for the header: the verdict, or why there is none yet."""
+        if self.error:
+            return "unreadable"
+        return self.final_verdict.headline if self.final_verdict else "reading…"
 
     @property
-    def obstacle(self) -> str | None:
-        """Why there are no results to show, with what to do."""
-        return self.error or (None if self.plots else "Reading the results…")
+    def why_no_results(self) -> str | None:
+        """Why there are no results to show, and what to do. ``None`` if there are results."""
+        if self.error:
+            return self.error
+        return None if self.plots else "Reading the results…"
 
     @property
     def advice(self) -> str:
@@ -120,86 +138,107 @@ class Session(ABC):
 
     @property
     def run(self) -> RunId:
-        layout, run = self.layout, self._run
-        return (
-            run
-            if run and run.arm in layout.rewards and run.seed in layout.seeds
-            else RunId(MAIN, layout.seeds[0])
-        )
+        """The run at the cursor. It is main's first seed until the user chooses another."""
+        layout = self.layout
+        chosen = self._chosen_run
+        if chosen and chosen.arm in layout.rewards and chosen.seed in layout.seeds:
+            return chosen
+        return RunId(MAIN, layout.seeds[0])
 
     @property
     def step(self) -> int:
-        """Until it is moved, the cursor follows the run's latest eval."""
-        if self._step in self.layout.checkpoints:
-            return self._step
+        """The training step at the cursor. It follows the run's latest eval until the user moves it."""
+        if self._chosen_step in self.layout.checkpoints:
+            return self._chosen_step
         curves = self.plots[0].curves if self.plots else []
-        return max((max(c.marks) for c in curves if (c.arm, c.seed) == self.run), default=0)
+        return max((max(curve.marks) for curve in curves if (curve.arm, curve.seed) == self.run), default=0)
 
     def move_step(self, by: int) -> None:
+        """Move the cursor by a number of checkpoints. It stops at the first and the last."""
         steps = self.layout.checkpoints
-        self._step = steps[max(0, min(steps.index(self.step) + by, len(steps) - 1))]
+        index = steps.index(self.step) + by
+        self._chosen_step = steps[max(0, min(index, len(steps) - 1))]
 
     def move_run(self, arms: int, seeds: int) -> None:
-        layout, run = self.layout, self.run
-        self._step = self.step
-        self._run = RunId(cycled([*layout.rewards], run.arm, arms), cycled([*layout.seeds], run.seed, seeds))
+        """Move the cursor by a number of arms and of seeds, at the same step. It wraps around at the ends."""
+        layout = self.layout
+        run = self.run
+        self._chosen_step = self.step
+        arm = next_in_cycle(list(layout.rewards), run.arm, arms)
+        seed = next_in_cycle(list(layout.seeds), run.seed, seeds)
+        self._chosen_run = RunId(arm, seed)
 
 
 class ScoresFileSession(Session):
-    def __init__(self, file: ScoresFile, helpers: Helpers) -> None:
+    """The session of a scores file, which is read again whenever it changes on disk."""
+
+    def __init__(self, file: ScoresFile, helpers: HelperProcesses) -> None:
         super().__init__(helpers)
         self._file = file
         self._results: ScoresFileResults | None = None
         self._error: str | None = None
 
     @property
+    @override
     def verdict_summary(self) -> VerdictSummary | None:
         return self._results.verdict_summary if self._results else None
 
     @property
+    @override
     def error(self) -> str | None:
         return self._error
 
     @property
+    @override
     def source(self) -> ScoresFile:
         return self._file
 
     @property
+    @override
     def layout(self) -> Layout:
         assert self._results
         return self._results.layout
 
     @property
+    @override
     def has_layout(self) -> bool:
         return self._results is not None
 
     @property
+    @override
     def plots(self) -> list[Plot]:
         return self._results.plots if self._results else []
 
     @property
+    @override
     def advice(self) -> str:
-        return (
-            "Press 4 to see what the file lacks."
-            if self.verdict_summary and self.verdict_summary.is_unfinished
-            else ""
-        )
+        if self.verdict_summary and self.verdict_summary.is_unfinished:
+            return "Press 4 to see what is missing from the file."
+        return ""
 
-    async def _keep_current(self) -> None:
-        ask, last_stamp = self.helpers.results.ask, None
+    @override
+    async def _poll_forever(self) -> None:
+        helper = self.helpers.results
+        last_stamp = None
         while True:
-            before, stamp = (self._results, self._error), None
+            previous_state = (self._results, self._error)
+            stamp = None
             try:
-                stamp = await ask(file_stamp, self.path)
+                stamp = await helper.call(file_stamp, self.path)
                 if stamp != last_stamp:
-                    self._results, self._error = await ask(read_scores_file_results, self._file), None
+                    self._results = await helper.call(read_scores_file_results, self._file)
+                    self._error = None
             except UserError as error:
-                self._results, self._error = None, str(error)
+                self._results = None
+                self._error = str(error)
             last_stamp = stamp
-            if (self._results, self._error) != before:
+            if (self._results, self._error) != previous_state:
                 self._publish(SessionChanged(results_changed=True))
             await asyncio.sleep(POLL_SECONDS)
 
 
-def cycled(values: list[T], current: T | None, by: int) -> T:
-    return values[(values.index(current) + by) % len(values) if current in values else 0]
+def next_in_cycle(values: list[T], current: T | None, by: int) -> T:
+    """The value ``by`` places after ``current``, wrapping around. The first if ``current`` is not listed."""
+    if current not in values:
+        return values[0]
+    return values[(values.index(current) + by) % len(values)]

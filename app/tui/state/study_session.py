@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from shamrun.app.tui.state.session import POLL_SECONDS, Helpers, Session, SessionChanged
+from typing_extensions import override
+
+from shamrun.app.tui.state.session import POLL_SECONDS, HelperProcesses, Session, SessionChanged
 from shamrun.engine.core import RunId, UserError, pluralize
 from shamrun.engine.protocol import Protocol
 from shamrun.engine.study import Study
@@ -21,22 +23,22 @@ from shamrun.engine.views import (
     read_verdict_summary,
 )
 
-# Between two polls the loop rests this many times as long as a poll takes, so that it uses little CPU.
-_IDLE_REST = 200
-_BUSY_REST = 40
+# The pause between two polls is this many times the CPU time of a poll, so that the loop uses little CPU.
+_IDLE_PAUSE_FACTOR = 200
+_BUSY_PAUSE_FACTOR = 40
 _RETRY_SECONDS = 4
 
 
 class StudySession(Session):
     """The session of a study. Its state is one ``StudySnapshot``, which is replaced and never changed."""
 
-    def __init__(self, study: Study, helpers: Helpers) -> None:
+    def __init__(self, study: Study, helpers: HelperProcesses) -> None:
         super().__init__(helpers)
         self.snapshot = StudySnapshot(study)
-        self.busy: str | None = None
-        """What the workbench is doing to start the study."""
-        self._poll_now = asyncio.Event()
-        self._reading: asyncio.Task[None] | None = None
+        self.busy_with: str | None = None
+        """What the workbench is waiting for, such as ``freezing``. The header shows it."""
+        self._poll_requested = asyncio.Event()
+        self._read_task: asyncio.Task[None] | None = None
 
     @property
     def study(self) -> Study:
@@ -54,51 +56,57 @@ class StudySession(Session):
         return self.snapshot.results
 
     @property
+    @override
     def verdict_summary(self) -> VerdictSummary | None:
         return self.snapshot.verdict
 
     @property
+    @override
     def error(self) -> str | None:
         return self.snapshot.results_error
 
     @property
+    @override
     def source(self) -> Study:
         return self.study
 
     @property
     def protocol(self) -> Protocol | None:
+        """The frozen protocol, or ``None`` before the first freeze."""
         return self.study.protocol if self.study.versions else None
 
     @property
+    @override
     def layout(self) -> Protocol:
         return self.study.protocol
 
     @property
+    @override
     def has_layout(self) -> bool:
         return bool(self.study.versions)
 
     @property
+    @override
     def plots(self) -> list[Plot]:
         return self.results.plots if self.results else []
 
     @property
-    def waiting(self) -> list[RunId]:
+    @override
+    def unfinished_runs(self) -> list[RunId]:
         return self.results.waiting if self.results else []
 
     @property
-    def not_needed(self) -> list[RunId]:
+    @override
+    def skipped_runs(self) -> list[RunId]:
         return self.results.not_needed if self.results else []
 
     @property
-    def decided(self) -> VerdictSummary | None:
-        """The account of a study that lacks nothing."""
-        whole = (
-            self.results
-            and not self.results.waiting
-            and self.verdict_summary
-            and not self.verdict_summary.is_unfinished
-        )
-        return self.verdict_summary if whole else None
+    @override
+    def final_verdict(self) -> VerdictSummary | None:
+        if not self.results or self.unfinished_runs:
+            return None
+        summary = self.verdict_summary
+        return summary if summary and not summary.is_unfinished else None
 
     @property
     def is_stalled(self) -> bool:
@@ -108,93 +116,98 @@ class StudySession(Session):
         return bool(self.results and self.results.jobs)
 
     @property
-    def verdict_so_far(self) -> str:
+    @override
+    def verdict_status(self) -> str:
         if not self.error and not self.study.versions:
             return "not run"
-        return (
-            f"waiting for {pluralize(len(self.waiting), 'run')}" if self.waiting else super().verdict_so_far
-        )
+        if self.unfinished_runs:
+            return f"waiting for {pluralize(len(self.unfinished_runs), 'run')}"
+        return super().verdict_status
 
     @property
-    def obstacle(self) -> str | None:
+    @override
+    def why_no_results(self) -> str | None:
         if not self.error and not self.study.versions:
             return "This study has not been run. Press 1 to read its protocol, and r to freeze and run it."
-        return super().obstacle
+        return super().why_no_results
 
     @property
+    @override
     def advice(self) -> str:
-        if self.busy:
-            return f"{self.busy.capitalize()}…"
+        if self.busy_with:
+            return f"{self.busy_with.capitalize()}…"
         if self.activity and self.activity.is_active:
             if self.activity.mode != "open":
-                return f"The queue is {self.activity.mode}. Press 2, then p, to let it go on."
-            return "The jobs are under way, and this fills in as they go. Press 2 to watch them."
+                return f"The queue is {self.activity.mode}. Press 2, then p, to resume it."
+            return "The jobs are in progress, and their results will appear here. Press 2 to watch them."
         if self.activity and any(job.state == "failed" for job in self.activity.own):
             return "A job has failed. Press 2 to read why, or r to try again."
         return "Press r to run what is missing." if self.is_stalled else ""
 
-    def adopt(self, study: Study) -> None:
-        """Take up a study that has just been frozen or amended."""
+    def set_study(self, study: Study) -> None:
+        """Switch to the version of the study that has just been frozen or amended."""
         if study.versions != self.study.versions:
             self.snapshot = replace(self.snapshot, study=study)
-            self.forget_results()
+            self.clear_results()
 
-    def forget_results(self) -> None:
-        """Drop the results, which no longer hold after an amendment or once some are to be redone."""
-        if self._reading:
-            self._reading.cancel()
+    def clear_results(self) -> None:
+        """Drop the results. They are out of date after an amendment, or when some will be redone."""
+        if self._read_task:
+            self._read_task.cancel()
         self.snapshot = replace(self.snapshot, results=None, results_stamps=None, verdict=None)
 
-    def set_busy(self, what: str | None) -> None:
-        """Say in the header what the workbench is waiting for."""
-        self.busy = what
+    def set_busy(self, description: str | None) -> None:
+        """Show in the header what the workbench is waiting for. ``None`` clears it."""
+        self.busy_with = description
         self._publish(SessionChanged(results_changed=False))
 
-    def refresh(self) -> None:
+    def poll_now(self) -> None:
         """Poll at once, because the queue or the study has just been changed."""
-        self._poll_now.set()
+        self._poll_requested.set()
 
-    async def _keep_current(self) -> None:
-        """Poll the queue and the files. Results that have changed are read without holding up the polls."""
+    async def _poll_forever(self) -> None:
+        """Poll the queue and the files. Changed results are read in a separate task, so polls continue."""
         try:
             while True:
-                self._poll_now.clear()
+                self._poll_requested.clear()
                 seconds = await self._poll()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._poll_now.wait(), seconds)
+                    await asyncio.wait_for(self._poll_requested.wait(), seconds)
         finally:
-            if self._reading:
-                self._reading.cancel()
+            if self._read_task:
+                self._read_task.cancel()
 
     async def _poll(self) -> float:
-        """Poll once, and return the seconds to rest before the next poll."""
+        """Poll once, and return the seconds to wait before the next poll."""
         try:
-            poll = await self.helpers.quick.ask(poll_study, self.path)
+            poll = await self.helpers.quick.call(poll_study, self.path)
         except UserError as error:
             self._update(
                 activity=None, results=None, verdict=None, results_stamps=None, results_error=str(error)
             )
             return _RETRY_SECONDS
         self._update(activity=poll.activity, queue_error=poll.queue_error, stamps=poll.stamps)
-        is_reading = self._reading is not None and not self._reading.done()
+        is_reading = self._read_task is not None and not self._read_task.done()
         if poll.stamps != self.snapshot.results_stamps and not is_reading:
-            self._reading = asyncio.create_task(self._read_results(poll.stamps))
-        is_moving = is_reading or (poll.activity and poll.activity.running)
-        return max(POLL_SECONDS, poll.cpu_seconds * (_BUSY_REST if is_moving else _IDLE_REST))
+            self._read_task = asyncio.create_task(self._read_results(poll.stamps))
+        expects_changes = is_reading or (poll.activity and poll.activity.running)
+        pause_factor = _BUSY_PAUSE_FACTOR if expects_changes else _IDLE_PAUSE_FACTOR
+        return max(POLL_SECONDS, poll.cpu_seconds * pause_factor)
 
     async def _read_results(self, stamps: FileStamps) -> None:
         """Read the results and then, if the files that it depends on have changed, the verdict."""
-        ask, before = self.helpers.results.ask, self.snapshot.results_stamps
+        helper = self.helpers.results
+        old_stamps = self.snapshot.results_stamps
         verdict = self.snapshot.verdict
-        needs_verdict = before is None or stamps.results != before.results
+        needs_verdict = old_stamps is None or stamps.results != old_stamps.results
         if needs_verdict and verdict and not verdict.is_unfinished:
-            verdict = None  # it must not be shown beside results that it has not seen
+            verdict = None  # an old verdict must not be shown beside newer results
         try:
-            results = await ask(read_study_results, self.path)
+            results = await helper.call(read_study_results, self.path)
             if not self.error:  # after an error, nothing is shown until all of it can be read
                 self._update(study=results.study, results=results, results_stamps=stamps, verdict=verdict)
             if needs_verdict and results.study.versions:
-                verdict = await ask(read_verdict_summary, self.path)
+                verdict = await helper.call(read_verdict_summary, self.path)
         except UserError as error:
             self._update(results=None, verdict=None, results_stamps=None, results_error=str(error))
             await asyncio.sleep(_RETRY_SECONDS)
@@ -210,7 +223,8 @@ class StudySession(Session):
     def _update(self, **changes: Any) -> None:
         """Replace the snapshot, and tell the screen if anything that it shows has changed."""
         old = self.snapshot
-        new = self.snapshot = replace(old, **changes)
+        new = replace(old, **changes)
+        self.snapshot = new
         if (
             new.results is not old.results
             or new.verdict is not old.verdict
@@ -222,4 +236,5 @@ class StudySession(Session):
 
 
 def _queue_state(snapshot: StudySnapshot) -> object:
+    """The parts of a snapshot that decide what is shown about the queue."""
     return snapshot.activity, snapshot.queue_error, snapshot.results_are_current

@@ -1,1 +1,1 @@
-"""The parts that panes are drawn with."""
+"""The widgets and drawing functions that the panes are built from."""

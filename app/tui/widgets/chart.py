@@ -1,7 +1,10 @@
-"""Line charts. All of plotext's quirks are met here.
+"""Draws line charts with plotext. No other module uses plotext, so all workarounds for it are here.
 
-It aborts the process on a NaN, or on a value far outside fixed limits. So it only ever sees finite
-values scaled to 0..1. Its figure is global, so only the interface's thread may draw.
+plotext aborts the process on a NaN, or on a value far outside fixed axis limits. So it is only given finite
+values that are scaled to 0..1. Its figure is global, so only the interface's thread may draw.
+
+plotext draws the characters, but the theme chooses the colours. To tell which series a character belongs to,
+plotext is given a fake colour that encodes the index of the series, and that is decoded from its output.
 """
 
 import math
@@ -10,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import plotext
 from rich.console import Console
@@ -18,203 +21,317 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-XY = tuple[float, float]
-_LARGEST = 1e15
-_SMALLEST = (16, 4)
-_RUN = re.compile(r"(.)\1*")
-_PIECE = re.compile(r"((?:\x1b\[[\d;]*m)*)([^\x1b]+)")
-_SERIES_COLOUR = re.compile(r"38;2;(\d+);(\d+);1m")
-_RULE, _OTHER = re.compile("[─-╿]"), re.compile("[^─-╿]")
+_Point = tuple[float, float]
+_MAX_MAGNITUDE = 1e15
+_MIN_WIDTH = 16
+_MIN_HEIGHT = 4
+
+# A style code is one character that stands for the style of one cell. See also ``_series_code``.
+_LABEL_CODE = "m"
+_AXIS_CODE = "l"
+_CURSOR_CODE = "c"
+_NO_BAND = " "
+
+_REPEATED_CHARACTER = re.compile(r"(.)\1*")
+_ESCAPES_AND_TEXT = re.compile(r"((?:\x1b\[[\d;]*m)*)([^\x1b]+)")
+_FAKE_COLOUR = re.compile(r"38;2;(\d+);(\d+);1m")
+_BOX_DRAWING = re.compile("[─-╿]")
+_NOT_BOX_DRAWING = re.compile("[^─-╿]")
 
 
-class Series(NamedTuple):
-    look: str
-    """The styles ``arm.LOOK`` and ``band.LOOK`` colour it."""
+class ChartSeries(NamedTuple):
+    """What a chart shows for one arm or run. Points are ``(step, value)``."""
+
+    reward: str
+    """The arm's kind of reward. The styles ``arm.<reward>`` and ``band.<reward>`` colour the series."""
     marker: str
-    lines: tuple[tuple[XY, ...], ...]
-    marks: tuple[XY, ...] = ()
+    lines: tuple[tuple[_Point, ...], ...]
+    marker_points: tuple[_Point, ...] = ()
     band: tuple[tuple[float, float, float], ...] = ()
+    """The confidence band, as ``(step, low, high)``."""
 
 
 @dataclass(frozen=True)
-class Chart:
-    series: tuple[Series, ...]
-    """Later ones are drawn over earlier ones."""
+class LineChart:
+    """A chart of values over training steps."""
+
+    series: tuple[ChartSeries, ...]
+    """Later series are drawn over earlier ones."""
     steps: tuple[int, ...]
-    label: Callable[[float], str]
-    level: float | None = None
-    onset: int | None = None
-    least_span: float = 0.0
-    """Keeps noise from filling the chart."""
+    """The steps that the x axis may label."""
+    format_tick: Callable[[float], str]
+    """Makes the label of a tick on the y axis."""
+    dotted_value: float | None = None
+    """Where to draw a horizontal dotted line."""
+    dotted_step: int | None = None
+    """Where to draw a vertical dotted line."""
+    min_span: float = 0.0
+    """The smallest range of the y axis, so that noise does not fill the chart."""
 
 
-class _Row(NamedTuple):
-    """A row's characters, and a letter for each one's ink and band."""
+class _ChartRow(NamedTuple):
+    """One row of a chart: its characters, and two style codes for each of them."""
 
     text: str
-    inks: str
-    bands: str
+    foreground_codes: str
+    band_codes: str
 
 
-def draw(
-    chart: Chart, console: Console, width: int, height: int, cursor: int | None, colourless: bool
+@dataclass(frozen=True)
+class _Canvas:
+    """The area inside a chart's axes. It converts steps and values to positions from 0 to 1."""
+
+    chart: LineChart
+    low: float
+    high: float
+    columns: int
+    rows: int
+
+    def y_position(self, value: float) -> float:
+        return _clip_to_unit((value - self.low) / (self.high - self.low))
+
+    def column_position(self, step: float) -> float:
+        """The x position of a step, rounded to a column.
+
+        plotext rounds halves up, but Python, which places the cursor, rounds them to even.
+        """
+        return round(_x_position(self.chart, step) * (self.columns - 1)) / (self.columns - 1)
+
+    def positions(self, points: Sequence[_Point], max_points: int) -> tuple[list[float], list[float]]:
+        """The x and y positions of the finite points, thinned to about ``max_points``. The last one stays."""
+        finite = [(x, y) for x, y in points if math.isfinite(x) and math.isfinite(y)]
+        stride = len(finite) // max_points + 1
+        thinned = finite[:-1:stride] + finite[-1:]
+        return [_x_position(self.chart, x) for x, _ in thinned], [self.y_position(y) for _, y in thinned]
+
+
+def draw_chart(
+    chart: LineChart, console: Console, width: int, height: int, cursor_step: int | None, no_colour: bool
 ) -> Iterator[Strip]:
-    if width < _SMALLEST[0] or height < _SMALLEST[1]:
+    """The rows of a chart, with a vertical line at ``cursor_step``. Nothing if the space is too small."""
+    if width < _MIN_WIDTH or height < _MIN_HEIGHT:
         return
-    names = {"m": "muted", "l": "line", "c": "accent"}
-    names |= {_letter(number): f"arm.{series.look}" for number, series in enumerate(chart.series)}
+    foreground_styles = {_LABEL_CODE: "muted", _AXIS_CODE: "line", _CURSOR_CODE: "accent"}
+    band_styles = {_NO_BAND: "none"}
+    for index, series in enumerate(chart.series):
+        foreground_styles[_series_code(index)] = f"arm.{series.reward}"
+        band_styles[_series_code(index)] = f"band.{series.reward}"
 
     @cache
-    def style(ink: str, band: str) -> Style:
-        return console.get_style(names[ink]) + console.get_style(
-            names.get(band, "none").replace("arm.", "band.")
-        )
+    def style_of(foreground_code: str, band_code: str) -> Style:
+        foreground = console.get_style(foreground_styles[foreground_code])
+        return foreground + console.get_style(band_styles[band_code])
 
-    rows, left = _rows(chart, width, height)
-    at = None if cursor is None else left + round(_across(chart, cursor) * (width - left - 1))
-    for number, (text, inks, bands) in enumerate(rows):
-        if at is not None and number < height - 1 and inks[at] in "lm":
-            text = f"{text[:at]}{'│' if number < height - 2 else '┻'}{text[at + 1 :]}"
-            inks = f"{inks[:at]}c{inks[at + 1 :]}"
-        cuts = sorted({run.start() for letters in (inks, bands) for run in _RUN.finditer(letters)} | {width})
-        yield Strip(
-            [
-                Segment(
-                    text[a:b].replace(" ", "·") if colourless and bands[a] != " " else text[a:b],
-                    style(inks[a], bands[a]),
-                )
-                for a, b in pairwise(cuts)
-            ],
-            width,
-        )
+    rows, margin = _plot_rows(chart, width, height)
+    cursor_column = None
+    if cursor_step is not None:
+        cursor_column = margin + round(_x_position(chart, cursor_step) * (width - margin - 1))
+    x_axis_row = height - 2
+    for index, row in enumerate(rows):
+        if cursor_column is not None and index <= x_axis_row:
+            row = _with_cursor(row, cursor_column, "┻" if index == x_axis_row else "│")
+        yield Strip(_segments(row, width, style_of, no_colour), width)
+
+
+def _with_cursor(row: _ChartRow, column: int, symbol: str) -> _ChartRow:
+    """The row with the cursor's symbol in a column, unless a series is drawn there."""
+    text, codes, band_codes = row
+    if codes[column] not in (_LABEL_CODE, _AXIS_CODE):
+        return row
+    return _ChartRow(
+        text=text[:column] + symbol + text[column + 1 :],
+        foreground_codes=codes[:column] + _CURSOR_CODE + codes[column + 1 :],
+        band_codes=band_codes,
+    )
+
+
+def _segments(
+    row: _ChartRow, width: int, style_of: Callable[[str, str], Style], no_colour: bool
+) -> list[Segment]:
+    """Split a row wherever its style changes. Without colour, a band is drawn with dots."""
+    boundaries = {width}
+    for codes in (row.foreground_codes, row.band_codes):
+        boundaries.update(match.start() for match in _REPEATED_CHARACTER.finditer(codes))
+    segments = []
+    for start, end in pairwise(sorted(boundaries)):
+        text = row.text[start:end]
+        if no_colour and row.band_codes[start] != _NO_BAND:
+            text = text.replace(" ", "·")
+        segments.append(Segment(text, style_of(row.foreground_codes[start], row.band_codes[start])))
+    return segments
 
 
 @lru_cache(maxsize=64)
-def _rows(chart: Chart, width: int, height: int) -> tuple[list[_Row], int]:
-    """The chart without its cursor, and the first column of its canvas."""
-    low, high = _limits(chart)
-    ticks = _ticks(low, high, max(2, (height - 2) // 3))
-    labels = [*map(chart.label, ticks)]
-    left = max(map(len, labels)) + 1
-    columns, levels = width - left, height - 2
-
-    def scaled(points: Sequence[XY], most: int = columns) -> tuple[list[float], list[float]]:
-        kept = [(x, y) for x, y in points if math.isfinite(x) and math.isfinite(y)]
-        kept = [*kept[: -1 : len(kept) // most + 1], *kept[-1:]]
-        return [_across(chart, x) for x, _ in kept], [_clamped((y - low) / (high - low)) for _, y in kept]
-
-    def snapped(step: float) -> float:
-        """plotext rounds a half up, and Python, which places the cursor, to even."""
-        return round(_across(chart, step) * (columns - 1)) / (columns - 1)
+def _plot_rows(chart: LineChart, width: int, height: int) -> tuple[list[_ChartRow], int]:
+    """The rows of the chart without its cursor, and the width of the margin that holds the y axis."""
+    low, high = _y_limits(chart)
+    ticks = _y_ticks(low, high, max_intervals=max(2, (height - 2) // 3))
+    labels = [chart.format_tick(tick) for tick in ticks]
+    margin = max(map(len, labels)) + 1
+    canvas = _Canvas(chart, low, high, columns=width - margin, rows=height - 2)
 
     plotext.terminal.limit(False, False)
-    figure, steps = plotext.figure, _spaced(chart, columns)
+    figure = plotext.figure
     figure.clear()
     figure.theme("colorless").plot_size(width, height)
+    _plot_axes(figure, canvas, ticks, labels)
+    colours = [_fake_colour(index) for index in range(len(chart.series))]
+    _plot_lines(figure, canvas, colours)
+    _plot_markers(figure, canvas, colours)
+
+    band_codes = [[_NO_BAND] * width for _ in range(height)]
+    for index, series in enumerate(chart.series):
+        for column, row_from_bottom in _band_cells(canvas, series):
+            band_codes[canvas.rows - 1 - row_from_bottom][margin + column] = _series_code(index)
+    rows = []
+    for line, codes in zip(figure.build().string().split("\n"), band_codes, strict=False):
+        text, foreground_codes = _decode_line(line)
+        rows.append(_ChartRow(text, foreground_codes, "".join(codes)))
+    return rows, margin
+
+
+def _plot_axes(figure: Any, canvas: _Canvas, y_ticks: list[float], y_labels: list[str]) -> None:
+    """Add the axes, their ticks, and the dotted lines."""
+    chart = canvas.chart
+    steps = _steps_to_label(chart, canvas.columns)
+    _, y_positions = canvas.positions([(0, tick) for tick in y_ticks], canvas.columns)
     figure.axes(False, axis="x", side="upper").axes(False, axis="y", side="right").legend(False)
-    figure.ruler("x").lim(0, 1).ticks([*map(snapped, steps)], [*map(str, steps)])
-    figure.ruler("y").lim(0, 1).ticks(scaled([(0, tick) for tick in ticks])[1], labels)
-    if chart.level is not None:
-        figure.line(scaled([(0, chart.level)])[1][0], "horizontal", style="dotted")
-    if chart.onset is not None:
-        figure.line(snapped(chart.onset), "vertical", style="dotted")
-    inks = [plotext.pixel(foreground=(*divmod(number, 256), 1)) for number in range(len(chart.series))]
-    bands = [[" "] * width for _ in range(height)]
-    for number, series in enumerate(chart.series):
-        for xs, ys in filter(lambda line: line[0], map(scaled, series.lines)):
-            figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", inks[number])).lines(True))
-        band = [point for point in series.band if all(map(math.isfinite, point))]
-        (xs, lows), (_, highs) = (scaled([(point[0], point[k]) for point in band]) for k in (1, 2))
-        for column, level in _between(xs, lows, highs, columns, levels):
-            bands[levels - 1 - level][left + column] = _letter(number)
-    taken: dict[tuple[int, int], str] = {}
-    for series, ink in reversed([*zip(chart.series, inks, strict=True)]):
-        xs, ys = scaled(series.marks, max(5, columns // len(chart.series)))
-        places = [
-            _free_column(taken, series.marker, x, y, columns, levels) for x, y in zip(xs, ys, strict=True)
-        ]
-        if places:
-            xs = [column / (columns - 1) for column in places]
-            figure.draw(figure.signal(xs, ys, marker=plotext.marker(series.marker, ink)))
-    lines = figure.build().string().split("\n")
-    return [_Row(*_read(line), "".join(band)) for line, band in zip(lines, bands, strict=False)], left
+    figure.ruler("x").lim(0, 1).ticks(list(map(canvas.column_position, steps)), list(map(str, steps)))
+    figure.ruler("y").lim(0, 1).ticks(y_positions, y_labels)
+    if chart.dotted_value is not None:
+        _, (y_position,) = canvas.positions([(0, chart.dotted_value)], canvas.columns)
+        figure.line(y_position, "horizontal", style="dotted")
+    if chart.dotted_step is not None:
+        figure.line(canvas.column_position(chart.dotted_step), "vertical", style="dotted")
 
 
-def _read(line: str) -> tuple[str, str]:
-    """A line of plotext's as text and inks. A series' colour holds its number."""
-    text = inks = ""
-    ink = None
-    for codes, part in _PIECE.findall(line):
-        if codes:
-            colour = _SERIES_COLOUR.search(codes)
-            ink = colour and _letter(256 * int(colour[1]) + int(colour[2]))
-        text += part
-        inks += ink * len(part) if ink else _RULE.sub("l", _OTHER.sub("m", part))
-    return text, inks
+def _plot_lines(figure: Any, canvas: _Canvas, colours: list[Any]) -> None:
+    for series, colour in zip(canvas.chart.series, colours, strict=True):
+        for line in series.lines:
+            xs, ys = canvas.positions(line, canvas.columns)
+            if xs:
+                figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", colour)).lines(True))
 
 
-def _letter(number: int) -> str:
-    return chr(0x100 + number)
+def _plot_markers(figure: Any, canvas: _Canvas, colours: list[Any]) -> None:
+    """Add the markers. Those of the last series are placed first, so they keep their exact columns."""
+    all_series = canvas.chart.series
+    occupied: dict[tuple[int, int], str] = {}
+    for series, colour in reversed(list(zip(all_series, colours, strict=True))):
+        xs, ys = canvas.positions(series.marker_points, max(5, canvas.columns // len(all_series)))
+        columns = [_claim_column(canvas, occupied, series.marker, x, y) for x, y in zip(xs, ys, strict=True)]
+        if columns:
+            xs = [column / (canvas.columns - 1) for column in columns]
+            figure.draw(figure.signal(xs, ys, marker=plotext.marker(series.marker, colour)))
 
 
-def _between(
-    xs: list[float], lows: list[float], highs: list[float], columns: int, levels: int
-) -> Iterator[tuple[int, int]]:
-    """The cells of a band. plotext would leave a hole in it wherever a line passes."""
-    for k in range(len(xs) - 1):
-        first, last = (round(x * (columns - 1)) for x in xs[k : k + 2])
-        for column in range(first, last + 1):
-            along = (column - first) / max(1, last - first)
-            low, high = (
-                round((edge[k] + along * (edge[k + 1] - edge[k])) * (levels - 1)) for edge in (lows, highs)
-            )
-            yield from ((column, level) for level in range(low, high + 1))
-
-
-def _free_column(
-    taken: dict[tuple[int, int], str], marker: str, x: float, y: float, columns: int, rows: int
+def _claim_column(
+    canvas: _Canvas, occupied: dict[tuple[int, int], str], marker: str, x: float, y: float
 ) -> int:
-    """A marker that another arm's would hide stands beside it."""
-    column, row = round(x * (columns - 1)), round(y * (rows - 1))
-    near = (column + shift for shift in (0, 1, -1, 2, -2, -3, -4, 3, 4) if 0 <= column + shift < columns)
-    return next((place for place in near if taken.setdefault((place, row), marker) == marker), column)
+    """Choose a marker's column, and record it in ``occupied``. It moves aside if another arm's is there."""
+    column = round(x * (canvas.columns - 1))
+    row = round(y * (canvas.rows - 1))
+    for shift in (0, 1, -1, 2, -2, -3, -4, 3, 4):
+        candidate = column + shift
+        if 0 <= candidate < canvas.columns and occupied.setdefault((candidate, row), marker) == marker:
+            return candidate
+    return column
 
 
-def _clamped(share: float) -> float:
-    return min(max(share, 0.0), 1.0)
+def _band_cells(canvas: _Canvas, series: ChartSeries) -> Iterator[tuple[int, int]]:
+    """The cells of a series' band, as ``(column, row from the bottom)``.
+
+    plotext does not draw the band, because it would leave a hole wherever a line passes through it.
+    """
+    band = [point for point in series.band if all(map(math.isfinite, point))]
+    xs, lows = canvas.positions([(step, low) for step, low, _ in band], canvas.columns)
+    _, highs = canvas.positions([(step, high) for step, _, high in band], canvas.columns)
+    for i in range(len(xs) - 1):
+        first_column = round(xs[i] * (canvas.columns - 1))
+        last_column = round(xs[i + 1] * (canvas.columns - 1))
+        for column in range(first_column, last_column + 1):
+            fraction = (column - first_column) / max(1, last_column - first_column)
+            bottom = round((lows[i] + fraction * (lows[i + 1] - lows[i])) * (canvas.rows - 1))
+            top = round((highs[i] + fraction * (highs[i + 1] - highs[i])) * (canvas.rows - 1))
+            for row in range(bottom, top + 1):
+                yield column, row
 
 
-def _across(chart: Chart, step: float) -> float:
-    return _clamped(step / max((1, *chart.steps)))
+def _series_code(index: int) -> str:
+    """The style code of the series with this index."""
+    return chr(0x100 + index)
 
 
-def _limits(chart: Chart) -> XY:
-    values = [y for series in chart.series for line in (*series.lines, series.marks) for _, y in line]
+def _fake_colour(index: int) -> Any:
+    """A plotext colour whose red and green encode the index of a series."""
+    red, green = divmod(index, 256)
+    return plotext.pixel(foreground=(red, green, 1))
+
+
+def _decode_line(line: str) -> tuple[str, str]:
+    """Split a line of plotext's output into its characters and the style code of each."""
+    text = ""
+    codes = ""
+    series_code = None
+    for escapes, characters in _ESCAPES_AND_TEXT.findall(line):
+        if escapes:
+            colour = _FAKE_COLOUR.search(escapes)
+            series_code = _series_code(256 * int(colour[1]) + int(colour[2])) if colour else None
+        text += characters
+        if series_code:
+            codes += series_code * len(characters)
+        else:
+            codes += _BOX_DRAWING.sub(_AXIS_CODE, _NOT_BOX_DRAWING.sub(_LABEL_CODE, characters))
+    return text, codes
+
+
+def _clip_to_unit(value: float) -> float:
+    return min(max(value, 0.0), 1.0)
+
+
+def _x_position(chart: LineChart, step: float) -> float:
+    """The position of a step on the x axis, from 0 to 1."""
+    return _clip_to_unit(step / max((1, *chart.steps)))
+
+
+def _y_limits(chart: LineChart) -> tuple[float, float]:
+    """The bottom and the top of the y axis. They are finite and differ, whatever the data."""
+    values = [y for series in chart.series for line in (*series.lines, series.marker_points) for _, y in line]
     values += [y for series in chart.series for point in series.band for y in point[1:]]
-    values += [] if chart.level is None else [chart.level]
-    values = [min(max(value, -_LARGEST), _LARGEST) for value in values if math.isfinite(value)] or [0.0]
-    low, high = min(values), max(values)
-    span = max(high - low, chart.least_span, abs(high) * 1e-3, 1e-12 if high else 1.0 * (low == 0), 1e-12)
-    start = low - (span - (high - low)) / 2
-    start = max(start, 0.0) if low >= 0 and chart.level is None else start
-    return start, start + span
+    if chart.dotted_value is not None:
+        values.append(chart.dotted_value)
+    values = [min(max(value, -_MAX_MAGNITUDE), _MAX_MAGNITUDE) for value in values if math.isfinite(value)]
+    low = min(values, default=0.0)
+    high = max(values, default=0.0)
+    fallback_span = 1.0 if low == high == 0 else 1e-12
+    span = max(high - low, chart.min_span, abs(high) * 1e-3, fallback_span)
+    bottom = low - (span - (high - low)) / 2
+    if low >= 0 and chart.dotted_value is None:
+        bottom = max(bottom, 0.0)
+    return bottom, bottom + span
 
 
-def _ticks(low: float, high: float, most: int) -> list[float]:
-    """Round values: the closest of which no more than ``most`` + 1 fit."""
-    unit = 10 ** math.floor(math.log10((high - low) / most))
+def _y_ticks(low: float, high: float, max_intervals: int) -> list[float]:
+    """Round values from ``low`` to ``high``, as closely spaced as ``max_intervals`` allows."""
+    unit = 10 ** math.floor(math.log10((high - low) / max_intervals))
 
-    def every(step: float) -> list[float]:
-        return [k * step for k in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
+    def multiples_in_range(spacing: float) -> list[float]:
+        first = math.ceil(low / spacing - 1e-9)
+        last = math.floor(high / spacing + 1e-9)
+        return [multiple * spacing for multiple in range(first, last + 1)]
 
-    ticks = next(found for size in (1, 2, 5, 10) if len(found := every(size * unit)) <= most + 1)
+    candidates = (multiples_in_range(size * unit) for size in (1, 2, 5, 10))
+    ticks = next(candidate for candidate in candidates if len(candidate) <= max_intervals + 1)
     return ticks if len(ticks) > 1 else [low, high]
 
 
-def _spaced(chart: Chart, columns: int) -> list[int]:
-    """The steps whose labels fit side by side, the last among them."""
-    kept: list[int] = []
+def _steps_to_label(chart: LineChart, columns: int) -> list[int]:
+    """The steps whose labels fit side by side on the x axis. The last step is always one of them."""
+    labelled: list[int] = []
     for step in reversed(chart.steps):
-        if not kept or (_across(chart, kept[-1]) - _across(chart, step)) * columns > len(str(kept[-1])) + 2:
-            kept.append(step)
-    return kept[::-1]
+        if labelled:
+            distance = (_x_position(chart, labelled[-1]) - _x_position(chart, step)) * columns
+            if distance <= len(str(labelled[-1])) + 2:
+                continue
+        labelled.append(step)
+    return labelled[::-1]

@@ -1,4 +1,4 @@
-"""Questions, and pages to read. Esc always leaves one, with ``None``."""
+"""Dialogs that ask a question or show a page of text. Esc always closes one, with the result ``None``."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,17 +11,27 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.events import Key
 from textual.screen import ModalScreen
+from typing_extensions import override
 
 from shamrun.app.text import plain
-from shamrun.app.tui.keys import hints, is_typing, key, scrolling
-from shamrun.app.tui.widgets.fields import Editor, LineInput
-from shamrun.app.tui.widgets.sheet import Sheet
+from shamrun.app.tui.keys import bind_key, draw_hints, is_typing, key_label, scroll_keys
+from shamrun.app.tui.widgets.fields import LineInput, YamlEditor
+from shamrun.app.tui.widgets.text_panel import TextPanel
+
+_CLOSING_KEYS = ("q", "n", "?")
 
 
 class Dialog(ModalScreen[str | None], inherit_bindings=False):
-    """Ends with one of the keys in ``choices`` or, given a ``prompt``, with the line that was typed."""
+    """A box of text over the screen, which may ask for a key or for a line of text.
 
-    BINDINGS: ClassVar[list[BindingType]] = [key("escape,ctrl+c", "leave", "Leave"), *scrolling("the text")]
+    ``choices`` maps each key that answers to its meaning, and the result is the key that was pressed.
+    With a ``prompt``, the result is the line that was typed, which starts as ``value``.
+    """
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind_key("escape,ctrl+c", "leave", "Leave"),
+        *scroll_keys("the text"),
+    ]
 
     def __init__(
         self,
@@ -33,95 +43,122 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
     ) -> None:
         super().__init__()
         self.choices = dict(choices or {})
-        self.body = Sheet(lambda *_: [plain(p) if isinstance(p, str) else p for p in body], "body", title)
-        self.line = LineInput(value=value, placeholder=prompt) if prompt else None
+        self._paragraphs = body
+        self.body = TextPanel(self._draw_body, "dialog-body", title)
+        self.line_input = LineInput(value=value, placeholder=prompt) if prompt else None
         self.ready = asyncio.Event()
+        """Set once the dialog can take keys. The app holds back keys that are typed before then."""
 
+    @override
     def compose(self) -> ComposeResult:
         with Vertical():
             yield self.body
-            with Vertical(id="answer"):
-                if self.line:
-                    yield self.line
-                yield Sheet(self._hints, "choices")
+            with Vertical(id="dialog-footer"):
+                if self.line_input:
+                    yield self.line_input
+                yield TextPanel(self._draw_choices, "choices")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return not (is_typing(self) and action == "move" and parameters[0] not in (1, -1))
+        """Leave Home and End to the input line while the user types in it."""
+        jumps_to_an_end = action == "move" and parameters[0] not in (1, -1)
+        return not (is_typing(self) and jumps_to_an_end)
 
     def on_mount(self) -> None:
-        if self.line:
-            self.set_focus(self.line)
-            self.line.select_all()
+        """Focus the input line, if there is one, and start to take keys."""
+        if self.line_input:
+            self.set_focus(self.line_input)
+            self.line_input.select_all()
         self.ready.set()
 
-    def take(self, event: Key) -> bool:
-        if self.line and event.key == "enter":
-            if answer := self.line.value.strip():
-                self._end(answer)
+    def consume_key(self, event: Key) -> bool:
+        """Handle a key that answers or closes the dialog. Return whether the key was used."""
+        if self.line_input:
+            if event.key != "enter":
+                return False
+            if answer := self.line_input.value.strip():
+                self._close_with(answer)
             else:
-                self.notify(f"{self.line.placeholder} is needed. Esc goes back.", severity="warning")
-            return True
-        if self.line or not (event.key in self.choices or event.character in ("q", "n", "?")):
+                self.notify(f"{self.line_input.placeholder} is needed. Esc goes back.", severity="warning")
+        elif event.key in self.choices:
+            self._close_with(event.key)
+        elif event.character in _CLOSING_KEYS:
+            self._close_with(None)
+        else:
             return False
-        self._end(event.key if event.key in self.choices else None)
         return True
 
     def action_leave(self) -> None:
-        self._end(None)
+        """Close the dialog without an answer."""
+        self._close_with(None)
 
     def action_move(self, rows: int) -> None:
+        """Scroll the text by rows."""
         self.body.scroll_by(rows)
 
     def action_page(self, pages: int) -> None:
-        self.body.page(pages)
+        """Scroll the text by pages."""
+        self.body.scroll_by_pages(pages)
 
-    def _end(self, answer: str | None) -> None:
-        if self.is_active:  # a second key may already be on its way
+    def _close_with(self, answer: str | None) -> None:
+        if self.is_active:  # a second key may arrive after the first has closed the dialog
             self.dismiss(answer)
 
-    def _hints(self, *_: int) -> Iterator[Text]:
-        pairs = [(name.title() if name[1:] else name, meaning) for name, meaning in self.choices.items()]
-        yield hints([*pairs, ("Esc", "go back" if pairs else "close")])
+    def _draw_body(self, *_: int) -> list[RenderableType]:
+        return [plain(part) if isinstance(part, str) else part for part in self._paragraphs]
+
+    def _draw_choices(self, *_: int) -> Iterator[Text]:
+        hints = [(key_label(key), meaning) for key, meaning in self.choices.items()]
+        yield draw_hints([*hints, ("Esc", "go back" if hints else "close")])
 
 
-class TextDialog(Dialog):
-    """Ends with the text that was edited."""
+class YamlDialog(Dialog):
+    """A dialog with a YAML editor. Its result is the edited text."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [key("ctrl+s", "apply", "Apply")]
+    BINDINGS: ClassVar[list[BindingType]] = [bind_key("ctrl+s", "apply", "Apply")]
 
     def __init__(self, title: str, body: Sequence[RenderableType], text: str) -> None:
-        super().__init__(title, body, {"ctrl+s": "apply"})
-        self.editor = Editor()
+        super().__init__(title, body, choices={"ctrl+s": "apply"})
+        self.editor = YamlEditor()
         self.editor.load_text(text)
 
+    @override
     def compose(self) -> ComposeResult:
         with Vertical(classes="editing"):
             yield self.body
             yield self.editor
-            yield Sheet(self._hints, "choices")
+            yield TextPanel(self._draw_choices, "choices")
 
     def on_mount(self) -> None:
-        self.editor.follow_theme()
+        """Focus the editor."""
+        self.editor.match_app_theme()
         self.set_focus(self.editor)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Leave the scrolling keys to the editor."""
         return action in ("leave", "apply")
 
-    def take(self, event: Key) -> bool:
+    def consume_key(self, event: Key) -> bool:
+        """Use no key, so that every character reaches the editor."""
         return False
 
     def action_apply(self) -> None:
-        self._end(self.editor.text)
+        """Close the dialog with the edited text."""
+        self._close_with(self.editor.text)
 
 
-def confirm(app: App[Any], question: str, body: Sequence[str], verb: str, then: Callable[[], object]) -> None:
-    def answered(agreed: str | None) -> None:
-        if agreed:
-            then()
+def confirm(
+    app: App[Any], question: str, body: Sequence[str], yes_label: str, on_yes: Callable[[], object]
+) -> None:
+    """Ask a yes-or-no question, and call ``on_yes`` if the user presses ``y``."""
 
-    app.push_screen(Dialog(question, body, {"y": verb}), answered)
+    def on_answer(answer: str | None) -> None:
+        if answer:
+            on_yes()
+
+    app.push_screen(Dialog(question, body, choices={"y": yes_label}), on_answer)
 
 
 def coloured_diff(diff: str) -> list[RenderableType]:
-    inks = {"+": "good", "-": "bad", "@": "muted"}
-    return [plain(line, inks.get(line[:1], "")) for line in diff.splitlines()]
+    """The lines of a unified diff, with additions and removals in colour."""
+    styles = {"+": "good", "-": "bad", "@": "muted"}
+    return [plain(line, styles.get(line[:1], "")) for line in diff.splitlines()]

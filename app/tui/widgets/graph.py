@@ -1,4 +1,4 @@
-"""A hypothesis as a tree of text, from the output down. A node that was already drawn is only named."""
+"""Draws the graph of a causal scrubbing hypothesis as a tree of text."""
 
 from collections.abc import Iterator
 
@@ -9,31 +9,39 @@ from shamrun.engine.circuits import ANYWHERE, OUTPUT, Hypothesis, Node
 
 
 def draw_graph(hypothesis: Hypothesis) -> Iterator[Text]:
+    """The lines of a hypothesis' tree, from the output down. A node that was already drawn is only named."""
     drawn: set[str] = set()
 
-    def below(name: str, indent: str) -> Iterator[Text]:
+    def draw_inputs(name: str, indent: str) -> Iterator[Text]:
         sources = [source for source in hypothesis.inputs(name) if source in hypothesis.nodes]
-        fresh, again = ([source for source in sources if (source in drawn) == seen] for seen in (False, True))
-        drawn.update(fresh)
-        for source in fresh:
-            is_last = source == fresh[-1] and not again
+        new_sources = [source for source in sources if source not in drawn]
+        repeated_sources = [source for source in sources if source in drawn]
+        drawn.update(new_sources)
+        for source in new_sources:
+            is_last = source == new_sources[-1] and not repeated_sources
             yield Text.assemble(
                 indent,
                 "└─ " if is_last else "├─ ",
                 plain(source, "bold"),
-                _about(source, hypothesis.nodes[source]),
+                _describe_node(source, hypothesis.nodes[source]),
             )
-            yield from below(source, indent + ("   " if is_last else "│  "))
-        if again:
-            yield Text.assemble(indent, "└─ ", plain(", ".join(again), "italic"))
+            yield from draw_inputs(source, indent + ("   " if is_last else "│  "))
+        if repeated_sources:
+            yield Text.assemble(indent, "└─ ", plain(", ".join(repeated_sources), "italic"))
 
     yield Text(OUTPUT, "bold")
-    yield from below(OUTPUT, "")
+    yield from draw_inputs(OUTPUT, "")
 
 
-def _about(name: str, node: Node) -> Text:
-    parts = [" ".join(node.components)] * (node.components != (name,))
-    parts += [f"at {', '.join(node.at)}"] * (node.at != (ANYWHERE,))
-    parts += ["kept"] * node.keep
-    parts += [] if node.features is None else [f"depends on {', '.join(node.features) or 'nothing'}"]
-    return plain("  " + "; ".join(parts))
+def _describe_node(name: str, node: Node) -> Text:
+    """The settings of a node that differ from the defaults."""
+    details = []
+    if node.components != (name,):
+        details.append(" ".join(node.components))
+    if node.at != (ANYWHERE,):
+        details.append(f"at {', '.join(node.at)}")
+    if node.keep:
+        details.append("kept")
+    if node.features is not None:
+        details.append(f"depends on {', '.join(node.features) or 'nothing'}")
+    return plain("  " + "; ".join(details))

@@ -1,8 +1,9 @@
-"""A grid of signed numbers on a diverging scale. It scrolls to keep the selected cell in view."""
+"""Draws a heatmap: a grid of signed numbers on a diverging colour scale."""
 
 import math
 from collections.abc import Collection, Iterator
 from functools import cache
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.segment import Segment
@@ -10,103 +11,187 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from shamrun.app.text import one_line
+from shamrun.app.text import safe_line
 from shamrun.app.tui.theme import HEAT_LEVELS
-from shamrun.app.tui.widgets.sheet import window
+from shamrun.app.tui.widgets.rows import visible_range
 from shamrun.engine.views import Heatmap, HeatmapCell
 
-_LABEL, _NARROWEST, _WIDEST = 5, 5, 12
-_MARGIN = 4
+_ROW_LABEL_WIDTH = 5
+_MIN_CELL_WIDTH = 5
+_MAX_CELL_WIDTH = 12
+_SCROLL_MARGIN = 4
+"""How many rows stay in view above and below the selected row, if there is room."""
 
 
-class Grid:
+class _StyledText(NamedTuple):
+    text: str
+    style: str
+    is_underlined: bool = False
+
+
+class HeatmapGrid:
+    """Draws heatmaps, and remembers how far they are scrolled. The selected cell always stays in view."""
+
     def __init__(self) -> None:
-        self._top = self._left = 0
+        self._first_row = 0
+        self._first_column = 0
 
     def draw(
         self,
         console: Console,
         heatmap: Heatmap,
         selected: tuple[int, int],
-        marked: Collection[str],
+        ticked_names: Collection[str],
         scale: float,
         size: tuple[int, int],
     ) -> Iterator[Text | Strip]:
+        """The column headings, the rows in view, and the legend.
+
+        ``selected`` is ``(row, column)``, and ``scale`` is the magnitude that gets the strongest colour.
+        """
+
         @cache
-        def style(name: str, is_underlined: bool) -> Style:
+        def style_of(name: str, is_underlined: bool) -> Style:
             return console.get_style(name) + Style(underline=is_underlined or None)
 
         width, height = size
-        count, room = len(heatmap.columns), width - _LABEL
-        longest = max(len(label.strip()) for label in heatmap.columns) + 1
-        cell = max(_NARROWEST, min(max(room // count, min(longest, 8)), max(longest, 7), _WIDEST))
-        for row in (selected[0] + _MARGIN, selected[0] - _MARGIN, selected[0]):
-            rows = window(len(heatmap.rows), row, max(1, height - 2), self._top)
-            self._top = rows.start
-        columns = window(count, selected[1], max(1, room // cell), self._left)
-        self._left = columns.start
-        hidden = "↑" * (rows.start > 0) + "↓" * (rows.stop < len(heatmap.rows))
-        hidden += "←" * (columns.start > 0) + "→" * (columns.stop < count)
-        heads = [Text(hidden.ljust(_LABEL), "accent")]
-        for column in columns:
-            head = one_line(heatmap.columns[column].strip(" "), "key" if column == selected[1] else "muted")
-            head.truncate(cell - 1, overflow="ellipsis")
-            head.align("right", cell - 1)
-            heads.append(head.append(" "))
-        yield Text.assemble(*heads)
-        for number, (label, cells) in enumerate([*heatmap.rows.items()][rows.start : rows.stop], rows.start):
-            parts = [(label.ljust(_LABEL), "key" if number == selected[0] else "muted", False)]
-            for k in columns:
-                parts += _cell(cells[k], heatmap.is_share, scale, cell, (number, k) == selected, marked)
-            yield Strip([Segment(text, style(name, is_underlined)) for text, name, is_underlined in parts])
+        selected_row, selected_column = selected
+        grid_width = width - _ROW_LABEL_WIDTH
+        cell_width = _cell_width(heatmap, grid_width)
+        rows = self._scroll_to_row(heatmap, selected_row, capacity=max(1, height - 2))
+        columns = self._scroll_to_column(heatmap, selected_column, capacity=max(1, grid_width // cell_width))
+        yield _column_headings(heatmap, rows, columns, selected_column, cell_width)
+        labelled_rows = list(heatmap.rows.items())
+        for row in rows:
+            label, cells = labelled_rows[row]
+            pieces = [_StyledText(label.ljust(_ROW_LABEL_WIDTH), "key" if row == selected_row else "muted")]
+            for column in columns:
+                pieces += _cell_pieces(
+                    cells[column],
+                    is_share=heatmap.is_share,
+                    scale=scale,
+                    width=cell_width,
+                    is_selected=(row, column) == selected,
+                    ticked_names=ticked_names,
+                )
+            yield Strip([Segment(text, style_of(name, underlined)) for text, name, underlined in pieces])
         yield _legend(heatmap, scale)
 
+    def _scroll_to_row(self, heatmap: Heatmap, selected_row: int, capacity: int) -> range:
+        # Bring both margins into view, and then the row itself, which wins if there is too little room.
+        for row in (selected_row + _SCROLL_MARGIN, selected_row - _SCROLL_MARGIN, selected_row):
+            rows = visible_range(len(heatmap.rows), row, capacity, self._first_row)
+            self._first_row = rows.start
+        return rows
 
-def round_scale(reach: float) -> float:
-    unit = 10.0 ** math.floor(math.log10(max(reach, 1e-6)))
-    return next(size * unit for size in (1, 2, 3, 5, 10) if size * unit >= reach * 0.9)
+    def _scroll_to_column(self, heatmap: Heatmap, selected_column: int, capacity: int) -> range:
+        columns = visible_range(len(heatmap.columns), selected_column, capacity, self._first_column)
+        self._first_column = columns.start
+        return columns
 
 
-def _cell(
+def round_scale(magnitude: float) -> float:
+    """The smallest round number (1, 2, 3 or 5 times a power of ten) that is at least 90% of ``magnitude``."""
+    unit = 10.0 ** math.floor(math.log10(max(magnitude, 1e-6)))
+    return next(size * unit for size in (1, 2, 3, 5, 10) if size * unit >= magnitude * 0.9)
+
+
+def _cell_width(heatmap: Heatmap, grid_width: int) -> int:
+    """An equal share of the grid's width, adjusted to the length of the column headings."""
+    heading_width = max(len(label.strip()) for label in heatmap.columns) + 1
+    width = max(grid_width // len(heatmap.columns), min(heading_width, 8))
+    width = min(width, max(heading_width, 7), _MAX_CELL_WIDTH)
+    return max(_MIN_CELL_WIDTH, width)
+
+
+def _column_headings(
+    heatmap: Heatmap, rows: range, columns: range, selected_column: int, cell_width: int
+) -> Text:
+    """The top row. Its corner has an arrow for each direction in which cells are out of view."""
+    has_more = {
+        "↑": rows.start > 0,
+        "↓": rows.stop < len(heatmap.rows),
+        "←": columns.start > 0,
+        "→": columns.stop < len(heatmap.columns),
+    }
+    arrows = "".join(arrow for arrow, is_shown in has_more.items() if is_shown)
+    headings = [Text(arrows.ljust(_ROW_LABEL_WIDTH), "accent")]
+    for column in columns:
+        style = "key" if column == selected_column else "muted"
+        heading = safe_line(heatmap.columns[column].strip(" "), style)
+        heading.truncate(cell_width - 1, overflow="ellipsis")
+        heading.align("right", cell_width - 1)
+        headings.append(heading.append(" "))
+    return Text.assemble(*headings)
+
+
+def _cell_pieces(
     cell: HeatmapCell | None,
     is_share: bool,
     scale: float,
     width: int,
     is_selected: bool,
-    marked: Collection[str],
-) -> list[tuple[str, str, bool]]:
-    """Pieces of text, each with its style and whether it is underlined."""
+    ticked_names: Collection[str],
+) -> list[_StyledText]:
+    """The text of one cell: its number, which is underlined if its weights were trained, and a mark."""
     if cell is None:
-        return [(" " * width, "heat.selected" if is_selected else "none", False)]
+        return [_StyledText(" " * width, "heat.selected" if is_selected else "none")]
+    style = "heat.selected" if is_selected else _cell_style(cell, scale)
+    number = _format_value(cell.figure.value, is_share)
+    if cell.name in ticked_names:
+        mark = "✓"
+    elif cell.is_chosen:
+        mark = "*"
+    else:
+        mark = " "
+    if not cell.is_trained:
+        return [_StyledText(number.rjust(width - 1) + mark, style)]
+    return [
+        _StyledText(" " * (width - 1 - len(number)), style),
+        _StyledText(number, style, is_underlined=True),
+        _StyledText(mark, style),
+    ]
+
+
+def _cell_style(cell: HeatmapCell, scale: float) -> str:
+    if cell.is_dim:
+        return "heat.dim"
     value = cell.figure.value
     level = min(HEAT_LEVELS, int(abs(value) / scale * HEAT_LEVELS + 0.75))
-    look = "dim" if cell.is_dim else f"{'up' if value > 0 else 'down'}{level}" if level else "flat"
-    style, figure = f"heat.{'selected' if is_selected else look}", _figure(value, is_share)
-    mark = "✓" if cell.name in marked else "*" if cell.is_chosen else " "
-    if not cell.is_trained:
-        return [(figure.rjust(width - 1) + mark, style, False)]
-    return [(" " * (width - 1 - len(figure)), style, False), (figure, style, True), (mark, style, False)]
+    if not level:
+        return "heat.flat"
+    return f"heat.up{level}" if value > 0 else f"heat.down{level}"
 
 
-def _figure(value: float, is_share: bool) -> str:
-    """At most four characters. A share is in percent."""
-    size = abs(value) * (100 if is_share else 1)
-    if size < (0.5 if is_share else 0.005):
+def _format_value(value: float, is_share: bool) -> str:
+    """A signed number in at most four characters. A share is in percent."""
+    magnitude = abs(value) * (100 if is_share else 1)
+    if magnitude < (0.5 if is_share else 0.005):
         return "·"
-    digits = 0 if is_share or size >= 9.95 else 1 if size >= 0.995 else 2
-    return ("+" if value > 0 else "-") + (f"{size:.{digits}f}".lstrip("0") if size < 999.5 else "big")
+    if is_share or magnitude >= 9.95:
+        decimals = 0
+    elif magnitude >= 0.995:
+        decimals = 1
+    else:
+        decimals = 2
+    sign = "+" if value > 0 else "-"
+    digits = f"{magnitude:.{decimals}f}".lstrip("0") if magnitude < 999.5 else "big"
+    return sign + digits
 
 
 def _legend(heatmap: Heatmap, scale: float) -> Text:
+    """The colour scale, with the values at its ends and their unit."""
     levels = range(1, HEAT_LEVELS + 1)
-    ramp = [
-        *((" ", f"heat.down{k}") for k in reversed(levels)),
+    negative_shades = [(" ", f"heat.down{level}") for level in reversed(levels)]
+    positive_shades = [(" ", f"heat.up{level}") for level in levels]
+    limit = f"{scale * (100 if heatmap.is_share else 1):g}"
+    unit = f"{heatmap.unit}, %" if heatmap.is_share else heatmap.unit
+    return Text.assemble(
+        (f"-{limit} ", "muted"),
+        *negative_shades,
         ("·", "heat.flat"),
-        *((" ", f"heat.up{k}") for k in levels),
-    ]
-    end = f"{scale * (100 if heatmap.is_share else 1):g}"
-    line = Text.assemble(
-        (f"-{end} ", "muted"), *ramp, one_line(f" +{end}  {heatmap.unit}{', %' * heatmap.is_share}", "muted")
+        *positive_shades,
+        safe_line(f" +{limit}  {unit}", "muted"),
+        no_wrap=True,
+        overflow="ellipsis",
     )
-    line.no_wrap, line.overflow = True, "ellipsis"
-    return line

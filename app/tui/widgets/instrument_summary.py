@@ -8,10 +8,9 @@ from shamrun.engine.circuits import InstrumentSummary
 
 
 def render_instrument_summary(summary: InstrumentSummary) -> RenderableType:
-    """The title, the sentences, what the instrument cannot show, and then the table."""
-    table = Table(
-        *(Column(plain(name), overflow="fold", header_style="dim") for name in summary.columns), box=None
-    )
+    """Lay out a summary: its title, its sentences, what the instrument cannot show, and its table."""
+    columns = [Column(plain(name), overflow="fold", header_style="dim") for name in summary.columns]
+    table = Table(*columns, box=None)
     for row in summary.rows:
         table.add_row(*map(plain, row))
     sentences = [plain(sentence) for sentence in summary.sentences]

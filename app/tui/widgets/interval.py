@@ -1,56 +1,82 @@
-"""A gate's intervals, drawn against their thresholds on one scale."""
+"""Draws a gate's confidence intervals against their thresholds, all on one scale."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
 from shamrun.app.text import plain
-from shamrun.app.tui.widgets.sheet import row
+from shamrun.app.tui.widgets.rows import table_row
 from shamrun.engine.core import format_points, format_points_interval
 from shamrun.engine.views import Bar
 
-_LEAST_TRACK = 20
+_MIN_AXIS_WIDTH = 20
+"""The labels are shortened, down to 8 characters, to leave this many columns for the intervals."""
 
 
-def draw_bars(bars: Sequence[Bar], name: Callable[[str], Text], width: int, faint: bool) -> Iterator[Text]:
-    values = [v for bar in bars for v in (bar.low, bar.high, bar.passes_above, bar.fails_below or 0.0)]
-    low, span = min(values), max(max(values) - min(values), 1e-9)
-    names = [name(bar.against) for bar in bars]
-    figures = [format_points_interval(bar.estimate, bar.low, bar.high) for bar in bars]
-    right = max(map(len, figures))
-    left = max(8, min(max(text.cell_len for text in names), width - right - 4 - _LEAST_TRACK))
-    track = max(width - left - right - 4, 5)
+def draw_intervals(
+    bars: Sequence[Bar], label_of: Callable[[str], Text], width: int, muted: bool
+) -> Iterator[Text]:
+    """One row for each interval, then a legend. ``label_of`` labels what main is compared with."""
+    values = [
+        value for bar in bars for value in (bar.low, bar.high, bar.passes_above, bar.fails_below or 0.0)
+    ]
+    low = min(values)
+    span = max(max(values) - low, 1e-9)
+    labels = [label_of(bar.against) for bar in bars]
+    numbers = [format_points_interval(bar.estimate, bar.low, bar.high) for bar in bars]
+    numbers_width = max(map(len, numbers))
+    longest_label = max(label.cell_len for label in labels)
+    label_width = max(8, min(longest_label, width - numbers_width - 4 - _MIN_AXIS_WIDTH))
+    axis_width = max(width - label_width - numbers_width - 4, 5)
 
-    def place(value: float) -> int:
-        return 1 + round((value - low) / span * (track - 3))
+    def column_of(value: float) -> int:
+        return 1 + round((value - low) / span * (axis_width - 3))
 
     measure = ""
-    for bar, label, figure in zip(bars, names, figures, strict=True):
-        if measure != (measure := bar.measure):
+    for bar, label, number in zip(bars, labels, numbers, strict=True):
+        if bar.measure != measure:
+            measure = bar.measure
             yield plain(f" {measure}, against", "muted")
-        yield row([label, _track(bar, place, track, faint), figure], [left, track, -right])
-    bounds = sorted({format_points(bar.passes_above) for bar in bars}, key=float)
-    key = f" │ passes above {bounds[0]}" + f" to {bounds[-1]}" * (len(bounds) > 1)
-    if (fails := next((bar.fails_below for bar in bars if bar.fails_below), None)) is not None:
-        key += f"   ┊ with no sign of a lead, fails below {format_points(fails)}"
-    yield Text(key, "muted")
+        interval = _draw_interval(bar, column_of, axis_width, muted)
+        yield table_row([label, interval, number], [label_width, axis_width, -numbers_width])
+    yield _legend(bars)
 
 
-def _track(bar: Bar, place: Callable[[float], int], width: int, faint: bool) -> Text:
-    threshold = place(bar.passes_above)
+def _draw_interval(bar: Bar, column_of: Callable[[float], int], width: int, muted: bool) -> Text:
+    """One interval, with its estimate and its thresholds."""
+    threshold = column_of(bar.passes_above)
 
-    def side(value: float) -> int:
-        """Rounding never moves a limit onto the threshold, or across it."""
-        return (
-            max(place(value), threshold + 1) if value > bar.passes_above else min(place(value), threshold - 1)
-        )
+    def column_on_its_side(value: float) -> int:
+        """The column of a value. Rounding never moves it onto the threshold, or across it."""
+        if value > bar.passes_above:
+            return max(column_of(value), threshold + 1)
+        return min(column_of(value), threshold - 1)
 
-    start, end = side(bar.low), side(bar.high)
-    ink = "muted" if faint else "good" if bar.passed else "bad" if bar.failed else "warn"
+    start = column_on_its_side(bar.low)
+    end = column_on_its_side(bar.high)
+    style = "muted" if muted else _result_style(bar)
     cells = [(" ", "")] * width
     if bar.fails_below is not None:
-        cells[place(bar.fails_below)] = ("┊", "muted")
-    cells[start : end + 1] = [("━", ink)] * (end + 1 - start)
+        cells[column_of(bar.fails_below)] = ("┊", "muted")
+    cells[start : end + 1] = [("━", style)] * (end + 1 - start)
     cells[threshold] = ("┿" if start < threshold < end else "│", "")
-    cells[side(bar.estimate)] = ("●", ink)
+    cells[column_on_its_side(bar.estimate)] = ("●", style)
     return Text.assemble(*cells)
+
+
+def _result_style(bar: Bar) -> str:
+    if bar.passed:
+        return "good"
+    return "bad" if bar.failed else "warn"
+
+
+def _legend(bars: Sequence[Bar]) -> Text:
+    """What the two kinds of threshold mean, with their values."""
+    pass_thresholds = sorted({format_points(bar.passes_above) for bar in bars}, key=float)
+    legend = f" │ passes above {pass_thresholds[0]}"
+    if len(pass_thresholds) > 1:
+        legend += f" to {pass_thresholds[-1]}"
+    fail_threshold = next((bar.fails_below for bar in bars if bar.fails_below), None)
+    if fail_threshold is not None:
+        legend += f"   ┊ with no sign of a lead, fails below {format_points(fail_threshold)}"
+    return Text(legend, "muted")

@@ -3,53 +3,53 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from shamrun.app.tui.app import Workbench
-from shamrun.app.tui.state.session import Helpers
+from shamrun.app.tui.state.session import HelperProcesses
 from shamrun.engine.study.folder import Study
 from support import fabricated
-from support.pilots import User
+from support.pilots import open_workbench
 
 
 @pytest.fixture(scope="session")
 def results_process():
-    """It takes over a second to start and knows nothing of the queue, so all tests share it."""
-    helper = Helpers().results
+    """The helper process for results. It is slow to start and does not use the queue, so tests share it."""
+    helper = HelperProcesses().results
     yield helper
     helper.close()
 
 
 @pytest.fixture
 def workbench(results_process, tmp_path, monkeypatch):
+    """Opens a workbench on a study, a scores file or ``None``: ``async with workbench(study) as user``."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NO_COLOR", raising=False)
 
     @asynccontextmanager
-    async def opened(study, size=(80, 24), run=False):
-        helpers = Helpers(results=results_process)
+    async def open_on(study, size=(80, 24), run_at_once=False):
+        helpers = HelperProcesses(results=results_process)
         try:
             source = Study.open(study.path) if isinstance(study, Study) else study
-            async with Workbench(source, helpers, run).run_test(size=size) as pilot:
-                yield User(pilot)
-                pilot.app.exit()  # run_test alone would take the widgets from under running workers
-                await pilot.app._task
+            async with open_workbench(source, helpers, size, run_at_once) as user:
+                yield user
         finally:
             helpers.quick.close()
 
-    return opened
+    return open_on
 
 
 @pytest.fixture(scope="session")
-def made_up(tmp_path_factory):
-    """A promoted study. Tests that write take ``copy``."""
+def promoted_study(tmp_path_factory):
+    """A finished study with made-up results. Tests share it, so one that writes takes ``study_copy``."""
     return fabricated.finished(tmp_path_factory.mktemp("made-up") / "story")
 
 
 @pytest.fixture
-def copy(made_up, tmp_path):
-    return Study.open(shutil.copytree(made_up.path, tmp_path / "story"))
+def study_copy(promoted_study, tmp_path):
+    """A copy of that study, which the test may change."""
+    return Study.open(shutil.copytree(promoted_study.path, tmp_path / "story"))
 
 
 @pytest.fixture
-def paused(queue):
+def paused_queue(queue):
+    """A queue that accepts jobs and runs none."""
     queue.set_mode("paused")
     return queue

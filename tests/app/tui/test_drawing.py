@@ -8,24 +8,24 @@ from rich.console import Console
 from rich.text import Text
 
 from shamrun.app.tui import theme
-from shamrun.app.tui.widgets.chart import Chart, Series, draw
-from shamrun.app.tui.widgets.interval import draw_bars
+from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.interval import draw_intervals
 from shamrun.engine.views.verdict_summary import Bar
 
 STEPS = (0, 10, 20, 30)
-CONSOLE = Console(theme=theme.styles(False, False, False))
+CONSOLE = Console(theme=theme.rich_theme(light=False, no_colour=False, truecolour=False))
 
 
-def rows(*series, size=(60, 12), cursor=None, colourless=False, **options):
-    chart = Chart(series, STEPS, lambda value: f"{value:.3g}", **options)
-    strips = list(draw(chart, CONSOLE, *size, cursor, colourless))
+def chart_rows(*series, size=(60, 12), cursor=None, no_colour=False, **options):
+    chart = LineChart(series, STEPS, lambda value: f"{value:.3g}", **options)
+    strips = list(draw_chart(chart, CONSOLE, *size, cursor, no_colour))
     assert all(len(strip.text) == size[0] for strip in strips)
     return [strip.text for strip in strips]
 
 
 def series(values, marker="●", band=()):
     points = tuple(zip(STEPS, values, strict=False))
-    return Series("verifiable", marker, (points,), points, band)
+    return ChartSeries("verifiable", marker, (points,), points, band)
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,12 @@ def series(values, marker="●", band=()):
         ([1e-300, 2e-300, 5e-324, 0.0], 4),
     ],
 )
-def test_odd_series_draw(values, marks):
+def test_empty_and_extreme_series_are_drawn(values, marks):
     band = tuple((step, value - 1, value * 2) for step, value in zip(STEPS, values, strict=False))
-    for drawn in (rows(series(values)), rows(series(values, band=band), level=0.0, onset=15, cursor=30)):
+    for drawn in (
+        chart_rows(series(values)),
+        chart_rows(series(values, band=band), dotted_value=0.0, dotted_step=15, cursor=30),
+    ):
         assert len(drawn) == 12 and "".join(drawn).count("●") == marks
 
 
@@ -55,12 +58,14 @@ def test_odd_series_draw(values, marks):
 )
 def test_any_values_draw_at_any_size(values, others, width, height):
     band = tuple(zip(STEPS, values, others, strict=False))
-    drawn = rows(series(values, band=band), series(others, "▲"), size=(width, height), cursor=10, level=0.0)
+    drawn = chart_rows(
+        series(values, band=band), series(others, "▲"), size=(width, height), cursor=10, dotted_value=0.0
+    )
     assert len(drawn) in (0, height)
 
 
-def test_a_point_stands_at_its_labels_and_on_the_cursor():
-    drawn = rows(series([0.0, 0.2, 1.0, 0.6]), cursor=20)
+def test_a_point_lines_up_with_its_labels_and_the_cursor():
+    drawn = chart_rows(series([0.0, 0.2, 1.0, 0.6]), cursor=20)
     assert drawn[0].lstrip().startswith("1┤")
     assert drawn[0].index("●") == drawn[-2].index("┻")
     assert abs(drawn[-1].index("20") - drawn[0].index("●")) <= 1
@@ -68,20 +73,20 @@ def test_a_point_stands_at_its_labels_and_on_the_cursor():
 
 def test_arms_that_coincide_are_both_seen_and_a_band_needs_no_colour():
     values, band = [0.2, 0.4, 0.4, 0.9], tuple((step, 0.1, 1.0) for step in STEPS)
-    drawn = "".join(rows(series(values), series(values, "■", band), colourless=True))
+    drawn = "".join(chart_rows(series(values), series(values, "■", band), no_colour=True))
     assert (drawn.count("●"), drawn.count("■")) == (4, 4) and drawn.count("·") > 100
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "place"),
+    ("low", "high", "side"),
     [(1e-9, 0.01, "right"), (-1e-9, 0.4, "across"), (-0.3, 1e-9, "across"), (-0.2, -1e-9, "left")],
 )
-def test_rounding_never_moves_an_interval_across_its_threshold(low, high, place):
+def test_rounding_never_moves_an_interval_across_its_threshold(low, high, side):
     bars = [
         Bar("", "a", (low + high) / 2, low, high, 0.0, 0.05, low > 0, False),
         Bar("", "b", 0.5, -0.9, 0.9, 0.0, 0.05, False, False),
     ]
-    line = next(draw_bars(bars, Text, 70, False)).plain
+    line = next(draw_intervals(bars, Text, 70, muted=False)).plain
     threshold = max(line.find("│"), line.find("┿"))
-    sides = {"left" if k < threshold else "right" for k, mark in enumerate(line) if mark in "━●"}
-    assert sides == ({"left", "right"} if place == "across" else {place})
+    sides = {"left" if column < threshold else "right" for column, mark in enumerate(line) if mark in "━●"}
+    assert sides == ({"left", "right"} if side == "across" else {side})

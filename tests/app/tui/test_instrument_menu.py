@@ -2,7 +2,6 @@
 
 import json
 
-from shamrun.app.tui.widgets.dialog import Dialog
 from support.commands import shamrun
 
 
@@ -12,7 +11,7 @@ async def test_the_logit_lens_runs_from_the_menu_and_its_command_finds_the_resul
         await user.until(lambda: user.session.results)
         await user.press("i")
         await user.answer("logit-lens", "1")
-        await user.until(lambda: isinstance(user.app.screen, Dialog), 120)
+        await user.until(lambda: user.dialog, 120)
         (result,) = json.loads(shamrun("logit-lens", study.path, "--json").stdout)["results"]
         await user.sees(f"{result['layers'][-1]['logit_difference']:+.2f}")
     assert [job.title for job in queue.listing().jobs] == ["logit-lens main/0 step 16"]

@@ -16,7 +16,8 @@ async def test_the_key_asks_for_a_reason_and_regrades_a_study_of_the_first_relea
     old = Study.open(tmp_path / "study")
     async with workbench(old, (160, 48)) as user:
         await user.press("U")
-        await user.answer("to regrade from stored completions", *"graders", "enter")
+        await user.gets_dialog("regrade")
+        await user.answer("Amend", *"graders", "enter")
         await user.until(lambda: len(Study.open(old.path).versions) > len(old.versions))
         new = Study.open(old.path)
         await user.until(lambda: not studies.to_do(new))

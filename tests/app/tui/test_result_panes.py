@@ -17,9 +17,11 @@ def samples(study, run, step, outcome="target"):
     return studies.inventory(study).results[Cell(run, step, outcome)].samples()
 
 
-async def test_brackets_step_through_checkpoints_with_the_numbers(workbench, made_up):
-    scores = studies.scores(made_up).query("outcome == 'target'").groupby(["arm", "step"])["score"].mean()
-    async with workbench(made_up) as user:
+async def test_brackets_step_through_checkpoints_with_the_numbers(workbench, promoted_study):
+    scores = (
+        studies.scores(promoted_study).query("outcome == 'target'").groupby(["arm", "step"])["score"].mean()
+    )
+    async with workbench(promoted_study) as user:
         for keys, step in (((), 16), ("[", 12), ("[[", 4), ("{[", 0), ("]", 4), ("}]", 16)):
             await user.press(*keys)
             await user.sees(
@@ -30,57 +32,64 @@ async def test_brackets_step_through_checkpoints_with_the_numbers(workbench, mad
 
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 60)])
-async def test_each_view_and_an_arms_marker_in_all_of_them(workbench, made_up, size):
-    async with workbench(made_up, size) as user:
-        for title in ("Target", "Interrupted time", "Main minus each", "control, on the", "Training: true"):
-            await user.until(lambda title=title: user.lines[3].startswith(f"╭─ {title}"))
-            await user.sees("▲ main - shuffled" if "minus" in title else "▲ shuffled")
+async def test_each_view_and_an_arms_marker_in_all_of_them(workbench, promoted_study, size):
+    async with workbench(promoted_study, size) as user:
+        await user.until(lambda: user.session.plots)
+        for view in ("target", "time series", "difference", "control", "training"):
+            assert user.pane.plot.view == view
+            await user.until(lambda: user.lines[3].startswith(f"╭─ {user.pane.plot.title}"))
+            await user.sees("▲ main - shuffled" if view == "difference" else "▲ shuffled")
             assert "▲" in user.pane.query_one("#chart").as_text()
             await user.press("right")
         await user.press("left", "down", "down")
-        await user.sees("Training: KL to the base model (3/8)", "0.16")
+        await user.sees("KL", f"{user.pane.plot.title} (3/8)", "0.16")
         await user.press("up", "m")
-        await user.sees("reward given (2/8), seed by seed")
+        await user.sees("reward", f"{user.pane.plot.title} (2/8), seed by seed")
         await user.press("y")
         assert "main\tmean\t16\t0.5\t\t" in user.app.clipboard.split("\n")
 
 
-async def test_the_numbers_scroll(workbench, made_up):
-    async with workbench(made_up, (120, 24)) as user:
+async def test_the_numbers_scroll(workbench, promoted_study):
+    async with workbench(promoted_study, (120, 24)) as user:
         await user.press("v")
-        await user.sees("The fit, in points", "↓ more")
+        await user.sees("level shift", "↓ more")
+        start_of_caption = user.pane.plot.caption[:30]
+        assert start_of_caption not in user.text
         await user.press("pagedown")
-        await user.sees("counterfactual")
+        await user.sees(start_of_caption)
         await user.press("pageup")
         await user.sees("↓ more")
 
 
 async def test_charts_fill_in_and_an_unfinished_study_never_looks_decided(workbench, tmp_path):
     study = fabricated.frozen(tmp_path / "story")
-    *most, last = study.protocol.run_ids
+    *earlier_runs, last_run = study.protocol.run_ids
     async with workbench(study, (160, 60)) as user:
-        await user.sees("There are no scores to draw yet. Press r")
+        await user.until(lambda: user.session.is_stalled)
+        assert not user.pane.plot.curves
+        await user.sees(user.pane.plot.caption, "Press r")
         fabricated.add_baseline(study)
         fabricated.add_run(study, MAIN, up_to=8)
-        await user.sees("Step 8 ", "1 of 3 seeds", "no value at this step")
+        await user.sees("Step 8 ", "1 of 3 seeds", "no value")
         await user.press("5", "]")
-        await user.sees("main/0 has no eval at step 12 yet")
-        for run in most:
+        await user.until(lambda: user.pane.page is None and user.shows("main/0", "step 12"))
+        for run in earlier_runs:
             fabricated.add_run(study, run)
         await user.sees("Step 12 of main/0")
         await user.press("4")
-        await user.sees("No verdict yet: waiting for 1 run", str(last), "▲ shuffled", "so far")
+        await user.until(lambda: user.session.unfinished_runs == [last_run])
+        await user.sees("1 run", str(last_run), "▲ shuffled", "so far")
         await user.until(lambda: "3 seeds" in user.text)
         assert not any(word in user.text for word in ("✓", "✗", "romoted", "ejected", " pass ", "beat"))
-        fabricated.add_run(study, last)
+        fabricated.add_run(study, last_run)
         await user.sees("✓ Promoted", "verdict: ✓ promoted")
 
 
-async def test_the_verdict_shows_what_the_command_does(workbench, made_up):
-    verdict = Judgement.of(made_up.path).verdict
-    async with workbench(made_up) as user:
+async def test_the_verdict_shows_what_the_command_does(workbench, promoted_study):
+    verdict = Judgement.of(promoted_study.path).verdict
+    async with workbench(promoted_study) as user:
         await user.press("4")
-        await user.sees("✓ Promoted", "✓ (d) E-value", "↓ more")
+        await user.sees("✓ Promoted", "✓ (d)", "↓ more")
         await user.press("y")
         copied = " ".join(user.app.clipboard.split())
         for gate in verdict.gates.values():
@@ -89,43 +98,56 @@ async def test_the_verdict_shows_what_the_command_does(workbench, made_up):
                 f"[{format_points(c.interval.low)}, {format_points(c.interval.high)}]" in copied
                 for c in gate.checks
             )
-        assert f"Plain post over pre is {verdict.shown.pre_post.ratio:.2f}" in copied
-        assert "The invariants agree" in copied
-        for key, at_top in (("space", 0), ("g", 1), ("down", 0), ("up", 1), ("pagedown", 0), ("pageup", 1)):
-            await user.press(key)
-            assert ("✓ Promoted" in user.text) == at_top
+        summary = user.session.final_verdict
+        assert any(f"{verdict.shown.pre_post.ratio:.2f}" in sentence.text for sentence in summary.naive)
+        assert summary.invariants and not summary.invariants[0].is_warning
+        assert all(
+            " ".join(sentence.text.split()) in copied for sentence in summary.naive + summary.invariants
+        )
+        for down_key, up_key in (("space", "g"), ("down", "up"), ("pagedown", "pageup")):
+            await user.press(down_key)
+            assert "✓ Promoted" not in user.text
+            await user.press(up_key)
+            assert "✓ Promoted" in user.text
 
 
 @pytest.mark.parametrize(
-    ("edits", "gain", "expected"),
+    ("edits", "gain", "expected", "has_advice", "has_blockers"),
     [
-        ({}, -0.2, ["✗ Rejected", "(a) placebo  ✗ fail"]),
-        ({}, 0.05, ["? Inconclusive", "would pass this gate with a chance"]),
-        ({"seeds": [0]}, 0.4, ["? Inconclusive", "(a) placebo  provisional: pass", "only one seed"]),
+        ({}, -0.2, ["✗ Rejected", "(a) placebo  ✗ fail"], False, False),
+        ({}, 0.05, ["? Inconclusive"], True, False),
+        ({"seeds": [0]}, 0.4, ["? Inconclusive", "(a) placebo  provisional: pass"], False, True),
     ],
 )
-async def test_other_verdicts(workbench, tmp_path, edits, gain, expected):
+async def test_other_verdicts(workbench, tmp_path, edits, gain, expected, has_advice, has_blockers):
     async with workbench(fabricated.finished(tmp_path / "story", edits, gain=gain), (160, 60)) as user:
         await user.press("4")
         await user.sees(*expected)
+        verdict = user.session.final_verdict
+        if has_advice:  # an undecided gate's second sentence says what would settle it
+            undecided = next(gate for gate in verdict.gates if gate.result == "inconclusive")
+            await user.sees(undecided.sentences[1][:40])
+        if has_blockers:
+            assert "seed" in verdict.blockers[0].text
+            await user.sees(verdict.blockers[0].text[:40])
 
 
-async def test_samples_are_filtered_searched_and_copied(workbench, made_up):
-    before, after = (samples(made_up, MAIN, step) for step in (0, 16))
-    items = made_up.items(made_up.pinned.outcome_items["target"])
+async def test_samples_are_filtered_searched_and_copied(workbench, promoted_study):
+    before, after = (samples(promoted_study, MAIN, step) for step in (0, 16))
+    items = promoted_study.items(promoted_study.pinned.outcome_items["target"])
     filters = {
         "became right": (before["score"] < after["score"]),
         "became wrong": (before["score"] > after["score"]),
         "unparsed": (before["status"] == "unparsed") | (after["status"] == "unparsed"),
         "cut off": (before["status"] == "cut_off") | (after["status"] == "cut_off"),
     }
-    async with workbench(made_up, (160, 48)) as user:
+    async with workbench(promoted_study, (160, 48)) as user:
         await user.press("5")
-        await user.sees("all 150", *(f"{name} {kept.sum()} " for name, kept in filters.items()))
-        for name, kept in filters.items():
+        await user.sees("all 150", *(f"{name} {mask.sum()} " for name, mask in filters.items()))
+        for name, mask in filters.items():
             await user.press("f")
             await user.until(lambda name=name: user.pane.page.query.filter == name)
-            assert [row.name for row in user.pane.page.rows.values()] == list(before["item"][kept])[:49]
+            assert [row.name for row in user.pane.page.rows.values()] == list(before["item"][mask])[:49]
         await user.press("F", "F", "F", "F", "G")
         await user.sees("150 of 150")
         await user.press("up", "pageup", "g", "down", "down", "[")
@@ -136,7 +158,7 @@ async def test_samples_are_filtered_searched_and_copied(workbench, made_up):
         await user.press("/", *"KITE", "enter")
         await user.sees(f"all {sum('kite' in item.prompt for item in items)} ")
         await user.press("/", *"(q[1")
-        await user.sees("Nothing matches")
+        await user.until(lambda: user.pane.page.counts["all"] == 0)
         await user.press("escape")
         await user.sees("3 of 150")
         await user.press("o")
@@ -145,8 +167,11 @@ async def test_samples_are_filtered_searched_and_copied(workbench, made_up):
 
 async def test_a_models_text_stays_text_however_long(workbench, tmp_path):
     words = " [/b][link=x]\x1b]0;t\x07\u202e\t汉字\r\n" + "on and on " * 20_000 + "\nthe end"
-    few = {"outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 6}}], **studies.ONE_RUN}
-    async with workbench(fabricated.finished(tmp_path / "story", few, words=words), (160, 48)) as user:
+    few_items = {
+        "outcomes": [{"id": "target", "task": {"builtin": "binding", "items": 6}}],
+        **studies.ONE_RUN,
+    }
+    async with workbench(fabricated.finished(tmp_path / "story", few_items, words=words), (160, 48)) as user:
         await user.press("5")
         await user.sees("1 of 6")  # until the answers are read, Enter has no item to open
         await user.press("enter")
@@ -157,17 +182,20 @@ async def test_a_models_text_stays_text_however_long(workbench, tmp_path):
         await user.press("escape")
         await user.sees("1 of 6")
         await user.press("3", "left", "left")
-        await user.sees("no negative control")
+        assert user.pane.view == "control" and not user.pane.plot.curves
+        await user.sees(user.pane.plot.caption[:30])
 
 
-async def test_looking_writes_nothing_and_runs_nothing(workbench, copy, monkeypatch):
+async def test_looking_writes_nothing_and_runs_nothing(workbench, study_copy, monkeypatch):
     for name in ("pandas", "shamrun", "sitecustomize", "yaml"):
-        (copy.path / f"{name}.py").write_text(f"open({str(copy.path / 'ran')!r}, 'w')")
-    monkeypatch.chdir(copy.path)
-    grade_against_other_keys(copy)  # as the jobs of a real study do
-    before = {path: path.stat().st_mtime_ns for path in [copy.path, *copy.path.rglob("*")]}
-    async with workbench(copy) as user:
-        await user.sees("promoted")
+        (study_copy.path / f"{name}.py").write_text(f"open({str(study_copy.path / 'ran')!r}, 'w')")
+    monkeypatch.chdir(study_copy.path)
+    grade_against_other_keys(study_copy)  # as the jobs of a real study do
+    before = {path: path.stat().st_mtime_ns for path in [study_copy.path, *study_copy.path.rglob("*")]}
+    async with workbench(study_copy) as user:
+        await user.until(lambda: user.verdict)
         await user.press(*map(str, range(1, len(StudyScreen.PANES) + 1)), "1", "r")
-        await user.sees("Nothing is left to run")
-    assert {path: path.stat().st_mtime_ns for path in [copy.path, *copy.path.rglob("*")]} == before
+        await user.gets_message("Nothing")
+    assert {
+        path: path.stat().st_mtime_ns for path in [study_copy.path, *study_copy.path.rglob("*")]
+    } == before

@@ -1,1 +1,1 @@
-"""The heatmap of components, and the details of one."""
+"""The Circuits pane: a heatmap of components, the details of one, and causal scrubbing."""

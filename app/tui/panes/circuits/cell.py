@@ -1,95 +1,116 @@
-"""The panel beside the heatmap: the selected component, and then the strongest of all."""
+"""Draws the panel beside the heatmap: the details of the selected component, and the strongest components."""
 
 from collections.abc import Iterator
 
 from rich.text import Text
 from textual.app import App
 
-from shamrun.app.text import one_line, plain
+from shamrun.app.text import plain, safe_line
 from shamrun.app.tui import theme
+from shamrun.app.tui.panes.circuits.heatmap_state import cells_by_strength
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets import chart
-from shamrun.app.tui.widgets.chart import Chart, Series
-from shamrun.app.tui.widgets.sheet import Drawing
-from shamrun.engine.views import CellDetail, Heatmap, HeatmapCell, Sentence
+from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.text_panel import Drawing
+from shamrun.engine.core import MAIN
+from shamrun.engine.views import CellDetail, Heatmap, HeatmapCell
 
-_STRONGEST = 8
-_ROOMY = 30
+_STRONGEST_COUNT = 8
+_SHORT_PANEL_HEIGHT = 30
+"""A panel of at most this many rows has a smaller chart, with no heading."""
+_NARROW_PANEL_WIDTH = 32
+"""A panel of at most this many columns omits the strongest components' intervals, and the shaded prompt."""
+_MIN_ATTENTION_WEIGHT = 0.02
+_MAX_SHADED_TOKENS = 200
 
 
-def strongest(heatmap: Heatmap) -> list[HeatmapCell]:
-    """Those that stand out come first."""
-    cells = (cell for row in heatmap.rows.values() for cell in row if cell)
-    return sorted(cells, key=lambda cell: (cell.is_dim, -abs(cell.figure.value)))
-
-
-def draw_cell(
+def draw_cell_details(
     app: App[object],
     session: StudySession,
     heatmap: Heatmap,
     cell: HeatmapCell,
     detail: CellDetail | None,
-    width: int,
-    height: int,
+    size: tuple[int, int],
 ) -> Drawing:
-    is_estimate = cell.figure.low == cell.figure.high != 0
-    figures = {heatmap.unit: f"about {cell.figure.value:+.2f}" if is_estimate else str(cell.figure)}
-    if detail and detail.name == cell.name:
-        figures |= {name: str(figure) for name, figure in detail.figures.items() if figure != cell.figure}
-    for name, figure in figures.items():
-        yield Text.assemble(
-            one_line(name, "muted"), " " if len(name + figure) < width else "\n", (figure, "bold")
-        )
+    """The panel for the selected ``cell``. ``detail`` is ignored while it is still that of another cell."""
+    width, height = size
+    if detail and detail.name != cell.name:
+        detail = None
+    # A quick preview by attribution has no interval, so both of its limits are the value itself.
+    is_preview = cell.figure.low == cell.figure.high != 0
+    effects = {heatmap.unit: f"about {cell.figure.value:+.2f}" if is_preview else str(cell.figure)}
+    if detail:
+        effects |= {unit: str(effect) for unit, effect in detail.figures.items() if effect != cell.figure}
+    for unit, effect in effects.items():
+        separator = " " if len(unit + effect) < width else "\n"
+        yield Text.assemble(safe_line(unit, "muted"), separator, (effect, "bold"))
     if cell.is_dim:
         yield Text("Within the noise.", "warn")
     if heatmap.knows_trained:
-        yield Text(f"Its weights were {'' if cell.is_trained else 'not '}trained.")
-    if detail and detail.name == cell.name:
-        yield from _course(app, session, detail, width, 10 if height > _ROOMY else 6)
-        yield from _attention(detail, width)
+        yield Text("Its weights were trained." if cell.is_trained else "Its weights were not trained.")
+    if detail:
+        yield from _draw_effect_over_training(app, session, detail, width, height > _SHORT_PANEL_HEIGHT)
+        yield from _draw_attention(detail, width)
+    yield from _draw_strongest(heatmap, with_intervals=width > _NARROW_PANEL_WIDTH and not is_preview)
+    for remark in heatmap.remarks:
+        yield Text.assemble("\n", plain(remark.text, "warn" if remark.is_warning else ""))
+    if heatmap.key:
+        yield Text.assemble("\n", plain(heatmap.key))
+
+
+def _draw_strongest(heatmap: Heatmap, with_intervals: bool) -> Iterator[Text]:
     yield Text("\nThe strongest (n)", "heading")
-    for other in strongest(heatmap)[:_STRONGEST]:
-        figure = str(other.figure) if width > 32 and not is_estimate else f"{other.figure.value:+.2f}"
-        yield one_line(f"{other.name:8}{figure}", "muted" if other.is_dim else "")
-    for remark in heatmap.remarks + [Sentence(heatmap.key)] * bool(heatmap.key):
-        yield Text.assemble("\n", plain(remark.text, "warn" * remark.is_warning))
+    for cell in cells_by_strength(heatmap)[:_STRONGEST_COUNT]:
+        effect = str(cell.figure) if with_intervals else f"{cell.figure.value:+.2f}"
+        yield safe_line(f"{cell.name:8}{effect}", "muted" if cell.is_dim else "")
 
 
-def _course(app: App[object], session: StudySession, detail: CellDetail, width: int, height: int) -> Drawing:
+def _draw_effect_over_training(
+    app: App[object], session: StudySession, detail: CellDetail, width: int, is_tall: bool
+) -> Drawing:
+    """A chart of the component's raw effect at each checkpoint, for main and the placebo."""
     if not detail.course:
         return
-    protocol, series = session.study.protocol, []
-    for curve in reversed(detail.course):
-        reward, points = protocol.rewards[curve.arm], tuple(curve.lines[0])
-        series.append(Series(reward, theme.MARKERS[reward], (points,), points))
-    names = (
-        theme.arm(protocol, c.arm, None if width > 44 or c.arm == "main" else "placebo")
-        for c in detail.course
+    protocol = session.study.protocol
+    series = []
+    for curve in reversed(detail.course):  # main is drawn last, over the placebo
+        reward = protocol.rewards[curve.arm]
+        points = tuple(curve.lines[0])
+        series.append(
+            ChartSeries(reward, theme.REWARD_MARKERS[reward], lines=(points,), marker_points=points)
+        )
+    names_fit = width > 44
+    legend = Text(" ").join(
+        theme.arm_label(protocol, curve.arm, None if names_fit or curve.arm == MAIN else "placebo")
+        for curve in detail.course
     )
-    yield Text.assemble(
-        "\n" * (height > 6), ("Raw effect over training\n" * (height > 6), "heading"), Text(" ").join(names)
-    )
-    drawn = Chart(tuple(series), protocol.checkpoints, _label, level=0.0)
-    yield from chart.draw(drawn, app.console, width, height, session.step, app.no_color)
+    yield Text.assemble("\n", ("Raw effect over training\n", "heading"), legend) if is_tall else legend
+    chart = LineChart(tuple(series), protocol.checkpoints, format_tick=_format_tick, dotted_value=0.0)
+    yield from draw_chart(chart, app.console, width, 10 if is_tall else 6, session.step, app.no_color)
 
 
-def _label(value: float) -> str:
+def _format_tick(value: float) -> str:
     return f"{value:.3g}"
 
 
-def _attention(detail: CellDetail, width: int) -> Iterator[Text]:
-    for query, weights in detail.attention:
-        yield Text.assemble(("\nAttention from ", "heading"), one_line(detail.tokens[query].strip(" ")))
-        order = sorted(range(query + 1), key=lambda place: -weights[place])
-        for place in (place for place in order[:3] if weights[place] >= 0.02):
-            yield Text.assemble(
-                (f"{weights[place]:4.0%} ", "bold"),
-                one_line(detail.tokens[place].strip(" ") or "␣"),
-                (f" at {place}", "muted"),
-            )
-        if width > 32 and query < 200:
-            levels = (min(theme.HEAT_LEVELS, int(weight * 2 * theme.HEAT_LEVELS + 0.8)) for weight in weights)
-            words = zip(detail.tokens[: query + 1], levels, strict=False)
-            yield Text.assemble(
-                *(one_line(word, f"heat.up{level}" if level else "muted") for word, level in words)
-            )
+def _draw_attention(detail: CellDetail, width: int) -> Iterator[Text]:
+    """For each of a few query tokens: the three tokens that it attends to most, and the shaded prompt."""
+    tokens = detail.tokens
+    for query_position, weights in detail.attention:
+        yield Text.assemble(("\nAttention from ", "heading"), safe_line(tokens[query_position].strip(" ")))
+        by_weight = sorted(range(query_position + 1), key=lambda position: -weights[position])
+        for position in by_weight[:3]:
+            if weights[position] >= _MIN_ATTENTION_WEIGHT:
+                yield Text.assemble(
+                    (f"{weights[position]:4.0%} ", "bold"),
+                    safe_line(tokens[position].strip(" ") or "␣"),
+                    (f" at {position}", "muted"),
+                )
+        if width > _NARROW_PANEL_WIDTH and query_position < _MAX_SHADED_TOKENS:
+            weighted_tokens = zip(tokens[: query_position + 1], weights, strict=False)
+            shaded = [safe_line(token, _attention_style(weight)) for token, weight in weighted_tokens]
+            yield Text.assemble(*shaded)
+
+
+def _attention_style(weight: float) -> str:
+    level = min(theme.HEAT_LEVELS, int(weight * 2 * theme.HEAT_LEVELS + 0.8))
+    return f"heat.up{level}" if level else "muted"

@@ -1,8 +1,6 @@
 """The menu of the standard instruments, which run on the checkpoint at the cursor."""
 
-import asyncio
-
-from shamrun.app.tui.keys import is_typing
+from shamrun.app.tui.keys import wait_while_typing
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.dialog import Dialog
@@ -18,15 +16,20 @@ async def choose_and_run_instrument(pane: Pane[StudySession], query: HeatmapQuer
     menu = Dialog(
         f"Run an instrument on {query.run} step {query.step}",
         [f"{key}  {instrument.name}: {instrument.help}" for key, instrument in by_key.items()],
-        {key: instrument.name for key, instrument in by_key.items()},
+        choices={key: instrument.name for key, instrument in by_key.items()},
     )
-    if (choice := await pane.app.push_screen_wait(menu)) is None:
+    choice = await pane.app.push_screen_wait(menu)
+    if choice is None:
         return
-    instrument, helpers = by_key[choice], pane.session.helpers
-    pane.say(f"Running {instrument.name}…")
-    request = await pane.attempt(helpers.quick.ask(run_standard_instrument, instrument.name, query))
-    if request and (summary := await pane.attempt(helpers.results.ask(summarize_request, request))):
-        while is_typing(pane):  # or what is being typed would go to the dialog
-            await asyncio.sleep(0.1)
+    instrument = by_key[choice]
+    helpers = pane.session.helpers
+    pane.show_message(f"Running {instrument.name}…")
+    running = helpers.quick.call(run_standard_instrument, instrument.name, query)
+    request = await pane.await_or_show_error(running)
+    if not request:
+        return
+    summary = await pane.await_or_show_error(helpers.results.call(summarize_request, request))
+    if summary:
+        await wait_while_typing(pane)
         pane.app.clear_notifications()
         pane.app.push_screen(Dialog(instrument.name, [render_instrument_summary(summary)]))

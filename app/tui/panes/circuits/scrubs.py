@@ -1,23 +1,21 @@
-"""The hypothesis that is being built, the questions that change it, and its results."""
+"""The panel for causal scrubbing: the hypothesis, the dialogs that change it, and its results."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 
 from rich.console import RenderableType
 from rich.text import Text
 from textual import work
 from textual.message import Message
 
-from shamrun.app.text import one_line, plain
+from shamrun.app.text import plain, safe_line
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets import chart
-from shamrun.app.tui.widgets.chart import Chart, Series
-from shamrun.app.tui.widgets.dialog import Dialog, TextDialog
+from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.dialog import Dialog, YamlDialog
 from shamrun.app.tui.widgets.graph import draw_graph
-from shamrun.app.tui.widgets.sheet import Drawing, Sheet
+from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.circuits import (
     Hypothesis,
     find_hypothesis,
@@ -33,228 +31,268 @@ from shamrun.engine.views import HeatmapQuery, ScrubView, scrubs
 from shamrun.engine.workflows import check_hypothesis, queue_scrubs, save_hypothesis, warm_up
 
 _NO_FEATURES = "-"
-_CHART_ROWS = 10
+"""What the user types to remove a node's features."""
+_CHART_HEIGHT = 10
 
 
-class Scrubs(Sheet):
+class HypothesisPanel(TextPanel):
+    """Holds the hypothesis that the user is building, and shows its graph, its results and earlier tries."""
+
     class Changed(Message):
-        pass
+        """Tells the pane that the hypothesis or its results have changed."""
 
     def __init__(self, pane: Pane[StudySession]) -> None:
-        super().__init__(self._draw, "scrubs", "Scrubs")
-        self._pane, self._session = pane, pane.session
+        super().__init__(self._draw, "hypothesis", "Scrubs")
+        self._pane = pane
+        self._session = pane.session
         self.hypothesis = Hypothesis()
         self.view: ScrubView | None = None
+        """The results that were read last. Just after a change, they are those of the previous hypothesis."""
         self._query: HeatmapQuery | None = None
-        self._jobs: list[int] = []
+        self._job_ids: list[int] = []
+        """The jobs that were last queued to scrub this hypothesis."""
 
     @property
-    def marked(self) -> set[str]:
-        return {
-            name.upper() if name != "embed" else name
-            for n in self.hypothesis.nodes.values()
-            for name in n.components
-        }
+    def component_names(self) -> set[str]:
+        """The components in the hypothesis, spelt as the heatmap spells them."""
+        return {name if name == "embed" else name.upper() for name in _components_of(self.hypothesis)}
 
-    def look_at(self, query: HeatmapQuery) -> None:
+    def set_query(self, query: HeatmapQuery) -> None:
+        """Show the results for the checkpoint and the task of this heatmap."""
         if query != self._query:
-            self._query, self.view = query, None
-            self._changed()
-        self._load()
+            self._query = query
+            self.view = None
+            self._announce_change()
+        self._load_results()
 
-    def adopt(self, hypothesis: Hypothesis) -> None:
-        self.hypothesis, self._jobs = hypothesis, []
-        self._changed()
-        self._load()
+    def set_hypothesis(self, hypothesis: Hypothesis) -> None:
+        """Replace the hypothesis, and read any results that it already has."""
+        self.hypothesis = hypothesis
+        self._job_ids = []
+        self._announce_change()
+        self._load_results()
 
-    def toggle(self, names: Sequence[str]) -> None:
-        if protocol := self._session.protocol:
-            chose = pairs_seen(protocol, self._query.task if self._query else None)
-            hypothesis = reduce(toggled, names, self.hypothesis)
-            self.adopt(hypothesis.model_copy(update={"selected_on": max(chose, hypothesis.selected_on)}))
-            self._session.helpers.quick.do(warm_up)
+    def toggle_components(self, names: Sequence[str]) -> None:
+        """Add each component to the hypothesis, or remove it if it is already there."""
+        protocol = self._session.protocol
+        if not protocol:
+            return
+        hypothesis = self.hypothesis
+        for name in names:
+            hypothesis = toggled(hypothesis, name)
+        # The heatmap's prompt pairs were used to choose the components, so a scrub must not score them.
+        heatmap_pair_count = pairs_seen(protocol, self._query.task if self._query else None)
+        selected_on = max(heatmap_pair_count, hypothesis.selected_on)
+        self.set_hypothesis(hypothesis.model_copy(update={"selected_on": selected_on}))
+        self._session.helpers.quick.submit(warm_up)  # a scrub is likely to follow
 
-    def scrub(self, everywhere: bool) -> bool:
+    def start_scrub(self, all_checkpoints: bool) -> bool:
+        """Queue a scrub at the cursor's checkpoint or at all of them. Return whether there was one to do."""
         if not self.hypothesis.nodes or not self._query:
-            self._pane.say("Select components with Space or x first, or load a hypothesis with L.")
+            self._pane.show_message("Select components with Space or x first, or load a hypothesis with L.")
             return False
-        self._submit(self._query, everywhere)
+        self._submit_scrubs(self._query, all_checkpoints)
         return True
 
-    def summary(self) -> Text:
-        size = pluralize(len(self.marked), "component")
+    def summary_line(self) -> Text:
+        """The size of the hypothesis, its rung on the ladder of causation, and its result or progress."""
+        size = pluralize(len(self.component_names), "component")
         line = Text(f"{size}, rung {self.hypothesis.rung}: ")
-        if (view := self._current()) and (result := view.result):
-            line += Text.assemble(
-                f"KL {result.kl:.2f}, {result.recovered.value:.0%} recovered ", theme.outcome(result.word)
-            )
+        view = self._current_view()
+        if view and view.result:
+            result = view.result
+            numbers = f"KL {result.kl:.2f}, {result.recovered.value:.0%} recovered "
+            line += Text.assemble(numbers, theme.result_label(result.word))
         else:
-            line += one_line(self._progress())
-        line.no_wrap, line.overflow = True, "ellipsis"
+            line += safe_line(self._describe_progress())
+        line.no_wrap = True
+        line.overflow = "ellipsis"
         return line
 
     @work(group="question", exclusive=True)
-    async def ask_features(self, component: str) -> None:
-        name = owner(self.hypothesis, component)
-        if name is None or self.view is None:
-            return self._pane.say("Move to a component that is in the hypothesis. Space adds one.")
-        node, known = self.hypothesis.nodes[name], self.view.features
+    async def ask_for_features(self, component: str) -> None:
+        """Ask which features of the prompt a component's node depends on, and set them."""
+        node_name = owner(self.hypothesis, component)
+        if node_name is None or self.view is None:
+            self._pane.show_message("Move to a component that is in the hypothesis. Space adds one.")
+            return
+        node = self.hypothesis.nodes[node_name]
+        available = self.view.features
         body = [
-            f"{name} is {join_names(node.components, 12)}. On which features of the prompt does it depend?",
-            f"The task has {join_names(known, 20)}." if known else 'The pairs have no "features".',
+            f"{node_name} is {join_names(node.components, 12)}. "
+            "On which features of the prompt does it depend?",
+            f"The task has {join_names(available, 20)}." if available else 'The pairs have no "features".',
             f"Type {_NO_FEATURES} to leave it on its parent's prompt. What you select next makes a new node.",
         ]
         question = Dialog(
-            "Features", body, {"enter": "set them"}, "A list of features", " ".join(node.features or ())
+            "Features",
+            body,
+            choices={"enter": "set them"},
+            prompt="A list of features",
+            value=" ".join(node.features or ()),
         )
         if typed := await self.app.push_screen_wait(question):
             features = None if typed == _NO_FEATURES else tuple(typed.replace(",", " ").split())
-            await self._adopt_if_sound(with_features(self.hypothesis, name, features))
-        return None
+            await self._set_hypothesis_if_valid(with_features(self.hypothesis, node_name, features))
 
     @work(group="question", exclusive=True)
-    async def edit(self) -> None:
+    async def edit_as_yaml(self) -> None:
+        """Open the hypothesis in an editor. If the edited text has an error, open it again with the error."""
         if self._query is None or self.view is None:
             return
+        helper = self._session.helpers.quick
+        features = join_names(self.view.features, 20)
+        positions = join_names(["all", "end", *self.view.positions], 20)
+        reference = f"Features: {features}. Positions: {positions}."
+        body = [plain(reference)]
         text: str | None = self.hypothesis.to_yaml()
-        known = (
-            f"Features: {join_names(self.view.features, 20)}. Positions: "
-            f"{join_names(['all', 'end', *self.view.positions], 20)}."
-        )
-        body = [plain(known)]
-        while text := await self.app.push_screen_wait(TextDialog("Hypothesis", body, text or "")):
+        while text := await self.app.push_screen_wait(YamlDialog("Hypothesis", body, text or "")):
             try:
-                quick = self._session.helpers.quick
-                hypothesis = await quick.ask(parse_hypothesis, text, "hypothesis")
-                self.adopt(await quick.ask(check_hypothesis, self._query, hypothesis))
+                hypothesis = await helper.call(parse_hypothesis, text, "hypothesis")
+                self.set_hypothesis(await helper.call(check_hypothesis, self._query, hypothesis))
                 return
             except UserError as error:
-                body = [plain("\n".join(str(error).splitlines()[:2]), "bad"), plain(known)]
+                first_lines = "\n".join(str(error).splitlines()[:2])
+                body = [plain(first_lines, "bad"), plain(reference)]
 
     @work(group="question", exclusive=True)
-    async def save(self) -> None:
+    async def ask_and_save(self) -> None:
+        """Ask for a name, and save the hypothesis in the study."""
         if not self.hypothesis.nodes:
-            return self._pane.say("There is no hypothesis to save. Space adds a component.")
+            self._pane.show_message("There is no hypothesis to save. Space adds a component.")
+            return
         body = ["It goes in the study's folder hypotheses/, where `shamrun scrub` finds it by name."]
-        if name := await self.app.push_screen_wait(
-            Dialog("Save the hypothesis", body, {"enter": "save"}, "A name")
-        ):
-            saving = self._session.helpers.quick.do(
-                save_hypothesis, self._session.path, name, self.hypothesis
-            )
-            if path := await self._pane.attempt(saving):
-                self._pane.say(f"Saved {path}")
-                self._load()
-        return None
+        question = Dialog("Save the hypothesis", body, choices={"enter": "save"}, prompt="A name")
+        name = await self.app.push_screen_wait(question)
+        if not name:
+            return
+        saving = self._session.helpers.quick.submit(
+            save_hypothesis, self._session.path, name, self.hypothesis
+        )
+        if path := await self._pane.await_or_show_error(saving):
+            self._pane.show_message(f"Saved {path}")
+            self._load_results()
 
     @work(group="question", exclusive=True)
-    async def load(self) -> None:
-        if (view := self.view) is None:
+    async def ask_and_load(self) -> None:
+        """Ask for a name, a file or a number from the history, and load that hypothesis."""
+        view = self.view
+        if view is None:
             return
         body: list[RenderableType] = [
             f"A file, a number from the history, or one of {join_names(view.loadable, 30, 'or')}.",
-            *self._history(view),
+            *_draw_history(view),
         ]
-        if name := await self.app.push_screen_wait(
-            Dialog("Load a hypothesis", body, {"enter": "load"}, "A name")
-        ):
-            numbered = {str(number): entry.hypothesis for number, entry in enumerate(view.history, 1)}
-            found = numbered.get(name) or await self._pane.attempt(
-                self._session.helpers.quick.ask(find_hypothesis, name, self._session.path)
-            )
-            if found:
-                await self._adopt_if_sound(found)
+        question = Dialog("Load a hypothesis", body, choices={"enter": "load"}, prompt="A name")
+        name = await self.app.push_screen_wait(question)
+        if not name:
+            return
+        by_number = {str(number): entry.hypothesis for number, entry in enumerate(view.history, 1)}
+        hypothesis = by_number.get(name)
+        if not hypothesis:
+            finding = self._session.helpers.quick.call(find_hypothesis, name, self._session.path)
+            hypothesis = await self._pane.await_or_show_error(finding)
+        if hypothesis:
+            await self._set_hypothesis_if_valid(hypothesis)
 
-    async def _adopt_if_sound(self, hypothesis: Hypothesis) -> None:
-        if query := self._query:
-            checking = self._session.helpers.quick.ask(check_hypothesis, query, hypothesis)
-            if await self._pane.attempt(checking):
-                self.adopt(hypothesis)
+    async def _set_hypothesis_if_valid(self, hypothesis: Hypothesis) -> None:
+        if self._query:
+            checking = self._session.helpers.quick.call(check_hypothesis, self._query, hypothesis)
+            if await self._pane.await_or_show_error(checking):
+                self.set_hypothesis(hypothesis)
 
     @work(group="submit")
-    async def _submit(self, query: HeatmapQuery, everywhere: bool) -> None:
-        call = self._session.helpers.quick.do(queue_scrubs, query, self.hypothesis, everywhere)
-        self._jobs = await self._pane.attempt(call) or []
-        self._session.refresh()
-        self._changed()
+    async def _submit_scrubs(self, query: HeatmapQuery, all_checkpoints: bool) -> None:
+        call = self._session.helpers.quick.submit(queue_scrubs, query, self.hypothesis, all_checkpoints)
+        self._job_ids = await self._pane.await_or_show_error(call) or []
+        self._session.poll_now()
+        self._announce_change()
 
     @work(group="view", exclusive=True)
-    async def _load(self) -> None:
+    async def _load_results(self) -> None:
         if self._query:
             with suppress(UserError):  # the map shows the same error
-                view = await self._session.helpers.results.ask(
-                    scrubs.read_scrubs, self._query, self.hypothesis
-                )
+                helper = self._session.helpers.results
+                view = await helper.call(scrubs.read_scrubs, self._query, self.hypothesis)
                 if view != self.view:
                     self.view = view
-                    self._changed()
-        if self._jobs:
-            self._changed()
+                    self._announce_change()
+        if self._job_ids:  # their progress may have changed
+            self._announce_change()
 
-    def _changed(self) -> None:
+    def _announce_change(self) -> None:
         self.redraw()
         self.post_message(self.Changed())
 
-    def _current(self) -> ScrubView | None:
-        """Never another hypothesis's results."""
+    def _current_view(self) -> ScrubView | None:
+        """The results that were read last, unless they are those of another hypothesis."""
         return self.view if self.view and self.view.hypothesis == self.hypothesis else None
 
-    def _progress(self) -> str:
-        jobs = (
-            [job for job in self._session.activity.jobs if job.id in self._jobs]
-            if self._session.activity
-            else []
-        )
-        if failed := next((job for job in jobs if job.state == "failed"), None):
-            return f"it failed: {failed.note}"
-        left = len(self._jobs) - sum(not job.is_active for job in jobs)
-        return f"scrubbing, {pluralize(left, 'checkpoint')} to go" if left else "press s to scrub it here"
+    def _describe_progress(self) -> str:
+        activity = self._session.activity
+        jobs = [job for job in activity.jobs if job.id in self._job_ids] if activity else []
+        for job in jobs:
+            if job.state == "failed":
+                return f"it failed: {job.note}"
+        remaining = len(self._job_ids) - sum(not job.is_active for job in jobs)
+        if remaining:
+            return f"scrubbing, {pluralize(remaining, 'checkpoint')} to go"
+        return "press s to scrub it here"
 
-    def _draw(self, width: int, height: int) -> Drawing:
-        view = self._current()
+    def _draw(self, width: int, _: int) -> Drawing:
+        view = self._current_view()
         if not self.hypothesis.nodes:
             yield Text("No hypothesis yet. On the map, Space or x selects components. L loads one.")
         else:
-            yield self.summary()
+            yield self.summary_line()
             if view and view.result:
                 yield plain(view.result.reason)
             yield Text()
             yield from draw_graph(self.hypothesis)
-            yield from (
-                self._course(view, width)
-                if view and sum(len(curve.marks) for curve in view.course) > 1
-                else ()
-            )
+            if view and sum(len(curve.marks) for curve in view.course) > 1:
+                yield from self._draw_recovery_chart(view, width)
             if view and view.result:
                 yield plain(f"\n{view.subject}", "heading")
                 yield from map(plain, view.result.sentences)
         if view and view.history:
             yield Text("\nHistory", "heading")
             yield plain(tried_sentence(len(view.history)))
-            yield from self._history(view)
+            yield from _draw_history(view)
 
-    def _course(self, view: ScrubView, width: int) -> Drawing:
-        protocol, series = self._session.study.protocol, []
-        for curve in sorted(view.course, key=lambda curve: curve.arm == MAIN):
-            # Far below zero there is nothing more to learn, and the scale would hide the rest.
+    def _draw_recovery_chart(self, view: ScrubView, width: int) -> Drawing:
+        """A chart of the share that the hypothesis recovers at each checkpoint of each arm."""
+        protocol = self._session.study.protocol
+        series = []
+        for curve in sorted(view.course, key=lambda curve: curve.arm == MAIN):  # main is drawn last
+            # Values are clipped at -100%. Lower ones say no more, and would flatten the rest of the chart.
             points = tuple((step, max(value, -1.0)) for step, value in curve.lines[0])
-            series.append(
-                Series(reward := protocol.rewards[curve.arm], theme.MARKERS[reward], (points,), points)
-            )
-        names = Text(" ").join(theme.arm(protocol, curve.arm) for curve in view.course)
-        yield Text.assemble(("\nRecovered, against the threshold  ", "heading"), names)
-        drawn = Chart(tuple(series), protocol.checkpoints, _percent, level=self.hypothesis.threshold)
-        yield from chart.draw(
-            drawn, self.app.console, width, _CHART_ROWS, self._session.step, self.app.no_color
+            reward = protocol.rewards[curve.arm]
+            marker = theme.REWARD_MARKERS[reward]
+            series.append(ChartSeries(reward, marker, lines=(points,), marker_points=points))
+        legend = Text(" ").join(theme.arm_label(protocol, curve.arm) for curve in view.course)
+        yield Text.assemble(("\nRecovered, against the threshold  ", "heading"), legend)
+        chart = LineChart(
+            series=tuple(series),
+            steps=protocol.checkpoints,
+            format_tick=_format_percent,
+            dotted_value=self.hypothesis.threshold,
+        )
+        app = self.app
+        yield from draw_chart(chart, app.console, width, _CHART_HEIGHT, self._session.step, app.no_color)
+
+
+def _components_of(hypothesis: Hypothesis) -> list[str]:
+    return [name for node in hypothesis.nodes.values() for name in node.components]
+
+
+def _draw_history(view: ScrubView) -> Iterator[Text]:
+    """One numbered line for each hypothesis that has been tried, with the latest first."""
+    for number, entry in reversed(list(enumerate(view.history, 1))):
+        components = " ".join(_components_of(entry.hypothesis))
+        yield safe_line(
+            f"{number:3} {entry.recovered:5.0%} rung {entry.hypothesis.rung}, {entry.model}: {components}"
         )
 
-    def _history(self, view: ScrubView) -> Iterator[Text]:
-        for number, entry in reversed([*enumerate(view.history, 1)]):
-            parts = " ".join(name for node in entry.hypothesis.nodes.values() for name in node.components)
-            yield one_line(
-                f"{number:3} {entry.recovered:5.0%} rung {entry.hypothesis.rung}, {entry.model}: {parts}"
-            )
 
-
-def _percent(value: float) -> str:
+def _format_percent(value: float) -> str:
     return f"{value:.0%}"

@@ -1,1 +1,1 @@
-"""The protocol's editor, and what stands beside it."""
+"""The Protocol pane: the editor of protocol.yaml, and the panels beside it."""

@@ -1,4 +1,4 @@
-"""The power of the protocol that is being edited."""
+"""The panel that shows the statistical power of the protocol that is being edited."""
 
 import asyncio
 from collections.abc import Iterator
@@ -8,51 +8,71 @@ from textual import work
 
 from shamrun.app.text import plain
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets.sheet import Sheet
+from shamrun.app.tui.widgets.text_panel import TextPanel
 from shamrun.engine.core import UserError
 from shamrun.engine.protocol import Protocol
 from shamrun.engine.workflows import Forecast, forecast
 
-_SETTLING_SECONDS = 0.3
+_DEBOUNCE_SECONDS = 0.3
+"""How long to wait for another edit before the power is computed again."""
 
 
-class PowerPanel(Sheet):
+class PowerPanel(TextPanel):
+    """Shows the chance that the protocol's design promotes a real gain."""
+
     def __init__(self, session: StudySession) -> None:
-        super().__init__(lambda _, height: self.lines(height > 6), "power", "Power (p)")
+        super().__init__(lambda _, height: self.draw_forecast(in_full=height > 6), "power", "Power (p)")
         self._session = session
-        self._asked: tuple[Protocol, object] | None = None
-        self._forecast: Forecast | None = None
-        self._excuse = "It appears once the protocol is valid."
+        self._protocol: Protocol | None = None
+        """The protocol of the latest forecast that was requested."""
+        self._remaining_jobs: object = None
+        """The jobs that the study had left at that time."""
+        self.forecast: Forecast | None = None
+        self._why_no_forecast = "It appears once the protocol is valid."
 
-    def follow(self, protocol: Protocol | None, again: bool = False) -> None:
-        """Each new result can serve as a pilot, so it is a reason to ask again."""
+    def update_forecast(self, protocol: Protocol | None, force: bool = False) -> None:
+        """Compute the power again if the protocol has changed or a job has finished.
+
+        A finished job matters because its results are pilot data for the estimate of the noise.
+        """
+        if not protocol:
+            return
         results = self._session.results
-        if protocol and ((asked := (protocol, results.jobs if results else [])) != self._asked or again):
-            if not self._asked or self._asked[0] != protocol:
-                self._forecast, self._excuse = None, "Working it out…"
-            self._ask(protocol, _SETTLING_SECONDS * bool(self._asked))
-            self._asked = asked
+        remaining_jobs = results.jobs if results else []
+        if protocol != self._protocol:
+            self.forecast = None
+            self._why_no_forecast = "Computing…"
+        elif remaining_jobs == self._remaining_jobs and not force:
+            return
+        self._load_forecast(protocol, delay=_DEBOUNCE_SECONDS if self._protocol else 0.0)
+        self._protocol = protocol
+        self._remaining_jobs = remaining_jobs
 
     def findings_for(self, protocol: Protocol) -> list[str]:
-        found = self._forecast if self._asked and self._asked[0] == protocol else None
-        return [*found.findings[:1], *found.warnings] if found else []
+        """The main finding and the warnings, if the forecast is ready and is about this protocol."""
+        if not self.forecast or protocol != self._protocol:
+            return []
+        return [*self.forecast.findings[:1], *self.forecast.warnings]
 
-    def lines(self, in_full: bool) -> Iterator[Text]:
-        if (found := self._forecast) is None:
-            yield plain(self._excuse, "muted")
+    def draw_forecast(self, in_full: bool) -> Iterator[Text]:
+        """The forecast: its warnings, findings and assumptions, or only its summary."""
+        result = self.forecast
+        if result is None:
+            yield plain(self._why_no_forecast, "muted")
         elif in_full:
-            yield from (plain(warning, "warn") for warning in found.warnings)
-            yield from map(plain, found.findings)
-            yield from (plain(assumption, "muted") for assumption in found.assumptions)
+            yield from (plain(warning, "warn") for warning in result.warnings)
+            yield from map(plain, result.findings)
+            yield from (plain(assumption, "muted") for assumption in result.assumptions)
         else:
-            yield plain(found.summary, "warn" * found.is_weak)
+            yield plain(result.summary, "warn" if result.is_weak else "")
 
     @work(exclusive=True, group="power")
-    async def _ask(self, protocol: Protocol, delay: float) -> None:
+    async def _load_forecast(self, protocol: Protocol, delay: float) -> None:
         await asyncio.sleep(delay)
         try:
-            self._forecast = await self._session.helpers.results.ask(forecast, self._session.path, protocol)
-            self._excuse = "None: this design can never be promoted."
+            self.forecast = await self._session.helpers.results.call(forecast, self._session.path, protocol)
+            self._why_no_forecast = "None: this design can never be promoted."  # shown if that gave None
         except UserError as error:
-            self._forecast, self._excuse = None, str(error)
+            self.forecast = None
+            self._why_no_forecast = str(error)
         self.redraw()

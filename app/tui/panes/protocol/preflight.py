@@ -1,12 +1,11 @@
-"""Tries the saved protocol on the model, and shows what was found."""
+"""Runs the preflight, which tries the saved protocol on the model, and shows what it found."""
 
-import asyncio
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from shamrun.app.text import plain
-from shamrun.app.tui.keys import is_typing
+from shamrun.app.tui.keys import wait_while_typing
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.dialog import Dialog
@@ -16,24 +15,23 @@ from shamrun.engine.workflows import preflight_saved_protocol
 
 
 async def show_preflight(pane: Pane[StudySession]) -> None:
+    """Run the preflight as a job, wait for it, and show its summary or its error in a dialog."""
     session = pane.session
     session.set_busy("trying the protocol")
-    pane.say("Trying it on the model, as a job that pane 2 shows.")
+    pane.show_message("Trying the protocol on the model. Press 2 to watch the job.")
     try:
-        dialog = Dialog(
-            "Preflight", [*_lines(await session.helpers.quick.ask(preflight_saved_protocol, session.path))]
-        )
+        summary = await session.helpers.quick.call(preflight_saved_protocol, session.path)
+        dialog = Dialog("Preflight", list(_draw_summary(summary)))
     except UserError as error:
         dialog = Dialog("The preflight could not run", [str(error)])
     finally:
         session.set_busy(None)
-    while is_typing(pane):  # or what is being typed would close it
-        await asyncio.sleep(0.1)
+    await wait_while_typing(pane)
     pane.app.push_screen(dialog)
 
 
-def _lines(ready: PreflightSummary) -> Iterator[Text]:
-    yield from (plain(f"✗ {problem}", "bad") for problem in ready.problems)
-    for title, sentences in ready.sections.items():
+def _draw_summary(summary: PreflightSummary) -> Iterator[Text]:
+    yield from (plain(f"✗ {problem}", "bad") for problem in summary.problems)
+    for title, sentences in summary.sections.items():
         yield plain(title, "heading")
-        yield from (plain(text, "warn" * is_warning) for text, is_warning in sentences)
+        yield from (plain(text, "warn" if is_warning else "") for text, is_warning in sentences)
