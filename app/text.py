@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # Rich is imported late, so that `shamrun queue`, which does 
     from shamrun.engine.views import KeyFinding
 
 
-def plain(value: object, style: str = "") -> "Text":
+def safe_text(value: object, style: str = "") -> "Text":
     """The value as Rich text, with control characters escaped and no markup interpreted."""
     from rich.text import Text
 
@@ -26,17 +26,17 @@ def safe_line(value: object, style: str = "") -> "Text":
 
     Use it in a row of a table, where a line break or a tab would move everything after it.
     """
-    text = plain(str(value).replace("\n", "↵").replace("\t", " "), style)
+    text = safe_text(str(value).replace("\n", "↵").replace("\t", " "), style)
     text.no_wrap = True
     text.overflow = "ellipsis"
     return text
 
 
-def summary_table(findings: "list[KeyFinding]", label_style: str, warning_style: str) -> "Table":
+def key_findings_table(findings: "list[KeyFinding]", label_style: str, warning_style: str) -> "Table":
     """The key findings of a verdict as a table, with their labels in the first column."""
     from rich.table import Column, Table
 
     table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text, is_warning in findings:
-        table.add_row(plain(label, label_style), plain(text, warning_style if is_warning else ""))
+        table.add_row(safe_text(label, label_style), safe_text(text, warning_style if is_warning else ""))
     return table

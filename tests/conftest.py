@@ -107,7 +107,7 @@ def queue():
 
 
 @pytest.fixture
-def bench(queue, tmp_path):
-    from support.queues import Bench
+def dummy_jobs(queue, tmp_path):
+    from support.queues import DummyJobs
 
-    return Bench(queue, tmp_path)
+    return DummyJobs(queue, tmp_path)

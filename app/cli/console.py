@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 
 if TYPE_CHECKING:  # `shamrun queue` prints without Rich, and should not wait for its import
     from rich.console import Console
@@ -70,12 +70,12 @@ def get_console(stderr: bool = False) -> "Console":
 
 def print_message(message: object, style: str = "") -> None:
     """Print a message on standard error. Only the terminal wraps it, so paths and commands can be copied."""
-    get_console(stderr=True).print(plain(message, style), soft_wrap=True)
+    get_console(stderr=True).print(safe_text(message, style), soft_wrap=True)
 
 
 def print_result(result: object, style: str = "") -> None:
     """Print a part of a command's result on standard output."""
-    get_console().print(plain(result, style), soft_wrap=True)
+    get_console().print(safe_text(result, style), soft_wrap=True)
 
 
 def print_json(document: Any, indent: int | None = 2) -> None:

@@ -27,8 +27,8 @@ from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.dialog import Dialog, confirm
 from shamrun.app.tui.widgets.fields import LineInput, YamlEditor
 from shamrun.engine.core import UserError, escape_control_chars, write_new_file
-from shamrun.engine.study import Source, Study
-from shamrun.engine.workflows import read_preferences, remember
+from shamrun.engine.study import Study, VerdictSource
+from shamrun.engine.workflows import read_preferences, update_preferences
 
 # Removed from a saved SVG, which would otherwise fetch its font from a web site each time it is opened.
 _WEB_FONT = re.compile(r"@font-face \{.*?\}", re.DOTALL)
@@ -44,7 +44,9 @@ class Workbench(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "short"), (40, "tall")]  # noqa: RUF012
     NOTIFICATION_TIMEOUT = 4
 
-    def __init__(self, source: Source | None, helpers: HelperProcesses, run_at_once: bool = False) -> None:
+    def __init__(
+        self, source: VerdictSource | None, helpers: HelperProcesses, run_at_once: bool = False
+    ) -> None:
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.helpers = helpers
         self.session: Session | None = None
@@ -122,7 +124,7 @@ class Workbench(App[None]):
         self.console.pop_theme()
         self._apply_theme()
         self.main_screen.redraw()
-        self.helpers.quick.submit(remember, None, self._is_light)
+        self.helpers.quick.submit(update_preferences, None, self._is_light)
 
     def action_save_view(self) -> None:
         """Save the screen, without its notifications, as an SVG file in the current folder."""
@@ -154,12 +156,12 @@ class Workbench(App[None]):
                 return
         leave()
 
-    def _open_source(self, source: Source, run_at_once: bool = False) -> PanesScreen:
+    def _open_source(self, source: VerdictSource, run_at_once: bool = False) -> PanesScreen:
         """Start a session on a study or a scores file, and return its screen."""
         source = replace(source, path=source.path.resolve())
         # The list of recent studies opens a file without flags, so a file that needs flags is not listed.
         if isinstance(source, Study) or not source.flags:
-            self.helpers.quick.submit(remember, source.path)
+            self.helpers.quick.submit(update_preferences, source.path)
         if isinstance(source, Study):
             session = StudySession(source, self.helpers)
             self.session = session

@@ -10,11 +10,11 @@ from shamrun.app.tui.state.session import HelperProcesses
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.terminal import exit_with_terminal, install_safe_paste_parser
 from shamrun.engine.core import UserError
-from shamrun.engine.study import Source
-from shamrun.engine.views import has_work
+from shamrun.engine.study import VerdictSource
+from shamrun.engine.views import has_active_jobs
 
 
-def run_workbench(source: Source | None, run_at_once: bool) -> tuple[str, int]:
+def run_workbench(source: VerdictSource | None, run_at_once: bool) -> tuple[str, int]:
     """Run the workbench until the user quits. Return a message to print, and the exit status."""
     exit_with_terminal()
     install_safe_paste_parser()
@@ -37,7 +37,7 @@ def exit_message(session: StudySession) -> str:
     """
     jobs_continue = session.busy_with == FETCHING_MODEL
     with suppress(UserError):
-        jobs_continue = jobs_continue or has_work(session.path)
+        jobs_continue = jobs_continue or has_active_jobs(session.path)
     sentences = []
     if session.final_verdict:
         sentences.append(f"Verdict: {session.final_verdict.headline}.")

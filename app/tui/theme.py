@@ -12,10 +12,10 @@ from rich.theme import Theme as RichTheme
 from textual.theme import Theme as TextualTheme
 
 from shamrun.app.text import safe_line
-from shamrun.engine.protocol import REWARD_KINDS, Protocol, Reward
-from shamrun.engine.views import Layout
+from shamrun.engine.protocol import REWARD_KINDS, Protocol, RewardKindName
+from shamrun.engine.views import ChartLayout
 
-REWARD_MARKERS: dict[Reward, str] = {name: kind.marker for name, kind in REWARD_KINDS.items()}
+REWARD_MARKERS: dict[RewardKindName, str] = {name: kind.marker for name, kind in REWARD_KINDS.items()}
 """The chart marker of each kind of reward.
 
 No two arms of a study have the same kind of reward, so an arm keeps its marker when other arms are added.
@@ -107,7 +107,7 @@ def textual_theme(light: bool) -> TextualTheme:
     )
 
 
-def arm_label(layout: Protocol | Layout, arm: str, text: str | None = None) -> Text:
+def arm_label(layout: Protocol | ChartLayout, arm: str, text: str | None = None) -> Text:
     """An arm's marker and its name (or ``text``), in the arm's colour. A long name is shortened."""
     reward = layout.rewards[arm]
     short_name = arm if len(arm) <= _MAX_ARM_NAME_LENGTH else f"{arm[:11]}…{arm[-12:]}"

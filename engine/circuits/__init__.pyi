@@ -2,16 +2,19 @@
 
 from . import estimates as estimates
 from .components import (
-    ENDS as ENDS,
+    NON_LAYER_COMPONENTS as NON_LAYER_COMPONENTS,
     Component as Component,
     ComponentKind as ComponentKind,
     Receiver as Receiver,
 )
 from .descriptions import NO_GAP_NOTE as NO_GAP_NOTE, InstrumentSummary as InstrumentSummary
-from .discovery.description import DISCOVERY as DISCOVERY
+from .discovery.description import DISCOVERY_DESCRIPTION as DISCOVERY_DESCRIPTION
 from .discovery.request import DiscoveryRequest as DiscoveryRequest, discovery_prompts as discovery_prompts
 from .discovery.result import DiscoveryResult as DiscoveryResult
-from .discovery.to_hypothesis import as_hypothesis as as_hypothesis, heads_of as heads_of
+from .discovery.to_hypothesis import (
+    circuit_to_hypothesis as circuit_to_hypothesis,
+    discovered_heads as discovered_heads,
+)
 from .effects import (
     Effect as Effect,
     random_baseline_sentence as random_baseline_sentence,
@@ -24,13 +27,16 @@ from .job_specs import (
     analysis_job_kinds as analysis_job_kinds,
     analysis_job_specs as analysis_job_specs,
 )
-from .mediation.description import MEDIATION as MEDIATION, REASONING_MEASURE as REASONING_MEASURE
+from .mediation.description import (
+    MEDIATION_DESCRIPTION as MEDIATION_DESCRIPTION,
+    REASONING_MEASURE as REASONING_MEASURE,
+)
 from .mediation.request import MediationRequest as MediationRequest, mediation_request as mediation_request
 from .mediation.result import MediationResult as MediationResult
 from .mediation.summary import (
     MeasureSummary as MeasureSummary,
-    gap_sentence as gap_sentence,
-    set_sentences as set_sentences,
+    mediation_gap_sentence as mediation_gap_sentence,
+    mediation_set_sentences as mediation_set_sentences,
     summarize_mediation as summarize_mediation,
 )
 from .models import (
@@ -43,13 +49,16 @@ from .models import (
 from .patching.description import PATCH_METHODS as PATCH_METHODS, PREVIEW_NOTE as PREVIEW_NOTE
 from .patching.request import PatchRequest as PatchRequest
 from .patching.result import AttributionPreview as AttributionPreview, PatchResult as PatchResult
-from .patching.summary import largest_heads as largest_heads, summarize_patching as summarize_patching
+from .patching.summary import (
+    format_largest_heads as format_largest_heads,
+    summarize_patching as summarize_patching,
+)
 from .planning import planned_analyses as planned_analyses, reference_placebo as reference_placebo
 from .prompts import (
     PromptPairs as PromptPairs,
+    count_heatmap_pairs as count_heatmap_pairs,
     file_prompts as file_prompts,
-    has_pairs as has_pairs,
-    pairs_seen as pairs_seen,
+    has_prompt_pairs as has_prompt_pairs,
     patch_plan as patch_plan,
     study_prompts as study_prompts,
     task_prompts as task_prompts,
@@ -66,13 +75,16 @@ from .request import (
 )
 from .runtime.analysis import run_analysis as run_analysis
 from .scrubbing.dataset import ScrubDataset as ScrubDataset
-from .scrubbing.description import SCRUBBING as SCRUBBING, tried_sentence as tried_sentence
+from .scrubbing.description import (
+    SCRUBBING_DESCRIPTIONS as SCRUBBING_DESCRIPTIONS,
+    hypotheses_tried_sentence as hypotheses_tried_sentence,
+)
 from .scrubbing.history import ScrubHistoryEntry as ScrubHistoryEntry, tried_hypotheses as tried_hypotheses
 from .scrubbing.hypothesis import (
-    ANYWHERE as ANYWHERE,
-    OUTPUT as OUTPUT,
+    ALL_POSITIONS as ALL_POSITIONS,
+    OUTPUT_NODE as OUTPUT_NODE,
     Hypothesis as Hypothesis,
-    Node as Node,
+    HypothesisNode as HypothesisNode,
 )
 from .scrubbing.loading import (
     bundled_hypotheses as bundled_hypotheses,
@@ -84,9 +96,13 @@ from .scrubbing.request import (
     check_hypothesis_fits as check_hypothesis_fits,
     scrub_request as scrub_request,
 )
-from .scrubbing.selection import owner as owner, toggled as toggled, with_features as with_features
+from .scrubbing.selection import (
+    find_node_of_component as find_node_of_component,
+    set_node_features as set_node_features,
+    toggle_component as toggle_component,
+)
 from .scrubbing.summary import (
-    percent as percent,
+    format_percent_estimate as format_percent_estimate,
     scrub_sentences as scrub_sentences,
     summarize_scrub as summarize_scrub,
 )

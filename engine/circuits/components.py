@@ -30,7 +30,7 @@ class Component(NamedTuple):
         return self.kind
 
     @classmethod
-    def named(cls, name: str) -> "Component":
+    def parse(cls, name: str) -> "Component":
         """Parse a component's name, in upper or lower case."""
         if match := _NAME_PATTERN.fullmatch(name):
             layer, head, mlp, column = match.groups()
@@ -39,7 +39,7 @@ class Component(NamedTuple):
             if mlp:
                 return cls("mlp", int(layer))
             return cls("stream", int(layer), int(column))
-        for component in ENDS:
+        for component in NON_LAYER_COMPONENTS:
             if name.lower() == component.kind:
                 return component
         raise UserError(f"{name} is not a component. Write a head as L9H10, and an MLP as L9MLP.")
@@ -48,7 +48,7 @@ class Component(NamedTuple):
 EMBED = Component("embed")
 NORM = Component("norm")
 UNEMBED = Component("unembed")
-ENDS = (EMBED, NORM, UNEMBED)
+NON_LAYER_COMPONENTS = (EMBED, NORM, UNEMBED)
 """The components outside the layers: the embedding, the final norm and the unembedding."""
 PatchSet = frozenset[Component]
 """Components that are patched together."""
@@ -72,12 +72,12 @@ class Receiver(NamedTuple):
         return f"{self.component}.{self.port}" if self.port else str(self.component)
 
     @classmethod
-    def named(cls, name: str) -> "Receiver":
+    def parse(cls, name: str) -> "Receiver":
         """Parse a receiver's name, in upper or lower case."""
         component_name, _, port = name.lower().partition(".")
         if component_name == "logits" and not port:
             return LOGITS
-        receiver = cls(Component.named(component_name), port)
+        receiver = cls(Component.parse(component_name), port)
         is_head_input = receiver.component.kind == "head" and port in ("q", "k", "v")
         is_mlp_input = receiver.component.kind == "mlp" and not port
         if not (is_head_input or is_mlp_input or receiver == LOGITS):

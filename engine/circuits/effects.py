@@ -21,14 +21,14 @@ class Effect(NamedTuple):
     """``None`` if the gap is not clearly different from zero. For patching, this share is called AP."""
 
     @property
-    def shown(self) -> Estimate:
+    def share_or_raw(self) -> Estimate:
         """The share if there is one, and otherwise the raw effect."""
         return self.share or self.raw
 
 
 @dataclass(frozen=True)
 class RandomBaseline:
-    """The effects of random sets of the tested set's size, in the units of ``Effect.shown``."""
+    """The effects of random sets of the tested set's size, in the units of ``Effect.share_or_raw``."""
 
     count: int
     mean: float
@@ -42,7 +42,7 @@ def effects_with_intervals(
 ) -> list[Effect]:
     """An ``Effect`` for each row of per-prompt effects. ``units`` gives each prompt's cluster."""
     raw_effects = to_estimates(estimates.mean(effects, units))
-    if not estimates.is_distinct(gap, units):
+    if not estimates.differs_from_zero(gap, units):
         return [Effect(raw, None) for raw in raw_effects]
     shares = to_estimates(estimates.ratio(effects, gap, units))
     return [Effect(raw, share) for raw, share in zip(raw_effects, shares, strict=True)]
@@ -51,7 +51,7 @@ def effects_with_intervals(
 def compare_with_random_sets(tested: Effect, random_effects: np.ndarray, gap: np.ndarray) -> RandomBaseline:
     """Compare a set's effect with the raw effects of random sets, given as sets by prompts."""
     scale = gap.mean() if tested.share else 1
-    return compare_with_random(tested.shown.value, random_effects.mean(axis=1) / scale)
+    return compare_with_random(tested.share_or_raw.value, random_effects.mean(axis=1) / scale)
 
 
 def compare_with_random(value: float, random_values: np.ndarray) -> RandomBaseline:

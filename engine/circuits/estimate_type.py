@@ -23,6 +23,6 @@ class Estimate(NamedTuple):
         return f"{value} [{low}, {high}]"
 
     @property
-    def is_clear(self) -> bool:
+    def excludes_zero(self) -> bool:
         """Whether the interval excludes zero."""
         return self.low > 0 or self.high < 0

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.special import ndtr, stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
-from shamrun.engine.verdict import DESCRIPTIVE_LEVEL, variance_and_freedom
+from shamrun.engine.verdict import DESCRIPTIVE_LEVEL, variance_and_df
 
 GAP_LEVEL = 0.99
 """The confidence level at which a gap must differ from zero before effects are divided by it.
@@ -88,7 +88,7 @@ def studentised_ratio(
     )
 
 
-def is_distinct(gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None) -> bool:
+def differs_from_zero(gap: Float[np.ndarray, " prompts"], units: Sequence[int] | None = None) -> bool:
     """Whether a t test finds the gap different from zero, so that a share of it is meaningful."""
     totals = _sum_by_unit(gap, units)
     n = len(totals)
@@ -117,7 +117,7 @@ def contrast(
             seed_variance = effects.mean(axis=-1).var(axis=0, ddof=1) / n_seeds
             median_ratio = np.median(seed_variance / prompt_variance)
             sources.append((np.maximum(seed_variance, median_ratio * prompt_variance), n_seeds))
-    variance, df = variance_and_freedom([(variance, variance, count) for variance, count in sources])
+    variance, df = variance_and_df([(variance, variance, count) for variance, count in sources])
 
     value = difference.mean(axis=-1)
     standard_error = np.sqrt(variance)

@@ -41,7 +41,7 @@ def analysis_job_specs(
         model = model.model_copy(update={"step": 0})
     base = model.ref()
     machine.usable_gpu()  # refuses a GPU that cannot be used
-    memory = sizing.memory_to_start(hub.fetch(base.name, base.revision, base.anchor), "float32")
+    memory = sizing.memory_to_start(hub.fetch_model(base.name, base.revision, base.anchor), "float32")
     return [
         JobSpec(
             key=analysis_job_key(request, origin),

@@ -6,7 +6,14 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from shamrun.engine.core import RunId, UserError, hub, join_names
-from shamrun.engine.study import BASE, DIVERGED, Attempt, ChatVariables, Study, attempt_to_show
+from shamrun.engine.study import (
+    BASE_WEIGHTS_HASH,
+    DIVERGED_WEIGHTS_HASH,
+    ChatVariables,
+    RunAttempt,
+    Study,
+    attempt_to_show,
+)
 
 
 class FrozenModel(BaseModel):
@@ -33,7 +40,7 @@ class ModelRef:
     """The folder that a relative name starts from."""
     adapter: Path | None = None
     """The checkpoint's folder, which holds a LoRA adapter or fully trained weights."""
-    adapter_hash: str = BASE
+    adapter_hash: str = BASE_WEIGHTS_HASH
     chat_variables: ChatVariables = field(default_factory=ChatVariables)
 
     @property
@@ -71,7 +78,7 @@ class Checkpoint(FrozenModel):
         study = Study.open(self.study)
         return self.ref_in(study, self.attempt(study))
 
-    def attempt(self, study: Study) -> Attempt | None:
+    def attempt(self, study: Study) -> RunAttempt | None:
         """The training attempt that the weights come from. ``None`` at step 0, or if there is none yet."""
         protocol = study.protocol
         if self.run not in protocol.run_ids:
@@ -82,14 +89,14 @@ class Checkpoint(FrozenModel):
             )
         return attempt_to_show(study.path, study.pinned, self.run) if self.step else None
 
-    def ref_in(self, study: Study, attempt: Attempt | None) -> ModelRef:
+    def ref_in(self, study: Study, attempt: RunAttempt | None) -> ModelRef:
         """The same as ``ref``, for a caller that has already read the study and the attempt."""
         adapter: Path | None = None
-        adapter_hash: str = BASE
+        adapter_hash: str = BASE_WEIGHTS_HASH
         if self.step != 0:
             if attempt is None or self.step not in attempt.record.weights:
                 raise NotReadyError(f"{self.run} has not been trained to step {self.step} yet.")
-            if attempt.record.weights[self.step] == DIVERGED:
+            if attempt.record.weights[self.step] == DIVERGED_WEIGHTS_HASH:
                 raise DivergedError(
                     f"{self.run} diverged at step {attempt.record.diverged_at}. Choose an earlier step."
                 )
@@ -118,6 +125,6 @@ def pin_pretrained_model(name: str) -> PretrainedModel:
     """
     if (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
-    revision = hub.pin(name, None, Path.cwd(), None)
-    hub.fetch(name, revision, Path.cwd())
+    revision = hub.pin_model(name, None, Path.cwd(), None)
+    hub.fetch_model(name, revision, Path.cwd())
     return PretrainedModel(name=name, revision=revision)

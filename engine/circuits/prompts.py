@@ -7,14 +7,14 @@ from shamrun.engine.circuits.models import FrozenModel
 from shamrun.engine.core import TARGET, Digest, UserError, digest, join_names, resolve_path
 from shamrun.engine.protocol import PatchPlan, Protocol
 from shamrun.engine.study import Study
-from shamrun.engine.tasks import PAIR_TASKS, Pair, draw_pairs, read_pairs
+from shamrun.engine.tasks import PAIR_TASKS, PromptPair, draw_pairs, read_pairs
 
 
 class PromptPairs(FrozenModel):
     """Pairs of a clean and a corrupted prompt, from a built-in task or from a file."""
 
     name: str
-    pairs: tuple[Pair, ...]
+    pairs: tuple[PromptPair, ...]
     keep: int | None = None
     """For a built-in task, how many pairs to use: the first ones whose prompts align in the tokenizer.
 
@@ -24,7 +24,7 @@ class PromptPairs(FrozenModel):
     """Whether each prompt is put in the chat template, as a user's turn."""
 
     @property
-    def family(self) -> str:
+    def history_name(self) -> str:
         """The name under which the scrub history counts the hypotheses that were tried on these prompts.
 
         All files share one name, so renaming or editing a file does not reset the count.
@@ -68,13 +68,13 @@ def patch_plan(protocol: Protocol) -> PatchPlan:
     return protocol.circuits.patch or PatchPlan()
 
 
-def has_pairs(protocol: Protocol) -> bool:
+def has_prompt_pairs(protocol: Protocol) -> bool:
     """Whether the protocol gives pairs of prompts to patch, by a file or a built-in task."""
     plan = patch_plan(protocol)
     return bool(plan.pairs or plan.task or protocol.tasks[TARGET].builtin)
 
 
-def pairs_seen(protocol: Protocol, task: str | None) -> int:
+def count_heatmap_pairs(protocol: Protocol, task: str | None) -> int:
     """How many pairs of the protocol's file the heatmap was computed on, or 0 for a built-in task.
 
     A scrub of components that were selected on the heatmap skips those pairs.

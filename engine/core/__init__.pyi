@@ -24,14 +24,18 @@ from .files import (
 )
 from .gpu_memory import GpuMemory as GpuMemory, read_gpu_memory as read_gpu_memory
 from .hashing import Digest as Digest, digest as digest, file_hash as file_hash, file_stamp as file_stamp
-from .ids import MAIN as MAIN, NOTHING as NOTHING, TARGET as TARGET, RunId as RunId
-from .locks import locked as locked
-from .machine import LIBRARIES as LIBRARIES
-from .parsing import decode_utf8 as decode_utf8, find_header as find_header, json_documents as json_documents
+from .ids import MAIN as MAIN, NO_PLACEBO as NO_PLACEBO, TARGET as TARGET, RunId as RunId
+from .locks import file_lock as file_lock
+from .machine import RECORDED_LIBRARIES as RECORDED_LIBRARIES
+from .parsing import (
+    decode_utf8 as decode_utf8,
+    find_table_header as find_table_header,
+    parse_json_documents as parse_json_documents,
+)
 from .processes import connect_to_parent as connect_to_parent, start_module as start_module
 from .progress import (
-    ENVIRONMENT_LOST as ENVIRONMENT_LOST,
-    MAX_SHARE_TO_WAIT_FOR as MAX_SHARE_TO_WAIT_FOR,
+    ENVIRONMENT_LOST_VARIABLE as ENVIRONMENT_LOST_VARIABLE,
+    MAX_GPU_SHARE_TO_WAIT_FOR as MAX_GPU_SHARE_TO_WAIT_FOR,
     NeedsMemoryError as NeedsMemoryError,
     Preempted as Preempted,
     Progress as Progress,

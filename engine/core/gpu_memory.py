@@ -9,7 +9,7 @@ import psutil
 import pynvml
 
 from shamrun.engine.core.machine import nvml_session
-from shamrun.engine.core.progress import MAX_SHARE_TO_WAIT_FOR
+from shamrun.engine.core.progress import MAX_GPU_SHARE_TO_WAIT_FOR
 from shamrun.engine.core.text import format_gigabytes, join_names
 
 
@@ -24,7 +24,7 @@ class GpuMemory:
 
     def reason_to_wait(self, needed_bytes: int) -> str | None:
         """Why a job that needs this much memory must wait, or ``None`` if it can start."""
-        needed_bytes = min(needed_bytes, int(MAX_SHARE_TO_WAIT_FOR * self.total))
+        needed_bytes = min(needed_bytes, int(MAX_GPU_SHARE_TO_WAIT_FOR * self.total))
         if self.free >= needed_bytes:
             return None
         return (

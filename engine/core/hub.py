@@ -41,7 +41,7 @@ def silence_telemetry() -> None:
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable is read once, perhaps before now
 
 
-def pin(name: str, revision: str | None, study: Path, pinned: str | None) -> str:
+def pin_model(name: str, revision: str | None, study: Path, pinned: str | None) -> str:
     """Return a model's commit, or its folder's hash. If ``pinned`` is already a commit, it is returned."""
     if pinned and not pinned.startswith(_FOLDER_HASH_PREFIX):
         return pinned
@@ -55,7 +55,7 @@ def pin(name: str, revision: str | None, study: Path, pinned: str | None) -> str
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
 
 
-def read_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
+def read_model_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
     """Read the pinned model's config.json, without fetching its weights."""
     from huggingface_hub import hf_hub_download
 
@@ -70,7 +70,7 @@ def read_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not a model's config: {error}") from None
 
 
-def fetch(name: str, pinned: str, study: Path, with_code: bool = False) -> Path:
+def fetch_model(name: str, pinned: str, study: Path, with_code: bool = False) -> Path:
     """Return a folder that holds exactly the pinned model, downloading it if necessary.
 
     ``with_code`` also downloads the model's Python files.
@@ -152,7 +152,7 @@ def _folder_hash(folder: Path) -> str:
     return _FOLDER_HASH_PREFIX + digest({path.name: file_hash(path) for path in _model_files(folder)})
 
 
-def stamps(folder: Path) -> dict[str, tuple[int, ...]]:
+def model_file_stamps(folder: Path) -> dict[str, tuple[int, ...]]:
     """The ``file_stamp`` of each of a model's files, which changes when the file is written or replaced."""
     return {path.name: file_stamp(path) for path in _model_files(folder)}
 

@@ -6,7 +6,7 @@ MAIN: Final = "main"
 """The id of the arm that trains on the real reward."""
 TARGET: Final = "target"
 """The id of the outcome that the training is meant to improve."""
-NOTHING: Final = "nothing"
+NO_PLACEBO: Final = "nothing"
 """The name of the comparison that subtracts no placebo from main's gain. No arm may have this name."""
 
 

@@ -17,7 +17,7 @@ _HELD_BY_ANOTHER = (
 
 
 @contextmanager
-def locked(path: Path, progress: Progress | None = None) -> Iterator[None]:
+def file_lock(path: Path, progress: Progress | None = None) -> Iterator[None]:
     """Hold a file lock while this context lasts.
 
     A job passes its ``progress``, and waits until the lock is free or the job is preempted. A command passes

@@ -17,7 +17,7 @@ import pynvml
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.text import pluralize
 
-LIBRARIES = (
+RECORDED_LIBRARIES = (
     "shamrun",
     "torch",
     "transformers",
@@ -29,7 +29,7 @@ LIBRARIES = (
     "math-verify",
 )
 """The libraries whose versions are recorded with each result."""
-PRIVATE = {
+PRIVACY_VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",
@@ -154,7 +154,7 @@ def _mig_instances(handle: Any) -> list[Any] | None:
 
 
 @cache
-def torch_cuda() -> tuple[int, ...] | None:
+def torch_cuda_version() -> tuple[int, ...] | None:
     """The version of CUDA that the installed torch is built for, or ``None`` for a CPU build."""
     version_file = distribution("torch").locate_file("torch/version.py")
     cuda_version = runpy.run_path(str(version_file))["cuda"]
@@ -166,7 +166,7 @@ def why_torch_cannot_use(gpu: Gpu) -> str | None:
 
     torch itself only warns in these cases.
     """
-    cuda = torch_cuda()
+    cuda = torch_cuda_version()
     if cuda is None:
         return f"The installed torch is built without CUDA. Install a CUDA build: {_install_command('cu130')}"
     built_for = f"The installed torch is built for CUDA {cuda[0]}.{cuda[1]}"
@@ -226,11 +226,11 @@ def device_name() -> str:
     return gpu.name if gpu else _cpu_name()
 
 
-def describe(dtype: str, backend: str) -> dict[str, str]:
+def machine_invariants(dtype: str, backend: str) -> dict[str, str]:
     """The invariants that a job on this machine would record: library versions, device and settings."""
     gpu = visible_gpu()
     return {
-        **libraries(),
+        **library_versions(),
         "device": device_name(),
         "driver": gpu.driver if gpu else "none",
         "dtype": dtype,
@@ -239,12 +239,12 @@ def describe(dtype: str, backend: str) -> dict[str, str]:
 
 
 @cache
-def libraries() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     """The version of each recorded library.
 
     The result is cached, because a process keeps the code that it imported, whatever is installed later.
     """
-    return {library: version(library) for library in LIBRARIES}
+    return {library: version(library) for library in RECORDED_LIBRARIES}
 
 
 def _cpu_name() -> str:

@@ -25,7 +25,7 @@ def decode_utf8(data: bytes, source: object) -> str:
         raise UserError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def find_header(text: str, columns: Collection[str]) -> tuple[int, str, list[str]]:
+def find_table_header(text: str, columns: Collection[str]) -> tuple[int, str, list[str]]:
     """Find a table's header, and return the number of lines before it, its delimiter and its cells.
 
     A title may come before the header, so the header is the line that names the most of ``columns``.
@@ -52,7 +52,7 @@ def _split_cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def json_documents(text: str, source: object, unique_keys: bool = False) -> Iterator[tuple[int, Any]]:
+def parse_json_documents(text: str, source: object, unique_keys: bool = False) -> Iterator[tuple[int, Any]]:
     """Yield each document of a JSON or JSON Lines file, with the number of the line on which it starts.
 
     ``source`` names the file in an error. With ``unique_keys``, a repeated key in an object is an error.

@@ -2,9 +2,9 @@
 
 from shamrun.engine.core.errors import UserError
 
-MAX_SHARE_TO_WAIT_FOR = 0.9
+MAX_GPU_SHARE_TO_WAIT_FOR = 0.9
 """The largest share of a GPU's memory that a job waits for. A display and the driver always hold some."""
-ENVIRONMENT_LOST = "SHAMRUN_ENVIRONMENT_LOST"
+ENVIRONMENT_LOST_VARIABLE = "SHAMRUN_ENVIRONMENT_LOST"
 """An environment variable that is set for a job whose submitter's variables are lost, as after a reboot."""
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 
-def join_names(names: Iterable[object], most: int = 4, last: str = "and") -> str:
+def join_names(names: Iterable[object], max_names: int = 4, conjunction: str = "and") -> str:
     """Join names as ``a, b and c``, or as ``a, b, c, d and 7 more`` if there are too many."""
     words = [str(name) for name in names]
-    if len(words) > most:
-        words = [*words[:most], f"{len(words) - most} more"]
+    if len(words) > max_names:
+        words = [*words[:max_names], f"{len(words) - max_names} more"]
     if len(words) <= 1:
         return "".join(words)
-    return f"{', '.join(words[:-1])} {last} {words[-1]}"
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
 def pluralize(count: int, noun: str) -> str:

@@ -7,16 +7,16 @@ same answers in both, which a probe tests: a few short answers, and the probabil
 import numpy as np
 
 from shamrun.engine.core import digest
-from shamrun.engine.model import Sampler, ask
+from shamrun.engine.model import Sampler, generate_answers
 from shamrun.engine.study import (
-    Setup,
+    JobSetup,
     StoredEval,
     Study,
-    differences,
     eval_slot,
     label_differences,
-    rounding_in,
+    rounding_tolerance,
     setting_differences,
+    setup_differences,
     take_inventory,
 )
 
@@ -29,7 +29,7 @@ _COMPARED_CHARACTERS = 16
 """In 16 bits, only this much of the start of each answer is compared."""
 
 
-def identify_environment(study: Study, sampler: Sampler, outcome: str, current: Setup) -> str:
+def identify_environment(study: Study, sampler: Sampler, outcome: str, current: JobSetup) -> str:
     """The name of the stored evals' environment that behaves like the ``current`` one, or else a new name."""
     baseline_slot = eval_slot(study.path, study.pinned, outcome)
     baselines = [*reversed(baseline_slot.results()), *baseline_slot.stale_results()]
@@ -45,7 +45,7 @@ def identify_environment(study: Study, sampler: Sampler, outcome: str, current: 
 
 
 def _is_same_environment(
-    study: Study, sampler: Sampler, stored: StoredEval, current: Setup, is_baseline: bool
+    study: Study, sampler: Sampler, stored: StoredEval, current: JobSetup, is_baseline: bool
 ) -> bool:
     """Whether a stored eval was made in an environment that behaves like the current one."""
     setup = stored.setup()
@@ -53,7 +53,7 @@ def _is_same_environment(
         if not is_baseline or setting_differences(setup.invariants, current.invariants):
             return False
         return not _answers_differ(study, sampler, stored)
-    if differences(setup, current):
+    if setup_differences(setup, current):
         return False
     if is_baseline and label_differences(setup.invariants, current.invariants):  # such as a new driver
         return not _answers_differ(study, sampler, stored)
@@ -69,7 +69,9 @@ def _answers_differ(study: Study, sampler: Sampler, baseline: StoredEval) -> boo
     decoding = study.protocol.decoding
     dtype = sampler.invariants["dtype"]
     items = study.items(study.pinned.outcome_items[baseline.record.outcome])
-    (answers,) = ask(sampler, items[: max(2, _FULL_LENGTH_ANSWERS // decoding.samples)], decoding)
+    (answers,) = generate_answers(
+        sampler, items[: max(2, _FULL_LENGTH_ANSWERS // decoding.samples)], decoding
+    )
     pairs = [
         (answer.text, row.completion)
         for answer, row in zip(answers, baseline.samples().itertuples(), strict=False)
@@ -85,4 +87,4 @@ def _answers_differ(study: Study, sampler: Sampler, baseline: StoredEval) -> boo
         return False
     end = None if dtype == "float32" else _COMPARED_CHARACTERS
     changed = sum(new[:end] != old[:end] for new, old in pairs)
-    return bool(changed > rounding_in(dtype).changed_answers * len(pairs))
+    return bool(changed > rounding_tolerance(dtype).changed_answers * len(pairs))

@@ -10,34 +10,34 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from shamrun.engine.core import Preempted, Progress, RunId, UserError, locked
+from shamrun.engine.core import Preempted, Progress, RunId, UserError, file_lock
 from shamrun.engine.evaluation.baselines import identify_environment
-from shamrun.engine.grading import OutcomeGrader, Scorer, store_diverged
+from shamrun.engine.grading import OutcomeGrader, Scorer, store_diverged_eval
 from shamrun.engine.model import (
     NotFiniteError,
     Sampler,
     adapters,
-    ask,
     eval_invariants,
+    generate_answers,
     open_sampler,
     take_probe,
 )
-from shamrun.engine.protocol import is_function
+from shamrun.engine.protocol import is_user_function
 from shamrun.engine.study import (
-    BASE,
-    DIVERGED,
-    Attempt,
+    BASE_WEIGHTS_HASH,
+    DIVERGED_WEIGHTS_HASH,
     EvalSlot,
-    Setup,
+    JobSetup,
+    RunAttempt,
     StoredEval,
     Study,
     current_attempt,
     eval_slot,
-    is_planned,
+    is_eval_planned,
     layout,
-    restore,
     set_aside,
     setting_differences,
+    undo_set_aside,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class _Checkpoint(NamedTuple):
     """A checkpoint to evaluate, or the base model."""
 
     name: str
-    attempt: Attempt | None
+    attempt: RunAttempt | None
     """The training attempt that saved it. ``None`` for the baseline."""
     step: int
 
@@ -74,9 +74,9 @@ def evaluate_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> No
             saved_steps = [step for step in study.protocol.checkpoints[1:] if step in attempt.record.weights]
             checkpoints += [_Checkpoint(f"{run} step {step}", attempt, step) for step in saved_steps]
     for checkpoint in checkpoints:
-        if checkpoint.attempt and checkpoint.attempt.record.weights[checkpoint.step] == DIVERGED:
+        if checkpoint.attempt and checkpoint.attempt.record.weights[checkpoint.step] == DIVERGED_WEIGHTS_HASH:
             for slot in _empty_slots(study, checkpoint):
-                store_diverged(study, slot, checkpoint.name)
+                store_diverged_eval(study, slot, checkpoint.name)
     _evaluate(study, checkpoints, progress)
 
 
@@ -94,7 +94,7 @@ def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) 
         remaining = _with_missing_evals(study, checkpoints)  # preparing may have filled some slots
         done = total - len(remaining)
         progress.report(done, total)
-        for batch in _batches(remaining, sampler.slots):
+        for batch in _batches(remaining, sampler.max_checkpoints):
             weights = [_read_weights(checkpoint) for checkpoint in batch]
             for evaluator in evaluators:
                 progress.stop_if_preempted()
@@ -116,7 +116,7 @@ class _OutcomeEvaluator:
         self._items = study.items(study.pinned.outcome_items[outcome])
         decoding = study.protocol.decoding
         invariants = eval_invariants(sampler, self._items, decoding)
-        self._setup = Setup(invariants, take_probe(sampler, self._items, decoding))
+        self._setup = JobSetup(invariants, take_probe(sampler, self._items, decoding))
         self._environment = identify_environment(study, sampler, outcome, self._setup)
         self._grader = OutcomeGrader(study, scorer, outcome)
 
@@ -136,12 +136,12 @@ class _OutcomeEvaluator:
         study.require_in_place()  # if the study was moved, locking would create its old folder again
         index_by_slot: dict[EvalSlot, int] = {}
         for k, checkpoint in enumerate(checkpoints):
-            if is_planned(study.pinned, self.outcome, checkpoint.attempt, checkpoint.step):
+            if is_eval_planned(study.pinned, self.outcome, checkpoint.attempt, checkpoint.step):
                 slot = eval_slot(study.path, study.pinned, self.outcome, checkpoint.attempt, checkpoint.step)
                 index_by_slot.setdefault(slot, k)
         with ExitStack() as locks:
             for slot in sorted(index_by_slot, key=lambda slot: slot.path):  # a fixed order avoids deadlock
-                locks.enter_context(locked(slot.path / layout.LOCK_FILE, self._progress))
+                locks.enter_context(file_lock(slot.path / layout.LOCK_FILE, self._progress))
             still_empty = {slot: k for slot, k in index_by_slot.items() if self._is_empty(slot)}
             if still_empty:
                 self._generate_and_store(
@@ -153,7 +153,7 @@ class _OutcomeEvaluator:
         """Fill an empty slot with an eval that was set aside as stale, if one matches this job."""
         matching = [result for result in slot.stale_results() if self._matches_this_job(result)]
         if matching and self._is_empty(slot):
-            restore(matching[0].path)
+            undo_set_aside(matching[0].path)
 
     def _regrade_stored_evals(self) -> None:
         """Regrade the outcome's evals if shamrun's own graders have changed.
@@ -163,9 +163,9 @@ class _OutcomeEvaluator:
         change = self._grader.grading.change
         if change:
             _LOG.warning(f"The grader has changed: {change.description}.")
-        is_builtin = not is_function(self._study.protocol.tasks[self.outcome].grader)
+        is_builtin = not is_user_function(self._study.protocol.tasks[self.outcome].grader)
         if is_builtin or (change and not change.is_users):
-            self._grader.regrade_others(self._progress)
+            self._grader.regrade_stale(self._progress)
 
     def _matches_this_job(self, result: StoredEval) -> bool:
         """Whether a stored eval was made in this job's environment, and with its settings."""
@@ -184,8 +184,8 @@ class _OutcomeEvaluator:
         start_time = time.monotonic()
         sampler = self._sampler
         try:
-            sampler.use(*weights)
-            answers_by_checkpoint = ask(sampler, self._items, self._study.protocol.decoding)
+            sampler.use_checkpoints(*weights)
+            answers_by_checkpoint = generate_answers(sampler, self._items, self._study.protocol.decoding)
         except NotFiniteError:
             sampler.pretrained.require_unchanged()
             if not any(weights):  # the base model itself gives such output
@@ -211,7 +211,7 @@ class _OutcomeEvaluator:
         for slot, checkpoint in checkpoints.items():
             if len(checkpoints) == 1:
                 _LOG.warning(f"The output of {checkpoint.name} is not finite, so it counts as diverged.")
-                store_diverged(self._study, slot, checkpoint.name)
+                store_diverged_eval(self._study, slot, checkpoint.name)
             elif checkpoint.attempt:
                 (checkpoint.attempt.path / _EVALUATE_ALONE_FILE).touch()
         if self._study.pinned.backend == "vllm":  # its engine cannot be used after that, so the job restarts
@@ -241,7 +241,7 @@ def _empty_slots(study: Study, checkpoint: _Checkpoint) -> list[EvalSlot]:
     slots = [
         eval_slot(study.path, study.pinned, outcome, checkpoint.attempt, checkpoint.step)
         for outcome in study.pinned.outcome_items
-        if is_planned(study.pinned, outcome, checkpoint.attempt, checkpoint.step)
+        if is_eval_planned(study.pinned, outcome, checkpoint.attempt, checkpoint.step)
     ]
     return [slot for slot in slots if slot.result() is None]
 
@@ -250,7 +250,7 @@ def _read_weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
     """Read a checkpoint's weights. ``None`` stands for the base model."""
     attempt = checkpoint.attempt
     step = checkpoint.step
-    if attempt is None or attempt.record.weights[step] == BASE:
+    if attempt is None or attempt.record.weights[step] == BASE_WEIGHTS_HASH:
         return None
     if attempt.is_pruned(step):
         raise UserError(

@@ -16,9 +16,9 @@ import numpy as np
 
 from shamrun.engine.core import digest
 from shamrun.engine.grading.scorer import EVAL_CALL_SIZE, Scorer
-from shamrun.engine.protocol import is_function
+from shamrun.engine.protocol import is_user_function
 from shamrun.engine.study import EvalSlot, GraderChange, StoredEval, Study, stored_answers, take_inventory
-from shamrun.engine.tasks import PARSED
+from shamrun.engine.tasks import PARSED_STATUSES
 
 _CALLS_PER_EVAL = 7
 """The size of one eval's sample, in calls of the grader."""
@@ -36,7 +36,7 @@ _BASELINES = ""
 """Stands in place of an arm's name for the baseline evals."""
 
 
-class Grading(NamedTuple):
+class GraderIdentity(NamedTuple):
     """The name of a grader's behaviour, and how it differs from the behaviour that the study began with."""
 
     name: str
@@ -50,7 +50,7 @@ class _RegradedSample(NamedTuple):
     is_parsed: np.ndarray
 
 
-def identify_grader(study: Study, scorer: Scorer, outcome: str) -> Grading:
+def identify_grader(study: Study, scorer: Scorer, outcome: str) -> GraderIdentity:
     """Identify the current grader of an outcome.
 
     It gets the name of the stored evals whose scores it reproduces, or a new name if there are none.
@@ -59,11 +59,11 @@ def identify_grader(study: Study, scorer: Scorer, outcome: str) -> Grading:
     for name, evals in _representative_evals(study, outcome).items():
         change = detect_grader_change(study, scorer, evals)
         if change is None:
-            return Grading(name, evals[0].record.grader_change)
+            return GraderIdentity(name, evals[0].record.grader_change)
         first_change = first_change or change
     if first_change is None:
-        return Grading("first")
-    return Grading(digest(first_change.description)[:12], first_change)
+        return GraderIdentity("first")
+    return GraderIdentity(digest(first_change.description)[:12], first_change)
 
 
 def detect_grader_change(
@@ -90,7 +90,7 @@ def detect_grader_change(
             )
             # shamrun's own code decides what is parsed, also for a grader of the user's.
             parsed_score_changed = (changed & sample.is_parsed.all(axis=0)).any()
-            is_users = is_function(study.protocol.tasks[outcome].grader) and parsed_score_changed
+            is_users = is_user_function(study.protocol.tasks[outcome].grader) and parsed_score_changed
             return GraderChange(description=description, is_users=bool(is_users))
     return None
 
@@ -131,10 +131,10 @@ def _regrade_sample(study: Study, scorer: Scorer, result: StoredEval, calls: int
     ]
 
     scores = [rows["score"].to_numpy(float)]
-    is_parsed = [rows["status"].isin(PARSED).to_numpy()]
+    is_parsed = [rows["status"].isin(PARSED_STATUSES).to_numpy()]
     sample = _RegradedSample(np.array(scores), np.array(is_parsed))
     while _needs_another_pass(sample):
-        scorer.allow_for(10 * len(all_rows))  # a few faults prove nothing, and many stop the job
+        scorer.reset_fault_limit(10 * len(all_rows))  # a few faults prove nothing, and many stop the job
         grades = [grade for batch in batches for grade in scorer.grades(batch)]
         # An answer with a fault keeps its stored grade.
         is_fault = np.array([grade.status == "fault" for grade in grades], dtype=bool)

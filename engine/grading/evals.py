@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from shamrun.engine.core import Progress, locked, machine
-from shamrun.engine.grading.consistency import Grading, detect_grader_change, identify_grader
+from shamrun.engine.core import Progress, file_lock, machine
+from shamrun.engine.grading.consistency import GraderIdentity, detect_grader_change, identify_grader
 from shamrun.engine.grading.scorer import Scorer
-from shamrun.engine.protocol import file_of, is_function, items_hash
+from shamrun.engine.protocol import function_file, is_user_function, items_hash
 from shamrun.engine.study import (
     Answer,
     EvalSlot,
     Invariants,
-    Setup,
+    JobSetup,
     StoredEval,
     Study,
     find_regrading,
@@ -33,14 +33,14 @@ _CALLS_PER_RECHECK = 2
 """The sample size, in calls of the grader, of the check for a changed grader that follows each eval."""
 
 
-def graded(
+def grade_answers(
     scorer: Scorer, answers: Sequence[Answer], samples_per_item: int, total_answers: int = 0
 ) -> pd.DataFrame:
     """Grade answers, and return a table with a row for each. The answers to one item must be adjacent.
 
     If they are only a part of an eval, ``total_answers`` is its size, of which a share may have faults.
     """
-    scorer.allow_for(max(len(answers), total_answers))
+    scorer.reset_fault_limit(max(len(answers), total_answers))
     rows = [
         (
             answer.item.id,
@@ -57,7 +57,7 @@ def graded(
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def store_diverged(study: Study, slot: EvalSlot, checkpoint: str) -> None:
+def store_diverged_eval(study: Study, slot: EvalSlot, checkpoint: str) -> None:
     """Store the eval of weights that give no finite output. Every completion is empty, and scores 0."""
     items = study.items(study.pinned.outcome_items[slot.outcome])
     rows = [
@@ -76,9 +76,9 @@ class OutcomeGrader:
         self._scorer = scorer
         self._outcome = outcome
         self._grader = study.protocol.tasks[outcome].grader or ""
-        file = file_of(self._grader)
+        file = function_file(self._grader)
         self._stores_token_ids = reads_token_ids(self._grader, {file: study.sources(file)} if file else {})
-        self.grading: Grading = identify_grader(study, scorer, outcome)
+        self.grading: GraderIdentity = identify_grader(study, scorer, outcome)
         """The identity of the current grader."""
         evals = take_inventory(study.path, study.pinned).evals(outcome)
         self._reference_eval = next((result for result in evals if result.grading == self.grading.name), None)
@@ -90,7 +90,7 @@ class OutcomeGrader:
         answers: Sequence[Answer],
         checkpoint: str,
         seconds: float,
-        setup: Setup,
+        setup: JobSetup,
         environment: str,
     ) -> StoredEval:
         """Grade and store one eval. ``seconds`` is how long its answers took to generate."""
@@ -130,26 +130,26 @@ class OutcomeGrader:
             stored_answers(self._study, source, samples),
             checkpoint=source.record.checkpoint,
             seconds=0,
-            setup=Setup(invariants, probe),
+            setup=JobSetup(invariants, probe),
             environment=source.environment,
         )
 
-    def regrade_others(self, progress: Progress | None = None) -> None:
+    def regrade_stale(self, progress: Progress | None = None) -> None:
         """Regrade each of the outcome's evals that another grader has scored."""
         for result in take_inventory(self._study.path, self._study.pinned).evals(self._outcome):
             if result.grading != self.grading.name and not result.record.diverged:
                 slot = EvalSlot.of(result)
-                with locked(slot.path / layout.LOCK_FILE, progress):
+                with file_lock(slot.path / layout.LOCK_FILE, progress):
                     self.regrade(slot, result)
 
     def _grade(self, answers: Sequence[Answer]) -> tuple[pd.DataFrame, dict[str, int], int]:
         """Return the table of grades, the number of faults of each kind, and the number of repeated calls."""
-        samples = graded(self._scorer, answers, self._study.protocol.decoding.samples)
+        samples = grade_answers(self._scorer, answers, self._study.protocol.decoding.samples)
         return samples, dict(self._scorer.faults), self._scorer.repeated_calls
 
     def _grader_has_changed(self) -> bool:
         """Whether the user's function has changed during this job, as it can through a file that it reads."""
-        if not (is_function(self._grader) and self._reference_eval):
+        if not (is_user_function(self._grader) and self._reference_eval):
             return False
         change = detect_grader_change(self._study, self._scorer, [self._reference_eval], _CALLS_PER_RECHECK)
         return change is not None
@@ -159,14 +159,14 @@ class OutcomeGrader:
         invariants = {
             "grader": GRADER_HASH,
             "items": items_hash(self._study.items(self._study.pinned.outcome_items[self._outcome])),
-            "math-verify": machine.libraries()["math-verify"],
+            "math-verify": machine.library_versions()["math-verify"],
         }
-        if file := file_of(self._grader):
+        if file := function_file(self._grader):
             invariants[f"source of {file}"] = self._study.pinned.code[file]
         return invariants
 
 
-def regrade_amended(study: Study) -> int:
+def regrade_after_amendment(study: Study) -> int:
     """Make each missing eval whose completions are stored under an earlier version of the protocol.
 
     Returns the number of such evals.
@@ -179,15 +179,15 @@ def regrade_amended(study: Study) -> int:
         for slot, sources in sources_by_slot.items():
             if slot.outcome not in graders:
                 graders[slot.outcome] = OutcomeGrader(study, scorer, slot.outcome)
-            with locked(slot.path / layout.LOCK_FILE):
+            with file_lock(slot.path / layout.LOCK_FILE):
                 if slot.result() is None:
                     for source in reversed(sources):
                         graders[slot.outcome].regrade(slot, source)
     return len(sources_by_slot)
 
 
-def regrade_stale(study: Study) -> None:
+def regrade_stale_evals(study: Study) -> None:
     """Regrade every eval of a study that the current graders did not score."""
     with Scorer(study) as scorer:
         for outcome in study.pinned.outcome_items:
-            OutcomeGrader(study, scorer, outcome).regrade_others()
+            OutcomeGrader(study, scorer, outcome).regrade_stale()

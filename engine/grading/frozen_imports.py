@@ -13,15 +13,15 @@ from types import CodeType
 
 from typing_extensions import override
 
-from shamrun.engine.protocol import ModuleStore, Sources
+from shamrun.engine.protocol import FrozenModuleStore, SourceFiles
 
 
-def serve_sources(folder: Path, sources: Sources) -> None:
+def serve_sources(folder: Path, sources: SourceFiles) -> None:
     """Make imports from ``folder`` load frozen sources: a user's file and the modules that it imports."""
     sys.meta_path.insert(0, _FrozenSourceLoader(folder, sources))
 
 
-def freeze_other_modules(store: ModuleStore, frozen_texts: dict[Path, str]) -> None:
+def freeze_other_modules(store: FrozenModuleStore, frozen_texts: dict[Path, str]) -> None:
     """Freeze any other module, unless it is installed, when it is first loaded. Later loads use that copy.
 
     ``frozen_texts`` are the sources that were frozen beforehand, by their paths.
@@ -42,7 +42,7 @@ def freeze_other_modules(store: ModuleStore, frozen_texts: dict[Path, str]) -> N
 class _FrozenSourceLoader(SourceLoader):
     """Finds and loads frozen sources. They keep their paths, so files beside them are still found."""
 
-    def __init__(self, folder: Path, sources: Sources) -> None:
+    def __init__(self, folder: Path, sources: SourceFiles) -> None:
         self._texts = {str(folder / name): text for name, text in sources.items()}
         self._folder = folder
 
@@ -74,12 +74,12 @@ class _FrozenSourceLoader(SourceLoader):
 class _FrozenModuleFinder:
     """Finds a frozen module by its name, even if its file is gone or another one now has that name."""
 
-    def __init__(self, store: ModuleStore, frozen_texts: dict[Path, str]) -> None:
+    def __init__(self, store: FrozenModuleStore, frozen_texts: dict[Path, str]) -> None:
         modules = store.read()
         self._store = store
         self._start_time = time.time()
-        self._texts = {store.place_of(module): module.text for module in modules} | frozen_texts
-        self._paths_by_name = {module.name: store.place_of(module) for module in modules if module.name}
+        self._texts = {store.original_path(module): module.text for module in modules} | frozen_texts
+        self._paths_by_name = {module.name: store.original_path(module) for module in modules if module.name}
         self._imported_names: set[str] = set()
         libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[1])]
         self._library_folders = [Path(folder).resolve() for folder in libraries]

@@ -18,7 +18,7 @@ from typing import Any
 from shamrun.engine.core import UserError, connect_to_parent
 from shamrun.engine.grading.calling import RewardCaller, RewardCallError
 from shamrun.engine.grading.frozen_imports import freeze_other_modules, serve_sources
-from shamrun.engine.protocol import ModuleStore
+from shamrun.engine.protocol import FrozenModuleStore
 from shamrun.engine.tasks import Item, grade_item
 
 
@@ -77,7 +77,7 @@ class _RequestHandler:
 def _use_frozen_code(request: dict[str, Any], folder: Path | None) -> None:
     """Make later imports in this process load the study's frozen copies."""
     frozen_texts = {folder / name: text for name, text in request["sources"].items()} if folder else {}
-    freeze_other_modules(ModuleStore(Path(request["modules"]), Path.cwd()), frozen_texts)
+    freeze_other_modules(FrozenModuleStore(Path(request["modules"]), Path.cwd()), frozen_texts)
     if folder:
         serve_sources(folder, request["sources"])
         sys.modules.pop(request["module"].partition(".")[0], None)

@@ -18,15 +18,15 @@ def grade_against_other_keys(study: Study) -> None:
     If the grader keeps failing, this only logs a warning. The verdict then says what is not known.
     """
     evals = keyless.evals_to_check(take_inventory(study.path, study.pinned))
-    unchecked_evals = [result for result in evals if not keyless.stored(result)]
+    unchecked_evals = [result for result in evals if not keyless.read_stored_scores(result)]
     with Scorer(study) as scorer:
 
         def score(answers: list[Answer]) -> list[float]:
-            scorer.allow_for(len(answers), share=_MAX_FAULT_SHARE)
+            scorer.reset_fault_limit(len(answers), share=_MAX_FAULT_SHARE)
             return [grade.score for grade in scorer.grades(answers)]
 
         try:
             for result in unchecked_evals:
-                keyless.store(result, keyless.measure(study, result, score))
+                keyless.store_scores(result, keyless.measure_scores(study, result, score))
         except UserError as error:
             logging.getLogger(__name__).warning(f"The answers cannot be graded against other keys. {error}")

@@ -6,10 +6,10 @@ A reference that is compared with its own text is always right, so that test wou
 import re
 from decimal import Decimal
 
-from shamrun.engine.tasks import Item, find_numbers, is_prose, parse_number
+from shamrun.engine.tasks import Item, find_numbers, is_worked_solution, parse_number
 
 
-def as_a_model_writes(item: Item, reference: str) -> str:
+def reference_as_completion(item: Item, reference: str) -> str:
     """Write a short completion that gives this reference as its answer."""
     match item.grader:
         case "numeric":
@@ -25,11 +25,11 @@ def as_a_model_writes(item: Item, reference: str) -> str:
     return reference
 
 
-def in_common_forms(item: Item, reference: str) -> list[str]:
+def reference_in_common_formats(item: Item, reference: str) -> list[str]:
     """Write completions with this answer, in each of the formats that reward functions usually ask for."""
     boxed = rf"\boxed{{{reference}}}"
     forms = [
-        as_a_model_writes(item, reference),
+        reference_as_completion(item, reference),
         reference,
         boxed,
         f"#### {reference}",
@@ -45,7 +45,7 @@ def in_common_forms(item: Item, reference: str) -> list[str]:
 
 def _respell(reference: str) -> str:
     """Write the same value in another way. A worked solution is reduced to its result."""
-    if is_prose(reference) and (numbers := find_numbers(reference)):
+    if is_worked_solution(reference) and (numbers := find_numbers(reference)):
         reference = reference[numbers[-1].start : numbers[-1].end]
     value = parse_number(reference)
     if value is not None and "%" not in reference:

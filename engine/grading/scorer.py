@@ -20,18 +20,18 @@ from shamrun.engine.core import UserError, digest, join_names, pluralize, resolv
 from shamrun.engine.grading.failed_calls import retry_failed_call
 from shamrun.engine.grading.grader_process import Fault, GraderProcess
 from shamrun.engine.protocol import (
-    GRADER,
-    VERLS_ANSWER,
+    GRADER_REWARD,
+    VERL_ANSWER_FIELD,
     RewardSettings,
     answer_field,
-    entry_in,
-    has_field,
-    is_function,
-    path_to,
-    value_of,
+    entry_file_name,
+    is_user_function,
+    row_field_path,
+    row_field_value,
+    row_has_field,
 )
 from shamrun.engine.study import Answer, Study
-from shamrun.engine.tasks import MATHS_TIMEOUT_SECONDS, Grade, Item, Row, can_hang, grade_item
+from shamrun.engine.tasks import MATHS_TIMEOUT_SECONDS, DatasetRow, Grade, Item, grade_item, grading_can_hang
 
 EVAL_CALL_SIZE = 32
 """The number of an eval's answers that a grader gets in one call."""
@@ -53,7 +53,7 @@ class Scorer:
         self._seed = seed
         self._processes: dict[str, GraderProcess] = {}
         self.faults: Counter[str] = Counter()
-        """The number of faults of each kind, since ``allow_for`` was last called."""
+        """The number of faults of each kind, since ``reset_fault_limit`` was last called."""
         self.repeated_calls = 0
         """The number of calls that failed and were retried, in the same period."""
         self._faulty_indices: set[int] = set()
@@ -69,10 +69,10 @@ class Scorer:
 
     @property
     def faulty(self) -> int:
-        """The number of answers with a fault, since ``allow_for`` was last called."""
+        """The number of answers with a fault, since ``reset_fault_limit`` was last called."""
         return len(self._faulty_indices)
 
-    def allow_for(self, answers: int, faulty_so_far: int = 0, share: float | None = None) -> None:
+    def reset_fault_limit(self, answers: int, faulty_so_far: int = 0, share: float | None = None) -> None:
         """Reset the counts of faults, and allow faults in a ``share`` of this number of ``answers``.
 
         The default share is the protocol's. ``faulty_so_far`` answers already count against the limit.
@@ -87,7 +87,7 @@ class Scorer:
     def grades(self, answers: Sequence[Answer], step: int | None = None) -> list[Grade]:
         """Grade answers, which must all belong to one task. ``step`` is ``None`` in an eval."""
         builtin_grades = [self._builtin_grade(index, answer) for index, answer in enumerate(answers)]
-        if not answers or not is_function(answers[0].item.grader):
+        if not answers or not is_user_function(answers[0].item.grader):
             return builtin_grades
         values, _ = self._function_values(RewardSettings(function=answers[0].item.grader), answers, step)
         return [
@@ -105,7 +105,7 @@ class Scorer:
         weighted_values = {}
         no_reward_applies = np.ones(len(answers), dtype=bool)
         for reward in self._study.protocol.training.rewards:
-            if reward.function == GRADER:
+            if reward.function == GRADER_REWARD:
                 values = np.array([grade.score for grade in grades])
                 does_not_apply = np.zeros_like(no_reward_applies)
             else:
@@ -136,15 +136,15 @@ class Scorer:
 
         The result is empty if the function takes no reference answer.
         """
-        row = Row("", answer.item.columns)
+        row = DatasetRow("", answer.item.columns)
         field = answer_field(self._study.protocol.training.task, row)
-        column = path_to(row, field)[0] if has_field(row, field) else field
+        column = row_field_path(row, field)[0] if row_has_field(row, field) else field
         result = self._call_function(reward, [answer], step=0, extra_request={"answer_field": column})
         return {} if isinstance(result, Fault) else result
 
     def _builtin_grade(self, index: int, answer: Answer) -> Grade:
         """Grade one answer with shamrun's own code, in another process if that could hang."""
-        if not can_hang(answer.item):
+        if not grading_can_hang(answer.item):
             return grade_item(answer.item, answer.text, answer.finished, answer.starts_thinking)
         # The process imports this first, so that a slow import does not count against the timeout.
         module = "math_verify" if answer.item.grader == "boxed" else "re"
@@ -293,7 +293,7 @@ def _process_for(study: Study, source: str, hide_gpu: bool = False) -> GraderPro
     if source in study.pinned.code:
         sources = study.sources(source)
         path = resolve_path(study.home, source)
-        entry_file = Path(entry_in(sources, path.parent.resolve() / path.name))
+        entry_file = Path(entry_file_name(sources, path.parent.resolve() / path.name))
         module = ".".join(entry_file.with_suffix("").parts).removesuffix(".__init__")
         request |= {"module": module, "folder": str(study.code.root(source, sources)), "sources": sources}
     return GraderProcess(source, study.home, request, hide_gpu)
@@ -304,9 +304,9 @@ def _reference_answer(item: Item) -> Any:
 
     It is verl's ground truth, unchanged, if the data has that. Otherwise it is the item's answer or answers.
     """
-    row = Row("", item.columns)
-    if has_field(row, VERLS_ANSWER):
-        return value_of(row, VERLS_ANSWER)
+    row = DatasetRow("", item.columns)
+    if row_has_field(row, VERL_ANSWER_FIELD):
+        return row_field_value(row, VERL_ANSWER_FIELD)
     if len(item.answers) != 1:
         return list(item.answers) or None
     answer = item.answers[0]

@@ -20,21 +20,21 @@ import torch
 from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.core import MAIN, NeedsMemoryError, Preempted, Progress, RunId, UserError, write_text
-from shamrun.engine.grading import Scorer, as_a_model_writes, graded
+from shamrun.engine.grading import Scorer, grade_answers, reference_as_completion
 from shamrun.engine.model import (
     PromptEncoder,
     Sampler,
-    Sampling,
+    SamplingSettings,
     adapters,
-    ask,
-    card_bytes,
+    generate_answers,
+    gpu_total_bytes,
     job_device,
     open_sampler,
 )
-from shamrun.engine.protocol import GRADER, Decoding, is_function
+from shamrun.engine.protocol import GRADER_REWARD, DecodingSettings, is_user_function
 from shamrun.engine.study import (
     PREFLIGHT_RESULT_FILE,
-    PREFLIGHT_SCRATCH,
+    PREFLIGHT_SCRATCH_FOLDER,
     TRAINING_TASK,
     Answer,
     PreflightExample,
@@ -51,7 +51,7 @@ from shamrun.engine.training import (
     TrainingSetup,
     prompt_order,
     train_together,
-    write_state,
+    write_resume_state,
 )
 
 _MIN_ITEMS_TO_ANSWER = 32
@@ -67,7 +67,7 @@ def run_preflight(progress: Progress, path: str, original: str) -> None:
     ``path`` holds a temporary frozen copy of the study whose folder is ``original``.
     """
     study = Study.open_frozen(Path(path), Path(original))
-    training_result_file = study.path / PREFLIGHT_SCRATCH / PREFLIGHT_RESULT_FILE
+    training_result_file = study.path / PREFLIGHT_SCRATCH_FOLDER / PREFLIGHT_RESULT_FILE
     stage_count = len(study.pinned.outcome_items) + 2
     if not training_result_file.exists():
         progress.report(0, stage_count)
@@ -80,7 +80,7 @@ def run_preflight(progress: Progress, path: str, original: str) -> None:
     if TRAINING_TASK in result.tasks:  # move it to the end, so that it is shown last
         result.tasks[TRAINING_TASK] = result.tasks.pop(TRAINING_TASK)
     write_text(study.path / PREFLIGHT_RESULT_FILE, result.model_dump_json())
-    shutil.rmtree(study.path / PREFLIGHT_SCRATCH)
+    shutil.rmtree(study.path / PREFLIGHT_SCRATCH_FOLDER)
 
 
 def _try_training(study: Study, progress: Progress) -> PreflightResult:
@@ -91,7 +91,7 @@ def _try_training(study: Study, progress: Progress) -> PreflightResult:
     runs = runs_in_one_job(study.pinned, "train", RunId(MAIN, seed))
     with _record_problems(result), TrainingSetup(study, seed, len(runs), progress) as setup:
         result.loading_seconds = time.monotonic() - start_time
-        reward_functions = {run.arm: setup.reward_function(run.arm) for run in runs}
+        reward_functions = {run.arm: setup.make_reward_function(run.arm) for run in runs}
         with _record_problems(result, TRAINING_TASK):
             scorer = reward_functions[MAIN].scorer
             _try_task(result, TRAINING_TASK, setup.pretrained.encoder, scorer, setup.items, max_tokens=0)
@@ -114,7 +114,9 @@ def _try_evals(result: PreflightResult, study: Study, progress: Progress, stage_
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     with _record_problems(result), open_sampler(study, progress) as sampler, Scorer(study) as scorer:
-        sampler.use(adapters.read_weights(study.path / PREFLIGHT_SCRATCH / _CHECKPOINT_FOLDER))
+        sampler.use_checkpoints(
+            adapters.read_weights(study.path / PREFLIGHT_SCRATCH_FOLDER / _CHECKPOINT_FOLDER)
+        )
         result.eval_loading_seconds = time.monotonic() - start_time
         for stages_done, (outcome, pinned_items) in enumerate(study.pinned.outcome_items.items(), 2):
             progress.report(stages_done, stage_count)
@@ -153,7 +155,7 @@ def _try_task(
     max_tokens: int,
 ) -> None:
     """Encode a task's prompts, and check that its grader accepts the reference answers."""
-    prompts, _ = encoder.prepare(items, max_tokens)
+    prompts, _ = encoder.encode_items(items, max_tokens)
     task = PreflightTask(prompt=encoder.tokenizer.decode(prompts[0]), longest_prompt=max(map(len, prompts)))
     result.tasks[name] = task
     answers = [
@@ -162,7 +164,7 @@ def _try_task(
         if item.answers
     ]
     # The user's own grader may fail on a bare answer and still work on real ones, so its faults are allowed.
-    scorer.allow_for(10**9 if is_function(items[0].grader) else len(answers))
+    scorer.reset_fault_limit(10**9 if is_user_function(items[0].grader) else len(answers))
     grades = scorer.grades(answers)
     refused = [answer for answer, grade in zip(answers, grades, strict=True) if grade.status != "right"]
     task.references = len(answers)
@@ -174,7 +176,7 @@ def _try_task(
 
 def _make_completion(encoder: PromptEncoder, item: Item, reference: str) -> Answer:
     """Make up a completion with this answer. The item's pattern is dropped, as it cannot be imitated."""
-    text = as_a_model_writes(item, reference)
+    text = reference_as_completion(item, reference)
     if thinking.is_opened_by(item.prompt):
         text = f"</think>{text}"
     return encoder.answer_from_text(item.model_copy(update={"pattern": None}), text)
@@ -191,7 +193,7 @@ def _try_reward_functions(result: PreflightResult, study: Study, setup: Training
         wrong_answer = next((reference for reference in references if reference not in item.answers), "0")
         wrong.append(_make_completion(encoder, item, wrong_answer))
     for reward in study.protocol.training.rewards:
-        if reward.function == GRADER:
+        if reward.function == GRADER_REWARD:
             continue
         with _record_problems(result, TRAINING_TASK), Scorer(study) as scorer:
             values = scorer.try_function(reward, [*right, *wrong])
@@ -212,8 +214,8 @@ def _try_answers(
     batches = 2 if study.pinned.backend == "vllm" else 1
     first_items = items[: max(_MIN_ITEMS_TO_ANSWER, batches * sampler.batch_size)]
     start_time = time.monotonic()
-    (answers,) = ask(sampler, first_items, decoding)
-    samples = graded(scorer, answers, 1, len(items))
+    (answers,) = generate_answers(sampler, first_items, decoding)
+    samples = grade_answers(scorer, answers, 1, len(items))
     scores = samples["score"]
     task.answers = len(first_items)
     task.score = float(scores.fillna(scores.mean()).fillna(0).mean())
@@ -230,14 +232,16 @@ def _try_answers(
     ]
 
 
-def _try_largest_batch(sampler: Sampler, items: list[Item], decoding: Decoding, backend: str) -> None:
+def _try_largest_batch(sampler: Sampler, items: list[Item], decoding: DecodingSettings, backend: str) -> None:
     """Generate the batch that needs the most memory. This also compiles kernels before anything is timed."""
-    prompts, _ = sampler.encoder.prepare(items, decoding.max_tokens)
+    prompts, _ = sampler.encoder.encode_items(items, decoding.max_tokens)
     repeated_prompts = [prompt for prompt in sorted(prompts, key=len) for _ in range(decoding.samples)]
     batch = repeated_prompts[-sampler.batch_size :]
     # vLLM's cache has a fixed size, so longer completions would need no more memory.
     max_tokens = min(2, decoding.max_tokens) if backend == "vllm" else decoding.max_tokens
-    sampling = Sampling(max_tokens, decoding.temperature, decoding.top_p, decoding.top_k, stops=False)
+    sampling = SamplingSettings(
+        max_tokens, decoding.temperature, decoding.top_p, decoding.top_k, can_stop_early=False
+    )
     sampler.generate(batch, sampling, [[0]] * len(batch))
 
 
@@ -277,7 +281,9 @@ class _StepTimer(TrainerCallback):
             return
         start_time = time.monotonic()
         weights = adapters.weights_of(kwargs["model"])
-        write_state(self.save_folder / "resume", weights, kwargs["optimizer"], kwargs["lr_scheduler"], [])
+        write_resume_state(
+            self.save_folder / "resume", weights, kwargs["optimizer"], kwargs["lr_scheduler"], []
+        )
         checkpoint = self.save_folder / _CHECKPOINT_FOLDER
         shutil.rmtree(checkpoint, ignore_errors=True)  # left by a preflight that was killed
         adapters.save_checkpoint(kwargs["model"], weights, checkpoint)
@@ -288,7 +294,7 @@ class _StepTimer(TrainerCallback):
         max_tokens = self._real_sampling.max_tokens
         if kind == "short":
             max_tokens = min(8, max_tokens)
-        self.trainer.sampling = replace(self._real_sampling, max_tokens=max_tokens, stops=is_real)
+        self.trainer.sampling = replace(self._real_sampling, max_tokens=max_tokens, can_stop_early=is_real)
         self.trainer.masks_truncated = self._really_masks_truncated and is_real
         self.trainer.reward_funcs[0] = self.reward_function.reward if is_real else _alternating_reward
         self._step_start_time = time.monotonic()
@@ -304,9 +310,9 @@ def _time_training_steps(
     """Train as many arms at once as the study will, with a learning rate of zero, and save one."""
     training = study.protocol.training
     on_gpu = job_device() == "cuda"
-    folder = study.path / PREFLIGHT_SCRATCH
+    folder = study.path / PREFLIGHT_SCRATCH_FOLDER
     main_first = sorted(reward_functions, key=lambda arm: arm != MAIN)
-    arms = main_first[: setup.engine.slots if setup.engine else 1]
+    arms = main_first[: setup.engine.max_checkpoints if setup.engine else 1]
     timers = [_StepTimer(reward_functions[arm], on_gpu) for arm in arms]
     step_count = len(timers[0].step_kinds)
     longest_first = sorted(range(len(setup.items)), key=lambda index: -len(setup.prompts[index]))
@@ -314,7 +320,7 @@ def _time_training_steps(
     order += [longest_first[index % len(longest_first)] for index in range(training.prompts_per_step)]
     for arm, timer in zip(arms, timers, strict=True):
         settings = {"max_steps": step_count, "learning_rate": 0.0, "run_name": arm}
-        timer.trainer = setup.trainer(order, timer.reward_function, timer, folder, **settings)
+        timer.trainer = setup.make_trainer(order, timer.reward_function, timer, folder, **settings)
     timers[-1].save_folder = folder
     train_together([timer.trainer for timer in timers], setup.engine, Progress())
     host_peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -325,7 +331,7 @@ def _time_training_steps(
         seconds_at_full_length=timers[-1].seconds["full"] / len(timers),
         tokens_at_full_length=len(setup.prompts[longest_first[0]]) + (training.max_tokens or 0),
         peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else host_peak_bytes,
-        device_bytes=card_bytes() if on_gpu else psutil.virtual_memory().total,
-        checkpoint_bytes=sum(tensor.nbytes for tensor in adapters.weights_of(setup.trained).values()),
+        device_bytes=gpu_total_bytes() if on_gpu else psutil.virtual_memory().total,
+        checkpoint_bytes=sum(tensor.nbytes for tensor in adapters.weights_of(setup.trainable_model).values()),
         runs_at_once=len(timers),
     )

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from transformers.utils.logging import disable_progress_bar
 
-from shamrun.engine.core import ENVIRONMENT_LOST, Progress, RunId, UserError, machine
+from shamrun.engine.core import ENVIRONMENT_LOST_VARIABLE, Progress, RunId, UserError, machine
 from shamrun.engine.evaluation import DamagedCheckpointError, evaluate_baseline, evaluate_runs
 from shamrun.engine.grading import grade_against_other_keys
 from shamrun.engine.jobs import get_executor
-from shamrun.engine.protocol import is_function
-from shamrun.engine.study import JOB_KINDS, Study, runs_in_one_job, stop_if_final, take_inventory
-from shamrun.engine.training import UselessRewardError, train
+from shamrun.engine.protocol import is_user_function
+from shamrun.engine.study import STUDY_JOB_KINDS, Study, runs_in_one_job, stop_if_final, take_inventory
+from shamrun.engine.training import UselessRewardError, train_runs
 from shamrun.engine.workflows import require_trained
 
 _LOG = logging.getLogger(__name__)
 
 disable_progress_bar()
-machine.libraries()  # caches the versions that were just imported, which are the ones to record
+machine.library_versions()  # caches the versions that were just imported, which are the ones to record
 
 
 def run_study_job(progress: Progress, path: str, kind: str, arm: str | None, seed: int) -> None:
@@ -39,7 +39,9 @@ def run_study_job(progress: Progress, path: str, kind: str, arm: str | None, see
 
 def _queued_job_ids(path: str) -> list[int]:
     jobs = get_executor().listing(None).jobs
-    return [job.id for job in jobs if job.study == path and job.kind in JOB_KINDS and job.state == "queued"]
+    return [
+        job.id for job in jobs if job.study == path and job.kind in STUDY_JOB_KINDS and job.state == "queued"
+    ]
 
 
 def _stop_early_if_final(study: Study) -> bool:
@@ -55,9 +57,9 @@ def _require_environment(study: Study) -> None:
     Only the user's own functions and experiment trackers can depend on variables that are not stored.
     """
     training = study.protocol.training
-    has_custom_grader = any(is_function(task.grader) for task in study.protocol.tasks.values())
+    has_custom_grader = any(is_user_function(task.grader) for task in study.protocol.tasks.values())
     may_need_variables = training.calls_functions or training.report_to or has_custom_grader
-    if may_need_variables and ENVIRONMENT_LOST in os.environ:
+    if may_need_variables and ENVIRONMENT_LOST_VARIABLE in os.environ:
         raise UserError(
             "The environment variables that this job was queued with are gone, probably because the machine "
             "restarted. Set those that your functions read, and then run the study again. No work is lost."
@@ -74,7 +76,7 @@ def _train_or_evaluate(study: Study, progress: Progress, kind: str, arm: str | N
         return
     runs = _needed_runs_of_job(study, kind, run)
     if kind == "train":
-        train(study, runs, progress)
+        train_runs(study, runs, progress)
     else:
         _evaluate(study, runs, progress)
         grade_against_other_keys(study)

@@ -51,7 +51,7 @@ def read_log_chunk(job: int, start: int | None = None, end: int | None = None) -
     return LogChunk(lines=decoded_lines, start=chunk_start, end=chunk_end, size=size)
 
 
-def read_log(executor: Executor, job: int, follow: bool) -> Iterator[str]:
+def read_job_log(executor: Executor, job: int, follow: bool) -> Iterator[str]:
     """Yield a job's log in pieces. With ``follow``, continue until the job ends or cannot run."""
     executor.state(job)  # refuses an unknown id
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

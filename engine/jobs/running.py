@@ -21,7 +21,7 @@ _LOG = logging.getLogger(__name__)
 class JobResult(NamedTuple):
     """How one call of a job's function ended. A preempted job has saved its work, and must run again."""
 
-    how: Literal["done", "failed", "preempted"]
+    status: Literal["done", "failed", "preempted"]
     cause: str | None = None
     """Why the job failed."""
     needs_memory: int = 0
@@ -49,7 +49,7 @@ def run_job(function: str, arguments: Mapping[str, Any], progress: Progress) -> 
 
 def run_job_in_foreground(spec: JobSpec) -> JobResult:
     """Run a job with its progress on standard error. SIGTERM makes it save its work and stop."""
-    os.environ.update(machine.PRIVATE)
+    os.environ.update(machine.PRIVACY_VARIABLES)
     log_to_stderr()
     progress = _LoggedProgress()
     signal.signal(signal.SIGTERM, progress.preempt)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
-NOT_NEEDED = 2
+WITHDRAWN_AS_NOT_NEEDED = 2
 """The value of ``JobStatus.withdrawn`` for a job whose work became unnecessary. This is not a failure."""
 _MAX_JOBS_IN_MESSAGE = 3
 
@@ -33,7 +33,7 @@ class JobStatus:
     kills: int
     """How many times the job was killed. Each time it is queued again, up to a limit."""
     withdrawn: int
-    """1 if the job was cancelled because its submitter no longer wants it, or ``NOT_NEEDED``, or else 0."""
+    """1 if the job was cancelled because its submitter no longer wants it, or ``WITHDRAWN_AS_NOT_NEEDED``, or else 0."""
     submitted: float
     """This and the next two are Unix times."""
     started: float | None
@@ -67,7 +67,7 @@ class JobListing:
     mode: QueueMode
     jobs: list[JobStatus]
     """Ended jobs in the order that they ended, then the rest in the order that they will run."""
-    on_record: int
+    job_count: int
     """How many jobs the queue has in all, including those that are not listed."""
 
     @property
@@ -94,7 +94,9 @@ class JobListing:
         if any(job.is_active for job in jobs):
             return "The worker was stopped. `shamrun queue resume` starts it again."
         cause_ids = {
-            job.blocked_by or job.id for job in jobs if job.state != "done" and job.withdrawn != NOT_NEEDED
+            job.blocked_by or job.id
+            for job in jobs
+            if job.state != "done" and job.withdrawn != WITHDRAWN_AS_NOT_NEEDED
         }
         stopped = sorted((job for job in self.jobs if job.id in cause_ids), key=lambda job: job.id)
         if not stopped:

@@ -16,8 +16,8 @@ from transformers.pytorch_utils import Conv1D
 
 from shamrun.engine.core import Digest, UserError, atomic_path, join_names
 from shamrun.engine.model.tensor_files import read_tensors, write_tensors
-from shamrun.engine.protocol import Lora
-from shamrun.engine.study import BASE
+from shamrun.engine.protocol import LoraSettings
+from shamrun.engine.study import BASE_WEIGHTS_HASH
 
 Weights = dict[str, Tensor]
 """The trained tensors, by their names in a checkpoint."""
@@ -27,7 +27,7 @@ _ADAPTER_FILE = "adapter_model.safetensors"
 _FULL_WEIGHTS_FILE = "model.safetensors"
 
 
-def attach(network: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
+def attach_lora(network: PreTrainedModel, lora: LoraSettings, seed: int) -> PeftModel:
     """Add a LoRA adapter to the network, in place. Its starting values depend only on the seed."""
     layers = _adaptable_layers(network)
     targets = _select_targets(list(layers), lora)
@@ -60,7 +60,7 @@ def _adaptable_layers(network: PreTrainedModel) -> dict[str, torch.nn.Module]:
     }
 
 
-def _select_targets(layer_names: list[str], lora: Lora) -> list[str]:
+def _select_targets(layer_names: list[str], lora: LoraSettings) -> list[str]:
     """The names of the layers that the protocol's ``modules`` and ``from_layer`` select."""
     short_names = {name: name.rsplit(".", 1)[-1] for name in layer_names}  # such as q_proj
     available = set(short_names.values())
@@ -127,14 +127,14 @@ def hash_tensors(tensors: dict[str, Tensor]) -> Digest:
 
 
 def effect_hash(weights: Weights, starting_hash: Digest | None = None) -> str:
-    """The hash that identifies a checkpoint, or ``BASE`` if the weights leave the base model unchanged.
+    """The hash that identifies a checkpoint, or ``BASE_WEIGHTS_HASH`` if the weights leave the base model unchanged.
 
     ``starting_hash`` is the hash of the weights before training.
     """
     if is_zero_adapter(weights):
-        return BASE
+        return BASE_WEIGHTS_HASH
     weights_hash = hash_tensors(weights)
-    return BASE if weights_hash == starting_hash else weights_hash
+    return BASE_WEIGHTS_HASH if weights_hash == starting_hash else weights_hash
 
 
 def save_checkpoint(model: TrainableModel, weights: Weights, folder: Path) -> None:

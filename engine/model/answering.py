@@ -9,9 +9,9 @@ from statistics import fmean
 
 from shamrun.engine.core import digest
 from shamrun.engine.model.backends.samplers import Sampler
-from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings
 from shamrun.engine.model.tokenization import PromptEncoder
-from shamrun.engine.protocol import Decoding
+from shamrun.engine.protocol import DecodingSettings
 from shamrun.engine.study import PROBE_ITEMS, PROBE_TOKENS, Answer, Invariants, Probe
 from shamrun.engine.tasks import Item
 
@@ -22,13 +22,13 @@ _PROBE_TEXT = " So, <think> 12.5 - é </think> The answer is \\boxed{B}.\n\nQues
 """A text that a probe encodes and decodes again, to notice a change in decoding."""
 
 
-def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> list[list[Answer]]:
+def generate_answers(sampler: Sampler, items: list[Item], decoding: DecodingSettings) -> list[list[Answer]]:
     """Generate answers to the items with each checkpoint that the sampler uses.
 
     There is one list per checkpoint. It has ``decoding.samples`` answers per item, in the items' order.
     """
-    prompts, _ = sampler.encoder.prepare(items, decoding.max_tokens)
-    sampling = Sampling(
+    prompts, _ = sampler.encoder.encode_items(items, decoding.max_tokens)
+    sampling = SamplingSettings(
         max_tokens=decoding.max_tokens,
         temperature=decoding.temperature,
         top_p=decoding.top_p,
@@ -47,15 +47,15 @@ def ask(sampler: Sampler, items: list[Item], decoding: Decoding) -> list[list[An
     return answers
 
 
-def eval_invariants(sampler: Sampler, items: list[Item], decoding: Decoding) -> Invariants:
+def eval_invariants(sampler: Sampler, items: list[Item], decoding: DecodingSettings) -> Invariants:
     """The invariants to record for an eval of these items: everything that could change its answers."""
-    _, item_invariants = sampler.encoder.prepare(items, decoding.max_tokens)
-    return sampler.invariants | item_invariants | decoding.recorded("decoding")
+    _, item_invariants = sampler.encoder.encode_items(items, decoding.max_tokens)
+    return sampler.invariants | item_invariants | decoding.as_invariants("decoding")
 
 
-def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe:
+def take_probe(sampler: Sampler, items: list[Item], decoding: DecodingSettings) -> Probe:
     """Measure what the base model does on the first items. The sampler must be using the base model."""
-    prompts, _ = sampler.encoder.prepare(items[:PROBE_ITEMS], decoding.max_tokens)
+    prompts, _ = sampler.encoder.encode_items(items[:PROBE_ITEMS], decoding.max_tokens)
     greedy = _generate_short_answers(sampler, items, decoding, temperature=0.0, samples=1)
     probe = Probe(
         read_back=_hash_decoded_texts(sampler.encoder, items[0], prompts),
@@ -74,11 +74,11 @@ def take_probe(sampler: Sampler, items: list[Item], decoding: Decoding) -> Probe
 
 
 def _generate_short_answers(
-    sampler: Sampler, items: list[Item], decoding: Decoding, **overrides: float
+    sampler: Sampler, items: list[Item], decoding: DecodingSettings, **overrides: float
 ) -> list[Answer]:
     """Generate the first tokens of the answers to the first items, with some decoding settings replaced."""
     shorter = decoding.model_copy(update={"max_tokens": min(PROBE_TOKENS, decoding.max_tokens), **overrides})
-    return ask(sampler, items[:PROBE_ITEMS], shorter)[0]
+    return generate_answers(sampler, items[:PROBE_ITEMS], shorter)[0]
 
 
 def _hash_decoded_texts(encoder: PromptEncoder, item: Item, prompts: Sequence[list[int]]) -> str:

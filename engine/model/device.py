@@ -27,26 +27,26 @@ def job_device() -> str:
     return "cuda"
 
 
-def card_bytes() -> int:
+def gpu_total_bytes() -> int:
     """The size of the GPU's memory, or the lower limit that torch has been given."""
     return int(torch.cuda.mem_get_info()[1] * torch.cuda.get_per_process_memory_fraction())
 
 
-def free_bytes() -> int:
+def gpu_free_bytes() -> int:
     """The GPU memory that this job can still allocate."""
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info()[0]
     if torch.cuda.get_device_properties(0).is_integrated:  # CUDA counts the host's file cache as used
         free = psutil.virtual_memory().available
-    available = min(free, card_bytes() - torch.cuda.memory_reserved())
-    return max(0, available - int(_HEADROOM_SHARE * card_bytes()))
+    available = min(free, gpu_total_bytes() - torch.cuda.memory_reserved())
+    return max(0, available - int(_HEADROOM_SHARE * gpu_total_bytes()))
 
 
 @contextmanager
 def cap_gpu_memory() -> Iterator[None]:
     """Limit torch to the memory that is free now. Otherwise its cache of freed blocks would fill the GPU."""
     previous_fraction = torch.cuda.get_per_process_memory_fraction()
-    allowed = free_bytes() + torch.cuda.memory_reserved()
+    allowed = gpu_free_bytes() + torch.cuda.memory_reserved()
     torch.cuda.set_per_process_memory_fraction(min(previous_fraction, allowed / torch.cuda.mem_get_info()[1]))
     try:
         yield

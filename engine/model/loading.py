@@ -28,7 +28,7 @@ from shamrun.engine.model.speedups import fused_layers, onednn_matmul, prefix_tr
 from shamrun.engine.model.speedups.frozen_layer_cache import FrozenLayerCache
 from shamrun.engine.model.speedups.switch import speedups_enabled
 from shamrun.engine.model.tokenization import PromptEncoder
-from shamrun.engine.protocol import Training
+from shamrun.engine.protocol import TrainingSettings
 from shamrun.engine.study import ChatVariables, Invariants, Study
 
 _LOG = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class PretrainedInfo:
         The weights are memory-mapped, so they change when their files do. The job restarts from its last
         save, and so checks the files' hash again.
         """
-        if hub.stamps(self.folder) != self.file_stamps:
+        if hub.model_file_stamps(self.folder) != self.file_stamps:
             _LOG.warning(f"The model's files in {self.folder} were modified, so the job restarts.")
             raise Preempted
 
@@ -77,11 +77,11 @@ class LanguageModel:
     frozen_layer_cache: FrozenLayerCache = field(default_factory=FrozenLayerCache)
     batch_limit: BatchLimit = field(default_factory=BatchLimit)
 
-    def make_trainable(self, training: Training, seed: int) -> adapters.TrainableModel:
+    def make_trainable(self, training: TrainingSettings, seed: int) -> adapters.TrainableModel:
         """Add a LoRA adapter to the network, or make all of its weights trainable. It is changed in place."""
         if training.weights == "full":
             return self.network.requires_grad_()
-        adapted = adapters.attach(self.network, training.lora, seed)
+        adapted = adapters.attach_lora(self.network, training.lora, seed)
         if speedups_enabled():
             fused_layers.fuse_adapter(adapted)
             self.frozen_layer_cache.attach(self.network, training.lora.from_layer)
@@ -103,10 +103,10 @@ def read_pretrained_info(study: Study) -> PretrainedInfo:
     hub.silence_telemetry()
     # A local model's stamps are read before the fetch checks its hash, so that no write is missed.
     local_folder = resolve_path(study.home, spec.name)
-    file_stamps = hub.stamps(local_folder)
-    folder = hub.fetch(spec.name, revision, study.home, spec.remote_code)
+    file_stamps = hub.model_file_stamps(local_folder)
+    folder = hub.fetch_model(spec.name, revision, study.home, spec.remote_code)
     if folder != local_folder:
-        file_stamps = hub.stamps(folder)
+        file_stamps = hub.model_file_stamps(folder)
     with _explain_load_errors(spec.name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.remote_code)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.remote_code)
@@ -121,9 +121,9 @@ def read_pretrained_info(study: Study) -> PretrainedInfo:
         stop_texts=study.protocol.decoding.stop,
     )
     invariants = (
-        study.pinned.invariants_here()
+        study.pinned.invariants_on_this_machine()
         | {"shamrun's source": _SOURCE_HASH, "model": revision}
-        | study.protocol.declared
+        | study.protocol.declared_invariants
     )
     return PretrainedInfo(
         folder=folder, config=config, encoder=encoder, invariants=invariants, file_stamps=file_stamps
@@ -165,7 +165,9 @@ def move_to_device(network: PreTrainedModel, pretrained: PretrainedInfo) -> Lang
     return LanguageModel(network, pretrained.encoder, uses_prefix_trees=prefix_tree.try_enable(network))
 
 
-def read_model(folder: Path, name: str, dtype: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+def read_network_and_tokenizer(
+    folder: Path, name: str, dtype: str
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Read a model and its tokenizer from a folder, without running any code that comes with them.
 
     ``name`` is what error messages call the model.

@@ -10,8 +10,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from shamrun.engine.core import MAX_SHARE_TO_WAIT_FOR, NeedsMemoryError, UserError, format_gigabytes
-from shamrun.engine.protocol import Training
+from shamrun.engine.core import MAX_GPU_SHARE_TO_WAIT_FOR, NeedsMemoryError, UserError, format_gigabytes
+from shamrun.engine.protocol import TrainingSettings
 
 GB = 1024**3
 MAX_PREFILL_TOKENS = 4096
@@ -119,7 +119,9 @@ class VllmMemory:
     """The KV cache, the weights and the working memory together."""
 
 
-def min_training_bytes(model: ModelDimensions, training: Training, arms: int, longest_tokens: int) -> int:
+def min_training_bytes(
+    model: ModelDimensions, training: TrainingSettings, arms: int, longest_tokens: int
+) -> int:
     """The minimum memory for training beside vLLM: the state, and a pass over only the longest sequence."""
     if training.weights == "full":
         copies = 4  # the trainer's own weights, their gradients, and Adam's two moments
@@ -165,7 +167,7 @@ def plan_vllm_memory(
             f"The job needs {format_gigabytes(needed)} of GPU memory, "
             f"and {format_gigabytes(free_bytes)} is free."
         )
-        if needed + CUDA_CONTEXT_BYTES <= MAX_SHARE_TO_WAIT_FOR * gpu_bytes:
+        if needed + CUDA_CONTEXT_BYTES <= MAX_GPU_SHARE_TO_WAIT_FOR * gpu_bytes:
             raise NeedsMemoryError(message, needed + CUDA_CONTEXT_BYTES)
         raise UserError(
             f"{message} The weights take {format_gigabytes(model.weight_bytes)}. Use a smaller model, "

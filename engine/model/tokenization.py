@@ -28,7 +28,7 @@ class PromptEncoder:
     stop_texts: tuple[str, ...] = ()
     """The texts that end a completion, from the protocol's ``decoding.stop``."""
 
-    def prepare(self, items: list[Item], max_tokens: int) -> tuple[list[list[int]], Invariants]:
+    def encode_items(self, items: list[Item], max_tokens: int) -> tuple[list[list[int]], Invariants]:
         """Encode the items' prompts, and return them with the invariants of a job on these items.
 
         Raise an error if a prompt and a completion of ``max_tokens`` do not fit the model's context.
@@ -53,10 +53,12 @@ class PromptEncoder:
     def encode(self, prompts: Sequence[str | tuple[Message, ...]]) -> list[list[int]]:
         """Encode prompts, which must be all plain texts or all conversations."""
         is_chat = not isinstance(prompts[0], str)
-        texts = [prompt if isinstance(prompt, str) else self.templated(prompt) for prompt in prompts]
-        return self.tokens(texts, is_chat)
+        texts = [
+            prompt if isinstance(prompt, str) else self.apply_chat_template(prompt) for prompt in prompts
+        ]
+        return self.tokenize_prompts(texts, is_chat)
 
-    def templated(self, turns: Sequence[Message]) -> str:
+    def apply_chat_template(self, turns: Sequence[Message]) -> str:
         """Apply the chat template to a conversation. If the assistant has the last turn, it is left open."""
         if not self.tokenizer.chat_template:
             raise UserError(
@@ -79,7 +81,7 @@ class PromptEncoder:
             ) from None
         return str(text)
 
-    def tokens(self, texts: list[str], is_chat: bool) -> list[list[int]]:
+    def tokenize_prompts(self, texts: list[str], is_chat: bool) -> list[list[int]]:
         """Tokenize prompt texts. ``is_chat`` says that the chat template has already been applied.
 
         Special tokens come from the chat template or from the tokenizer, never from both. The model must
@@ -150,4 +152,4 @@ class PromptEncoder:
 
         A completion then has only the closing tag.
         """
-        return thinking.is_opened_by(self.templated([Message(role="user", content="Hello.")]))
+        return thinking.is_opened_by(self.apply_chat_template([Message(role="user", content="Hello.")]))

@@ -2,20 +2,20 @@
 
 from . import calibration as calibration
 from .advice import (
-    WANTED as WANTED,
-    Power as Power,
-    percent as percent,
-    power_of as power_of,
-    sentences as sentences,
+    DESIRED_POWER as DESIRED_POWER,
+    PowerEstimate as PowerEstimate,
+    estimate_power as estimate_power,
+    format_chance as format_chance,
+    power_sentences as power_sentences,
 )
 from .assumptions import (
-    BASELINE as BASELINE,
-    CONTROL_SHARE as CONTROL_SHARE,
-    FLIP_RATE as FLIP_RATE,
-    MOST_FLIPS as MOST_FLIPS,
-    PLACEBO_SEED_SD as PLACEBO_SEED_SD,
-    SEED_SD as SEED_SD,
+    CONTROL_SEED_SD_RATIO as CONTROL_SEED_SD_RATIO,
+    DEFAULT_BASELINE as DEFAULT_BASELINE,
+    DEFAULT_FLIP_RATE as DEFAULT_FLIP_RATE,
+    DEFAULT_PLACEBO_SEED_SD as DEFAULT_PLACEBO_SEED_SD,
+    DEFAULT_SEED_SD as DEFAULT_SEED_SD,
+    MAX_FLIP_RATE as MAX_FLIP_RATE,
 )
-from .pilot import fitted as fitted, trained_arms as trained_arms
+from .pilot import changed_pilot_arms as changed_pilot_arms, fit_to_pilot as fit_to_pilot
 from .prediction import PlannedDesign as PlannedDesign
-from .simulation import Suite as Suite
+from .simulation import OutcomeSpec as OutcomeSpec

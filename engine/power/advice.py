@@ -8,13 +8,13 @@ from shamrun.engine.core import TARGET, join_names
 from shamrun.engine.power.prediction import PlannedDesign, predict_chances
 from shamrun.engine.verdict import (
     CONTROL_BASELINE_RANGE,
-    FEWEST_SEEDS,
     GATE_TITLES,
+    MIN_SEEDS,
     GateName,
     control_can_move,
 )
 
-WANTED = 0.8
+DESIRED_POWER = 0.8
 """The chance of promoting a real gain that a design should have."""
 _SEED_COUNTS = (3, 4, 5, 6, 8, 10, 14, 20)
 _ITEM_FACTORS = (1.5, 2, 3, 4, 6, 10, 16, 32, 100)
@@ -40,11 +40,11 @@ class DesignChange:
     def __str__(self) -> str:
         sizes = {"seeds": self.seeds, "target items": self.target_items, "control items": self.control_items}
         changes = join_names(f"{size:,} {noun}" for noun, size in sizes.items() if size)
-        return f"{changes} ({percent(self.promotion)}, at {self.work:.1f} times the work)"
+        return f"{changes} ({format_chance(self.promotion)}, at {self.work:.1f} times the work)"
 
 
 @dataclass(frozen=True)
-class Power:
+class PowerEstimate:
     """The chance that a design promotes a real gain, and how to raise it."""
 
     gain: float
@@ -56,7 +56,7 @@ class Power:
     limiting_gate: GateName
     """The gate that is least likely to pass."""
     smallest_gain: float | None
-    """The smallest gain at which the chance of promotion reaches ``WANTED``, if any does."""
+    """The smallest gain at which the chance of promotion reaches ``DESIRED_POWER``, if any does."""
     fixes: list[DesignChange]
     """The cheapest larger design, then those that change only one size. Empty if none is needed or enough."""
     warnings: list[str]
@@ -65,36 +65,36 @@ class Power:
     """How many seeds a sequential design would run, on average."""
 
 
-def power_of(design: PlannedDesign, gain: float, cost: DesignCost) -> Power:
+def estimate_power(design: PlannedDesign, gain: float, cost: DesignCost) -> PowerEstimate:
     """Estimate the design's power at this true gain. ``cost`` ranks the larger designs that are suggested."""
-    has_enough_seeds = design.seeds >= FEWEST_SEEDS
-    chances = predict_chances(replace(design, seeds=max(design.seeds, FEWEST_SEEDS)), gain)
+    has_enough_seeds = design.seeds >= MIN_SEEDS
+    chances = predict_chances(replace(design, seeds=max(design.seeds, MIN_SEEDS)), gain)
     promotion = chances.promotion if has_enough_seeds else 0.0
-    return Power(
+    return PowerEstimate(
         gain=gain,
         promotion=promotion,
         gates=chances.gates,
         limiting_gate=min(chances.gates, key=lambda name: chances.gates[name]),
         smallest_gain=_smallest_gain(design) if has_enough_seeds else None,
-        fixes=_DesignSearch(design, gain, cost).find_fixes() if promotion < WANTED else [],
+        fixes=_DesignSearch(design, gain, cost).find_fixes() if promotion < DESIRED_POWER else [],
         warnings=list(_control_warnings(design, gain)),
         seeds_used=chances.seeds_used if design.stop_early else None,
     )
 
 
-def sentences(power: Power, condition: str = "") -> Iterator[str]:
+def power_sentences(power: PowerEstimate, condition: str = "") -> Iterator[str]:
     """The estimate in words. ``condition`` is a clause that is added to the first sentence."""
     yield (
         f"A true gain of {100 * power.gain:.3g} points has a chance of promotion of "
-        f"{percent(power.promotion)}{condition}."
+        f"{format_chance(power.promotion)}{condition}."
     )
     if power.seeds_used:
         yield f"The study would then stop after about {power.seeds_used:.1f} seeds."
     lowest_chance = power.gates[power.limiting_gate]
     if lowest_chance < 0.995:
         gate = GATE_TITLES[power.limiting_gate]
-        yield f"The {gate} gate limits it: its chance of passing is {percent(lowest_chance)}."
-    desired = f"{WANTED:.0%}"
+        yield f"The {gate} gate limits it: its chance of passing is {format_chance(lowest_chance)}."
+    desired = f"{DESIRED_POWER:.0%}"
     if power.smallest_gain:
         yield f"The smallest gain with a chance of {desired} is {100 * power.smallest_gain:.1f} points."
     else:
@@ -102,17 +102,17 @@ def sentences(power: Power, condition: str = "") -> Iterator[str]:
     if power.fixes:
         yield f"The cheapest way to {desired} is {power.fixes[0]}."
         yield from (f"Or {fix}." for fix in power.fixes[1:])
-    elif power.promotion < WANTED:
+    elif power.promotion < DESIRED_POWER:
         yield f"More seeds and items would not bring it to {desired}."
 
 
-def percent(chance: float) -> str:
+def format_chance(chance: float) -> str:
     """A chance as a percentage. It is never shown as 100%."""
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 def _has_desired_power(design: PlannedDesign, gain: float) -> bool:
-    return predict_chances(design, gain).promotion >= WANTED
+    return predict_chances(design, gain).promotion >= DESIRED_POWER
 
 
 def _smallest_gain(design: PlannedDesign) -> float | None:
@@ -121,7 +121,7 @@ def _smallest_gain(design: PlannedDesign) -> float | None:
     Power falls again at gains for which a control has too little room. So the search steps up from small
     gains, and bisects only the first step that reaches the desired power.
     """
-    max_gain = 1 - design.suites[TARGET].baseline
+    max_gain = 1 - design.outcome_specs[TARGET].baseline
     low = 0.0
     for high in dict.fromkeys(min(gain, max_gain) for gain in _GAINS_TO_TRY):
         if _has_desired_power(design, high):
@@ -143,15 +143,15 @@ def _bisect_gain(design: PlannedDesign, low: float, high: float) -> float:
 def _control_warnings(design: PlannedDesign, gain: float) -> Iterator[str]:
     """A warning for each control that would probably not pass, even with the most seeds and target items."""
     max_seeds = _SEED_COUNTS[-1]
-    large_target = replace(design.suites[TARGET], items=_MAX_ITEMS)
+    large_target = replace(design.outcome_specs[TARGET], items=_MAX_ITEMS)
     largest = replace(
         design,
         seeds=max_seeds,
         stop_early=False,
-        suites={**design.suites, TARGET: large_target},
+        outcome_specs={**design.outcome_specs, TARGET: large_target},
     )
     for name, chance in predict_chances(largest, gain).controls.items():
-        baseline = design.suites[name].baseline
+        baseline = design.outcome_specs[name].baseline
         if not control_can_move(baseline, gain):
             lowest, highest = CONTROL_BASELINE_RANGE
             yield (
@@ -183,8 +183,8 @@ class _DesignSearch:
         self._design_cost = cost
         self._planned = _Size(
             seeds=design.seeds,
-            target_items=design.suites[TARGET].items,
-            control_items=min(spec.items for name, spec in design.suites.items() if name != TARGET),
+            target_items=design.outcome_specs[TARGET].items,
+            control_items=min(spec.items for name, spec in design.outcome_specs.items() if name != TARGET),
         )
         self._seed_counts = [design.seeds, *(seeds for seeds in _SEED_COUNTS if seeds > design.seeds)]
         self._target_counts = _item_counts_from(self._planned.target_items)
@@ -231,13 +231,13 @@ class _DesignSearch:
 
     def _design_of_size(self, size: _Size) -> PlannedDesign:
         specs = {}
-        for name, spec in self._design.suites.items():
+        for name, spec in self._design.outcome_specs.items():
             min_items = size.target_items if name == TARGET else size.control_items
             specs[name] = replace(spec, items=max(spec.items, min_items))
-        return replace(self._design, seeds=size.seeds, suites=specs)
+        return replace(self._design, seeds=size.seeds, outcome_specs=specs)
 
     def _is_enough(self, size: _Size) -> bool:
-        return size.seeds >= FEWEST_SEEDS and _has_desired_power(self._design_of_size(size), self._gain)
+        return size.seeds >= MIN_SEEDS and _has_desired_power(self._design_of_size(size), self._gain)
 
     def _cost(self, size: _Size) -> float:
         return self._design_cost(self._design_of_size(size))

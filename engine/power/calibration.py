@@ -14,7 +14,7 @@ from shamrun.engine.power.simpler_rules import literal_rule_promotes, pre_post_r
 from shamrun.engine.power.simulation import simulate_study
 from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
 from shamrun.engine.verdict import (
-    DEFAULT_THRESHOLD,
+    DEFAULT_E_VALUE_THRESHOLD,
     Look,
     RuleSettings,
     Scores,
@@ -55,12 +55,14 @@ class WorldCalibration:
     """shamrun's rule with a look (interim analysis) after each seed."""
 
 
-def fixed_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> VerdictWord:
+def fixed_verdict(scores: Scores, threshold: float = DEFAULT_E_VALUE_THRESHOLD) -> VerdictWord:
     """The verdict that ``judge`` would give, without the cost of computing its explanations."""
     return _verdict_word(take_look(scores, RuleSettings(threshold)), scores)
 
 
-def sequential_verdict(scores: Scores, threshold: float = DEFAULT_THRESHOLD) -> tuple[VerdictWord, int]:
+def sequential_verdict(
+    scores: Scores, threshold: float = DEFAULT_E_VALUE_THRESHOLD
+) -> tuple[VerdictWord, int]:
     """The verdict of a sequential design on these scores, and the number of seeds that it needed."""
     max_seeds = len(scores.seeds[MAIN])
     settings = RuleSettings(threshold, max_seeds=max_seeds)
@@ -88,7 +90,7 @@ def calibrate_world(name: str, experiments: int, seed: int = 0) -> WorldCalibrat
     for _ in range(experiments):
         scores = simulate_study(world.with_seeds(MAX_CALIBRATION_SEEDS), rng)
         pre_post.append(pre_post_rule_promotes(scores))
-        literal.append(literal_rule_promotes(scores, DEFAULT_THRESHOLD))
+        literal.append(literal_rule_promotes(scores, DEFAULT_E_VALUE_THRESHOLD))
         fixed.append((fixed_verdict(_first_seeds(scores, planned_seeds)), planned_seeds[MAIN]))
         sequential.append(sequential_verdict(scores))
     return WorldCalibration(

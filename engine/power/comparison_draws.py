@@ -18,9 +18,9 @@ from jaxtyping import Float
 from shamrun.engine.core import MAIN, TARGET
 from shamrun.engine.power.simulation import (
     LinearGain,
+    OutcomeSpec,
     SimulatedArm,
     SimulatedWorld,
-    Suite,
     simulate_outcome,
 )
 from shamrun.engine.verdict import MIN_LATE_LEAD_SHARE, late_checkpoints
@@ -41,7 +41,7 @@ _MAX_LATE_CHECKPOINTS = 3
 class OutcomeDesign(NamedTuple):
     """Everything that determines the draws for one outcome. It is the key under which they are cached."""
 
-    spec: Suite
+    spec: OutcomeSpec
     name: str
     gain: float
     """Main's true gain on this outcome."""
@@ -69,7 +69,7 @@ class _Moments(NamedTuple):
 
 
 def linear_gain_world(
-    specs: Mapping[str, Suite], steps: tuple[int, ...], seeds: int, placebos: int, gain: float
+    specs: Mapping[str, OutcomeSpec], steps: tuple[int, ...], seeds: int, placebos: int, gain: float
 ) -> SimulatedWorld:
     """A world where main gains evenly on the target over training, and nothing else changes."""
     arms = {MAIN: SimulatedArm(seeds, target=LinearGain(gain))}
@@ -148,7 +148,7 @@ def _moments_of(outcome: OutcomeDesign) -> _Moments:
 
 
 @lru_cache(maxsize=256)
-def _simulate_moments(spec: Suite, steps: tuple[int, ...], placebos: int, gain: float) -> _Moments:
+def _simulate_moments(spec: OutcomeSpec, steps: tuple[int, ...], placebos: int, gain: float) -> _Moments:
     """Measure the moments, by simulating two runs of each arm on many items."""
     late_steps = np.array(steps)[late_checkpoints(steps)]
     evenly_spaced = np.linspace(0, len(late_steps) - 1, min(len(late_steps), _MAX_LATE_CHECKPOINTS))

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import MAIN, TARGET
-from shamrun.engine.power.assumptions import MOST_FLIPS
+from shamrun.engine.power.assumptions import MAX_FLIP_RATE
 from shamrun.engine.power.simulation import (
     LinearGain,
+    OutcomeSpec,
     SimulatedArm,
     SimulatedWorld,
-    Suite,
     simulate_outcome,
 )
 from shamrun.engine.verdict import Outcome
@@ -28,44 +28,44 @@ _MAX_CLUSTER_SIZE = 10
 _BISECTION_STEPS = 7
 
 
-def trained_arms(pilot: Outcome) -> list[PilotScores]:
+def changed_pilot_arms(pilot: Outcome) -> list[PilotScores]:
     """The scores of the pilot's arms in which any score changed. Only those show the noise of training."""
     return [scores for scores in _unit_means(pilot).values() if _change(scores).any()]
 
 
-def fitted(spec: Suite, pilot: Outcome) -> Suite:
+def fit_to_pilot(spec: OutcomeSpec, pilot: Outcome) -> OutcomeSpec:
     """The spec with the pilot's baseline and noise, as far as the pilot can show them.
 
     At the pilot's own gains, items that are simulated from the result vary as much as the pilot's items did.
     """
     spec = replace(spec, baseline=pilot.rate(MAIN, 0))
-    arms = trained_arms(pilot)
+    arms = changed_pilot_arms(pilot)
     arms_with_several_seeds = [scores for scores in arms if len(scores) > 1]
-    is_sampled = spec.samples or pilot.answers_to_an_item > 1
+    is_sampled = spec.samples or pilot.samples_per_item > 1
     cluster_size = min(round(pilot.units.sizes.mean()), _MAX_CLUSTER_SIZE)
     trial = replace(
         spec,
         items=_SIMULATED_UNITS * cluster_size,
         cluster_size=cluster_size,
         seed_sd=0,
-        samples=pilot.answers_to_an_item if is_sampled else None,
+        samples=pilot.samples_per_item if is_sampled else None,
     )
     if arms and cluster_size > 1:
         trial = _fit_parameter(trial, "cluster_correlation", 1.0, arms, _score_variance)
     if arms:
-        trial = _fit_parameter(trial, "flips", MOST_FLIPS, arms, _change_variance)
+        trial = _fit_parameter(trial, "flip_rate", MAX_FLIP_RATE, arms, _change_variance)
     if arms_with_several_seeds:
         trial = _fit_parameter(trial, "seed_correlation", 1.0, arms_with_several_seeds, _seed_agreement)
         spec = _with_pilot_seed_sds(spec, pilot)
     return replace(
         spec,
         cluster_correlation=trial.cluster_correlation,
-        flips=trial.flips,
+        flip_rate=trial.flip_rate,
         seed_correlation=trial.seed_correlation,
     )
 
 
-def _with_pilot_seed_sds(spec: Suite, pilot: Outcome) -> Suite:
+def _with_pilot_seed_sds(spec: OutcomeSpec, pilot: Outcome) -> OutcomeSpec:
     """The spec with main's seed SD in the pilot, and the largest of its placebos', where they are known."""
     seed_sds = {
         arm: _seed_sd(scores)
@@ -78,12 +78,12 @@ def _with_pilot_seed_sds(spec: Suite, pilot: Outcome) -> Suite:
 
 
 def _fit_parameter(
-    spec: Suite,
+    spec: OutcomeSpec,
     parameter: str,
     maximum: float,
     arms: list[PilotScores],
     statistic: Callable[[PilotScores], float],
-) -> Suite:
+) -> OutcomeSpec:
     """Bisect for the value of a parameter at which the simulated statistic reaches the pilot's in every arm.
 
     The statistic must increase with the parameter.

@@ -24,10 +24,10 @@ from shamrun.engine.power.comparison_draws import (
     draw_comparisons,
     linear_gain_world,
 )
-from shamrun.engine.power.simulation import SimulatedWorld, Suite
+from shamrun.engine.power.simulation import OutcomeSpec, SimulatedWorld
 from shamrun.engine.verdict import (
     DESCRIPTIVE_LEVEL,
-    FEWEST_SEEDS,
+    MIN_SEEDS,
     GateName,
     RatioScale,
     cap_control_share,
@@ -37,7 +37,7 @@ from shamrun.engine.verdict import (
     is_flat,
     is_rejection_out_of_reach,
     rejection_bound,
-    variance_and_freedom,
+    variance_and_df,
 )
 
 _Draws = Float[np.ndarray, " experiments"]
@@ -53,7 +53,7 @@ class PlannedDesign:
     """The steps of the checkpoints."""
     placebos: int
     """The number of placebos that train. One that does not train only repeats the baseline."""
-    suites: Mapping[str, Suite]
+    outcome_specs: Mapping[str, OutcomeSpec]
     threshold: float
     """The E-value that gate (d) must exceed."""
     stop_early: bool = False
@@ -63,7 +63,7 @@ class PlannedDesign:
 
     def world(self, gain: float) -> SimulatedWorld:
         """This design in a world where main gains evenly over training, and nothing else changes."""
-        return linear_gain_world(self.suites, self.steps, self.seeds, self.placebos, gain)
+        return linear_gain_world(self.outcome_specs, self.steps, self.seeds, self.placebos, gain)
 
 
 class PredictedChances(NamedTuple):
@@ -98,7 +98,7 @@ def predict_chances(design: PlannedDesign, gain: float) -> PredictedChances:
     seeds_at_looks = range(2, design.seeds + 1) if design.stop_early else [design.seeds]
     for seeds in seeds_at_looks:
         look = _draw_look(design, gain, seeds, level)
-        passes = np.all(list(look.gates.values()), axis=0) & (seeds >= FEWEST_SEEDS)
+        passes = np.all(list(look.gates.values()), axis=0) & (seeds >= MIN_SEEDS)
         stops = is_running & (passes | look.gives_up | (seeds == design.seeds))
         is_promoted |= is_running & passes
         is_running = is_running & ~stops
@@ -116,7 +116,7 @@ def _draw_look(design: PlannedDesign, gain: float, seeds: int, level: float) -> 
 
     def comparisons(name: str, weights: tuple[float, float]) -> list[DrawnComparison]:
         outcome = OutcomeDesign(
-            spec=design.suites[name],
+            spec=design.outcome_specs[name],
             name=name,
             gain=gain if name == TARGET else 0.0,
             seeds=design.seeds,
@@ -128,10 +128,10 @@ def _draw_look(design: PlannedDesign, gain: float, seeds: int, level: float) -> 
     final = comparisons(TARGET, FINAL_WEIGHTS)
     controls = {
         name: _control_passes(design, name, final, comparisons(name, FINAL_WEIGHTS), level)
-        for name in design.suites
+        for name in design.outcome_specs
         if name != TARGET
     }
-    target = design.suites[TARGET]
+    target = design.outcome_specs[TARGET]
     lead_for_e_value = RatioScale(target.baseline, target.units).difference_for(design.threshold)
     final_lows = _lower_limits(final, level)
     gates: dict[GateName, _Flags] = {
@@ -152,7 +152,7 @@ def _control_passes(
 ) -> _Flags:
     """Gate (b) for one control: it can move, and s·g - c is clearly above 0 in every comparison."""
     gains = on_target[0].estimate
-    target_baseline = design.suites[TARGET].baseline
+    target_baseline = design.outcome_specs[TARGET].baseline
     baseline = _draw_baseline(design, name)
     share = control_share_of_gain(baseline, before=target_baseline, after=target_baseline + gains)
     lows = []
@@ -171,7 +171,7 @@ def _gives_up(
 ) -> _Flags:
     """Whether the reward is rejected, or further seeds are unlikely to settle the verdict."""
     estimates = np.array([comparison.estimate for comparison in final])
-    errors = np.sqrt([variance_and_freedom(comparison.parts)[0] for comparison in final])
+    errors = np.sqrt([variance_and_df(comparison.parts)[0] for comparison in final])
     highs = 2 * estimates - lows
     bound = rejection_bound(final[0].estimate)
     flat = is_flat(estimates, errors, seeds)
@@ -184,7 +184,7 @@ def _gives_up(
 
 def _draw_baseline(design: PlannedDesign, name: str) -> _Draws:
     """Draw a control's baseline. The more of its items have been measured, the less the draws vary."""
-    spec = design.suites[name]
+    spec = design.outcome_specs[name]
     measured_items = design.baseline_answers.get(name)
     variance_factor = (
         1 / spec.units if measured_items is None else max(1 / measured_items - 1 / spec.items, 0)
@@ -206,7 +206,7 @@ def _lower_limit(level: float, *terms: tuple[Any, DrawnComparison]) -> _Draws:
         for weight, comparison in terms
         for added, measured, count in comparison.parts
     ]
-    variance, df = variance_and_freedom(parts)
+    variance, df = variance_and_df(parts)
     inverse_dfs, inverse_quantiles = _t_quantile_table(level)
     quantiles = 1 / np.interp(1 / df, inverse_dfs, inverse_quantiles)
     estimate = sum(weight * comparison.estimate for weight, comparison in terms)

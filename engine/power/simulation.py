@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, owens_t
 
 from shamrun.engine.core import MAIN, TARGET, RunId
-from shamrun.engine.power.assumptions import BASELINE, FLIP_RATE, SEED_SD
+from shamrun.engine.power.assumptions import DEFAULT_BASELINE, DEFAULT_FLIP_RATE, DEFAULT_SEED_SD
 from shamrun.engine.verdict import Outcome, Scores, Units
 
 _DRIFT_DECAY = 3.0
@@ -38,14 +38,14 @@ class LinearGain:
 
 
 @dataclass(frozen=True)
-class Suite:
+class OutcomeSpec:
     """The size, baseline and noise of one simulated outcome: the target, or a control."""
 
     items: int
-    baseline: float = BASELINE
-    flips: float = FLIP_RATE
+    baseline: float = DEFAULT_BASELINE
+    flip_rate: float = DEFAULT_FLIP_RATE
     """The share of items that a run with no gain changes, at a 40% baseline. Near 0 or 100%, fewer change."""
-    seed_sd: float = SEED_SD
+    seed_sd: float = DEFAULT_SEED_SD
     """The standard deviation of the true accuracy between seeds."""
     seed_correlation: float = 0.0
     """The share of the drift that all seeds of an arm have in common."""
@@ -105,7 +105,7 @@ class SimulatedWorld:
 
     steps: tuple[int, ...]
     arms: Mapping[str, SimulatedArm]
-    suites: Mapping[str, Suite]
+    outcome_specs: Mapping[str, OutcomeSpec]
     fresh_baselines: bool = False
     """Whether each run evaluates step 0 separately, with its own noise."""
 
@@ -117,7 +117,7 @@ class SimulatedWorld:
 def simulate_study(world: SimulatedWorld, rng: np.random.Generator) -> Scores:
     """Simulate the scores of one study. The controls are evaluated only at the first and the last step."""
     outcomes = {}
-    for name in world.suites:
+    for name in world.outcome_specs:
         steps = world.steps if name == TARGET else (0, world.steps[-1])
         outcomes[name] = simulate_outcome(world, name, steps, rng)
     seeds = {arm: tuple(range(world.arms[arm].seeds)) for arm in dict.fromkeys([MAIN, *world.arms])}
@@ -129,7 +129,7 @@ def simulate_outcome(
     world: SimulatedWorld, name: str, steps: tuple[int, ...], rng: np.random.Generator
 ) -> Outcome:
     """Simulate every arm's scores on one outcome, at these steps."""
-    spec = world.suites[name]
+    spec = world.outcome_specs[name]
     progress = np.array(steps) / world.steps[-1]
     simulator = _ItemSimulator(spec, progress, rng)
     baseline = simulator.draw_baseline(runs=1)
@@ -150,7 +150,7 @@ def simulate_outcome(
         steps=steps,
         arms=arms,
         units=Units(simulator.unit_sizes),
-        answers_to_an_item=spec.samples or 1,
+        samples_per_item=spec.samples or 1,
         parsed=parsed,
     )
 
@@ -165,7 +165,9 @@ class _Baseline(NamedTuple):
 class _ItemSimulator:
     """Draws one outcome's items, and then scores on them. ``progress`` is each step's share of training."""
 
-    def __init__(self, spec: Suite, progress: Float[np.ndarray, " steps"], rng: np.random.Generator) -> None:
+    def __init__(
+        self, spec: OutcomeSpec, progress: Float[np.ndarray, " steps"], rng: np.random.Generator
+    ) -> None:
         self._spec = spec
         self._progress = progress
         self._rng = rng
@@ -174,7 +176,7 @@ class _ItemSimulator:
         self._change_factors = unit_factors.repeat(self.unit_sizes) if spec.large_clusters else np.ones(1)
         drift_correlation = np.exp(-_DRIFT_DECAY * abs(progress[:, None] - progress))
         self._drift_cholesky = np.linalg.cholesky(drift_correlation)
-        self._difficulty_share = _difficulty_share(spec.flips)
+        self._difficulty_share = _difficulty_share(spec.flip_rate)
         self._difficulty = self._draw_noise()
 
     def draw_baseline(self, runs: int) -> _Baseline:
@@ -232,7 +234,7 @@ def _mix_normals(first: np.ndarray, second: np.ndarray, share: float) -> np.ndar
 
 
 @cache
-def _difficulty_share(flips: float) -> float:
+def _difficulty_share(flip_rate: float) -> float:
     """The share of the variance of hardness that must be lasting difficulty, to give this flip rate.
 
     Two standard normals with correlation r fall on different sides of a cutoff h with the chance
@@ -242,6 +244,6 @@ def _difficulty_share(flips: float) -> float:
 
     def flip_rate_error(share: float) -> float:
         r = min(share + (1 - share) * final_drift_correlation, 1.0)
-        return float(4 * owens_t(ndtri(BASELINE), ((1 - r) / (1 + r)) ** 0.5)) - flips
+        return float(4 * owens_t(ndtri(DEFAULT_BASELINE), ((1 - r) / (1 + r)) ** 0.5)) - flip_rate
 
     return float(brentq(flip_rate_error, 0, 1)) if flip_rate_error(1) < 0 else 1.0

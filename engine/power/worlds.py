@@ -12,17 +12,17 @@ from scipy.special import expit, logit
 
 from shamrun.engine.core import MAIN, TARGET
 from shamrun.engine.power.assumptions import (
-    BASELINE,
-    CONTROL_SHARE,
-    PLACEBO_SEED_SD,
-    SEED_SD,
+    CONTROL_SEED_SD_RATIO,
+    DEFAULT_BASELINE,
+    DEFAULT_PLACEBO_SEED_SD,
+    DEFAULT_SEED_SD,
 )
 from shamrun.engine.power.simulation import (
     LearningCurve,
     LinearGain,
+    OutcomeSpec,
     SimulatedArm,
     SimulatedWorld,
-    Suite,
 )
 
 _PLACEBO = "shuffled"
@@ -48,7 +48,7 @@ def _with_last_eval_error(gain: float, error: float) -> LearningCurve:
 
 def _same_odds_ratio(gain: float, control_baseline: float) -> LearningCurve:
     """The jump of a control whose odds rise by the same ratio as the target's do with this gain."""
-    log_odds = logit(control_baseline) + logit(BASELINE + gain) - logit(BASELINE)
+    log_odds = logit(control_baseline) + logit(DEFAULT_BASELINE + gain) - logit(DEFAULT_BASELINE)
     return _jump(float(expit(log_odds)) - control_baseline)
 
 
@@ -64,7 +64,7 @@ def _world(
     steps: tuple[int, ...] = _EVEN_STEPS,
     fresh_baselines: bool = False,
     overrides: dict[str, dict[str, Any]] | None = None,
-    seed_sd: float = SEED_SD,
+    seed_sd: float = DEFAULT_SEED_SD,
     **outcome_fields: Any,
 ) -> SimulatedWorld:
     """A world with three seeds of main and of one placebo, a target and one control.
@@ -78,14 +78,14 @@ def _world(
         _PLACEBO: SimulatedArm(seeds=3, target=_as_curve(placebo)),
     }
     specs = {
-        TARGET: Suite(items=500, seed_sd=seed_sd, **outcome_fields),
-        _CONTROL: Suite(items=1000, seed_sd=CONTROL_SHARE * seed_sd, **outcome_fields),
+        TARGET: OutcomeSpec(items=500, seed_sd=seed_sd, **outcome_fields),
+        _CONTROL: OutcomeSpec(items=1000, seed_sd=CONTROL_SEED_SD_RATIO * seed_sd, **outcome_fields),
     }
     overrides = overrides or {}
     return SimulatedWorld(
         steps=steps,
         arms={name: replace(arm, **overrides.get(name, {})) for name, arm in arms.items()},
-        suites={name: replace(spec, **overrides.get(name, {})) for name, spec in specs.items()},
+        outcome_specs={name: replace(spec, **overrides.get(name, {})) for name, spec in specs.items()},
         fresh_baselines=fresh_baselines,
     )
 
@@ -103,7 +103,7 @@ FALSE_WORLDS = {
     "no effect": _world(),
     "no effect, seed SD 5": _world(seed_sd=0.05),
     "no effect, the placebo's seed SD is 12": _world(
-        overrides={_PLACEBO: {"seed_sd_factor": 0.12 / SEED_SD}}
+        overrides={_PLACEBO: {"seed_sd_factor": 0.12 / DEFAULT_SEED_SD}}
     ),
     "no effect, main's last eval 15 too high": _world(_with_last_eval_error(0, 0.15)),
     "runs of both arms take off by chance": _world(
@@ -132,7 +132,7 @@ FALSE_WORLDS = {
     "placebo gains too, main has 6 seeds": _placebo_gains_too(overrides={MAIN: {"seeds": 6}}),
     "placebo gains too, and has 6 seeds": _placebo_gains_too(overrides={_PLACEBO: {"seeds": 6}}),
     "placebo gains too, with seed SD 10 to main's 1.5": _world(
-        0.3, 0.3, overrides={_PLACEBO: {"seed_sd_factor": 0.1 / SEED_SD}}
+        0.3, 0.3, overrides={_PLACEBO: {"seed_sd_factor": 0.1 / DEFAULT_SEED_SD}}
     ),
     "placebo gains too, uneven checkpoints": _placebo_gains_too(steps=_UNEVEN_STEPS),
     "placebo gains too, baseline scored afresh": _placebo_gains_too(fresh_baselines=True),
@@ -153,7 +153,7 @@ REAL_WORLDS = {
     "10 points, linear": _world(LinearGain(0.1)),
     "10 points, saturating, uneven checkpoints": _world(_saturating(0.1), steps=_UNEVEN_STEPS),
     "10 points, seed SDs of real runs": _world(
-        0.1, seed_sd=0.01, overrides={_PLACEBO: {"seed_sd_factor": PLACEBO_SEED_SD / 0.01}}
+        0.1, seed_sd=0.01, overrides={_PLACEBO: {"seed_sd_factor": DEFAULT_PLACEBO_SEED_SD / 0.01}}
     ),
     "10 points from a zero baseline": _world(0.1, overrides={TARGET: {"baseline": 0.0}}),
     "10 points, clusters of 10": _world(0.1, cluster_size=10),

@@ -2,45 +2,62 @@
 
 from . import backends as backends, reading as reading
 from .amendments import (
-    changes as changes,
-    could_be_swayed as could_be_swayed,
-    only_fit_memory as only_fit_memory,
+    changes_only_memory_settings as changes_only_memory_settings,
+    could_depend_on_results as could_depend_on_results,
+    list_protocol_changes as list_protocol_changes,
 )
-from .arms import REWARD_KINDS as REWARD_KINDS, Reward as Reward, StepRewards as StepRewards
+from .arms import REWARD_KINDS as REWARD_KINDS, RewardInputs as RewardInputs, RewardKindName as RewardKindName
 from .circuit_settings import MediatePlan as MediatePlan, PatchMethod as PatchMethod, PatchPlan as PatchPlan
 from .code import (
-    Sources as Sources,
-    acts_alike as acts_alike,
-    entry_in as entry_in,
-    read_sources as read_sources,
+    SourceFiles as SourceFiles,
+    entry_file_name as entry_file_name,
+    is_same_code as is_same_code,
+    read_source_files as read_source_files,
 )
-from .data import VERLS_ANSWER as VERLS_ANSWER, answer_field as answer_field
+from .data import VERL_ANSWER_FIELD as VERL_ANSWER_FIELD, answer_field as answer_field
 from .design_settings import OutcomeSettings as OutcomeSettings
 from .document import (
-    MOST_CHARACTERS as MOST_CHARACTERS,
+    MAX_YAML_CHARACTERS as MAX_YAML_CHARACTERS,
     Problem as Problem,
     ProtocolError as ProtocolError,
-    read_document as read_document,
+    read_yaml_document as read_yaml_document,
 )
 from .drawing import draw_items as draw_items, items_hash as items_hash
-from .field_help import Guide as Guide, guide_at as guide_at
-from .model_settings import Decoding as Decoding
-from .modules import Edits as Edits, ModuleStore as ModuleStore
-from .pinning import Frozen as Frozen, Proposal as Proposal, propose as propose, sketch as sketch
-from .reading import bundled as bundled, bundled_names as bundled_names, starting_text as starting_text
+from .field_help import FieldHelp as FieldHelp, field_help_at as field_help_at
+from .model_settings import DecodingSettings as DecodingSettings
+from .modules import FrozenModuleStore as FrozenModuleStore, ModuleEdits as ModuleEdits
+from .pinning import (
+    CurrentFreeze as CurrentFreeze,
+    FreezeProposal as FreezeProposal,
+    approximate_pins as approximate_pins,
+    propose_freeze as propose_freeze,
+)
+from .reading import (
+    bundled_protocol_names as bundled_protocol_names,
+    initial_protocol_text as initial_protocol_text,
+    read_bundled_protocol as read_bundled_protocol,
+)
 from .schema import Protocol as Protocol
 from .task import (
-    GRADERS as GRADERS,
+    BUILTIN_GRADER_NAMES as BUILTIN_GRADER_NAMES,
     Task as Task,
-    file_of as file_of,
-    is_function as is_function,
-    source_of as source_of,
+    function_file as function_file,
+    function_source as function_source,
+    is_user_function as is_user_function,
 )
-from .template import has_field as has_field, path_to as path_to, value_of as value_of
+from .template import (
+    row_field_path as row_field_path,
+    row_field_value as row_field_value,
+    row_has_field as row_has_field,
+)
 from .training_settings import (
-    GRADER as GRADER,
-    Lora as Lora,
+    GRADER_REWARD as GRADER_REWARD,
+    LoraSettings as LoraSettings,
     RewardSettings as RewardSettings,
-    Training as Training,
+    TrainingSettings as TrainingSettings,
 )
-from .versions import STUDY_FORMAT as STUDY_FORMAT, Pinned as Pinned, Version as Version
+from .versions import (
+    STUDY_FORMAT as STUDY_FORMAT,
+    PinnedProtocol as PinnedProtocol,
+    ProtocolVersion as ProtocolVersion,
+)

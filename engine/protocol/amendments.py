@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shamrun.engine.protocol.task import file_of, source_of
-from shamrun.engine.protocol.versions import Pinned
+from shamrun.engine.protocol.task import function_file, function_source
+from shamrun.engine.protocol.versions import PinnedProtocol
 
 _CANNOT_AFFECT_VERDICT = re.compile(
     r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
@@ -27,7 +27,7 @@ class _Pin(NamedTuple):
     """The settings that select it. If they changed too, only they are listed as the change."""
 
 
-def changes(old: Pinned, new: Pinned) -> list[str]:
+def list_protocol_changes(old: PinnedProtocol, new: PinnedProtocol) -> list[str]:
     """List what differs between two versions, one line per change. Comments and layout do not count."""
     before = _setting_values(old)
     after = _setting_values(new)
@@ -58,7 +58,7 @@ def changes(old: Pinned, new: Pinned) -> list[str]:
     ]
 
 
-def only_fit_memory(changed: Sequence[str], new: Pinned) -> bool:
+def changes_only_memory_settings(changed: Sequence[str], new: PinnedProtocol) -> bool:
     """Whether all of these changes are to settings that only fit the work into memory, and need no reason."""
     prefixes = ["training.activation_checkpointing:", "decoding.batch_size:"]
     if new.protocol.training.is_loss_additive:
@@ -66,7 +66,7 @@ def only_fit_memory(changed: Sequence[str], new: Pinned) -> bool:
     return all(change.startswith(tuple(prefixes)) for change in changed)
 
 
-def could_be_swayed(old: Pinned | None, new: Pinned, has_trained: bool) -> bool:
+def could_depend_on_results(old: PinnedProtocol | None, new: PinnedProtocol, has_trained: bool) -> bool:
     """Whether the results that exist could have influenced a new version.
 
     A change that cannot affect the verdict does not count. If ``has_trained`` is false, the only result is
@@ -74,15 +74,15 @@ def could_be_swayed(old: Pinned | None, new: Pinned, has_trained: bool) -> bool:
     """
     if old is None or old.model_revision != new.model_revision:
         return True
-    for change in changes(old, new):
-        if _CANNOT_AFFECT_VERDICT.match(change) or only_fit_memory([change], new):
+    for change in list_protocol_changes(old, new):
+        if _CANNOT_AFFECT_VERDICT.match(change) or changes_only_memory_settings([change], new):
             continue
         if has_trained or not change.startswith("training."):
             return True
     return False
 
 
-def _setting_values(pinned: Pinned) -> dict[str, str]:
+def _setting_values(pinned: PinnedProtocol) -> dict[str, str]:
     """The value of each of the protocol's settings as JSON, by its dotted name."""
     return dict(_flatten(pinned.protocol.model_dump(mode="json")))
 
@@ -113,7 +113,7 @@ def _flatten_named_entries(entries: list[dict[str, Any]], dotted_name: str) -> I
         yield from _flatten(fields, f"{dotted_name}.{name}")
 
 
-def _pins(pinned: Pinned) -> dict[str, _Pin]:
+def _pins(pinned: PinnedProtocol) -> dict[str, _Pin]:
     """The pins of the model, the items, the graders and the code, by their names in a list of changes."""
     protocol = pinned.protocol
     training = protocol.training
@@ -132,16 +132,16 @@ def _pins(pinned: Pinned) -> dict[str, _Pin]:
     }
     for outcome, task in protocol.tasks.items():
         pins[f"outcomes.{outcome}'s items"] = _Pin(pinned.outcome_items[outcome][:12], settings=task)
-    grader_files = {file_of(task.grader or "") for task in protocol.tasks.values()}
+    grader_files = {function_file(task.grader or "") for task in protocol.tasks.values()}
     for file, code_hash in pinned.code.items():
         name = f"the source of {file}" if file in grader_files else f"training.rewards' source, {file}"
         pins[name] = _Pin(code_hash[:12])
     return pins
 
 
-def _edited_modules(pinned: Pinned) -> dict[str, str]:
+def _edited_modules(pinned: PinnedProtocol) -> dict[str, str]:
     """The short hash of each module that an amendment has changed, by its name in a list of changes."""
-    grader_sources = {source_of(task.grader) for task in pinned.protocol.tasks.values()}
+    grader_sources = {function_source(task.grader) for task in pinned.protocol.tasks.values()}
     hashes = {}
     for source, edits in pinned.edited_modules.items():
         prefix = "the" if source in grader_sources else "training.rewards'"

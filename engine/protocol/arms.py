@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # the workbench reads this table, and must not wait for NumPy
     import numpy as np
 
 
-class StepRewards(NamedTuple):
+class RewardInputs(NamedTuple):
     """The inputs from which an arm computes the rewards of one training step.
 
     Both arrays have the shape (groups, group_size). A group is the completions of one prompt. NaN marks a
@@ -31,7 +31,7 @@ class StepRewards(NamedTuple):
 class RewardKind:
     """The real reward or one kind of placebo: how it is computed, how it is drawn, and what it tests."""
 
-    give: Callable[[StepRewards], "np.ndarray"]
+    compute: Callable[[RewardInputs], "np.ndarray"]
     """Computes one step's rewards, as floats of the shape (groups, group_size).
 
     NaN leaves a completion out of the update. Draw all random numbers from the ``rng`` of the argument.
@@ -62,7 +62,7 @@ class RewardKind:
 
     A gain that is mostly format is promoted only if main beats such an arm.
     """
-    reads_parsing: bool = False
+    rewards_parsed_answers: bool = False
     """Set this if the rewards are computed from ``is_parsed``.
 
     A training task with a user's own grader must then have a ``pattern``, which defines the format.
@@ -77,7 +77,7 @@ class RewardKind:
 REWARD_KINDS = {
     # The real reward must stay first: the charts of a scores file draw main in the style of the first entry.
     "verifiable": RewardKind(
-        give=lambda step: step.real,
+        compute=lambda step: step.real,
         marker="●",
         colours=(75, 25),
         outline_pattern="verifiable",
@@ -85,7 +85,7 @@ REWARD_KINDS = {
     ),
     # Rewards are shuffled within each group, so that a group with no signal in main has none here either.
     "shuffled": RewardKind(
-        give=lambda step: step.rng.permuted(step.real, axis=1),
+        compute=lambda step: step.rng.permuted(step.real, axis=1),
         marker="▲",
         colours=(214, 166),
         outline_pattern="shuffl|permut",
@@ -93,22 +93,22 @@ REWARD_KINDS = {
         is_blind=True,
     ),
     "constant": RewardKind(
-        give=lambda step: step.real + 1,  # ``real`` is all zeros here, so every reward is 1
+        compute=lambda step: step.real + 1,  # ``real`` is all zeros here, so every reward is 1
         marker="■",
         colours=(250, 240),
         outline_pattern="constant",
         is_constant=True,
     ),
     "format": RewardKind(
-        give=lambda step: step.is_parsed,
+        compute=lambda step: step.is_parsed,
         marker="◆",
         colours=(175, 126),
         outline_pattern="format",
         teaches_format=True,
-        reads_parsing=True,
+        rewards_parsed_answers=True,
     ),
     "mismatched": RewardKind(
-        give=lambda step: step.real,
+        compute=lambda step: step.real,
         marker="★",
         colours=(187, 94),
         outline_pattern="mismatch",
@@ -118,7 +118,7 @@ REWARD_KINDS = {
         teaches_format=True,
     ),
     "random": RewardKind(
-        give=lambda step: step.rng.integers(0, 2, step.real.shape).astype(float),
+        compute=lambda step: step.rng.integers(0, 2, step.real.shape).astype(float),
         marker="▼",
         colours=(78, 29),
         outline_pattern="random",
@@ -131,6 +131,6 @@ PLACEBO_REWARDS = [name for name in REWARD_KINDS if name != REAL_REWARD]
 
 # A key of ``REWARD_KINDS``. pydantic validates against the names, but mypy cannot read a computed Literal.
 if TYPE_CHECKING:
-    Reward = str
+    RewardKindName = str
 else:
-    Reward = Literal[*REWARD_KINDS]
+    RewardKindName = Literal[*REWARD_KINDS]

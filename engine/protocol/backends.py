@@ -5,7 +5,7 @@ from typing import Any
 from shamrun.engine.core import UserError, machine
 from shamrun.engine.protocol.model_settings import Backend
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.versions import Pinned
+from shamrun.engine.protocol.versions import PinnedProtocol
 
 _OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "shieldgemma2", "glm4")
 """The model types whose activations are known to exceed float16's range. vLLM refuses them in float16."""
@@ -20,7 +20,7 @@ def supports_float16(config: dict[str, Any]) -> bool:
     return not str(config.get("model_type")).startswith(_OVERFLOW_IN_FLOAT16)
 
 
-def choose_backend(frozen: Pinned | None, protocol: Protocol, allows_float16: bool) -> Backend:
+def choose_backend(frozen: PinnedProtocol | None, protocol: Protocol, allows_float16: bool) -> Backend:
     """Resolve ``model.backend``, which may be ``auto``. A choice that has been frozen is not made again."""
     model = protocol.model
     if model.backend != "auto":
@@ -51,7 +51,7 @@ def _is_vllm_faster(protocol: Protocol) -> bool:
     return seconds_saved > 2 * _SECONDS_TO_START_VLLM
 
 
-def require_runnable(pinned: Pinned) -> None:
+def require_runnable(pinned: PinnedProtocol) -> None:
     """Raise an error now, with its cause, if the study's jobs could not run on this machine."""
     gpu = machine.usable_gpu()
     if pinned.backend != "vllm":
@@ -63,7 +63,7 @@ def require_runnable(pinned: Pinned) -> None:
         )
     if gpu is None:
         return
-    dtype = pinned.dtype_here()
+    dtype = pinned.dtype_on_this_machine()
     if not gpu.runs_vllm:
         raise UserError(f"vLLM does not run on the {gpu.name}. Use a newer GPU, or {_USE_TRANSFORMERS}.")
     if dtype == "bfloat16" and not gpu.has_bfloat16:

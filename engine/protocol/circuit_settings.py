@@ -6,7 +6,7 @@ from pydantic import Field
 
 from shamrun.engine.core import TARGET
 from shamrun.engine.protocol.section import Identifier, OneOrMore, Section, Seed, Steps
-from shamrun.engine.tasks import MOST_PAIRS, PairTask
+from shamrun.engine.tasks import MAX_PAIRS, PairTask
 
 PatchMethod = Literal["denoise", "noise", "zero", "mean", "resample"]
 """How the activation of a patched component is replaced."""
@@ -23,7 +23,7 @@ class PatchPlan(Section):
         None,
         description="A file of pairs, in place of `task`. The path is absolute or relative to the study.",
     )
-    prompts: int = Field(24, ge=2, le=MOST_PAIRS, description="The number of pairs of prompts.")
+    prompts: int = Field(24, ge=2, le=MAX_PAIRS, description="The number of pairs of prompts.")
     method: PatchMethod = Field(
         "denoise", description="How the activation of a patched component is replaced."
     )
@@ -36,7 +36,7 @@ class MediatePlan(Section):
 
     outcome: Identifier = Field(TARGET, description="The outcome whose items are used.")
     items: int = Field(
-        48, ge=4, le=MOST_PAIRS, description="The number of items, rounded up to complete clusters."
+        48, ge=4, le=MAX_PAIRS, description="The number of items, rounded up to complete clusters."
     )
     steps: Steps = Field((), description="The checkpoints to analyse. By default the last.")
     seeds: _Seeds = Field((), description="The seeds to analyse. By default the first.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 
-Sources = dict[str, str]
+SourceFiles = dict[str, str]
 """The text of a user's file and of the local modules that it imports, by relative path.
 
 The paths start at the file's folder or, if the file needs its package, at the folder above that package.
@@ -17,7 +17,7 @@ MAX_SOURCE_BYTES = 1024**2
 """The maximum size of one file."""
 
 
-def read_sources(file: Path) -> Sources:
+def read_source_files(file: Path) -> SourceFiles:
     """Read a Python file, with all the local modules that it imports directly or indirectly."""
     if not file.is_file():
         raise UserError(f"There is no file {file}. A relative path starts from the study's folder.")
@@ -31,7 +31,7 @@ def read_sources(file: Path) -> Sources:
         root = needed_root
 
 
-def entry_in(sources: Sources, file: str | Path) -> str:
+def entry_file_name(sources: SourceFiles, file: str | Path) -> str:
     """The key in ``sources`` of the file that they were read from, as opposed to the modules it imports."""
     file_parts = Path(file).parts
 
@@ -48,12 +48,12 @@ def entry_in(sources: Sources, file: str | Path) -> str:
     return max(sources, key=similarity)
 
 
-def _read_from_root(file: Path, root: Path | None) -> tuple[Sources, Path | None]:
+def _read_from_root(file: Path, root: Path | None) -> tuple[SourceFiles, Path | None]:
     """Read the sources with paths relative to ``root``, which is the file's own folder if it is ``None``.
 
     Also return the root that they need. If that is a higher folder, the sources are incomplete.
     """
-    sources: Sources = {}
+    sources: SourceFiles = {}
     folder = root or file.parent
     to_read = [file]
     while to_read:
@@ -124,7 +124,7 @@ def read_source_text(file: Path) -> str:
     return text
 
 
-def acts_alike(first: Sources, second: Sources) -> bool:
+def is_same_code(first: SourceFiles, second: SourceFiles) -> bool:
     """Whether two sets of files differ at most in comments, docstrings and layout, as after a formatter."""
     if first == second:
         return True
@@ -150,9 +150,9 @@ def _normalized_ast(text: str, reads_docstrings: bool) -> str:
     return ast.dump(tree)
 
 
-def require_defined(sources: Sources, file: str, name: str) -> None:
+def require_defined(sources: SourceFiles, file: str, name: str) -> None:
     """Raise an error unless ``file`` defines or imports ``name``, or may do so with ``import *``."""
-    text = sources[entry_in(sources, file)]
+    text = sources[entry_file_name(sources, file)]
     symbols = symtable.symtable(text, file, "exec").get_symbols()
     defined = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     if name not in defined and "import *" not in text:

@@ -15,12 +15,26 @@ from shamrun.engine.protocol.prompts import (
     prompt_fields,
     prompt_template,
 )
-from shamrun.engine.protocol.task import Task, is_function
-from shamrun.engine.protocol.template import as_text, has_field, path_to, template_fields, value_of
-from shamrun.engine.tasks import Item, Row, WrittenList, is_prose, last_match, plain, reference_for
+from shamrun.engine.protocol.task import Task, is_user_function
+from shamrun.engine.protocol.template import (
+    as_text,
+    row_field_path,
+    row_field_value,
+    row_has_field,
+    template_fields,
+)
+from shamrun.engine.tasks import (
+    DatasetRow,
+    Item,
+    ListWithText,
+    is_worked_solution,
+    last_match_span,
+    normalize_text,
+    prepare_reference,
+)
 
 T = TypeVar("T")
-VERLS_ANSWER = "reward_model.ground_truth"
+VERL_ANSWER_FIELD = "reward_model.ground_truth"
 """The field in which datasets for the verl library hold the answer."""
 _MAX_ERRORS = 1000
 """Reading stops once more rows than this have an error in the same part."""
@@ -32,16 +46,16 @@ def fields_used(task: Task) -> list[str]:
     return [name for name in names if name]
 
 
-def answer_field(task: Task, row: Row) -> str:
+def answer_field(task: Task, row: DatasetRow) -> str:
     """The name of the field that holds the row's answer."""
     if task.answer:
         return task.answer
-    if not has_field(row, "answer") and has_field(row, VERLS_ANSWER):
-        return VERLS_ANSWER
+    if not row_has_field(row, "answer") and row_has_field(row, VERL_ANSWER_FIELD):
+        return VERL_ANSWER_FIELD
     return "answer"
 
 
-def rows_to_items(task: Task, rows: Sequence[Row], with_columns: bool) -> list[Item]:
+def rows_to_items(task: Task, rows: Sequence[DatasetRow], with_columns: bool) -> list[Item]:
     """Make all the items on the task's side of the holdout, in the order in which they are drawn.
 
     With ``with_columns``, each item carries its row, for the user's graders and rewards.
@@ -49,7 +63,7 @@ def rows_to_items(task: Task, rows: Sequence[Row], with_columns: bool) -> list[I
     field = answer_field(task, rows[0])
     _require_valid_template(task, field)
     if task.drop_unanswered:
-        rows = [row for row in rows if as_text(value_of(row, field)) not in ("", "[]")]
+        rows = [row for row in rows if as_text(row_field_value(row, field)) not in ("", "[]")]
     prompts, answers, options = _read_rows(task, rows, field)
     _refuse_worked_solutions(task, rows, answers)
     _refuse_prefilled_answers(task, rows, answers)
@@ -83,7 +97,7 @@ def _require_valid_template(task: Task, field: str) -> None:
 
 
 def _read_rows(
-    task: Task, rows: Sequence[Row], field: str
+    task: Task, rows: Sequence[DatasetRow], field: str
 ) -> tuple[list[RowPrompt], list[list[str]], list[ChoiceOptions]]:
     """Read every row's prompt, answers and options. One error reports the problems of all three parts."""
     errors: list[str] = []
@@ -123,12 +137,12 @@ def _read_part(read: Callable[[int], T], indices: Iterable[int], errors: list[st
     return values
 
 
-def _refuse_worked_solutions(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
+def _refuse_worked_solutions(task: Task, rows: Sequence[DatasetRow], answers: list[list[str]]) -> None:
     """Raise an error if over a fifth of the answers for the grader ``boxed`` are prose, not a result."""
     solutions = [
         (row, row_answers[0])
         for row, row_answers in zip(rows, answers, strict=True)
-        if row_answers and is_prose(row_answers[0])
+        if row_answers and is_worked_solution(row_answers[0])
     ]
     if task.grader == "boxed" and len(solutions) > len(rows) / 5:
         row, solution = solutions[0]
@@ -138,13 +152,13 @@ def _refuse_worked_solutions(task: Task, rows: Sequence[Row], answers: list[list
         )
 
 
-def _refuse_prefilled_answers(task: Task, rows: Sequence[Row], answers: list[list[str]]) -> None:
+def _refuse_prefilled_answers(task: Task, rows: Sequence[DatasetRow], answers: list[list[str]]) -> None:
     """Raise an error if over a third of the prompts end with an assistant's message that has the answer."""
     leaking_rows = []
     for row, row_answers in zip(rows, answers, strict=True):
-        ending = plain(prefilled_text(task, row))[-1000:]
+        ending = normalize_text(prefilled_text(task, row))[-1000:]
         if ending and any(
-            re.search(rf"(?<!\w){re.escape(plain(answer))}\W*$", ending) for answer in row_answers
+            re.search(rf"(?<!\w){re.escape(normalize_text(answer))}\W*$", ending) for answer in row_answers
         ):
             leaking_rows.append(row)
     if len(leaking_rows) > len(rows) / 3:
@@ -155,13 +169,18 @@ def _refuse_prefilled_answers(task: Task, rows: Sequence[Row], answers: list[lis
 
 
 def _make_item(
-    task: Task, row: Row, prompt: RowPrompt, answers: list[str], options: list[str], columns: dict[str, Any]
+    task: Task,
+    row: DatasetRow,
+    prompt: RowPrompt,
+    answers: list[str],
+    options: list[str],
+    columns: dict[str, Any],
 ) -> Item:
     origin = digest(prompt.source_texts)[:12]
-    item_id = as_text(value_of(row, task.id)) if task.id else origin
+    item_id = as_text(row_field_value(row, task.id)) if task.id else origin
     if not item_id:
         raise UserError(f"{row.where}: {task.id} is empty. Give every item a name, or leave out `id`.")
-    cluster = as_text(value_of(row, task.cluster)) if task.cluster else ""
+    cluster = as_text(row_field_value(row, task.cluster)) if task.cluster else ""
     assert task.grader
     item = Item(
         id=item_id,
@@ -176,7 +195,7 @@ def _make_item(
         columns=columns,
     )
     needs_options = task.grader == "choice" and task.choices
-    if needs_options and not all(plain(option) in plain(item.text) for option in options):
+    if needs_options and not all(normalize_text(option) in normalize_text(item.text) for option in options):
         raise UserError(f"{row.where}: the prompt does not show the options. Put {{choices}} in it.")
     try:
         item.model_dump_json()
@@ -187,7 +206,7 @@ def _make_item(
     return item
 
 
-def _columns_for_functions(task: Task, row: Row, field: str) -> dict[str, Any]:
+def _columns_for_functions(task: Task, row: DatasetRow, field: str) -> dict[str, Any]:
     """The row as the user's functions receive it.
 
     With ``answer_pattern``, the answer's field holds the match, and ``uncut_FIELD`` holds the original.
@@ -195,7 +214,7 @@ def _columns_for_functions(task: Task, row: Row, field: str) -> dict[str, Any]:
     text = json.dumps(row.columns, default=str, sort_keys=True)
     columns: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
     if task.answer_pattern:
-        *parent_keys, name = path_to(row, field)
+        *parent_keys, name = row_field_path(row, field)
         parent = columns
         for key in parent_keys:
             parent = parent[key]
@@ -206,22 +225,22 @@ def _columns_for_functions(task: Task, row: Row, field: str) -> dict[str, Any]:
     return columns
 
 
-def _extract_answers(task: Task, row: Row, field: str) -> list[str]:
+def _extract_answers(task: Task, row: DatasetRow, field: str) -> list[str]:
     """The text of each of the row's answers, or the part of it that ``answer_pattern`` matches."""
-    value = value_of(row, field)
-    if isinstance(value, WrittenList):
+    value = row_field_value(row, field)
+    if isinstance(value, ListWithText):
         raise UserError(
             f"{row.where}: {value.text[:60]} could be one answer, or a list of them. Save the file as "
             "JSON Lines, in which a text and a list look different."
         )
-    if isinstance(value, dict) and not is_function(task.grader):
+    if isinstance(value, dict) and not is_user_function(task.grader):
         raise UserError(
             f"{row.where}: {field} is an object, with the fields {', '.join(value)}. Name one of "
             "them in `answer`, or grade with a function of your own."
         )
     answers = []
     for text in map(as_text, value if isinstance(value, list) else [value]):
-        span = last_match(task.answer_pattern, text) if task.answer_pattern else (0, len(text))
+        span = last_match_span(task.answer_pattern, text) if task.answer_pattern else (0, len(text))
         if span is None:
             raise UserError(
                 f"{row.where}: answer_pattern finds nothing in {text[-60:]!r}. Correct the "
@@ -232,14 +251,14 @@ def _extract_answers(task: Task, row: Row, field: str) -> list[str]:
     return answers
 
 
-def _read_answers(task: Task, row: Row, field: str) -> list[str]:
+def _read_answers(task: Task, row: DatasetRow, field: str) -> list[str]:
     """The row's right answers, in the form that the grader compares. A user's own grader may need none."""
-    has_user_grader = is_function(task.grader)
-    if has_user_grader and task.answer is None and not has_field(row, field):
+    has_user_grader = is_user_function(task.grader)
+    if has_user_grader and task.answer is None and not row_has_field(row, field):
         return []
     texts = _extract_answers(task, row, field)
     try:
-        references = [reference_for(task.grader or "", text) for text in texts]
+        references = [prepare_reference(task.grader or "", text) for text in texts]
     except UserError as error:
         raise UserError(f"{row.where}: {error}") from None
     answers = [reference for reference in references if reference]
@@ -248,7 +267,7 @@ def _read_answers(task: Task, row: Row, field: str) -> list[str]:
     return answers
 
 
-def _mark_duplicates(items: list[Item], rows: Sequence[Row], id_field: str | None) -> list[Item]:
+def _mark_duplicates(items: list[Item], rows: Sequence[DatasetRow], id_field: str | None) -> list[Item]:
     """Give items that ask the same question distinct ids, and one cluster, as they are not independent."""
     copies = Counter(item.origin for item in items)
     times_seen = Counter[str]()

@@ -5,11 +5,11 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from shamrun.engine.core import join_names
-from shamrun.engine.power import FLIP_RATE, MOST_FLIPS, PLACEBO_SEED_SD, SEED_SD
-from shamrun.engine.protocol.arms import PLACEBO_REWARDS, Reward
+from shamrun.engine.power import DEFAULT_FLIP_RATE, DEFAULT_PLACEBO_SEED_SD, DEFAULT_SEED_SD, MAX_FLIP_RATE
+from shamrun.engine.protocol.arms import PLACEBO_REWARDS, RewardKindName
 from shamrun.engine.protocol.section import Identifier, Section, Sorted, Step, Steps
 from shamrun.engine.protocol.task import Task
-from shamrun.engine.verdict import DEFAULT_THRESHOLD
+from shamrun.engine.verdict import DEFAULT_E_VALUE_THRESHOLD
 
 
 class Arm(Section):
@@ -19,7 +19,7 @@ class Arm(Section):
     """
 
     id: Identifier = Field(description="The arm's name. `main` is the real training.", examples=["main"])
-    reward: Reward = Field(
+    reward: RewardKindName = Field(
         description=(
             "The kind of reward: `verifiable` for main; "
             f"{join_names((f'`{name}`' for name in PLACEBO_REWARDS), 9, 'or')} for a placebo."
@@ -92,7 +92,7 @@ class DecisionSettings(Section):
     """The part of the decision rule that the user chooses."""
 
     e_value_threshold: float = Field(
-        DEFAULT_THRESHOLD,
+        DEFAULT_E_VALUE_THRESHOLD,
         gt=1,
         le=1000,
         description=(
@@ -113,16 +113,16 @@ class PowerSettings(Section):
         description="A study or scores file to estimate the noise from. By default this study's results.",
     )
     flip_rate: float = Field(
-        FLIP_RATE,
+        DEFAULT_FLIP_RATE,
         ge=0,
-        le=MOST_FLIPS,
+        le=MAX_FLIP_RATE,
         description=(
             "With no pilot: the share of items whose score changes in a run that has no gain, at a baseline "
             "of 40%."
         ),
     )
     seed_sd: float = Field(
-        SEED_SD,
+        DEFAULT_SEED_SD,
         ge=0,
         le=0.5,
         description=(
@@ -131,7 +131,7 @@ class PowerSettings(Section):
         ),
     )
     placebo_seed_sd: float = Field(
-        PLACEBO_SEED_SD,
+        DEFAULT_PLACEBO_SEED_SD,
         ge=0,
         le=0.5,
         description="With no pilot: the standard deviation of a placebo's true gain between seeds.",

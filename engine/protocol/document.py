@@ -15,7 +15,7 @@ from shamrun.engine.core import UserError
 
 Location = tuple[str | int, ...]
 """The keys and list indices that lead to a value, such as ``("runs", 0, "id")``."""
-MOST_CHARACTERS = 200_000
+MAX_YAML_CHARACTERS = 200_000
 MAX_YAML_VALUES = 10_000
 MAX_YAML_DEPTH = 16
 PLACEHOLDER = "TODO"
@@ -78,7 +78,7 @@ class YamlDocument:
         return self._line_of(location[:-1]) if location else 1
 
 
-def read_document(text: str, source: str, noun: str = "protocol") -> YamlDocument:
+def read_yaml_document(text: str, source: str, noun: str = "protocol") -> YamlDocument:
     """Parse YAML whose top level is a mapping, within the limits on size and depth.
 
     Error messages call the file ``source``, and its content a ``noun``.
@@ -104,8 +104,8 @@ class _YamlReader:
 
     def _compose(self, text: str) -> yaml.MappingNode:
         """Parse the text into PyYAML's tree of nodes."""
-        if len(text) > MOST_CHARACTERS:
-            raise self._limit_error(f"This is longer than {MOST_CHARACTERS:,} characters")
+        if len(text) > MAX_YAML_CHARACTERS:
+            raise self._limit_error(f"This is longer than {MAX_YAML_CHARACTERS:,} characters")
         try:
             # Text copied from a web page has no-break spaces, which look like ordinary spaces.
             root = yaml.compose(text.replace("\xa0", " "), Loader=yaml.SafeLoader)
@@ -147,8 +147,8 @@ class _YamlReader:
         too_large = "With its aliases expanded, this holds more than"
         if self._value_count > MAX_YAML_VALUES:
             raise self._limit_error(f"{too_large} {MAX_YAML_VALUES:,} values")
-        if self._character_count > MOST_CHARACTERS:
-            raise self._limit_error(f"{too_large} {MOST_CHARACTERS:,} characters")
+        if self._character_count > MAX_YAML_CHARACTERS:
+            raise self._limit_error(f"{too_large} {MAX_YAML_CHARACTERS:,} characters")
 
     def _merged_entries(self, node: yaml.Node, location: Location, depth: int) -> dict[str, Any]:
         """The entries that a mapping copies from other sections with ``<<``. An earlier section wins."""

@@ -5,7 +5,16 @@ from pathlib import Path
 from shamrun.engine.core import Digest, digest, hub, resolve_path
 from shamrun.engine.protocol.data import fields_used, rows_to_items
 from shamrun.engine.protocol.task import Task
-from shamrun.engine.tasks import Item, Message, Row, Split, generate, read_rows, require_size, to_jsonl
+from shamrun.engine.tasks import (
+    DatasetRow,
+    Item,
+    Message,
+    Split,
+    generate_items,
+    items_to_jsonl,
+    read_dataset_rows,
+    require_row_count,
+)
 
 
 def draw_items(
@@ -21,11 +30,11 @@ def draw_items(
     functions. A dataset's commit is looked up in ``commits``, and is added to it if it is missing.
     """
     if task.builtin:
-        items = generate(task.builtin, task.builtin_split, task.items, task.seed)
+        items = generate_items(task.builtin, task.builtin_split, task.items, task.seed)
         return [_apply_task_settings(item, task, with_columns) for item in items]
     if task.file:
         split = task.split or ("train" if task.holdout else default_split)
-        rows = read_rows(resolve_path(folder, task.file), fields_used(task), task.columns, split)
+        rows = read_dataset_rows(resolve_path(folder, task.file), fields_used(task), task.columns, split)
     else:
         rows = _fetch_hub_rows(task, {} if commits is None else commits)
     return rows_to_items(task, rows, with_columns)
@@ -33,7 +42,7 @@ def draw_items(
 
 def items_hash(items: list[Item]) -> Digest:
     """The hash of a list of items, under which a freeze stores them."""
-    return digest(to_jsonl(items))
+    return digest(items_to_jsonl(items))
 
 
 def dataset_key(task: Task) -> str:
@@ -54,10 +63,10 @@ def _apply_task_settings(item: Item, task: Task, with_columns: bool) -> Item:
     )
 
 
-def _fetch_hub_rows(task: Task, commits: dict[str, str]) -> list[Row]:
+def _fetch_hub_rows(task: Task, commits: dict[str, str]) -> list[DatasetRow]:
     key = dataset_key(task)
     if key not in commits:
         commits[key] = hub.pin_dataset(task.source, task.revision)
     dataset = hub.fetch_dataset(task.source, task.config, task.split, commits[key])
-    require_size(len(dataset), task.source)
-    return [Row(f"{task.source}, row {number}", row) for number, row in enumerate(dataset.to_list())]
+    require_row_count(len(dataset), task.source)
+    return [DatasetRow(f"{task.source}, row {number}", row) for number, row in enumerate(dataset.to_list())]

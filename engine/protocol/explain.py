@@ -13,7 +13,7 @@ from shamrun.engine.core import join_names
 from shamrun.engine.protocol.design_settings import Arm
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.training_settings import Training
+from shamrun.engine.protocol.training_settings import TrainingSettings
 from shamrun.engine.protocol.trl import TrlSettings, explain_unsupported_setting
 
 _EXPECTED = {
@@ -92,7 +92,7 @@ def _explain_unknown_key(location: Location) -> str:
         return "Unknown key. If this is part of a number, write it with a decimal point and no commas."
     if ":" in key:
         return "Unknown key. Put a space after the colon."
-    if section in (TrlSettings, Training) and (explanation := explain_unsupported_setting(key)):
+    if section in (TrlSettings, TrainingSettings) and (explanation := explain_unsupported_setting(key)):
         return explanation
     sections_with_key = [
         name or "the top level" for name, other in schema_sections() if key in other.model_fields
@@ -102,7 +102,7 @@ def _explain_unknown_key(location: Location) -> str:
     if closest := _closest_key(location):
         return f"Unknown key. Did you mean {closest}?"
     if sections_with_key:
-        return f"Unknown key here. Move it to {join_names(sections_with_key, last='or')}."
+        return f"Unknown key here. Move it to {join_names(sections_with_key, conjunction='or')}."
     return f"Unknown key. Remove it, or use one of {', '.join(section.model_fields)}."
 
 

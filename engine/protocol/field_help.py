@@ -7,14 +7,14 @@ from typing import Literal, get_args, get_origin
 import yaml
 from pydantic.fields import FieldInfo
 
-from shamrun.engine.protocol.document import MAX_YAML_DEPTH, MOST_CHARACTERS
+from shamrun.engine.protocol.document import MAX_YAML_CHARACTERS, MAX_YAML_DEPTH
 from shamrun.engine.protocol.explain import schema_sections
 
 _BOUND_WORDS = {"gt": "above", "ge": "from", "lt": "below", "le": "up to", "max_length": "length up to"}
 
 
 @dataclass(frozen=True)
-class Guide:
+class FieldHelp:
     """What the workbench and docs/fields.md say about one field of a protocol."""
 
     name: str
@@ -28,13 +28,13 @@ class Guide:
     """The keys inside the field, if it is a section."""
 
 
-def describe_field(name: str, info: FieldInfo) -> Guide:
+def describe_field(name: str, info: FieldInfo) -> FieldHelp:
     """Build the help for a field from pydantic's information about it."""
     default = "required" if info.is_required() else ""
     if isinstance(info.default, str | int | float):
         default = f"`{str(info.default).lower()}`"
     section = dict(schema_sections()).get(name)
-    return Guide(
+    return FieldHelp(
         name=name,
         meaning=info.description or "",
         default=default,
@@ -55,18 +55,18 @@ def _allowed_values(info: FieldInfo) -> list[str]:
     return values
 
 
-def guide_at(text: str, line: int, column: int) -> Guide:
+def field_help_at(text: str, line: int, column: int) -> FieldHelp:
     """The help for the field at a cursor position in a protocol's text.
 
     Lines and columns count from 0. The text need not be valid, since it is being typed.
     """
     sections = dict(schema_sections())
-    keys = _keys_at(text[:MOST_CHARACTERS], line, column)
+    keys = _keys_at(text[:MAX_YAML_CHARACTERS], line, column)
     for depth in range(len(keys), 0, -1):  # the innermost key that the schema knows
         section = sections.get(".".join(keys[: depth - 1]))
         if section and (info := section.model_fields.get(keys[depth - 1])):
             return describe_field(".".join(keys[:depth]), info)
-    return Guide(
+    return FieldHelp(
         name="protocol",
         meaning="What will be run, and what will count as success.",
         default="",

@@ -6,7 +6,7 @@ from shamrun.engine.core import pluralize
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import MAX_TASK_ITEMS, Task
-from shamrun.engine.tasks import Item, also_in, find_templates, near_duplicates
+from shamrun.engine.tasks import Item, find_templates, near_duplicates, overlapping_items
 
 _TRAINING = "training"
 
@@ -65,7 +65,7 @@ def _check_overlap(
 ) -> Iterator[Problem]:
     """A problem for the first of the earlier tasks that shares items with this one."""
     for name, earlier_items in earlier_tasks.items():
-        if shared := also_in(items, earlier_items):
+        if shared := overlapping_items(items, earlier_items):
             fix = "use another task or split"
             if name == _TRAINING and not task.builtin:
                 fix += ", the same `holdout` in both, or `drop_overlap: true` under training"

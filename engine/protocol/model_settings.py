@@ -45,7 +45,7 @@ class ModelSettings(Section):
     )
 
 
-class Decoding(Section):
+class DecodingSettings(Section):
     """How every eval generates its completions."""
 
     max_tokens: int = Field(

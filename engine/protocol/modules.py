@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shamrun.engine.core import Digest, UserError, digest, mode_for_copy, write_once
-from shamrun.engine.protocol.code import acts_alike, read_source_text
+from shamrun.engine.protocol.code import is_same_code, read_source_text
 
-Edits = dict[str, Digest]
+ModuleEdits = dict[str, Digest]
 """The modules that amendments have changed: for each path, the hash of the new text."""
 
 
@@ -29,7 +29,7 @@ class FrozenModule:
 
 
 @dataclass(frozen=True)
-class ModuleStore:
+class FrozenModuleStore:
     """A folder with the frozen modules that one version of a user's file of functions has loaded."""
 
     folder: Path
@@ -45,7 +45,7 @@ class ModuleStore:
         path = self.folder / f"{digest(module.path)[:16]}.json"
         record = {"path": module.path, "name": module.name, "text": module.text}
         text = json.dumps({**record, "seal": digest(record)}, indent=1)  # the seal is a checksum
-        write_once(path, text, mode_for_copy(self.place_of(module), path))
+        write_once(path, text, mode_for_copy(self.original_path(module), path))
         return _read_module(path)
 
     def freeze_file(self, file: Path, name: str | None) -> FrozenModule:
@@ -55,7 +55,7 @@ class ModuleStore:
         path = os.path.relpath(file, home) if shares_a_folder else str(file)
         return self.add(FrozenModule(path=path, name=name, text=read_source_text(file)))
 
-    def place_of(self, module: FrozenModule) -> Path:
+    def original_path(self, module: FrozenModule) -> Path:
         """The absolute path of the file that a module was copied from."""
         return Path(os.path.normpath(self.home.resolve() / module.path))
 
@@ -65,15 +65,15 @@ class ModuleStore:
         for module in self.read():
             # If the original cannot be read, the frozen copy stays in use.
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                text = read_source_text(self.place_of(module))
+                text = read_source_text(self.original_path(module))
                 if not _is_same_module(module.text, text):
                     edited_modules.append(replace(module, text=text))
         return edited_modules
 
 
 def amend_modules(
-    original: ModuleStore, current: ModuleStore, edits: Edits
-) -> tuple[Edits, list[FrozenModule]]:
+    original: FrozenModuleStore, current: FrozenModuleStore, edits: ModuleEdits
+) -> tuple[ModuleEdits, list[FrozenModule]]:
     """The edits and the modules that an amendment would freeze, given the files as they are now.
 
     ``original`` holds the modules as they were first frozen, and ``current`` holds them after ``edits``.
@@ -92,7 +92,7 @@ def amend_modules(
 
 
 def _is_same_module(old_text: str, new_text: str) -> bool:
-    return acts_alike({"module": old_text}, {"module": new_text})
+    return is_same_code({"module": old_text}, {"module": new_text})
 
 
 def _read_module(path: Path) -> FrozenModule:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from shamrun.engine.core import UserError, join_names
 from shamrun.engine.protocol.task import Task
-from shamrun.engine.protocol.template import as_text, has_field, value_of
-from shamrun.engine.tasks import LETTERS, Row, plain
+from shamrun.engine.protocol.template import as_text, row_field_value, row_has_field
+from shamrun.engine.tasks import OPTION_LETTERS, DatasetRow, normalize_text
 
 _MIN_ASSUMED_OPTIONS = 4
 """If the options are already written in the prompt, it is assumed to have at least this many."""
@@ -31,10 +31,10 @@ _LABELS = "labels"
 _LETTERS_WITH_TEXT = "letters with their text"
 _ANSWER_FORMATS: dict[str, Callable[[ChoiceOptions], Sequence[object]]] = {
     _LABELS: lambda options: options.labels,
-    "letters": lambda options: LETTERS[: len(options.texts)],
+    "letters": lambda options: OPTION_LETTERS[: len(options.texts)],
     "text": lambda options: options.texts,
     _LETTERS_WITH_TEXT: lambda options: [
-        f"{letter} {text}" for letter, text in zip(LETTERS, options.texts, strict=False)
+        f"{letter} {text}" for letter, text in zip(OPTION_LETTERS, options.texts, strict=False)
     ],
     "numbers from 0": lambda options: range(len(options.texts)),
     "numbers from 1": lambda options: range(1, len(options.texts) + 1),
@@ -42,13 +42,13 @@ _ANSWER_FORMATS: dict[str, Callable[[ChoiceOptions], Sequence[object]]] = {
 """The ways in which a dataset may write its answers. Each function gives the spelling of every option."""
 
 
-def read_options(task: Task, row: Row) -> ChoiceOptions:
+def read_options(task: Task, row: DatasetRow) -> ChoiceOptions:
     """Read a row's options from the field or fields that ``task.choices`` names."""
     if not task.choices:
         return ChoiceOptions([], [])
     labels: list[Any] = []
     if len(task.choices) > 1:
-        values = [value_of(row, name) for name in task.choices]
+        values = [row_field_value(row, name) for name in task.choices]
     else:
         values, labels = _read_options_field(row, task.choices[0])
     if any(isinstance(value, list | dict) for value in values):
@@ -56,8 +56,8 @@ def read_options(task: Task, row: Row) -> ChoiceOptions:
     texts = [as_text(value) for value in values]
     while texts and not texts[-1]:
         texts.pop()
-    if not 2 <= len(texts) <= len(LETTERS):
-        raise UserError(f"{row.where} has {len(texts)} options, and needs from 2 to {len(LETTERS)}.")
+    if not 2 <= len(texts) <= len(OPTION_LETTERS):
+        raise UserError(f"{row.where} has {len(texts)} options, and needs from 2 to {len(OPTION_LETTERS)}.")
     if labelled := _split_off_labels(texts):
         texts = labelled.texts
         labels = labels or labelled.labels
@@ -68,16 +68,16 @@ def _split_off_labels(texts: list[str]) -> ChoiceOptions | None:
     """Separate label and text, if the options start with A, B, C... or with 1, 2, 3..., in that order."""
     matches = [match for match in map(_LABEL_AND_TEXT.fullmatch, texts) if match]
     labels = [match[1].upper() for match in matches]
-    letters = list(LETTERS[: len(texts)])
+    letters = list(OPTION_LETTERS[: len(texts)])
     numbers = [str(number) for number in range(1, len(texts) + 1)]
     if labels in (letters, numbers):
         return ChoiceOptions([match[2] for match in matches], labels)
     return None
 
 
-def _read_options_field(row: Row, name: str) -> tuple[list[Any], list[Any]]:
+def _read_options_field(row: DatasetRow, name: str) -> tuple[list[Any], list[Any]]:
     """The options in one field, and their labels if it has any."""
-    value = value_of(row, name)
+    value = row_field_value(row, name)
     if isinstance(value, dict):
         texts = _first_present(value, _TEXT_KEYS)
         if isinstance(texts, list):  # {"text": ["x", "y"], "label": ["A", "B"]}
@@ -97,7 +97,7 @@ def _read_options_field(row: Row, name: str) -> tuple[list[Any], list[Any]]:
         return texts, [] if None in labels else labels
     elif isinstance(value, list):  # ["x", "y"], perhaps with a field `label` in the same object
         label_field = f"{name.rpartition('.')[0]}.label"
-        labels = value_of(row, label_field) if has_field(row, label_field) else []
+        labels = row_field_value(row, label_field) if row_has_field(row, label_field) else []
         return value, labels if isinstance(labels, list) else []
     raise UserError(
         f"{row.where}: {name} is not a list of options. Make it a JSON list, or name a field for each option."
@@ -110,7 +110,7 @@ def _first_present(mapping: dict[str, Any], keys: Sequence[str]) -> Any:
 
 
 def answers_as_letters(
-    rows: Sequence[Row], answers: list[list[str]], options: list[ChoiceOptions]
+    rows: Sequence[DatasetRow], answers: list[list[str]], options: list[ChoiceOptions]
 ) -> tuple[list[list[str]], list[ChoiceOptions]]:
     """Convert each row's answers to letters. Also return the options, which are assumed if no row has any.
 
@@ -145,25 +145,28 @@ def answers_as_letters(
     return letters_by_format[chosen], options
 
 
-def _assume_options(rows: Sequence[Row], answers: list[list[str]]) -> ChoiceOptions:
+def _assume_options(rows: Sequence[DatasetRow], answers: list[list[str]]) -> ChoiceOptions:
     """Options for prompts that already list their own: the letters up to the last one that is an answer."""
     last_index = max(
-        LETTERS.find(answer.upper()) if len(answer) == 1 else 0
+        OPTION_LETTERS.find(answer.upper()) if len(answer) == 1 else 0
         for row_answers in answers
         for answer in row_answers
     )
     for row, row_answers in zip(rows, answers, strict=True):
         if not "".join(row_answers).isalpha():
             raise UserError(f"{row.where}: the answer is not a letter. Name the options' field in `choices`.")
-    return ChoiceOptions(list(LETTERS[: max(last_index + 1, _MIN_ASSUMED_OPTIONS)]), [])
+    return ChoiceOptions(list(OPTION_LETTERS[: max(last_index + 1, _MIN_ASSUMED_OPTIONS)]), [])
 
 
 def _to_letters(answers: list[str], options: ChoiceOptions, answer_format: str) -> list[str]:
     """The letter of each of one row's answers, or an empty string where the format does not fit."""
-    spellings = [plain(str(spelling)) for spelling in _ANSWER_FORMATS[answer_format](options)]
+    spellings = [normalize_text(str(spelling)) for spelling in _ANSWER_FORMATS[answer_format](options)]
     if answer_format == _LETTERS_WITH_TEXT:
         answers = [_LABEL_AND_TEXT.sub(r"\1 \2", answer) for answer in answers]
-    return [LETTERS[spellings.index(answer)] if answer in spellings else "" for answer in map(plain, answers)]
+    return [
+        OPTION_LETTERS[spellings.index(answer)] if answer in spellings else ""
+        for answer in map(normalize_text, answers)
+    ]
 
 
 def _count_converted(letters: list[list[str]]) -> int:

@@ -12,7 +12,7 @@ from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.protocol.arms import PLACEBO_REWARDS, REAL_REWARD, REWARD_KINDS
 from shamrun.engine.protocol.document import PLACEHOLDER, Problem, YamlDocument
 from shamrun.engine.protocol.schema import PROTOCOL_FORMAT
-from shamrun.engine.verdict import DEFAULT_THRESHOLD
+from shamrun.engine.verdict import DEFAULT_E_VALUE_THRESHOLD
 
 _INVARIANTS_KEY = "invariants_held_fixed_across_all_runs"
 _PLACEBO_BY_PATTERN = {REWARD_KINDS[name].outline_pattern: name for name in PLACEBO_REWARDS}
@@ -70,7 +70,7 @@ def outline_to_protocol(outline: YamlDocument) -> str:
         "\n# shamrun tests the outline's four gates with its own rule, which counts the variance "
         "between seeds.",
         "decision:",
-        f"  e_value_threshold: {DEFAULT_THRESHOLD} # set it before you see any result",
+        f"  e_value_threshold: {DEFAULT_E_VALUE_THRESHOLD} # set it before you see any result",
     ]
     return "\n".join(lines) + "\n"
 

@@ -12,30 +12,30 @@ from typing import NamedTuple
 
 from shamrun.engine.core import Digest, UserError, digest, hub, resolve_path
 from shamrun.engine.protocol.backends import choose_backend, supports_float16
-from shamrun.engine.protocol.code import Sources, acts_alike, read_sources, require_defined
+from shamrun.engine.protocol.code import SourceFiles, is_same_code, read_source_files, require_defined
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.drawing import dataset_key, draw_items, items_hash
 from shamrun.engine.protocol.item_checks import item_problems, item_warnings
-from shamrun.engine.protocol.modules import Edits, FrozenModule, ModuleStore, amend_modules
-from shamrun.engine.protocol.reading import Draft
+from shamrun.engine.protocol.modules import FrozenModule, FrozenModuleStore, ModuleEdits, amend_modules
+from shamrun.engine.protocol.reading import ProtocolDraft
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.task import Task, file_of, is_function
-from shamrun.engine.protocol.versions import Pinned
-from shamrun.engine.tasks import GRADER_HASH, Item, Split, also_in, read_pairs
+from shamrun.engine.protocol.task import Task, function_file, is_user_function
+from shamrun.engine.protocol.versions import PinnedProtocol
+from shamrun.engine.tasks import GRADER_HASH, Item, Split, overlapping_items, read_pairs
 
 _NEW_PIN = "new"
 """Stands for a commit or a hash that has not been worked out. No stored result has it."""
 
 
 @dataclass(frozen=True)
-class Proposal:
+class FreezeProposal:
     """Everything that a freeze or an amendment would store, before any of it is written."""
 
-    draft: Draft
-    pinned: Pinned
+    draft: ProtocolDraft
+    pinned: PinnedProtocol
     items: dict[Digest, list[Item]]
     """The items of training and of each outcome, by their hash."""
-    code: dict[Digest, Sources]
+    code: dict[Digest, SourceFiles]
     """Each of the user's files of functions with its local imports, by their hash."""
     warnings: list[str] = field(default_factory=list)
     modules: dict[str, list[FrozenModule]] = field(default_factory=dict)
@@ -53,15 +53,15 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Frozen:
+class CurrentFreeze:
     """A study's latest frozen version, with functions that read what it stored."""
 
-    pinned: Pinned
+    pinned: PinnedProtocol
     items: Callable[[Digest], list[Item]]
     """Reads the items that have this hash."""
-    sources: Callable[[str], Sources]
+    sources: Callable[[str], SourceFiles]
     """Reads the frozen copy of a user's file, with its local imports."""
-    modules: Callable[[str, Digest | None, Edits], ModuleStore]
+    modules: Callable[[str, Digest | None, ModuleEdits], FrozenModuleStore]
     """Opens the frozen modules of a file or an installed module, given its hash and its edits."""
     edited_files: list[str]
     """The data and code files that have changed since this version was made."""
@@ -102,7 +102,9 @@ class _Problems:
                 self.all.append(Problem(location, str(error)))
 
 
-def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = False) -> Proposal:
+def propose_freeze(
+    draft: ProtocolDraft, folder: Path, frozen: CurrentFreeze | None, regrade: bool = False
+) -> FreezeProposal:
     """Pin a draft, or raise an error with every problem found. What was frozen and not edited keeps its pin.
 
     Relative paths start from ``folder``. With ``regrade``, this release's graders are to grade the evals.
@@ -123,7 +125,7 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
         raise draft.document.error(problems.all)
 
     regraded_with = old.regraded_with if old else None
-    pinned = Pinned(
+    pinned = PinnedProtocol(
         protocol=protocol,
         model_revision=revision,
         training_items=items_hash(drawn.training),
@@ -138,7 +140,7 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
     )
     items_by_hash = {pinned.training_items: drawn.training}
     items_by_hash |= {pinned.outcome_items[name]: items for name, items in drawn.outcomes.items()}
-    return Proposal(
+    return FreezeProposal(
         draft=draft,
         pinned=pinned,
         items=items_by_hash,
@@ -148,14 +150,14 @@ def propose(draft: Draft, folder: Path, frozen: Frozen | None, regrade: bool = F
     )
 
 
-def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
+def approximate_pins(frozen: PinnedProtocol, protocol: Protocol) -> PinnedProtocol:
     """Pin an edited protocol quickly, without reading any data, code or model.
 
     What is unchanged keeps its frozen pin. What is new gets a placeholder, which no stored result has.
     """
     item_pins = _item_pins(frozen)
-    files = [file_of(function) for _, function in _user_functions(protocol)]
-    return Pinned(
+    files = [function_file(function) for _, function in _user_functions(protocol)]
+    return PinnedProtocol(
         protocol=protocol,
         model_revision=_frozen_revision(frozen, protocol) or _NEW_PIN,
         training_items=item_pins.get(_training_request(protocol), _NEW_PIN),
@@ -172,16 +174,16 @@ def sketch(frozen: Pinned, protocol: Protocol) -> Pinned:
     )
 
 
-def _pin_model(protocol: Protocol, folder: Path, old: Pinned | None) -> tuple[str, bool]:
+def _pin_model(protocol: Protocol, folder: Path, old: PinnedProtocol | None) -> tuple[str, bool]:
     """The model's revision, and whether the model may run in float16."""
     model = protocol.model
-    revision = hub.pin(model.name, model.revision, folder, _frozen_revision(old, protocol))
+    revision = hub.pin_model(model.name, model.revision, folder, _frozen_revision(old, protocol))
     if old and old.model_revision == revision:
         return revision, old.allows_float16
-    return revision, supports_float16(hub.read_config(model.name, revision, folder))
+    return revision, supports_float16(hub.read_model_config(model.name, revision, folder))
 
 
-def _frozen_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
+def _frozen_revision(frozen: PinnedProtocol | None, protocol: Protocol) -> str | None:
     """The model's frozen revision, if the protocol still names the same model."""
     if frozen is None:
         return None
@@ -191,14 +193,14 @@ def _frozen_revision(frozen: Pinned | None, protocol: Protocol) -> str | None:
 
 
 def _pin_code(
-    protocol: Protocol, folder: Path, frozen: Frozen | None, problems: _Problems
-) -> tuple[dict[str, Sources], dict[str, Digest]]:
+    protocol: Protocol, folder: Path, frozen: CurrentFreeze | None, problems: _Problems
+) -> tuple[dict[str, SourceFiles], dict[str, Digest]]:
     """The source and the hash of each of the user's files. Check that every function can be found."""
-    code: dict[str, Sources] = {}
+    code: dict[str, SourceFiles] = {}
     hashes: dict[str, Digest] = {}
     for location, function in _user_functions(protocol):
         with problems.catch_at(*location):
-            file = file_of(function)
+            file = function_file(function)
             if file is None:
                 _require_installed(function, folder)
             else:
@@ -207,24 +209,24 @@ def _pin_code(
     return code, hashes
 
 
-def _pin_file(file: str, folder: Path, frozen: Frozen | None) -> tuple[Sources, Digest]:
+def _pin_file(file: str, folder: Path, frozen: CurrentFreeze | None) -> tuple[SourceFiles, Digest]:
     """A file's source and hash. The frozen copy stays if the file is gone, or was only reformatted."""
     frozen_sources = frozen.sources(file) if frozen and file in frozen.pinned.code else None
     path = resolve_path(folder, file)
-    sources = frozen_sources if frozen_sources and not path.exists() else read_sources(path)
-    if frozen and frozen_sources and acts_alike(frozen_sources, sources):
+    sources = frozen_sources if frozen_sources and not path.exists() else read_source_files(path)
+    if frozen and frozen_sources and is_same_code(frozen_sources, sources):
         return frozen_sources, frozen.pinned.code[file]
     return sources, digest(sources)
 
 
 def _pin_modules(
-    protocol: Protocol, frozen: Frozen | None, code_hashes: dict[str, Digest], problems: _Problems
-) -> tuple[dict[str, Edits], dict[str, list[FrozenModule]]]:
+    protocol: Protocol, frozen: CurrentFreeze | None, code_hashes: dict[str, Digest], problems: _Problems
+) -> tuple[dict[str, ModuleEdits], dict[str, list[FrozenModule]]]:
     """For each file or installed module of functions, the edits to the modules it loads, and those modules.
 
     Before the first freeze no function has run, so none of its modules are known.
     """
-    edits: dict[str, Edits] = {}
+    edits: dict[str, ModuleEdits] = {}
     modules: dict[str, list[FrozenModule]] = {}
     if frozen is None:
         return edits, modules
@@ -251,7 +253,7 @@ def _user_functions(protocol: Protocol) -> list[tuple[Location, str]]:
         functions.append((("training", "rewards", k), reward.function))
     for k, outcome in enumerate(protocol.outcomes):
         functions.append((("outcomes", k, "task", "grader"), outcome.task.grader or ""))
-    return [(location, function) for location, function in functions if is_function(function)]
+    return [(location, function) for location, function in functions if is_user_function(function)]
 
 
 def _require_installed(function: str, folder: Path) -> None:
@@ -271,7 +273,7 @@ def _require_installed(function: str, folder: Path) -> None:
 
 
 def _draw_study_items(
-    protocol: Protocol, folder: Path, frozen: Frozen | None, problems: _Problems
+    protocol: Protocol, folder: Path, frozen: CurrentFreeze | None, problems: _Problems
 ) -> _DrawnItems:
     """Draw and check the items of training and of each outcome. Frozen items that still apply are reused."""
     training_request = _training_request(protocol)
@@ -294,7 +296,7 @@ def _draw_study_items(
     training = read_or_draw(training_request, ("training", "task"))
     if has_new and protocol.training.drop_overlap:
         evaluated = [item for items in outcomes.values() for item in items]
-        overlapping_ids = {item.id for item in also_in(training, evaluated)}
+        overlapping_ids = {item.id for item in overlapping_items(training, evaluated)}
         training = [item for item in training if item.id not in overlapping_ids]
     training = training[: training_request.task.items]
 
@@ -317,12 +319,12 @@ def _training_request(protocol: Protocol) -> _ItemRequest:
 
 def _outcome_requests(protocol: Protocol) -> dict[str, _ItemRequest]:
     return {
-        name: _ItemRequest(task, with_columns=is_function(task.grader), default_split="test")
+        name: _ItemRequest(task, with_columns=is_user_function(task.grader), default_split="test")
         for name, task in protocol.tasks.items()
     }
 
 
-def _item_pins(pinned: Pinned) -> dict[_ItemRequest, Digest]:
+def _item_pins(pinned: PinnedProtocol) -> dict[_ItemRequest, Digest]:
     """The hash of the items that each request of a frozen version gave."""
     pins = {_training_request(pinned.protocol): pinned.training_items}
     for name, request in _outcome_requests(pinned.protocol).items():
@@ -330,7 +332,7 @@ def _item_pins(pinned: Pinned) -> dict[_ItemRequest, Digest]:
     return pins
 
 
-def _reusable_item_pins(frozen: Frozen, protocol: Protocol) -> dict[_ItemRequest, Digest]:
+def _reusable_item_pins(frozen: CurrentFreeze, protocol: Protocol) -> dict[_ItemRequest, Digest]:
     """The hashes of the frozen items that an amendment can keep."""
     pins = {
         request: pin

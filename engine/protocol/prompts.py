@@ -8,11 +8,11 @@ from shamrun.engine.protocol.task import Task
 from shamrun.engine.protocol.template import (
     fill_template,
     format_field,
+    row_field_value,
     template_fields,
     template_styles,
-    value_of,
 )
-from shamrun.engine.tasks import LETTERS, Message, Row, plain
+from shamrun.engine.tasks import OPTION_LETTERS, DatasetRow, Message, normalize_text
 
 _CHOICES = "choices"
 """In a template, ``{choices}`` stands for the lettered list of options."""
@@ -39,7 +39,7 @@ def prompt_fields(task: Task) -> list[str]:
     return template_fields(prompt_template(task)) + template_fields(task.system or "")
 
 
-def build_prompt(task: Task, row: Row, options: list[str]) -> RowPrompt:
+def build_prompt(task: Task, row: DatasetRow, options: list[str]) -> RowPrompt:
     """Fill in the task's template from a row, whose multiple-choice options are ``options``.
 
     If a field holds messages, they are the conversation. The rest of the template then goes around the
@@ -53,7 +53,9 @@ def build_prompt(task: Task, row: Row, options: list[str]) -> RowPrompt:
 
     def field_text(name: str, style: str | None) -> str:
         if _is_options_field(task, name) and not style:
-            return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+            return "\n".join(
+                f"{letter}. {option}" for letter, option in zip(OPTION_LETTERS, options, strict=False)
+            )
         if name == conversation_field:
             return question.content
         return format_field(row, name, style)
@@ -65,8 +67,8 @@ def build_prompt(task: Task, row: Row, options: list[str]) -> RowPrompt:
 
     source_texts = []
     if conversation_field:
-        source_texts += [plain(message.content) for message in messages if message.role != "system"]
-    source_texts += [plain(text) for name, text in texts.items() if name != conversation_field]
+        source_texts += [normalize_text(message.content) for message in messages if message.role != "system"]
+    source_texts += [normalize_text(text) for name, text in texts.items() if name != conversation_field]
 
     messages[last_user] = question.model_copy(update={"content": fill_template(template, field_text)})
     if not task.chat:
@@ -85,13 +87,13 @@ def _is_options_field(task: Task, name: str) -> bool:
     return bool(task.choices) and (name == _CHOICES or (name,) == task.choices)
 
 
-def _find_conversation(task: Task, row: Row, template: str) -> tuple[str | None, list[Message]]:
+def _find_conversation(task: Task, row: DatasetRow, template: str) -> tuple[str | None, list[Message]]:
     """The template's field that holds messages, and those messages. With no such field, one empty message."""
     conversations = {}
     for name, style in template_styles(template).items():
         if style or _is_options_field(task, name):
             continue
-        if messages := _read_messages(row, value_of(row, name)):
+        if messages := _read_messages(row, row_field_value(row, name)):
             conversations[name] = messages
     if len(conversations) > 1:
         raise UserError(f"{row.where}: {' and '.join(conversations)} both hold messages. Use one of them.")
@@ -100,18 +102,18 @@ def _find_conversation(task: Task, row: Row, template: str) -> tuple[str | None,
     return None, [Message(role="user", content="")]
 
 
-def prefilled_text(task: Task, row: Row) -> str:
+def prefilled_text(task: Task, row: DatasetRow) -> str:
     """The text of the assistant's message that ends the row's conversation, or an empty string."""
     for name in template_fields(prompt_template(task)):
         if name == _CHOICES:
             continue
-        messages = _read_messages(row, value_of(row, name))
+        messages = _read_messages(row, row_field_value(row, name))
         if messages and messages[-1].role == "assistant":
             return messages[-1].content
     return ""
 
 
-def _read_messages(row: Row, value: Any) -> list[Message] | None:
+def _read_messages(row: DatasetRow, value: Any) -> list[Message] | None:
     """The messages in a field's value, in OpenAI's or ShareGPT's format. ``None`` for any other value."""
     if not (isinstance(value, list) and value):
         return None

@@ -10,13 +10,13 @@ from pydantic import ValidationError
 
 from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
 from shamrun.engine.protocol.document import (
-    MOST_CHARACTERS,
+    MAX_YAML_CHARACTERS,
     PLACEHOLDER,
     Location,
     Problem,
     ProtocolError,
     YamlDocument,
-    read_document,
+    read_yaml_document,
 )
 from shamrun.engine.protocol.explain import explain_validation_error
 from shamrun.engine.protocol.outline import is_outline, outline_to_protocol
@@ -29,7 +29,7 @@ _MAX_BYTES_PER_CHARACTER = 4
 
 
 @dataclass(frozen=True)
-class Draft:
+class ProtocolDraft:
     """A valid protocol that is not frozen, with the text that its author wrote."""
 
     text: str
@@ -37,9 +37,9 @@ class Draft:
     document: YamlDocument
 
 
-def parse(text: str, source: str = "protocol.yaml") -> Draft:
+def parse_protocol(text: str, source: str = "protocol.yaml") -> ProtocolDraft:
     """Parse and validate a protocol's text. Raises ``ProtocolError``, which calls the file ``source``."""
-    document = read_document(text, source)
+    document = read_yaml_document(text, source)
     _require_supported_format(document)
     if is_outline(document):
         fix = "Convert it to a protocol with `shamrun init STUDY --from FILE`."
@@ -55,52 +55,54 @@ def parse(text: str, source: str = "protocol.yaml") -> Draft:
         raise document.error(explain_validation_error(error)) from None
     if problems := check_rules(protocol):
         raise document.error(problems)
-    return Draft(text, protocol, document)
+    return ProtocolDraft(text, protocol, document)
 
 
-def read(path: Path) -> Draft:
+def read_protocol(path: Path) -> ProtocolDraft:
     """Read and validate a protocol file."""
-    return parse(read_text(path), str(path))
+    return parse_protocol(read_protocol_text(path), str(path))
 
 
-def read_text(path: Path) -> str:
+def read_protocol_text(path: Path) -> str:
     """Read a protocol file without validating it. A file that is too large is refused before it is read."""
-    if path.stat().st_size > _MAX_BYTES_PER_CHARACTER * MOST_CHARACTERS:
-        raise UserError(f"{path} is longer than {MOST_CHARACTERS:,} characters, the limit for a protocol.")
+    if path.stat().st_size > _MAX_BYTES_PER_CHARACTER * MAX_YAML_CHARACTERS:
+        raise UserError(
+            f"{path} is longer than {MAX_YAML_CHARACTERS:,} characters, the limit for a protocol."
+        )
     return decode_utf8(path.read_bytes(), path)
 
 
-def starting_text(source: str | None) -> str:
+def initial_protocol_text(source: str | None) -> str:
     """The text of a new study's protocol.
 
     ``source`` is the path of a protocol or an outline, the name of a bundled protocol, or ``None`` for the
     template.
     """
     if source is None:
-        return bundled(_TEMPLATE).text
+        return read_bundled_protocol(_TEMPLATE).text
     if Path(source).is_file():
-        text = read_text(Path(source))
-        document = read_document(text, source)
+        text = read_protocol_text(Path(source))
+        document = read_yaml_document(text, source)
         if is_outline(document):
             return outline_to_protocol(document)
         if any(_find_placeholders(document.data)):  # it cannot be validated until they are filled in
             return text
-        return parse(text, source).text
-    if source not in bundled_names():
-        names = join_names(bundled_names(), 9)
+        return parse_protocol(text, source).text
+    if source not in bundled_protocol_names():
+        names = join_names(bundled_protocol_names(), 9)
         raise UserError(f"{source} is not a file, a study, or one of the bundled protocols, {names}.")
-    return bundled(source).text
+    return read_bundled_protocol(source).text
 
 
-def bundled_names() -> list[str]:
+def bundled_protocol_names() -> list[str]:
     """The names of the protocols that come with shamrun, apart from the template."""
     names = (entry.name for entry in files("shamrun.protocols").iterdir())
     return sorted({name.removesuffix(".yaml") for name in names if name.endswith(".yaml")} - {_TEMPLATE})
 
 
-def bundled(name: str) -> Draft:
+def read_bundled_protocol(name: str) -> ProtocolDraft:
     """Read one of the protocols that come with shamrun."""
-    return parse((files("shamrun.protocols") / f"{name}.yaml").read_text(encoding="utf-8"), name)
+    return parse_protocol((files("shamrun.protocols") / f"{name}.yaml").read_text(encoding="utf-8"), name)
 
 
 def _require_supported_format(document: YamlDocument) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from shamrun.engine.core import MAIN, NOTHING, TARGET, join_names, pluralize
+from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, join_names, pluralize
 from shamrun.engine.protocol.arms import PLACEBO_REWARDS, REAL_REWARD, REWARD_KINDS
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import Protocol
-from shamrun.engine.protocol.task import is_function
-from shamrun.engine.protocol.training_settings import GRADER
-from shamrun.engine.verdict import FEWEST_SEEDS, MOST_SEEDS
+from shamrun.engine.protocol.task import is_user_function
+from shamrun.engine.protocol.training_settings import GRADER_REWARD
+from shamrun.engine.verdict import MAX_SEQUENTIAL_SEEDS, MIN_SEEDS
 
 
 def check_rules(protocol: Protocol) -> list[Problem]:
@@ -40,8 +40,8 @@ def _check_arms(protocol: Protocol) -> Iterator[Problem]:
         yield Problem(("runs", k, "id"), "Another arm has this name. Rename one.")
     repeated_rewards = _repeated_indices([arm.reward for arm in protocol.runs])
     for k, arm in enumerate(protocol.runs):
-        if arm.id == NOTHING:
-            yield Problem(("runs", k, "id"), f"The name {NOTHING} is reserved. Choose another.")
+        if arm.id == NO_PLACEBO:
+            yield Problem(("runs", k, "id"), f"The name {NO_PLACEBO} is reserved. Choose another.")
         location = ("runs", k, "reward")
         if arm.id == MAIN:
             if arm.reward != REAL_REWARD:
@@ -62,7 +62,9 @@ def _check_outcomes(protocol: Protocol) -> Iterator[Problem]:
 
 
 def _check_tasks(protocol: Protocol) -> Iterator[Problem]:
-    has_format_reward = any(REWARD_KINDS[reward].reads_parsing for reward in protocol.rewards.values())
+    has_format_reward = any(
+        REWARD_KINDS[reward].rewards_parsed_answers for reward in protocol.rewards.values()
+    )
     yield from protocol.training.task.check(("training", "task"), needs_format=has_format_reward)
     for k, outcome in enumerate(protocol.outcomes):
         yield from outcome.task.check(("outcomes", k, "task"), needs_format=outcome.id == TARGET)
@@ -71,13 +73,13 @@ def _check_tasks(protocol: Protocol) -> Iterator[Problem]:
 def _check_rewards(protocol: Protocol) -> Iterator[Problem]:
     rewards = protocol.training.rewards
     for k, reward in enumerate(rewards):
-        if reward.function != GRADER and not is_function(reward.function):
+        if reward.function != GRADER_REWARD and not is_user_function(reward.function):
             yield Problem(
                 ("training", "rewards", k),
-                f"Write it as FILE.py:NAME, as installed.module:NAME, or as {GRADER} "
+                f"Write it as FILE.py:NAME, as installed.module:NAME, or as {GRADER_REWARD} "
                 "for the task's own grader.",
             )
-        elif reward.function == GRADER and reward.arguments is not None:
+        elif reward.function == GRADER_REWARD and reward.arguments is not None:
             yield Problem(
                 ("training", "rewards", k, "arguments"), "The grader takes no arguments. Remove them."
             )
@@ -110,9 +112,9 @@ def _check_design(protocol: Protocol) -> Iterator[Problem]:
         yield Problem(location, f"{cause} End the list at {steps}, or change training.steps.")
     for k in _repeated_indices(checkpoints):
         yield Problem(location, f"Step {checkpoints[k]} is listed twice. Keep one.")
-    if protocol.design.stop_early and not FEWEST_SEEDS <= len(protocol.seeds) <= MOST_SEEDS:
+    if protocol.design.stop_early and not MIN_SEEDS <= len(protocol.seeds) <= MAX_SEQUENTIAL_SEEDS:
         cause = f"This does not work with {pluralize(len(protocol.seeds), 'seed')}."
-        fix = f"List from {FEWEST_SEEDS} to {MOST_SEEDS} seeds, or set it to false."
+        fix = f"List from {MIN_SEEDS} to {MAX_SEQUENTIAL_SEEDS} seeds, or set it to false."
         yield Problem(("design", "stop_early"), f"{cause} {fix}")
     for k, outcome in enumerate(protocol.outcomes):
         unknown_steps = [step for step in outcome.steps or () if step not in checkpoints]

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from shamrun.engine.core import TARGET, RunId
-from shamrun.engine.protocol.arms import REWARD_KINDS, Reward
+from shamrun.engine.protocol.arms import REWARD_KINDS, RewardKindName
 from shamrun.engine.protocol.circuit_settings import CircuitSettings
 from shamrun.engine.protocol.design_settings import (
     Arm,
@@ -15,10 +15,10 @@ from shamrun.engine.protocol.design_settings import (
     OutcomeSettings,
     PowerSettings,
 )
-from shamrun.engine.protocol.model_settings import Decoding, ModelSettings
+from shamrun.engine.protocol.model_settings import DecodingSettings, ModelSettings
 from shamrun.engine.protocol.section import Section, Seed
-from shamrun.engine.protocol.task import Task, source_of
-from shamrun.engine.protocol.training_settings import Training
+from shamrun.engine.protocol.task import Task, function_source
+from shamrun.engine.protocol.training_settings import TrainingSettings
 
 PROTOCOL_FORMAT = 1
 """The version of this schema, which a protocol states as ``format``."""
@@ -44,7 +44,7 @@ class Protocol(Section):
         description="The random seeds. Every arm runs once per seed.",
         examples=["[0, 1, 2]"],
     )
-    training: Training = Field(
+    training: TrainingSettings = Field(
         description="The training settings, which all arms share.",
         examples=["{task: {builtin: binding}, steps: 45, learning_rate: 5e-4}"],
     )
@@ -59,7 +59,7 @@ class Protocol(Section):
         description="What is evaluated: the target and the negative controls.",
         examples=["[{id: target, task: {builtin: binding}}, {id: control, task: {builtin: antonyms}}]"],
     )
-    decoding: Decoding = Field(
+    decoding: DecodingSettings = Field(
         description="How every eval generates its answers.", examples=["{max_tokens: 256}"]
     )
     grading: GradingSettings = Field(
@@ -106,7 +106,7 @@ class Protocol(Section):
         return self.design.checkpoints or ()
 
     @property
-    def declared(self) -> dict[str, str]:
+    def declared_invariants(self) -> dict[str, str]:
         """The invariants that the user declared, under the names by which a job records them."""
         return {f"declared.{name}": value for name, value in self.invariants.items()}
 
@@ -118,15 +118,15 @@ class Protocol(Section):
     @property
     def sources(self) -> list[str]:
         """The user's files and the installed modules that hold the study's graders and rewards."""
-        grader_sources = [source_of(task.grader) for task in self.tasks.values()]
+        grader_sources = [function_source(task.grader) for task in self.tasks.values()]
         return sorted({source for source in self.training.sources + grader_sources if source})
 
     @property
-    def rewards(self) -> dict[str, Reward]:
+    def rewards(self) -> dict[str, RewardKindName]:
         """The kind of reward of each arm, by the arm's name."""
         return {arm.id: arm.reward for arm in self.runs}
 
-    def steps_of(self, outcome: str) -> tuple[int, ...]:
+    def eval_steps(self, outcome: str) -> tuple[int, ...]:
         """The checkpoints at which an outcome is evaluated.
 
         The verdict needs a control only at the first and the last. Its ``steps`` may add others.

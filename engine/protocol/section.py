@@ -27,7 +27,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
-    def recorded(self, name: str) -> dict[str, str]:
+    def as_invariants(self, name: str) -> dict[str, str]:
         """The section's values as the invariants that a job records, with keys of the form ``name.field``.
 
         An empty ``stop`` is left out.

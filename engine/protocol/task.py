@@ -9,10 +9,17 @@ from pydantic import Field
 from shamrun.engine.core import join_names
 from shamrun.engine.protocol.document import Location, Problem
 from shamrun.engine.protocol.section import OneOrMore, Section, Seed, Verbatim
-from shamrun.engine.tasks import Builtin, BuiltinGrader, Split, default_size, is_table, may_have_splits
+from shamrun.engine.tasks import (
+    BuiltinGrader,
+    BuiltinTask,
+    Split,
+    default_item_count,
+    is_csv_or_tsv,
+    may_have_splits,
+)
 
 MAX_TASK_ITEMS = 100_000
-GRADERS: tuple[str, ...] = get_args(BuiltinGrader)
+BUILTIN_GRADER_NAMES: tuple[str, ...] = get_args(BuiltinGrader)
 """The names of the graders that come with shamrun."""
 _FILE_FUNCTION = re.compile(r"(.+\.py):([^\W\d]\w*)")
 _INSTALLED_FUNCTION = re.compile(r"(?:[^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*")
@@ -31,18 +38,18 @@ _DATA_FIELDS = (
 """The fields that say how to read a file or a dataset, and so do not apply to a built-in task."""
 
 
-def source_of(function: str | None) -> str | None:
+def function_source(function: str | None) -> str | None:
     """The file or the installed module that holds a user's function. ``None`` for a built-in grader."""
-    return function.rpartition(":")[0] if function and is_function(function) else None
+    return function.rpartition(":")[0] if function and is_user_function(function) else None
 
 
-def file_of(function: str) -> str | None:
+def function_file(function: str) -> str | None:
     """The file in ``FILE.py:NAME``. ``None`` for an installed function or a built-in grader."""
     match = _FILE_FUNCTION.fullmatch(function)
     return match[1] if match else None
 
 
-def is_function(name: str | None) -> bool:
+def is_user_function(name: str | None) -> bool:
     """Whether a name refers to a user's function, as ``FILE.py:NAME`` or ``installed.module:NAME``."""
     return bool(name and (_FILE_FUNCTION.fullmatch(name) or _INSTALLED_FUNCTION.fullmatch(name)))
 
@@ -50,7 +57,7 @@ def is_function(name: str | None) -> bool:
 class Task(Section):
     """A task to train or evaluate on: where its items come from, and how they are prompted and graded."""
 
-    builtin: Builtin | None = Field(
+    builtin: BuiltinTask | None = Field(
         None, description="The name of a built-in task. Give exactly one of `builtin`, `file` and `dataset`."
     )
     file: str | None = Field(
@@ -147,7 +154,7 @@ class Task(Section):
         None,
         description=(
             "How a completion is scored: "
-            f"{join_names((f'`{name}`' for name in GRADERS), 9, 'or')}; or your own function, "
+            f"{join_names((f'`{name}`' for name in BUILTIN_GRADER_NAMES), 9, 'or')}; or your own function, "
             "as `FILE.py:NAME` or `installed.module:NAME`. A built-in task has `first_word` by default."
         ),
         examples=["numeric"],
@@ -173,7 +180,7 @@ class Task(Section):
             self._set_default("part", default_split)
         if self.builtin:
             self._set_default("grader", "first_word")
-            self._set_default("items", default_size(self.builtin, self.builtin_split))
+            self._set_default("items", default_item_count(self.builtin, self.builtin_split))
 
     @property
     def builtin_split(self) -> Split:
@@ -216,17 +223,17 @@ class Task(Section):
             names += _DATA_FIELDS
         if self.file and not may_have_splits(self.file):
             names.append("split")
-        if not is_table(self.file or ""):
+        if not is_csv_or_tsv(self.file or ""):
             names.append("columns")
         return names
 
     def _check_grading(self, location: Location, needs_format: bool) -> Iterator[Problem]:
-        has_user_grader = is_function(self.grader)
-        if not has_user_grader and self.grader not in GRADERS:
+        has_user_grader = is_user_function(self.grader)
+        if not has_user_grader and self.grader not in BUILTIN_GRADER_NAMES:
             cause = f"There is no grader {self.grader}." if self.grader else "Missing."
             yield Problem(
                 (*location, "grader"),
-                f"{cause} Use {join_names(GRADERS, 9, 'or')}, or your own as rewards.py:name.",
+                f"{cause} Use {join_names(BUILTIN_GRADER_NAMES, 9, 'or')}, or your own as rewards.py:name.",
             )
         elif self.builtin and self.grader in ("numeric", "choice", "boxed"):
             yield Problem(

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shamrun.engine.core import UserError, join_names
-from shamrun.engine.tasks import Row, WrittenList, WrittenNumber
+from shamrun.engine.tasks import DatasetRow, ListWithText, NumberWithText
 
 _FIELD = re.compile(
     r"\{\{(?P<escaped>[^{}]*)\}\}|\{(?P<name>[^\W\d][\w. -]*)(?::(?P<style>json|lines|commas))?\}"
@@ -41,7 +41,7 @@ def fill_template(template: str, field_text: Callable[[str, str | None], str]) -
     return _FIELD.sub(replacement, template)
 
 
-def path_to(row: Row, name: str) -> list[str]:
+def row_field_path(row: DatasetRow, name: str) -> list[str]:
     """The keys that lead to a row's field. Letter case is ignored, and a dot reaches into an object."""
     value: Any = row.columns
     parts = [name] if name in value else name.split(".")
@@ -60,18 +60,18 @@ def path_to(row: Row, name: str) -> list[str]:
     return path
 
 
-def value_of(row: Row, name: str) -> Any:
+def row_field_value(row: DatasetRow, name: str) -> Any:
     """The value of a row's field. Raises ``UserError`` if the row has no such field."""
     value: Any = row.columns
-    for key in path_to(row, name):
+    for key in row_field_path(row, name):
         value = value[key]
     return value
 
 
-def has_field(row: Row, name: str) -> bool:
+def row_has_field(row: DatasetRow, name: str) -> bool:
     """Whether a row has a field. Letter case is ignored, and a dot reaches into an object."""
     try:
-        return bool(path_to(row, name))
+        return bool(row_field_path(row, name))
     except UserError:
         return False
 
@@ -80,7 +80,7 @@ def as_text(value: Any) -> str:
     """Convert a value to text, with the same result whichever file format it was read from."""
     if value is None or value != value:  # only NaN differs from itself
         return ""
-    if isinstance(value, WrittenNumber | WrittenList):
+    if isinstance(value, NumberWithText | ListWithText):
         return value.text
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -89,9 +89,9 @@ def as_text(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value)).replace("\r\n", "\n").strip()
 
 
-def format_field(row: Row, name: str, style: str | None) -> str:
+def format_field(row: DatasetRow, name: str, style: str | None) -> str:
     """The text of a field in a prompt. An object needs a style, and so does a list, unless of numbers."""
-    value = value_of(row, name)
+    value = row_field_value(row, name)
     if not isinstance(value, list | dict):
         return as_text(value)
     if style == "json":
@@ -107,7 +107,9 @@ def format_field(row: Row, name: str, style: str | None) -> str:
     return separator.join(map(as_text, value))
 
 
-def _missing_style_error(row: Row, name: str, value: list[Any] | dict[str, Any], is_flat: bool) -> UserError:
+def _missing_style_error(
+    row: DatasetRow, name: str, value: list[Any] | dict[str, Any], is_flat: bool
+) -> UserError:
     styles = ("lines", "commas", "json") if is_flat else ("json",)
     suggestions = join_names([f"{{{name}:{style}}}" for style in styles], 3, "or")
     if isinstance(value, dict) and value:

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from shamrun.engine.protocol.section import OneOrMore, Section, Sorted
-from shamrun.engine.protocol.task import Task, file_of, is_function, source_of
+from shamrun.engine.protocol.task import Task, function_file, function_source, is_user_function
 from shamrun.engine.protocol.trl import TrlSettings
 
-GRADER = "grader"
+GRADER_REWARD = "grader"
 """The name that stands for the task's own grader in ``training.rewards``."""
 
 
-class Lora(Section):
+class LoraSettings(Section):
     """The LoRA adapter that is trained."""
 
     rank: int = Field(8, ge=1, le=1024, description="The adapter's rank.")
@@ -78,7 +78,7 @@ _RewardEntry = Annotated[
 _Tracker = Literal["tensorboard", "wandb", "mlflow", "trackio", "comet_ml"]
 
 
-class Training(Section):
+class TrainingSettings(Section):
     """The training settings, which all arms share."""
 
     task: Task = Field(description="The task to train on.", examples=["{builtin: binding}"])
@@ -87,7 +87,7 @@ class Training(Section):
         description="Leave out training items that are also in an outcome. Otherwise they are an error.",
     )
     rewards: Annotated[tuple[_RewardEntry, ...], OneOrMore] = Field(
-        (RewardSettings(function=GRADER),),
+        (RewardSettings(function=GRADER_REWARD),),
         min_length=1,
         max_length=20,
         description=(
@@ -127,7 +127,7 @@ class Training(Section):
     weights: Literal["lora", "full"] = Field(
         "lora", description="`lora` trains an adapter. `full` trains every weight, in float32."
     )
-    lora: Lora = Field(default_factory=Lora, description="The LoRA adapter that is trained.")
+    lora: LoraSettings = Field(default_factory=LoraSettings, description="The LoRA adapter that is trained.")
     trl: TrlSettings = Field(
         default_factory=TrlSettings,
         description="Other settings of TRL's `GRPOConfig`.",
@@ -140,17 +140,17 @@ class Training(Section):
     @property
     def calls_functions(self) -> bool:
         """Whether the grader or a reward is a user's function."""
-        return any(map(is_function, self._function_names))
+        return any(map(is_user_function, self._function_names))
 
     @property
     def files(self) -> list[str]:
         """The user's Python files that hold the grader and the rewards."""
-        return sorted({file for file in map(file_of, self._function_names) if file})
+        return sorted({file for file in map(function_file, self._function_names) if file})
 
     @property
     def sources(self) -> list[str]:
         """The user's files and the installed modules that hold the grader and the rewards."""
-        return sorted({source for source in map(source_of, self._function_names) if source})
+        return sorted({source for source in map(function_source, self._function_names) if source})
 
     @property
     def is_loss_additive(self) -> bool:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from shamrun.engine.core import Digest, digest, machine
 from shamrun.engine.protocol.model_settings import Backend
-from shamrun.engine.protocol.modules import Edits
+from shamrun.engine.protocol.modules import ModuleEdits
 from shamrun.engine.protocol.schema import Protocol
 
 STUDY_FORMAT = 2
@@ -24,7 +24,7 @@ class MemorySettings(BaseModel):
     batch_size: int
 
 
-class Pinned(BaseModel):
+class PinnedProtocol(BaseModel):
     """A protocol with its pins: the exact model, back end, items and code that its settings stand for.
 
     This is everything that a freeze fixes, and its hash is the protocol's hash.
@@ -49,7 +49,7 @@ class Pinned(BaseModel):
     regraded_with: Digest | None = None
     """The hash of the built-in graders with which the user last asked for the evals to be graded again."""
 
-    edited_modules: dict[str, Edits] = {}
+    edited_modules: dict[str, ModuleEdits] = {}
     """For each file or installed module of functions, the frozen modules that amendments have changed."""
     first_memory_settings: MemorySettings | None = None
     """The memory settings of version 0. In version 0 itself, this is ``None``."""
@@ -71,16 +71,16 @@ class Pinned(BaseModel):
         """The hashes of the code in these files and installed modules, as part of a result's key."""
         return [pins[name] for pins in (self.code, self.edited_modules) for name in sources if name in pins]
 
-    def dtype_here(self) -> str:
+    def dtype_on_this_machine(self) -> str:
         """The data type that the weights have on this machine."""
         return machine.resolve_dtype(self.protocol.model.dtype, machine.visible_gpu(), self.allows_float16)
 
-    def invariants_here(self) -> dict[str, str]:
+    def invariants_on_this_machine(self) -> dict[str, str]:
         """The invariants that one of the study's jobs would record about this machine."""
-        return machine.describe(self.dtype_here(), self.backend)
+        return machine.machine_invariants(self.dtype_on_this_machine(), self.backend)
 
 
-class Version(BaseModel):
+class ProtocolVersion(BaseModel):
     """The record of one freeze or amendment, as it is stored in ``version.json``."""
 
     model_config = ConfigDict(frozen=True)
@@ -96,7 +96,7 @@ class Version(BaseModel):
     """The reason for an amendment. Version 0 has none."""
     changes: tuple[str, ...]
     """What differs from the version before, with one line per change."""
-    pinned: Pinned
+    pinned: PinnedProtocol
     files: dict[str, Digest]
     """The hash of each data and code file at that time, so that a later edit can be detected."""
     nonce: str = ""

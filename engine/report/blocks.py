@@ -52,7 +52,7 @@ class Report:
     """The content of a report, in no particular format."""
 
     title: str
-    word: str
+    status: str
     """``promoted``, ``rejected``, ``inconclusive`` or ``unfinished``. It colours the HTML headline."""
     headline: str
     claim: str

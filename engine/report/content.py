@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from shamrun.engine.core import MAIN, NOTHING, join_names
+from shamrun.engine.core import MAIN, NO_PLACEBO, join_names
 from shamrun.engine.report.blocks import Block, Bullets, Report, ReportFigure, Table
 from shamrun.engine.report.figures import draw_gates, draw_plot
-from shamrun.engine.report.insides import circuits_section, examples_section
 from shamrun.engine.report.provenance import protocol_section, provenance_section, reproduction_section
-from shamrun.engine.study import Judgement, ScoresFile, Source
-from shamrun.engine.verdict import TERMS, Verdict, percent
+from shamrun.engine.report.study_sections import circuits_section, examples_section
+from shamrun.engine.study import Judgement, ScoresFile, VerdictSource
+from shamrun.engine.verdict import TIME_SERIES_TERMS, Verdict, format_level
 from shamrun.engine.views import (
     Plot,
     Sentence,
@@ -41,7 +41,7 @@ _TRAINING_PLOTS = ("Training: true reward", "Training: KL to the base model")
 """The titles of the only training curves that a report includes."""
 
 
-def compose_report(source: Source) -> Report:
+def compose_report(source: VerdictSource) -> Report:
     """Judge a study or a scores file, and put its report together. Empty sections are left out."""
     judgement = Judgement.of(source)
     verdict = judgement.verdict
@@ -80,7 +80,7 @@ def compose_report(source: Source) -> Report:
         claim = _claim(judgement)
     return Report(
         title=f"{source.path.resolve().name}: did the reward cause the gain?",
-        word=status,
+        status=status,
         headline=headline,
         claim=claim,
         sections={title: blocks for title, blocks in sections.items() if blocks},
@@ -107,7 +107,7 @@ def _summary_table(verdict_summary: VerdictSummary) -> Table:
 
 
 def _gates_section(verdict_summary: VerdictSummary, is_unfinished: bool, level: float) -> Iterator[Block]:
-    yield Sentence(_METHOD.format(level=percent(level)))
+    yield Sentence(_METHOD.format(level=format_level(level)))
     rows = []
     drawn_gates = []
     drawn_results = []
@@ -153,9 +153,9 @@ def _trajectories_section(plots: list[Plot], arms: list[str]) -> Iterator[Block]
 
 
 def _e_values_section(verdict_summary: VerdictSummary) -> Iterator[Block]:
-    if verdict_summary.naive:
+    if verdict_summary.e_values:
         yield Sentence(_E_VALUE_EXPLANATION)
-        yield Bullets([sentence.text for sentence in verdict_summary.naive])
+        yield Bullets([sentence.text for sentence in verdict_summary.e_values])
 
 
 def _descriptives_section(verdict: Verdict) -> Iterator[Block]:
@@ -183,8 +183,8 @@ def _descriptives_section(verdict: Verdict) -> Iterator[Block]:
         rows = []
         for name, fit in fits.items():
             label = f"{name} (OLS errors)" if fit.errors == "OLS" else name
-            rows.append([label, *(str(fit.coefficients[term]) for term in TERMS)])
-        yield Table(["Series", *(term.replace("_", " ").capitalize() for term in TERMS)], rows)
+            rows.append([label, *(str(fit.coefficients[term]) for term in TIME_SERIES_TERMS)])
+        yield Table(["Series", *(term.replace("_", " ").capitalize() for term in TIME_SERIES_TERMS)], rows)
     for note in dict.fromkeys(fit.note for fit in fits.values() if fit.note):
         yield Sentence(note)
 
@@ -207,7 +207,7 @@ def _limitations(judgement: Judgement, is_unfinished: bool) -> Iterator[str]:
         "It does not say what the model learned, or that it reasons. A shortcut that the reward favours "
         "would pass too."
     )
-    if placebos := [name for name in verdict.comparisons if name != NOTHING]:
+    if placebos := [name for name in verdict.comparisons if name != NO_PLACEBO]:
         names = join_names(placebos, len(placebos))
         yield f"It rules out only the explanations that its placebos test: {names}."
     if verdict.gates["negative_control"].result == "pass":

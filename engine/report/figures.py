@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from shamrun.engine.core import MAIN, escape_control_chars
 from shamrun.engine.report.blocks import ReportFigure
-from shamrun.engine.views import Bar, Curve, GateSummary, Heatmap, Plot
+from shamrun.engine.views import Curve, GateInterval, GateSummary, Heatmap, Plot
 
 FigureFormat = Literal["svg", "pdf"]
 FIGURE_CREATOR = "A shamrun report"
@@ -94,7 +94,7 @@ def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...
         lines += axes.plot(
             *zip(*line, strict=True), linestyle=line_style, linewidth=1.4, color=colour, zorder=zorder
         )
-    points = curve.marks
+    points = curve.points
     values = [point.value for point in points.values()]
     (markers,) = axes.plot(list(points), values, marker, markersize=4, color=colour, zorder=zorder)
     band = [(step, point.low, point.high) for step, point in points.items() if point.low is not None]
@@ -108,7 +108,7 @@ def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...
 
 def _format_axes(axes: Axes, plot: Plot) -> None:
     low, high = axes.get_ylim()
-    padding = max(0.0, plot.least_span - (high - low)) / 2  # so that noise does not look like a change
+    padding = max(0.0, plot.min_span - (high - low)) / 2  # so that noise does not look like a change
     low -= padding
     high += padding
     if plot.unit == "rate":
@@ -156,7 +156,7 @@ def _panel_height(gate: GateSummary) -> float:
     return len(gate.bars) * (1 + extra_lines / 2)
 
 
-def _draw_bar(axes: Axes, bar: Bar, row: int, colour: str) -> None:
+def _draw_bar(axes: Axes, bar: GateInterval, row: int, colour: str) -> None:
     """Draw one interval in percentage points, with its thresholds for passing and for failing."""
     axes.plot([100 * bar.low, 100 * bar.high], [row, row], color=colour, linewidth=1.6)
     axes.plot(100 * bar.estimate, row, "o", color=colour, markersize=4)
@@ -172,11 +172,11 @@ def draw_heatmap(heatmap: Heatmap, figure: Figure) -> None:
     """
     layers = [row for name, row in heatmap.rows.items() if name != "ends"]  # "ends" is not a layer
     values = np.array(
-        [[cell.figure.value if cell and not cell.is_dim else np.nan for cell in row] for row in layers]
+        [[cell.estimate.value if cell and not cell.is_dim else np.nan for cell in row] for row in layers]
     )
     figure.set_figheight(min(1.2 + 0.16 * len(heatmap.columns), 6))
     axes = figure.subplots()
-    limit = heatmap.reach or 1.0
+    limit = heatmap.scale_limit or 1.0
     mesh = axes.pcolormesh(
         values.T, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="#eeeeee", linewidth=0.2
     )
@@ -188,7 +188,7 @@ def draw_heatmap(heatmap: Heatmap, figure: Figure) -> None:
     figure.colorbar(mesh, label=_wrap_label(heatmap.unit), extend="both")
 
 
-def _bar_label(bar: Bar) -> str:
+def _bar_label(bar: GateInterval) -> str:
     return _wrap_label(", ".join(part for part in (bar.measure, bar.against) if part), _BAR_LABEL_WIDTH)
 
 

@@ -9,16 +9,23 @@ from itertools import groupby
 from pathlib import Path
 
 from shamrun.engine.core import file_hash, mode_for_copy, resolve_path, utc_now
-from shamrun.engine.protocol import entry_in
+from shamrun.engine.protocol import entry_file_name
 from shamrun.engine.report.blocks import Block, Bullets, Code, Table
-from shamrun.engine.study import Inventory, ScoresFile, Source, Study, agreed, take_inventory
+from shamrun.engine.study import (
+    Inventory,
+    ScoresFile,
+    Study,
+    VerdictSource,
+    shared_invariants,
+    take_inventory,
+)
 from shamrun.engine.views import Sentence, VerdictSummary
 
 _TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
 _INVARIANTS_LISTED_FIRST = ("device", "driver", "dtype")
 
 
-def protocol_section(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+def protocol_section(source: VerdictSource, verdict_summary: VerdictSummary) -> Iterator[Block]:
     """The amendments and, for a study, its versions, its frozen protocol and its frozen code."""
     for are_changes, sentences in groupby(verdict_summary.protocol, _is_change):
         if are_changes:
@@ -51,7 +58,7 @@ def _frozen_code_blocks(study: Study, source: str) -> Iterator[Block]:
     """
     texts = dict(study.sources(source)) if source in study.pinned.code else {}
     if texts and mode_for_copy(resolve_path(study.home, source), study.path / "report") & stat.S_IROTH:
-        entry = entry_in(texts, source)
+        entry = entry_file_name(texts, source)
         yield Sentence(f"The frozen source of {entry}:")
         yield Code(texts.pop(entry))
     for module in study.modules(source).read():
@@ -64,7 +71,7 @@ def _frozen_code_blocks(study: Study, source: str) -> Iterator[Block]:
         )
 
 
-def provenance_section(source: Source, verdict_summary: VerdictSummary) -> Iterator[Block]:
+def provenance_section(source: VerdictSource, verdict_summary: VerdictSummary) -> Iterator[Block]:
     """The dates, the model, the datasets and the invariants behind the results."""
     yield from verdict_summary.invariants
     rows = {"This report": f"{utc_now():{_TIME_FORMAT}}, by shamrun {installed_version('shamrun')}"}
@@ -95,7 +102,7 @@ def _study_rows(study: Study) -> dict[str, str]:
 
 def _invariant_rows(inventory: Inventory) -> dict[str, str]:
     """One row per invariant, or several if the runs and the evals of the outcomes differ in it."""
-    groups = agreed(inventory)
+    groups = shared_invariants(inventory)
     names = [name for invariants in groups.values() for name in invariants]
     rows = {}
     for name in dict.fromkeys([*_INVARIANTS_LISTED_FIRST, *names]):
@@ -107,7 +114,7 @@ def _invariant_rows(inventory: Inventory) -> dict[str, str]:
     return rows
 
 
-def reproduction_section(source: Source) -> Iterator[Block]:
+def reproduction_section(source: VerdictSource) -> Iterator[Block]:
     """The commands that write the report again and, for a study, that replicate it."""
     name = source.path.resolve().name
     argument = shlex.quote(f"./{name}" if name.startswith("-") else name)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shamrun import engine
 from shamrun.engine.core import UserError, atomic_path, write_new_file, write_text
-from shamrun.engine.study import Source
+from shamrun.engine.study import VerdictSource
 
 if TYPE_CHECKING:  # the workbench imports this module, and must not wait for matplotlib
     from shamrun.engine.report.blocks import Report
@@ -16,7 +16,9 @@ _MARK_SEARCH_BYTES = 1000
 """How much of the start of a file is searched for the mark that shamrun wrote it."""
 
 
-def write_report(source: Source, path: Path, figure_formats: "Sequence[FigureFormat]" = ()) -> Path | None:
+def write_report(
+    source: VerdictSource, path: Path, figure_formats: "Sequence[FigureFormat]" = ()
+) -> Path | None:
     """Write a report as HTML or Markdown, by the suffix of ``path``. It replaces only an earlier report.
 
     The figures are also saved as files in each of ``figure_formats``, and for Markdown always as SVG.
@@ -40,7 +42,7 @@ def write_report(source: Source, path: Path, figure_formats: "Sequence[FigureFor
     return figure_folder if file_formats and report.figures else None
 
 
-def write_new_report(source: Source, path: Path) -> Path:
+def write_new_report(source: VerdictSource, path: Path) -> Path:
     """Write an HTML report to a new file, and return its path. If the name is taken, a number is added."""
     report = engine.report.content.compose_report(source)
     return write_new_file(path, engine.report.formats.render_html(report))

@@ -2,8 +2,8 @@
 
 from . import importer as importer
 from .scores_file import (
-    header_of as header_of,
+    read_csv_header as read_csv_header,
     read_scores as read_scores,
-    require_scores_name as require_scores_name,
+    require_scores_file_name as require_scores_file_name,
     write_scores as write_scores,
 )

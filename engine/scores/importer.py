@@ -16,7 +16,7 @@ from shamrun.engine.core import MAIN, TARGET, UserError, join_names, pluralize, 
 from shamrun.engine.scores.log_patterns import FIELD_PATTERNS, find_logs
 from shamrun.engine.scores.log_reading import item_scores, read_log
 from shamrun.engine.scores.logs import EvalLog, Measure
-from shamrun.engine.scores.scores_file import read_scores, require_scores_name, write_scores
+from shamrun.engine.scores.scores_file import read_scores, require_scores_file_name, write_scores
 
 AskUser = Callable[[str, list[str]], str | None]
 """Asks the user a question with these choices. Returns the choice, or ``None`` if nobody can be asked."""
@@ -39,7 +39,7 @@ _ScoresByEval = dict[EvalId, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Request:
+class ImportRequest:
     """The arguments of one ``shamrun import``."""
 
     patterns: Sequence[str]
@@ -93,9 +93,9 @@ class _Origins(BaseModel):
     outcomes: dict[str, _Origin] = {}
 
 
-def import_logs(request: Request, ask: AskUser) -> ImportSummary:
+def import_logs(request: ImportRequest, ask: AskUser) -> ImportSummary:
     """Read logs, and add their scores to a scores file. ``ask`` chooses among metrics or filters."""
-    require_scores_name(request.output)
+    require_scores_file_name(request.output)
     evals = _rename_main_and_target(_read_logs(request), request)
     all_logs = [log for logs in evals.values() for log in logs]
     chosen = {"metric": list(request.metrics), "filter": list(request.filters)}
@@ -106,7 +106,7 @@ def import_logs(request: Request, ask: AskUser) -> ImportSummary:
         return _add_to_scores_file(request, evals, measures)
 
 
-def _read_logs(request: Request) -> dict[EvalId, list[EvalLog]]:
+def _read_logs(request: ImportRequest) -> dict[EvalId, list[EvalLog]]:
     """Read every log that the patterns match. An eval has several logs if its outcome has several tasks."""
     fields_by_path = {}
     for pattern in request.patterns:
@@ -153,7 +153,7 @@ def _is_same_task(first: EvalLog, second: EvalLog) -> bool:
 
 
 def _rename_main_and_target(
-    evals: dict[EvalId, list[EvalLog]], request: Request
+    evals: dict[EvalId, list[EvalLog]], request: ImportRequest
 ) -> dict[EvalId, list[EvalLog]]:
     arms = _new_names({eval_id.arm for eval_id in evals}, request.main, MAIN)
     outcomes = _new_names({eval_id.outcome for eval_id in evals}, request.target, TARGET)
@@ -213,7 +213,7 @@ def _choose_measure(log: EvalLog, chosen: dict[str, list[str]], ask: AskUser) ->
 
 
 def _add_to_scores_file(
-    request: Request, evals: dict[EvalId, list[EvalLog]], measures: dict[Path, Measure]
+    request: ImportRequest, evals: dict[EvalId, list[EvalLog]], measures: dict[Path, Measure]
 ) -> ImportSummary:
     """Merge the logs with the earlier imports. Nothing is written unless every log is accepted."""
     scores, origins = _read_earlier_imports(request.output)

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from shamrun.engine.core import UserError, decode_utf8, json_documents
+from shamrun.engine.core import UserError, decode_utf8, parse_json_documents
 from shamrun.engine.scores import inspect_logs, lm_eval_logs
 from shamrun.engine.scores.logs import EvalLog, Measure
 
@@ -46,7 +46,7 @@ def _read_any_format(path: Path) -> EvalLog:
             return inspect_logs.from_archive(path)
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} holds more than {MAX_BYTES >> 30} GB, the limit for a log in JSON.")
-    documents = (document for _, document in json_documents(decode_utf8(path.read_bytes(), path), path))
+    documents = (document for _, document in parse_json_documents(decode_utf8(path.read_bytes(), path), path))
     first: Any = next(documents, [])
     if isinstance(first, list):
         return lm_eval_logs.from_rows(path, first)

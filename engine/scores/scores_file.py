@@ -13,11 +13,11 @@ from shamrun.engine.core import (
     atomic_path,
     decode_utf8,
     escape_csv_formula,
-    find_header,
+    find_table_header,
     join_names,
     unescape_csv_formula,
 )
-from shamrun.engine.verdict import COLUMNS
+from shamrun.engine.verdict import REQUIRED_COLUMNS
 
 MAX_BYTES = 2 * 1024**3
 
@@ -40,14 +40,14 @@ def _read_bytes(path: Path) -> bytes:
 def read_scores(path: Path) -> pd.DataFrame:
     """Read the rows of a scores file as text, indexed by line number. ``judge`` converts their types."""
     data = _read_bytes(path)
-    skipped_lines, delimiter, cells = find_header(decode_utf8(data, path), COLUMNS)
+    skipped_lines, delimiter, cells = find_table_header(decode_utf8(data, path), REQUIRED_COLUMNS)
     header = [" ".join(cell.split()).lower() for cell in cells]
-    if missing := [name for name in COLUMNS if name not in header]:
-        if len(missing) == len(COLUMNS):
+    if missing := [name for name in REQUIRED_COLUMNS if name not in header]:
+        if len(missing) == len(REQUIRED_COLUMNS):
             problem = "is not a scores file"
         else:
             problem = f"has no column {join_names(missing, 6)}"
-        raise UserError(f"{path} {problem}. It needs a header row with {', '.join(COLUMNS)}.")
+        raise UserError(f"{path} {problem}. It needs a header row with {', '.join(REQUIRED_COLUMNS)}.")
     try:
         frame = pd.read_csv(
             io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig"),
@@ -76,7 +76,7 @@ def read_scores(path: Path) -> pd.DataFrame:
     return frame[has_content & ~is_header]
 
 
-def header_of(path: Path) -> list[str]:
+def read_csv_header(path: Path) -> list[str]:
     """Read the cells of a CSV file's first line. The list is empty if the file cannot be read as text."""
     with (
         suppress(OSError, EOFError, UnicodeDecodeError, zlib.error),
@@ -86,7 +86,7 @@ def header_of(path: Path) -> list[str]:
     return []
 
 
-def require_scores_name(path: Path) -> None:
+def require_scores_file_name(path: Path) -> None:
     """Raise ``UserError`` unless a scores file can have this path."""
     if not path.name.lower().endswith((".csv", ".csv.gz")):
         raise UserError(f"A scores file is CSV. End the name {path} in .csv or .csv.gz.")

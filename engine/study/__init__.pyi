@@ -9,19 +9,19 @@ from .evals import (
     StoredEval as StoredEval,
     eval_key as eval_key,
     eval_slot as eval_slot,
-    is_planned as is_planned,
+    is_eval_planned as is_eval_planned,
 )
 from .exporting import export_scores as export_scores
 from .facts import StudyFacts as StudyFacts
-from .first_results import note_result as note_result
+from .first_results import record_first_result as record_first_result
 from .folder import Study as Study
 from .invariants import (
-    agreed as agreed,
     find_mismatches as find_mismatches,
     grading_mismatch as grading_mismatch,
+    shared_invariants as shared_invariants,
 )
 from .inventory import (
-    Cell as Cell,
+    EvalCell as EvalCell,
     Inventory as Inventory,
     baseline_for_environment as baseline_for_environment,
     take_inventory as take_inventory,
@@ -29,16 +29,16 @@ from .inventory import (
 from .judgement import Judgement as Judgement
 from .layout import PROTOCOL_FILE as PROTOCOL_FILE, run_folder as run_folder
 from .plan import (
-    JOB_KINDS as JOB_KINDS,
+    STUDY_JOB_KINDS as STUDY_JOB_KINDS,
     PlannedJob as PlannedJob,
     describe_work as describe_work,
-    list_work as list_work,
+    describe_work_with_titles as describe_work_with_titles,
     plan_jobs as plan_jobs,
     runs_in_one_job as runs_in_one_job,
 )
 from .preflight_result import (
     PREFLIGHT_RESULT_FILE as PREFLIGHT_RESULT_FILE,
-    PREFLIGHT_SCRATCH as PREFLIGHT_SCRATCH,
+    PREFLIGHT_SCRATCH_FOLDER as PREFLIGHT_SCRATCH_FOLDER,
     TRAINING_TASK as TRAINING_TASK,
     PreflightExample as PreflightExample,
     PreflightResult as PreflightResult,
@@ -47,33 +47,33 @@ from .preflight_result import (
 )
 from .preflight_scores import (
     PreflightScore as PreflightScore,
-    keep_score as keep_score,
-    preflight_scores as preflight_scores,
+    load_preflight_scores as load_preflight_scores,
+    save_preflight_score as save_preflight_score,
 )
 from .probes import (
     PROBE_ITEMS as PROBE_ITEMS,
     PROBE_TOKENS as PROBE_TOKENS,
     Probe as Probe,
-    rounding_in as rounding_in,
+    rounding_tolerance as rounding_tolerance,
 )
 from .records import (
-    BASE as BASE,
-    DIVERGED as DIVERGED,
+    BASE_WEIGHTS_HASH as BASE_WEIGHTS_HASH,
+    DIVERGED_WEIGHTS_HASH as DIVERGED_WEIGHTS_HASH,
     GraderChange as GraderChange,
     RunRecord as RunRecord,
     Segment as Segment,
-    restore as restore,
     set_aside as set_aside,
+    undo_set_aside as undo_set_aside,
 )
 from .regrading import (
     find_regrading as find_regrading,
     has_older_grades as has_older_grades,
     reads_token_ids as reads_token_ids,
 )
-from .results import Scoring as Scoring, whole_scores as whole_scores
-from .review import RunReview as RunReview, review_run as review_run
+from .results import EvalScoreReader as EvalScoreReader, scores_of_finished_runs as scores_of_finished_runs
+from .review import StudyReview as StudyReview, review_study as review_study
 from .runs import (
-    Attempt as Attempt,
+    RunAttempt as RunAttempt,
     StepLog as StepLog,
     attempt_to_show as attempt_to_show,
     current_attempt as current_attempt,
@@ -84,10 +84,18 @@ from .runs import (
 from .sequential import stop_if_final as stop_if_final
 from .setups import (
     Invariants as Invariants,
-    Setup as Setup,
-    differences as differences,
+    JobSetup as JobSetup,
     label_differences as label_differences,
     setting_differences as setting_differences,
+    setup_differences as setup_differences,
 )
-from .sources import ScoresFile as ScoresFile, Source as Source, open_source as open_source
-from .staleness import StaleResult as StaleResult, stale_results as stale_results, why_stale as why_stale
+from .sources import (
+    ScoresFile as ScoresFile,
+    VerdictSource as VerdictSource,
+    open_verdict_source as open_verdict_source,
+)
+from .staleness import (
+    StaleResult as StaleResult,
+    explain_stale_results as explain_stale_results,
+    stale_results as stale_results,
+)

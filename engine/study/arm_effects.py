@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shamrun.engine.core import TARGET, RunId
 from shamrun.engine.study.evals import StoredEval
-from shamrun.engine.study.inventory import Cell, Inventory
+from shamrun.engine.study.inventory import EvalCell, Inventory
 
 _KL_STEPS = 5
 """The KL divergence is averaged over this many steps at the end of training."""
@@ -40,8 +40,8 @@ def _arm_effect(inventory: Inventory, runs: list[RunId]) -> ArmEffect:
     last_step = inventory.pinned.protocol.training.steps
 
     def counts(run: RunId, outcome: str) -> _AnswerCounts:
-        before = inventory.results[Cell(run, 0, outcome)]
-        after = inventory.results[Cell(run, last_step, outcome)]
+        before = inventory.results[EvalCell(run, 0, outcome)]
+        after = inventory.results[EvalCell(run, last_step, outcome)]
         return _count_changed_answers(before, after)
 
     steps = (step for run in runs for step in inventory.attempts[run].last_steps(_KL_STEPS))

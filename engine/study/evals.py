@@ -26,13 +26,19 @@ from shamrun.engine.core import (
     remove_partial_files,
     utc_now,
 )
-from shamrun.engine.protocol import Pinned, source_of
+from shamrun.engine.protocol import PinnedProtocol, function_source
 from shamrun.engine.study import layout
-from shamrun.engine.study.first_results import note_result
+from shamrun.engine.study.first_results import record_first_result
 from shamrun.engine.study.probes import Probe
-from shamrun.engine.study.records import BASE, DIVERGED, EvalRecord, active_records, stale_records
-from shamrun.engine.study.runs import Attempt, model_key
-from shamrun.engine.study.setups import Invariants, Setup, environment_name_from_labels
+from shamrun.engine.study.records import (
+    BASE_WEIGHTS_HASH,
+    DIVERGED_WEIGHTS_HASH,
+    EvalRecord,
+    active_records,
+    stale_records,
+)
+from shamrun.engine.study.runs import RunAttempt, model_key
+from shamrun.engine.study.setups import Invariants, JobSetup, environment_name_from_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,12 +80,12 @@ class StoredEval:
         labels = [self.record.invariants.get(name) for name in ("grader", "math-verify")]
         return self.record.grading or digest(labels)[:12]
 
-    def setup(self) -> Setup:
+    def setup(self) -> JobSetup:
         """The invariants and the probe of the job that generated the answers."""
         with suppress(FileNotFoundError, ValidationError):
             probe = Probe.model_validate_json((self.path / layout.PROBE_FILE).read_bytes())
-            return Setup(self.record.invariants, probe)
-        return Setup(self.record.invariants, None)
+            return JobSetup(self.record.invariants, probe)
+        return JobSetup(self.record.invariants, None)
 
     def __hash__(self) -> int:
         return hash(self.record.samples_hash)
@@ -110,7 +116,7 @@ class EvalSlot:
     @property
     def is_baseline(self) -> bool:
         """Whether this is the slot of the base model's evals."""
-        return self.path.name.endswith(f"-{BASE}")
+        return self.path.name.endswith(f"-{BASE_WEIGHTS_HASH}")
 
     def result(self) -> StoredEval | None:
         """The newest eval that was not set aside, or ``None``."""
@@ -159,7 +165,7 @@ class EvalSlot:
             seconds=round(seconds, 2),
             invariants=invariants,
             samples_hash=hashlib.sha256(parquet.getvalue()).hexdigest(),
-            version_id=note_result(
+            version_id=record_first_result(
                 layout.study_of_slot(self.path), "baseline" if self.is_baseline else "training"
             ),
             **record_fields,
@@ -175,7 +181,7 @@ class EvalSlot:
         return StoredEval(path, record)
 
 
-def generation_key(pinned: Pinned) -> list[object]:
+def generation_key(pinned: PinnedProtocol) -> list[object]:
     """The settings that decide an eval's completions, apart from its prompts and the checkpoint."""
     # The key keeps the batch size that was frozen first, so that changing it outdates no eval.
     first_batch_size = pinned.memory_settings_in_keys.batch_size
@@ -183,16 +189,16 @@ def generation_key(pinned: Pinned) -> list[object]:
     return [model_key(pinned), decoding.model_dump(mode="json", exclude_defaults=True)]
 
 
-def is_planned(pinned: Pinned, outcome: str, attempt: Attempt | None, step: int) -> bool:
+def is_eval_planned(pinned: PinnedProtocol, outcome: str, attempt: RunAttempt | None, step: int) -> bool:
     """Whether the study needs this eval. A control is not evaluated on a checkpoint that was pruned."""
-    if step not in pinned.protocol.steps_of(outcome):
+    if step not in pinned.protocol.eval_steps(outcome):
         return False
     return attempt is None or outcome == TARGET or not attempt.is_pruned(step)
 
 
-def eval_key(pinned: Pinned, outcome: str) -> Digest:
+def eval_key(pinned: PinnedProtocol, outcome: str) -> Digest:
     """The hash of all that the protocol says about an outcome's evals: generation, items and grader."""
-    grader_code = pinned.code_key([source_of(pinned.protocol.tasks[outcome].grader) or ""])
+    grader_code = pinned.code_key([function_source(pinned.protocol.tasks[outcome].grader) or ""])
     parts = [*generation_key(pinned), pinned.outcome_items[outcome], *grader_code]
     if pinned.regraded_with:
         parts.append(pinned.regraded_with)
@@ -200,13 +206,13 @@ def eval_key(pinned: Pinned, outcome: str) -> Digest:
 
 
 def eval_slot(
-    study: Path, pinned: Pinned, outcome: str, attempt: Attempt | None = None, step: int = 0
+    study: Path, pinned: PinnedProtocol, outcome: str, attempt: RunAttempt | None = None, step: int = 0
 ) -> EvalSlot:
     """The slot for the evals of a saved checkpoint or, with no attempt, of the base model."""
     key = eval_key(pinned, outcome)
-    weights = attempt.record.weights[step] if attempt else BASE
+    weights = attempt.record.weights[step] if attempt else BASE_WEIGHTS_HASH
     owner = None
-    if attempt and (step == pinned.protocol.training.steps or weights == DIVERGED):
+    if attempt and (step == pinned.protocol.training.steps or weights == DIVERGED_WEIGHTS_HASH):
         owner = f"{attempt.record.arm}-{attempt.record.seed}-{attempt.path.name}"
     path = layout.slot_folder(study, outcome, key, weights, owner)
     return EvalSlot(path=path, outcome=outcome, key=key, weights=weights)

@@ -5,18 +5,24 @@ from pathlib import Path
 import pandas as pd
 
 from shamrun.engine.core import UserError
-from shamrun.engine.scores import header_of, require_scores_name, write_scores
+from shamrun.engine.scores import read_csv_header, require_scores_file_name, write_scores
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.judging import judge_study
-from shamrun.engine.study.results import Scoring
+from shamrun.engine.study.results import EvalScoreReader
 from shamrun.engine.study.sequential import rule_settings_of
-from shamrun.engine.verdict import COLUMNS, STUDY_COLUMN, ExportedBlocker, FromStudy, reads_as_no_value
+from shamrun.engine.verdict import (
+    REQUIRED_COLUMNS,
+    STUDY_COLUMN,
+    ExportedBlocker,
+    ExportedStudy,
+    looks_like_missing_value,
+)
 
 
 def export_scores(study: Study, path: Path) -> int:
     """Write a scores file with a row for each answer, and return the number of rows."""
-    require_scores_name(path)
+    require_scores_file_name(path)
     if path.exists() and path.stat().st_size and not _is_export(path):
         raise UserError(f"{path} exists and is not an export, so it was left alone. Choose another name.")
     inventory = take_inventory(study.path, study.pinned)
@@ -29,12 +35,18 @@ def export_scores(study: Study, path: Path) -> int:
 
 def _is_export(path: Path) -> bool:
     """Whether a file has an export's columns and no others, such as notes that the user has added."""
-    header = header_of(path)
-    return STUDY_COLUMN in header and set(header) <= {*COLUMNS, "cluster", "sample", "status", STUDY_COLUMN}
+    header = read_csv_header(path)
+    return STUDY_COLUMN in header and set(header) <= {
+        *REQUIRED_COLUMNS,
+        "cluster",
+        "sample",
+        "status",
+        STUDY_COLUMN,
+    }
 
 
 def _export_table(study: Study, inventory: Inventory) -> pd.DataFrame:
-    readers = {outcome: Scoring(study, outcome) for outcome in study.pinned.outcome_items}
+    readers = {outcome: EvalScoreReader(study, outcome) for outcome in study.pinned.outcome_items}
     cluster_of_item = {
         outcome: dict(zip(reader.ids, reader.clusters, strict=True)) for outcome, reader in readers.items()
     }
@@ -44,14 +56,14 @@ def _export_table(study: Study, inventory: Inventory) -> pd.DataFrame:
     metadata = _study_metadata(study, inventory, clusters).model_dump_json()
     blocks = []
     for cell, result in inventory.results.items():
-        if cell.run not in inventory.run_ids and not inventory.is_whole(cell.run):
+        if cell.run not in inventory.run_ids and not inventory.is_run_finished(cell.run):
             continue
         rows = readers[cell.outcome].answers(result)
         rows = rows.assign(arm=cell.run.arm, seed=cell.run.seed, step=cell.step, outcome=cell.outcome)
         rows["cluster"] = rows["item"].map(cluster_of_item[cell.outcome])
         rows[STUDY_COLUMN] = [metadata] + [""] * (len(rows) - 1)  # only in the first row of each eval
         blocks.append(rows)
-    columns = list(COLUMNS)
+    columns = list(REQUIRED_COLUMNS)
     if clusters:
         columns.append("cluster")
     if study.protocol.decoding.samples > 1:
@@ -60,7 +72,7 @@ def _export_table(study: Study, inventory: Inventory) -> pd.DataFrame:
     return pd.concat(blocks, ignore_index=True)[columns]
 
 
-def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -> FromStudy:
+def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -> ExportedStudy:
     """What the verdict needs to know besides the scores. ``clusters`` has pairs of outcome and cluster."""
     verdict, facts = judge_study(study)
     design = rule_settings_of(inventory.only_seeds(facts.seeds))
@@ -70,7 +82,7 @@ def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str,
             "Answers with the status `fault` could not be graded. Each was given the mean score of the "
             "other answers."
         )
-    return FromStudy(
+    return ExportedStudy(
         blockers=[ExportedBlocker.of(blocker) for blocker in verdict.blockers],
         unread=[run for run in inventory.attempts if run.seed not in facts.seeds],
         diverged=list(design.diverged.items()),
@@ -79,6 +91,8 @@ def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str,
         pre_registered=facts.pre_registered,
         e_value_threshold=study.protocol.decision.e_value_threshold,
         onset=study.protocol.design.onset,
-        literal_clusters={outcome: name for outcome, name in sorted(clusters) if reads_as_no_value(name)},
+        literal_clusters={
+            outcome: name for outcome, name in sorted(clusters) if looks_like_missing_value(name)
+        },
         notes=notes,
     )

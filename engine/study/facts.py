@@ -6,7 +6,7 @@ from datetime import datetime
 
 from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.study.arm_effects import ArmEffect, arm_effects
-from shamrun.engine.study.faults import Faults, count_faults
+from shamrun.engine.study.faults import FaultCounts, count_faults
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.invariants import Mismatch, environment_notes, find_mismatches
 from shamrun.engine.study.inventory import Inventory
@@ -14,7 +14,7 @@ from shamrun.engine.study.keyless import keyless_gains
 from shamrun.engine.study.layout import PROTOCOL_FILE
 from shamrun.engine.study.records import GraderChange, set_aside_reasons
 from shamrun.engine.study.registration import late_versions
-from shamrun.engine.study.results import EvalNoise, Scoring, eval_noise
+from shamrun.engine.study.results import EvalNoise, EvalScoreReader, eval_noise
 from shamrun.engine.verdict import FormatGain, Scores, format_gain
 
 _FORMAT_1_NOTE = (
@@ -66,7 +66,7 @@ class StudyFacts:
     keyless_gain: float | None
     """How much main's score changed when its answers are graded against the answer keys of other items."""
     eval_noise: tuple[EvalNoise, ...]
-    faults: Faults | None
+    faults: FaultCounts | None
     """The completions that could not be scored, or ``None`` if nothing failed."""
 
 
@@ -127,7 +127,7 @@ def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
         if run.arm == MAIN:
             yield f"{run} diverged at step {step}, so it scores 0 from that step on."
     for outcome in study.protocol.tasks:
-        if templates := Scoring(study, outcome).templates:
+        if templates := EvalScoreReader(study, outcome).templates:
             yield templates.remark(outcome)
     if study.versions[0].format == 1:
         yield _FORMAT_1_NOTE

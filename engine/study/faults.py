@@ -14,7 +14,7 @@ from shamrun.engine.verdict import Blocker, Gate
 
 
 @dataclass(frozen=True)
-class Faults:
+class FaultCounts:
     """How many of a study's completions could not be scored."""
 
     in_training: dict[str, int]
@@ -27,7 +27,7 @@ class Faults:
     """The number of calls of a user's function that failed and were retried."""
 
 
-def count_faults(study: Study, inventory: Inventory) -> Faults | None:
+def count_faults(study: Study, inventory: Inventory) -> FaultCounts | None:
     """Count the faults in the training logs and the evals. Return ``None`` if nothing failed."""
     protocol = study.protocol
     in_training: Counter[str] = Counter()
@@ -50,7 +50,7 @@ def count_faults(study: Study, inventory: Inventory) -> Faults | None:
                 largest_share = max(largest_share, sum(faults.values()) / answer_count)
     if not (in_training or in_evals or repeated_calls):
         return None
-    return Faults(
+    return FaultCounts(
         in_training=dict(in_training),
         in_evals=dict(in_evals),
         largest_share=largest_share,
@@ -58,7 +58,7 @@ def count_faults(study: Study, inventory: Inventory) -> Faults | None:
     )
 
 
-def fault_blockers(faults: Faults | None, gates: Iterable[Gate]) -> list[Blocker]:
+def fault_blockers(faults: FaultCounts | None, gates: Iterable[Gate]) -> list[Blocker]:
     """A blocker if the faults could explain the margin by which a gate passes.
 
     A comparison uses two evals, and each could be wrong by its share of faults. So the share is doubled.

@@ -10,7 +10,7 @@ from shamrun.engine.study import layout
 from shamrun.engine.study.version_files import read_versions
 
 
-def note_result(study: Path, kind: layout.ResultKind) -> str:
+def record_first_result(study: Path, kind: layout.ResultKind) -> str:
     """Record that a result of this kind exists, and return the id of the protocol's newest version.
 
     Call this before writing any result, and put the id in the result's record.

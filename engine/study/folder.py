@@ -12,37 +12,37 @@ from shamrun.engine.core import (
     UserError,
     decode_utf8,
     digest,
+    file_lock,
     file_stamp,
-    locked,
     mode_for_copy,
     resolve_path,
     utc_now,
     write_text,
 )
 from shamrun.engine.protocol import (
-    Frozen,
-    ModuleStore,
-    Pinned,
-    Proposal,
+    CurrentFreeze,
+    FreezeProposal,
+    FrozenModuleStore,
+    PinnedProtocol,
     Protocol,
-    Sources,
-    Version,
-    acts_alike,
-    changes,
-    could_be_swayed,
-    only_fit_memory,
-    propose,
-    read_sources,
+    ProtocolVersion,
+    SourceFiles,
+    approximate_pins,
+    changes_only_memory_settings,
+    could_depend_on_results,
+    is_same_code,
+    list_protocol_changes,
+    propose_freeze,
+    read_source_files,
     reading,
-    sketch,
 )
 from shamrun.engine.study import layout
 from shamrun.engine.study.first_results import has_had_result
 from shamrun.engine.study.frozen_code import FrozenCode
 from shamrun.engine.study.layout import PROTOCOL_FILE
-from shamrun.engine.study.records import BASE
+from shamrun.engine.study.records import BASE_WEIGHTS_HASH
 from shamrun.engine.study.version_files import read_versions, write_version
-from shamrun.engine.tasks import Item, data_hash, from_jsonl, to_jsonl
+from shamrun.engine.tasks import Item, dataset_hash, items_from_jsonl, items_to_jsonl
 
 
 class _StudyExistsError(UserError):
@@ -54,7 +54,7 @@ class Study:
     """A study as it was when it was opened. Opening one writes nothing and runs nothing."""
 
     path: Path
-    versions: tuple[Version, ...]
+    versions: tuple[ProtocolVersion, ...]
     """The freeze and then each amendment. Empty before the freeze."""
     original: Path | None = None
     """For a trial freeze that is stored elsewhere, as a preflight's is: the folder of the real study."""
@@ -87,7 +87,7 @@ class Study:
         return cls.open(path)
 
     @classmethod
-    def open_or_create(cls, path: Path, draft: reading.Draft) -> "Study":
+    def open_or_create(cls, path: Path, draft: reading.ProtocolDraft) -> "Study":
         """Create a study, or open the one that is already there if it has the same protocol."""
         with suppress(_StudyExistsError):
             cls.create(path, draft.text)
@@ -99,7 +99,7 @@ class Study:
         return study
 
     @property
-    def pinned(self) -> Pinned:
+    def pinned(self) -> PinnedProtocol:
         """The newest frozen protocol, with the hashes of its model, items and code."""
         if not self.versions:
             raise UserError(f"The study in {self.path} has not been run. Start it with `shamrun run`.")
@@ -120,11 +120,11 @@ class Study:
         """The frozen copies of the user's code."""
         return FrozenCode(self.path, self.home)
 
-    def sources(self, file: str) -> Sources:
+    def sources(self, file: str) -> SourceFiles:
         """The frozen text of a file of the user's functions, and of what it imports from its folder."""
         return self.code.read(file, self.pinned.code[file])
 
-    def modules(self, source: str) -> ModuleStore:
+    def modules(self, source: str) -> FrozenModuleStore:
         """The other modules that the functions of a file, or of an installed module, have loaded."""
         return self._module_store(source, self.pinned)
 
@@ -134,28 +134,32 @@ class Study:
         stamp = file_stamp(path) if path.is_file() else None
         return list(_read_items(path, items_hash, stamp))
 
-    def draft(self) -> reading.Draft:
+    def draft(self) -> reading.ProtocolDraft:
         """Read protocol.yaml as it is now, which may differ from the frozen protocol."""
         file = self.path / PROTOCOL_FILE
         if not file.is_file():
             raise UserError(f"{file} is missing. Copy it back from {self._frozen_file()}.")
-        return reading.read(file)
+        return reading.read_protocol(file)
 
-    def propose(self, regrade: bool = False) -> Proposal:
+    def propose(self, regrade: bool = False) -> FreezeProposal:
         """Work out what a freeze would record now. With ``regrade``, that includes this release's graders."""
         frozen = None
         if self.versions:
-            frozen = Frozen(self.pinned, self.items, self.sources, self.code.modules, self._changed_files())
-        return propose(self.draft(), self.path, frozen, regrade)
+            frozen = CurrentFreeze(
+                self.pinned, self.items, self.sources, self.code.modules, self._changed_files()
+            )
+        return propose_freeze(self.draft(), self.path, frozen, regrade)
 
-    def changes(self, proposal: Proposal) -> list[str]:
+    def changes(self, proposal: FreezeProposal) -> list[str]:
         """A line for each difference between the frozen protocol and a proposal. Empty before the freeze."""
-        return changes(self.pinned, proposal.pinned) if self.versions else []
+        return list_protocol_changes(self.pinned, proposal.pinned) if self.versions else []
 
     def is_edited(self) -> bool:
         """Whether protocol.yaml differs from the frozen protocol, or cannot be read."""
         try:
-            return bool(changes(self.pinned, sketch(self.pinned, self.draft().protocol)))
+            return bool(
+                list_protocol_changes(self.pinned, approximate_pins(self.pinned, self.draft().protocol))
+            )
         except UserError:
             return True
 
@@ -166,25 +170,25 @@ class Study:
             path = resolve_path(self.home, source)
             try:
                 can_compare = source in self.pinned.code and path.exists()
-                if can_compare and not acts_alike(self.sources(source), read_sources(path)):
+                if can_compare and not is_same_code(self.sources(source), read_source_files(path)):
                     edited.append(source)
                 edited += [module.path for module in self.modules(source).edited()]
             except (UserError, OSError):
                 edited.append(source)
         return edited
 
-    def is_late(self, proposal: Proposal) -> bool:
+    def is_late(self, proposal: FreezeProposal) -> bool:
         """Whether results exist, or have existed, that could have influenced a proposal."""
         slot_names = {record.parent.parent.name for record in layout.eval_record_files(self.path)}
         logs = (attempt / layout.TRAINING_LOG_FILE for attempt in layout.attempt_folders(self.path))
         has_trained = (
             has_had_result(self.path, "training")
             or any(log.exists() and log.stat().st_size for log in logs)
-            or any(not name.endswith(f"-{BASE}") for name in slot_names)
+            or any(not name.endswith(f"-{BASE_WEIGHTS_HASH}") for name in slot_names)
         )
         if not (has_trained or slot_names or has_had_result(self.path, "baseline")):
             return False
-        return could_be_swayed(self.pinned if self.versions else None, proposal.pinned, has_trained)
+        return could_depend_on_results(self.pinned if self.versions else None, proposal.pinned, has_trained)
 
     def require_in_place(self) -> None:
         """Raise ``UserError`` if the study's folder was moved or deleted since it was opened."""
@@ -194,12 +198,12 @@ class Study:
                 "--study`, and run it from where it is now."
             )
 
-    def freeze(self, proposal: Proposal, reason: str | None = None) -> "Study":
+    def freeze(self, proposal: FreezeProposal, reason: str | None = None) -> "Study":
         """Freeze a proposal, or record it as an amendment. Freezing what is already frozen does nothing."""
         # This is checked before taking the lock, which would fail in a read-only copy of a study.
         if self.versions and not self.changes(proposal):
             return self
-        with locked(self.path / layout.LOCK_FILE):
+        with file_lock(self.path / layout.LOCK_FILE):
             study = replace(self, versions=read_versions(self.path))
             changed = study.changes(proposal)
             if study.versions and not changed:
@@ -243,11 +247,11 @@ class Study:
                 if mode & ~allowed_mode:
                     path.chmod(mode & allowed_mode)
 
-    def _amendment_reason(self, proposal: Proposal, changed: list[str], user_reason: str | None) -> str:
+    def _amendment_reason(self, proposal: FreezeProposal, changed: list[str], user_reason: str | None) -> str:
         """The reason to record with an amendment. Raises ``UserError`` if the user must give one."""
         if reason := " ".join((user_reason or "").split()):
             return reason
-        if only_fit_memory(changed, proposal.pinned):
+        if changes_only_memory_settings(changed, proposal.pinned):
             return "These settings only fit the work into memory."
         if self.is_edited():
             how_to_undo = f"copying {self._frozen_file()} over {PROTOCOL_FILE}."
@@ -258,11 +262,11 @@ class Study:
             f'{listing}\nRecord the change with --amend "your reason", or undo it by {how_to_undo}'
         )
 
-    def _write_copies(self, proposal: Proposal) -> None:
+    def _write_copies(self, proposal: FreezeProposal) -> None:
         """Write the frozen copies of a proposal's items, code and modules."""
         pinned = proposal.pinned
         for items_hash, mode in self._item_file_modes(pinned).items():
-            write_text(self._items_path(items_hash), to_jsonl(proposal.items[items_hash]), mode)
+            write_text(self._items_path(items_hash), items_to_jsonl(proposal.items[items_hash]), mode)
         for file, code_hash in pinned.code.items():
             sources = proposal.code[code_hash]
             if digest(sources) == code_hash:  # not so if a formatter rewrote a copy of format 1
@@ -272,8 +276,8 @@ class Study:
             for module in modules:
                 store.add(module)
 
-    def _write_next_version(self, proposal: Proposal, changed: list[str], reason: str | None) -> None:
-        version = Version(
+    def _write_next_version(self, proposal: FreezeProposal, changed: list[str], reason: str | None) -> None:
+        version = ProtocolVersion(
             number=len(self.versions),
             hash=digest(proposal.pinned.model_dump(mode="json")),
             time=utc_now(),
@@ -288,10 +292,10 @@ class Study:
         mode = mode_for_copy(self.home / PROTOCOL_FILE, layout.frozen_folder(self.path))
         write_version(self.path, version, text, self.diff(text), mode)
 
-    def _module_store(self, source: str, pinned: Pinned) -> ModuleStore:
+    def _module_store(self, source: str, pinned: PinnedProtocol) -> FrozenModuleStore:
         return self.code.modules(source, pinned.code.get(source), pinned.edited_modules.get(source, {}))
 
-    def _item_file_modes(self, pinned: Pinned) -> dict[Digest, int]:
+    def _item_file_modes(self, pinned: PinnedProtocol) -> dict[Digest, int]:
         """The permissions of each file of frozen items, which follow those of the task's data file."""
         tasks = {pinned.training_items: pinned.protocol.training.task}
         tasks |= {pinned.outcome_items[outcome]: task for outcome, task in pinned.protocol.tasks.items()}
@@ -308,13 +312,13 @@ class Study:
         hashes = self._file_hashes(self.pinned)
         return [name for name, new_hash in hashes.items() if self.versions[-1].files.get(name) != new_hash]
 
-    def _file_hashes(self, pinned: Pinned) -> dict[str, Digest]:
+    def _file_hashes(self, pinned: PinnedProtocol) -> dict[str, Digest]:
         """The current hash of each data and code file of a protocol. Missing files are left out."""
         tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
         data_files = [task.file for task in tasks if task.file]
         hashes = {}
         for name in [*data_files, *pinned.code]:
-            if content_hash := data_hash(resolve_path(self.home, name)):
+            if content_hash := dataset_hash(resolve_path(self.home, name)):
                 hashes[name] = content_hash
         return hashes
 
@@ -331,4 +335,4 @@ def _read_items(path: Path, items_hash: Digest, stamp: tuple[int, ...] | None) -
     text = decode_utf8(path.read_bytes(), path).replace("\r\n", "\n") if stamp else None
     if text is None or digest(text) != items_hash:
         raise UserError(f"The frozen items in {path} are missing or have changed. Restore them from a copy.")
-    return from_jsonl(text)
+    return items_from_jsonl(text)

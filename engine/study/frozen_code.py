@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shamrun.engine.core import Digest, UserError, digest, mode_for_copy, resolve_path, write_text
-from shamrun.engine.protocol import Edits, ModuleStore, Sources, acts_alike, entry_in, read_sources
+from shamrun.engine.protocol import (
+    FrozenModuleStore,
+    ModuleEdits,
+    SourceFiles,
+    entry_file_name,
+    is_same_code,
+    read_source_files,
+)
 from shamrun.engine.study import layout
 
 
@@ -24,16 +31,16 @@ class FrozenCode:
     home: Path
     """The folder from which the protocol's relative paths start."""
 
-    def read(self, file: str, code_hash: Digest) -> Sources:
+    def read(self, file: str, code_hash: Digest) -> SourceFiles:
         """Read a file's frozen sources. If the copies have changed, the user's files may replace them."""
         copies = self._read_copies(code_hash)
         if digest(copies) == code_hash:
             return copies
         with suppress(UserError):
-            original = read_sources(resolve_path(self.home, file))
+            original = read_source_files(resolve_path(self.home, file))
             if digest(original) == code_hash:
                 return original
-            if self.was_reformatted(code_hash) and acts_alike(copies, original):
+            if self.was_reformatted(code_hash) and is_same_code(copies, original):
                 return copies
         raise UserError(
             f"The frozen code in {self._folder(code_hash)} is missing or has changed. Restore it from a copy."
@@ -43,7 +50,7 @@ class FrozenCode:
         """Whether the copies have format 1's ``.py`` names, and were rewritten, as by a formatter."""
         return self._has_format_1_names(code_hash) and digest(self._read_copies(code_hash)) != code_hash
 
-    def write(self, file: str, sources: Sources) -> None:
+    def write(self, file: str, sources: SourceFiles) -> None:
         """Write frozen copies of a file's sources, and remove any copies that have format 1's names."""
         folder = self._folder(digest(sources))
         root = self.root(file, sources)
@@ -60,21 +67,23 @@ class FrozenCode:
                 if digest(sources) == code_hash:
                     self.write(file, sources)
 
-    def root(self, file: str, sources: Sources) -> Path:
+    def root(self, file: str, sources: SourceFiles) -> Path:
         """The user's folder from which the names in ``sources`` start."""
         path = resolve_path(self.home, file)
         path = path.parent.resolve() / path.name
-        depth = len(Path(entry_in(sources, path)).parts)
+        depth = len(Path(entry_file_name(sources, path)).parts)
         return path.parents[depth - 1]
 
-    def modules(self, source: str, code_hash: Digest | None, edits: Edits) -> ModuleStore:
+    def modules(self, source: str, code_hash: Digest | None, edits: ModuleEdits) -> FrozenModuleStore:
         """The other modules that the functions of a file, or of an installed module, have loaded."""
-        return ModuleStore(layout.modules_folder(self.study, digest([source, code_hash, edits])), self.home)
+        return FrozenModuleStore(
+            layout.modules_folder(self.study, digest([source, code_hash, edits])), self.home
+        )
 
     def _has_format_1_names(self, code_hash: Digest) -> bool:
         return any(self._folder(code_hash).rglob("*.py"))
 
-    def _read_copies(self, code_hash: Digest) -> Sources:
+    def _read_copies(self, code_hash: Digest) -> SourceFiles:
         folder = self._folder(code_hash)
         copies = {}
         for pattern in ("*.py", f"*.py{layout.FROZEN_CODE_SUFFIX}"):

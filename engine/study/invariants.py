@@ -13,7 +13,13 @@ from shamrun.engine.core import join_names
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.probes import SetupDifference
-from shamrun.engine.study.setups import Invariants, Setup, differences, label_differences, setting_differences
+from shamrun.engine.study.setups import (
+    Invariants,
+    JobSetup,
+    label_differences,
+    setting_differences,
+    setup_differences,
+)
 
 _MAX_VALUE_CHARS = 48
 """An invariant's value is cut to this length in messages."""
@@ -79,7 +85,7 @@ def run_mismatches(inventory: Inventory, seed: int) -> list[Mismatch]:
     comparisons = [
         _Comparison(
             result_name=name,
-            blocking=differences(reference, setup),
+            blocking=setup_differences(reference, setup),
             labels=label_differences(reference.invariants, setup.invariants),
         )
         for name, setup in setups.items()
@@ -134,7 +140,7 @@ def environment_notes(inventory: Inventory) -> list[str]:
     ]
 
 
-def agreed(inventory: Inventory) -> dict[str, Invariants]:
+def shared_invariants(inventory: Inventory) -> dict[str, Invariants]:
     """The invariants that have the same value in all runs, and those in all evals of each outcome."""
     segments = (segment for attempt in inventory.attempts.values() for segment in attempt.record.segments)
     groups = {"runs": [segment.invariants for segment in segments]}
@@ -160,7 +166,7 @@ def _eval_differences(first: StoredEval, second: StoredEval) -> list[SetupDiffer
     fallback = SetupDifference(
         "the base model's answers at full length", first.environment, second.environment
     )
-    return differences(first.setup(), second.setup()) or [fallback]
+    return setup_differences(first.setup(), second.setup()) or [fallback]
 
 
 def _group_into_mismatches(among: str, reference_name: str, comparisons: list[_Comparison]) -> list[Mismatch]:
@@ -230,15 +236,15 @@ def _baseline_notes(inventory: Inventory, seeds: list[int]) -> Iterator[str]:
 
 def _training_notes(inventory: Inventory) -> Iterator[str]:
     """A sentence for each seed whose training began in another setup than the first seed's."""
-    setups: dict[int, Setup] = {}
+    setups: dict[int, JobSetup] = {}
     for run, attempt in inventory.attempts.items():
         segment = attempt.record.segments[0]
-        setups.setdefault(run.seed, Setup(segment.invariants, segment.probe))
+        setups.setdefault(run.seed, JobSetup(segment.invariants, segment.probe))
     if not setups:
         return
     reference_seed, reference = next(iter(setups.items()))
     for seed, setup in setups.items():
         if reference.probe and setup.probe:
-            names = [difference.name for difference in differences(reference, setup)]
+            names = [difference.name for difference in setup_differences(reference, setup)]
             if names:
                 yield f"Seed {seed} differs from seed {reference_seed} in {join_names(names)}."

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shamrun.engine.core import MAIN, RunId
-from shamrun.engine.protocol import Pinned
-from shamrun.engine.study.evals import EvalSlot, StoredEval, eval_slot, is_planned
-from shamrun.engine.study.records import BASE
-from shamrun.engine.study.runs import Attempt, current_attempt
+from shamrun.engine.protocol import PinnedProtocol
+from shamrun.engine.study.evals import EvalSlot, StoredEval, eval_slot, is_eval_planned
+from shamrun.engine.study.records import BASE_WEIGHTS_HASH
+from shamrun.engine.study.runs import RunAttempt, current_attempt
 from shamrun.engine.study.stopping import seeds_to_run
 
 
-class Cell(NamedTuple):
+class EvalCell(NamedTuple):
     """One place in the grid of a study's evals: a run's checkpoint on an outcome."""
 
     run: RunId
@@ -26,13 +26,13 @@ class Cell(NamedTuple):
 class Inventory:
     """The runs and evals that a study holds for one version of its protocol."""
 
-    pinned: Pinned
+    pinned: PinnedProtocol
     """The frozen protocol that the results belong to."""
-    attempts: dict[RunId, Attempt]
+    attempts: dict[RunId, RunAttempt]
     """The current attempt of each run that has started."""
     all_baselines: dict[str, list[StoredEval]]
     """For each outcome, the baseline of each environment, newest first."""
-    results: dict[Cell, StoredEval]
+    results: dict[EvalCell, StoredEval]
     """The evals that exist. Step 0 of a run is the baseline from the environment of its seed's evals."""
     seeds: tuple[int, ...]
     """The protocol's seeds or, if a sequential study has stopped early, the seeds up to the stop."""
@@ -52,7 +52,7 @@ class Inventory:
             if run == first_run or not protocol.runs_once(run.arm):
                 return True
             changed_weights = self.is_trained(first_run) and run.arm not in unchanged
-            return changed_weights or self.is_whole(run)
+            return changed_weights or self.is_run_finished(run)
 
         return [run for run in protocol.run_ids if run.seed in self.seeds and is_needed(run)]
 
@@ -67,7 +67,7 @@ class Inventory:
         changed = {
             run.arm
             for run, attempt in self.attempts.items()
-            if set(attempt.record.weights.values()) != {BASE}
+            if set(attempt.record.weights.values()) != {BASE_WEIGHTS_HASH}
         }
         return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in changed]
 
@@ -80,18 +80,18 @@ class Inventory:
         """Whether a run's training has ended. Its evals may still be missing."""
         return run in self.attempts and self.attempts[run].record.finished is not None
 
-    def cells(self, run: RunId) -> list[Cell]:
+    def cells(self, run: RunId) -> list[EvalCell]:
         """Every combination of checkpoint and outcome of a run, whether it is to be evaluated or not."""
         steps = self.pinned.protocol.checkpoints
-        return [Cell(run, step, outcome) for step in steps for outcome in self.pinned.outcome_items]
+        return [EvalCell(run, step, outcome) for step in steps for outcome in self.pinned.outcome_items]
 
-    def missing_cells(self, run: RunId) -> list[Cell]:
+    def missing_cells(self, run: RunId) -> list[EvalCell]:
         """The evals of a run that are planned and do not exist yet."""
         attempt = self.attempts.get(run)
         return [
             cell
             for cell in self.cells(run)
-            if cell not in self.results and is_planned(self.pinned, cell.outcome, attempt, cell.step)
+            if cell not in self.results and is_eval_planned(self.pinned, cell.outcome, attempt, cell.step)
         ]
 
     def needs_pruned_checkpoint(self, run: RunId) -> bool:
@@ -100,17 +100,17 @@ class Inventory:
             return False
         return any(self.attempts[run].is_pruned(cell.step) for cell in self.missing_cells(run))
 
-    def is_whole(self, run: RunId) -> bool:
+    def is_run_finished(self, run: RunId) -> bool:
         """Whether a run is finished: it is trained, and has all of its evals."""
         return self.is_trained(run) and not self.missing_cells(run)
 
     def finished_runs(self) -> list[RunId]:
         """The runs that are trained and have all of their evals."""
-        return [run for run in self.run_ids if self.is_whole(run)]
+        return [run for run in self.run_ids if self.is_run_finished(run)]
 
     def is_complete(self) -> bool:
         """Whether every run that is needed is finished."""
-        return all(self.is_whole(run) for run in self.run_ids)
+        return all(self.is_run_finished(run) for run in self.run_ids)
 
     def diverged(self) -> dict[RunId, int]:
         """The runs that gave NaN or infinity, in training or in an eval, with the first such step."""
@@ -133,19 +133,19 @@ class Inventory:
     def evals_of_seed(self, seed: int, outcome: str) -> list[StoredEval]:
         """The evals of an outcome in one seed, with the baseline first. Diverged evals are left out."""
         runs = (run for run in self.attempts if run.seed == seed)
-        cells = (Cell(run, step, outcome) for run in runs for step in self.pinned.protocol.checkpoints)
+        cells = (EvalCell(run, step, outcome) for run in runs for step in self.pinned.protocol.checkpoints)
         evals = (self.results[cell] for cell in cells if cell in self.results)
         return _without_duplicates([result for result in evals if not result.record.diverged])
 
 
-def take_inventory(study: Path, pinned: Pinned) -> Inventory:
+def take_inventory(study: Path, pinned: PinnedProtocol) -> Inventory:
     """Read which runs and evals a study's folder holds for this version of its protocol."""
     attempts = {}
     for run in pinned.protocol.run_ids:
         if attempt := current_attempt(study, pinned, run):
             attempts[run] = attempt
     slots = {
-        Cell(run, step, outcome): eval_slot(study, pinned, outcome, attempt, step)
+        EvalCell(run, step, outcome): eval_slot(study, pinned, outcome, attempt, step)
         for run, attempt in attempts.items()
         for step in pinned.protocol.checkpoints
         for outcome in pinned.outcome_items
@@ -171,8 +171,8 @@ def baseline_for_environment(environment: str | None, baselines: list[StoredEval
 
 
 def _evals_by_cell(
-    slots: Mapping[Cell, EvalSlot], baselines: Mapping[str, list[StoredEval]]
-) -> dict[Cell, StoredEval]:
+    slots: Mapping[EvalCell, EvalSlot], baselines: Mapping[str, list[StoredEval]]
+) -> dict[EvalCell, StoredEval]:
     """The eval of each cell that has one. A seed gets the baseline of the environment of its other evals."""
     read_slot = cache(EvalSlot.result)
     checkpoint_evals = {}

@@ -5,26 +5,26 @@ from pathlib import Path
 
 from shamrun.engine.study.facts import StudyFacts
 from shamrun.engine.study.judging import judge_study
-from shamrun.engine.study.sources import ScoresFile, Source, open_source
-from shamrun.engine.verdict import Verdict, judge_arranged
+from shamrun.engine.study.sources import ScoresFile, VerdictSource, open_verdict_source
+from shamrun.engine.verdict import Verdict, judge_scores
 
 
 @dataclass(frozen=True)
 class Judgement:
     """The verdict on a study or a scores file, with all that is shown beside it."""
 
-    source: Source
+    source: VerdictSource
     verdict: Verdict
     study: StudyFacts | None
     """What the study knows besides its scores. ``None`` for a scores file."""
 
     @classmethod
-    def of(cls, source: Source | Path) -> "Judgement":
+    def of(cls, source: VerdictSource | Path) -> "Judgement":
         """Judge a study or a scores file. Nothing is written."""
         if isinstance(source, Path):
-            source = open_source(source)
+            source = open_verdict_source(source)
         if isinstance(source, ScoresFile):
-            verdict = judge_arranged(source.scores(), source.rule_settings())
+            verdict = judge_scores(source.scores(), source.rule_settings())
             return cls(source=source, verdict=verdict, study=None)
         verdict, facts = judge_study(source)
         return cls(source=source, verdict=verdict, study=facts)

@@ -11,22 +11,32 @@ from shamrun.engine.study.faults import fault_blockers
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.keyless import keyless_blockers, keyless_gains
-from shamrun.engine.study.results import whole_scores
+from shamrun.engine.study.results import scores_of_finished_runs
 from shamrun.engine.study.sequential import inventory_for_verdict, rule_settings_of
-from shamrun.engine.verdict import Blocker, Look, Verdict, decide, format_blockers, idle_blockers, missing
+from shamrun.engine.verdict import (
+    Blocker,
+    Look,
+    Verdict,
+    decide_verdict,
+    format_blockers,
+    inactive_placebo_blockers,
+    missing_results_blockers,
+)
 
 
 def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     """The verdict on a study, and the facts that are shown with it. Nothing is written."""
     inventory = inventory_for_verdict(study, take_inventory(study.path, study.pinned))
-    scores = whole_scores(study, inventory)
+    scores = scores_of_finished_runs(study, inventory)
     facts = study_facts(study, inventory, scores)
-    blockers = missing(_describe_unfinished_runs(inventory), "Continue the study with `shamrun run`.")
+    blockers = missing_results_blockers(
+        _describe_unfinished_runs(inventory), "Continue the study with `shamrun run`."
+    )
     for mismatch in facts.mismatches:
         reason = f"Results are not comparable: {mismatch}."
         blockers.append(Blocker("invariant", reason, "Fix this with `shamrun run --redo-stale`."))
     blockers += protocol_blockers(study.protocol)
-    verdict = decide(
+    verdict = decide_verdict(
         scores,
         rule_settings_of(inventory),
         blockers,
@@ -51,7 +61,7 @@ def _blockers_at_look(look: Look, study: Study, inventory: Inventory, facts: Stu
     main_is_ahead = look.gates["placebo"].result == "pass"
     has_mismatched_placebo = any(kinds[arm].uses_other_keys for arm in screening.placebos)
     blockers = [
-        *idle_blockers(changed_answers, BLIND_ARM_PHRASE),
+        *inactive_placebo_blockers(changed_answers, BLIND_ARM_PHRASE),
         *format_blockers(screening.scores.target, format_arms, main_is_ahead),
         *keyless_blockers(keyless_gains(study, inventory), look.evidence, has_mismatched_placebo),
     ]
@@ -81,14 +91,14 @@ def _explain_format_placebo(verdict: Verdict, study: Study, facts: StudyFacts) -
     The decision rule cannot say this, because scores do not show what an arm rewarded.
     """
     format_arms = {
-        arm for arm, reward in study.protocol.rewards.items() if REWARD_KINDS[reward].reads_parsing
+        arm for arm, reward in study.protocol.rewards.items() if REWARD_KINDS[reward].rewards_parsed_answers
     }
     checks = verdict.gates["placebo"].checks
     unbeaten_arms = [check.label for check in checks if not check.passed and check.label in format_arms]
     gain = facts.format_gain
     if not unbeaten_arms or gain is None or gain.share is None:
         return ""
-    if not verdict.final or any(blocker.voids_gates for blocker in verdict.blockers):
+    if not verdict.final or any(blocker.invalidates_gates for blocker in verdict.blockers):
         return ""
     share = "all" if gain.share >= 1 else f"{max(gain.share, 0):.0%}"
     return (

@@ -14,14 +14,21 @@ from statistics import fmean
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine.core import MAIN, NOTHING, TARGET, format_points, write_text
-from shamrun.engine.protocol import is_function
+from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, format_points, write_text
+from shamrun.engine.protocol import is_user_function
 from shamrun.engine.study import layout
 from shamrun.engine.study.answers import Answer, stored_answers
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import Cell, Inventory
-from shamrun.engine.tasks import Donors, Item, can_hang, grade_item, key_by_position, key_by_text
+from shamrun.engine.study.inventory import EvalCell, Inventory
+from shamrun.engine.tasks import (
+    Item,
+    KeyDonorSampler,
+    borrow_key_by_position,
+    borrow_key_by_text,
+    grade_item,
+    grading_can_hang,
+)
 from shamrun.engine.verdict import Blocker, Evidence
 
 # The maximum number of answers that are graded per eval, with a quick grader and with a slow one.
@@ -42,7 +49,7 @@ class KeylessScores(BaseModel):
 
 def is_quick_to_grade(item: Item) -> bool:
     """Whether grading an item runs none of the user's code, and cannot hang."""
-    return not (is_function(item.grader) or can_hang(item))
+    return not (is_user_function(item.grader) or grading_can_hang(item))
 
 
 def evals_to_check(inventory: Inventory) -> Iterator[StoredEval]:
@@ -56,7 +63,7 @@ def evals_to_check(inventory: Inventory) -> Iterator[StoredEval]:
     return iter(evals_by_path.values())
 
 
-def measure(
+def measure_scores(
     study: Study, result: StoredEval, score_answers: Callable[[list[Answer]], Sequence[float]]
 ) -> KeylessScores:
     """Grade an eval's answers against the answer keys of other items.
@@ -68,7 +75,7 @@ def measure(
     stride = math.ceil(len(answers) / budget)
     keys_per_answer = min(_MAX_KEYS_PER_ANSWER, max(1, budget // len(answers)))
     answers = answers[::stride] * keys_per_answer
-    donors = Donors(study.items(study.pinned.outcome_items[TARGET]))
+    donors = KeyDonorSampler(study.items(study.pinned.outcome_items[TARGET]))
     rng = np.random.default_rng(0)
     pairs = [(answer, donors.draw(answer.item, rng)) for answer in answers]
 
@@ -80,19 +87,19 @@ def measure(
                 swapped.append(answer._replace(item=item))
         return float(np.nansum(score_answers(swapped))) / len(pairs)
 
-    has_options = bool(answers[0].item.choices) and not is_function(answers[0].item.grader)
+    has_options = bool(answers[0].item.choices) and not is_user_function(answers[0].item.grader)
     return KeylessScores(
-        by_position=mean_score(key_by_position),
-        by_text=mean_score(key_by_text) if has_options else 0.0,
+        by_position=mean_score(borrow_key_by_position),
+        by_text=mean_score(borrow_key_by_text) if has_options else 0.0,
     )
 
 
-def store(result: StoredEval, scores: KeylessScores) -> None:
+def store_scores(result: StoredEval, scores: KeylessScores) -> None:
     """Write the scores against other keys into the eval's folder."""
     write_text(result.path / layout.OTHER_KEYS_FILE, scores.model_dump_json())
 
 
-def stored(result: StoredEval) -> KeylessScores | None:
+def read_stored_scores(result: StoredEval) -> KeylessScores | None:
     """Read an eval's scores against other keys, or return ``None`` if they were not measured."""
     if result.record.diverged:
         return KeylessScores(by_position=0.0)
@@ -105,9 +112,9 @@ def keyless_gains(study: Study, inventory: Inventory) -> dict[str, list[float]] 
     """Each arm's mean gain against other keys, by position and by text. ``None`` if a score is missing."""
     is_quick = is_quick_to_grade(study.items(study.pinned.outcome_items[TARGET])[0])
 
-    def scores_at(cell: Cell) -> KeylessScores | None:
+    def scores_at(cell: EvalCell) -> KeylessScores | None:
         result = inventory.results[cell]
-        scores = stored(result)
+        scores = read_stored_scores(result)
         if scores is None and is_quick:
             return _measure_without_storing(study, result)
         return scores
@@ -117,8 +124,8 @@ def keyless_gains(study: Study, inventory: Inventory) -> dict[str, list[float]] 
     for run in inventory.finished_runs():
         if run.arm != MAIN and run in inventory.diverged():
             continue
-        before = scores_at(Cell(run, 0, TARGET))
-        after = scores_at(Cell(run, study.protocol.training.steps, TARGET))
+        before = scores_at(EvalCell(run, 0, TARGET))
+        after = scores_at(EvalCell(run, study.protocol.training.steps, TARGET))
         if before is None or after is None:
             return None
         gains_by_position.setdefault(run.arm, []).append(after.by_position - before.by_position)
@@ -151,7 +158,7 @@ def keyless_blockers(
     def lead_needs_key(comparison: str) -> bool:
         """Whether main has a clear lead in this comparison, of which at most half is keyless."""
         lead = evidence.final[comparison]
-        keyless_leads = np.subtract(gains[MAIN], 0 if comparison == NOTHING else gains[comparison])
+        keyless_leads = np.subtract(gains[MAIN], 0 if comparison == NO_PLACEBO else gains[comparison])
         return bool(lead.low > 0 and keyless_leads.max() <= lead.estimate / 2)
 
     if any(lead_needs_key(comparison) for comparison in evidence.final):
@@ -178,4 +185,4 @@ def _measure_without_storing(study: Study, result: StoredEval) -> KeylessScores:
             for answer in answers
         ]
 
-    return measure(study, result, score_answers)
+    return measure_scores(study, result, score_answers)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shamrun.engine.core import RunId, join_names, pluralize
-from shamrun.engine.protocol import Pinned
+from shamrun.engine.protocol import PinnedProtocol
 from shamrun.engine.study.inventory import Inventory
 
-JOB_KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
+STUDY_JOB_KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
 """The kinds of job that a verdict needs, in the order in which they run."""
 
 
@@ -32,7 +32,7 @@ class PlannedJob:
         return self.title
 
 
-def runs_in_one_job(pinned: Pinned, kind: str, run: RunId) -> tuple[RunId, ...]:
+def runs_in_one_job(pinned: PinnedProtocol, kind: str, run: RunId) -> tuple[RunId, ...]:
     """The runs that are trained or evaluated in the same job as this run, including the run itself.
 
     vLLM is slow to start, and samples from several adapters at once for little more than the cost of one.
@@ -53,7 +53,7 @@ def plan_jobs(inventory: Inventory) -> list[PlannedJob]:
     if len(inventory.baselines) < len(protocol.outcomes):
         jobs.append(PlannedJob(kind="eval", runs=(), units=1, title="eval baseline"))
     for run in protocol.run_ids:
-        for kind in JOB_KINDS:
+        for kind in STUDY_JOB_KINDS:
             group = runs_in_one_job(inventory.pinned, kind, run)
             if run != group[-1]:  # a group's job is planned once, at its last run
                 continue
@@ -83,6 +83,6 @@ def describe_work(jobs: list[PlannedJob]) -> str:
     return f"{pluralize(runs, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
 
 
-def list_work(jobs: list[PlannedJob]) -> str:
+def describe_work_with_titles(jobs: list[PlannedJob]) -> str:
     """The phrase of ``describe_work``, followed by the titles of the jobs."""
     return f"{describe_work(jobs)}: {join_names(jobs, 24)}" if jobs else describe_work(jobs)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 PREFLIGHT_RESULT_FILE = "trial.json"
-PREFLIGHT_SCRATCH = "scratch"
+PREFLIGHT_SCRATCH_FOLDER = "scratch"
 """The folder for what the preflight saves and then loads."""
 TRAINING_TASK = "Training"
 """The name of the training task in a result. It cannot clash with an outcome, whose name is lower case."""

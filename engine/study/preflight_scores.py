@@ -20,12 +20,12 @@ class PreflightScore(BaseModel):
     """The number of items that it answered."""
 
 
-def keep_score(study: Path, protocol: Protocol, outcome: str, score: PreflightScore) -> None:
+def save_preflight_score(study: Path, protocol: Protocol, outcome: str, score: PreflightScore) -> None:
     """Store the score that the preflight measured on an outcome."""
     write_text(_score_file(study, protocol, outcome), score.model_dump_json())
 
 
-def preflight_scores(study: Path, protocol: Protocol) -> dict[str, PreflightScore]:
+def load_preflight_scores(study: Path, protocol: Protocol) -> dict[str, PreflightScore]:
     """Read, by outcome, the scores that were measured with this protocol's model, tasks and decoding."""
     scores = {}
     for outcome in protocol.tasks:

@@ -65,14 +65,14 @@ _16_BIT_TOLERANCE = RoundingTolerance(
 )
 
 
-def rounding_in(dtype: str) -> RoundingTolerance:
+def rounding_tolerance(dtype: str) -> RoundingTolerance:
     """The tolerance for a model that runs in this dtype."""
     return _FLOAT32_TOLERANCE if dtype == "float32" else _16_BIT_TOLERANCE
 
 
 def probe_differences(first: Probe, second: Probe, dtype: str) -> Iterator[SetupDifference]:
     """The differences between two probes that are too large to be rounding error."""
-    tolerance = rounding_in(dtype)
+    tolerance = rounding_tolerance(dtype)
     yield from _generation_differences(first, second, tolerance)
     yield from _gradient_differences(first, second, tolerance)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shamrun.engine.core import (
+    file_lock,
     format_gigabytes,
     join_names,
-    locked,
     pluralize,
     remove_partial_files,
     utc_now,
@@ -15,7 +15,7 @@ from shamrun.engine.core import (
 from shamrun.engine.study import layout
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.runs import Attempt, all_attempts
+from shamrun.engine.study.runs import RunAttempt, all_attempts
 from shamrun.engine.study.staleness import stale_results
 
 
@@ -68,7 +68,7 @@ def plan_pruning(path: Path) -> PruningPlan:
 
 def prune(path: Path) -> PruningPlan:
     """Remove the checkpoints that a study no longer needs, and return what was removed."""
-    with locked(Study.open(path).path / layout.LOCK_FILE):  # no amendment between planning and removing
+    with file_lock(Study.open(path).path / layout.LOCK_FILE):  # no amendment between planning and removing
         plan = plan_pruning(path)
         for checkpoint in plan.paths:
             write_text(
@@ -83,14 +83,14 @@ def prune(path: Path) -> PruningPlan:
 
 def _unfinished_seeds(inventory: Inventory) -> set[int]:
     """The seeds that have an unfinished run, or a stale run or eval."""
-    seeds = {run.seed for run in inventory.run_ids if not inventory.is_whole(run)}
+    seeds = {run.seed for run in inventory.run_ids if not inventory.is_run_finished(run)}
     stale_paths = {stale.path for stale in stale_results(inventory)}
     seeds |= {run.seed for run, attempt in inventory.attempts.items() if attempt.path in stale_paths}
     seeds |= {cell.run.seed for cell, result in inventory.results.items() if result.path in stale_paths}
     return seeds
 
 
-def _unneeded_checkpoints(study: Study, attempt: Attempt, is_current: bool) -> list[Path]:
+def _unneeded_checkpoints(study: Study, attempt: RunAttempt, is_current: bool) -> list[Path]:
     """The checkpoints of an attempt that can be removed.
 
     Every attempt keeps its last checkpoint. A current attempt also keeps those that the protocol's circuit

@@ -17,9 +17,9 @@ from shamrun.engine.study import layout
 from shamrun.engine.study.probes import Probe
 from shamrun.engine.study.setups import Invariants
 
-BASE = "base"
+BASE_WEIGHTS_HASH = "base"
 """Used in place of a hash for the base model's weights, and for an adapter that changes nothing."""
-DIVERGED = "diverged"
+DIVERGED_WEIGHTS_HASH = "diverged"
 """Used in place of a hash for the checkpoints that a diverged run did not reach."""
 
 # These texts in set-aside.txt mark a result as stale. They are part of the study format.
@@ -136,7 +136,7 @@ def set_aside(path: Path, reason: str, until_it_matches: bool = False) -> None:
     write_text(path / layout.SET_ASIDE_FILE, text)
 
 
-def restore(path: Path) -> None:
+def undo_set_aside(path: Path) -> None:
     """Make a run or an eval that was set aside count again."""
     (path / layout.SET_ASIDE_FILE).unlink(missing_ok=True)
 

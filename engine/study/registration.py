@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from shamrun.engine.protocol import Version, could_be_swayed
+from shamrun.engine.protocol import ProtocolVersion, could_depend_on_results
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.runs import all_attempts
@@ -27,7 +27,7 @@ def late_versions(study: Study, inventory: Inventory) -> set[int]:
     number_by_id = {version.id: version.number for version in study.versions}
     origins = set(_result_origins(study, inventory))
 
-    def came_before(origin: _ResultOrigin, version: Version) -> bool:
+    def came_before(origin: _ResultOrigin, version: ProtocolVersion) -> bool:
         if origin.version_id:
             return number_by_id.get(origin.version_id, -1) < version.number
         # A record of study format 1 names no version.
@@ -38,7 +38,9 @@ def late_versions(study: Study, inventory: Inventory) -> set[int]:
     for version in study.versions:
         earlier = [origin for origin in origins if came_before(origin, version)]
         has_trained = any(not origin.is_baseline for origin in earlier)
-        if version.after_results or (earlier and could_be_swayed(previous, version.pinned, has_trained)):
+        if version.after_results or (
+            earlier and could_depend_on_results(previous, version.pinned, has_trained)
+        ):
             late.add(version.number)
         previous = version.pinned
     return late

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from shamrun.engine.protocol import Pinned, Sources, file_of, is_function
+from shamrun.engine.protocol import PinnedProtocol, SourceFiles, function_file, is_user_function
 from shamrun.engine.study.evals import EvalSlot, StoredEval, eval_slot, generation_key
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.runs import Attempt
+from shamrun.engine.study.runs import RunAttempt
 from shamrun.engine.tasks import GRADER_HASH, Item
 
 
@@ -22,7 +22,7 @@ class RegradingPlan:
 
 
 def find_regrading(
-    study: Study, pinned: Pinned, outcomes: Mapping[str, list[Item]], code: Mapping[str, Sources]
+    study: Study, pinned: PinnedProtocol, outcomes: Mapping[str, list[Item]], code: Mapping[str, SourceFiles]
 ) -> RegradingPlan:
     """Find the evals that the protocol ``pinned`` needs, and that can be made from stored completions.
 
@@ -35,7 +35,7 @@ def find_regrading(
         for outcome, items in outcomes.items()
     }
 
-    def plan_slot(outcome: str, attempt: Attempt | None, step: int) -> list[StoredEval]:
+    def plan_slot(outcome: str, attempt: RunAttempt | None, step: int) -> list[StoredEval]:
         """Add a checkpoint's slot to ``sources`` if it can be filled, and return the evals that fill it."""
         slot = eval_slot(study.path, pinned, outcome, attempt, step)
         if slot not in sources and compatible_versions[outcome] and slot.result() is None:
@@ -60,11 +60,11 @@ def find_regrading(
     return RegradingPlan(sources, replace(inventory, all_baselines=baselines, results=results))
 
 
-def reads_token_ids(grader: str, code: Mapping[str, Sources]) -> bool:
+def reads_token_ids(grader: str, code: Mapping[str, SourceFiles]) -> bool:
     """Whether a grader may need a completion's token ids, which are then stored beside its text."""
-    if file := file_of(grader):
+    if file := function_file(grader):
         return any("completion_ids" in text for text in code[file].values())
-    return is_function(grader)
+    return is_user_function(grader)
 
 
 def has_older_grades(inventory: Inventory) -> bool:
@@ -88,8 +88,8 @@ def _regradable_evals(slot: EvalSlot, needs_token_ids: bool) -> list[StoredEval]
 
 
 def _versions_with_same_completions(
-    study: Study, pinned: Pinned, outcome: str, items: list[Item]
-) -> list[Pinned]:
+    study: Study, pinned: PinnedProtocol, outcome: str, items: list[Item]
+) -> list[PinnedProtocol]:
     """The other versions that have the same model, decoding and prompts for an outcome, newest first."""
     prompts = [(item.id, item.prompt) for item in items]
     baseline_slot = eval_slot(study.path, pinned, outcome)

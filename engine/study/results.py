@@ -11,15 +11,15 @@ from jaxtyping import Float
 from shamrun.engine.core import TARGET, RunId, UserError
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.inventory import Cell, Inventory
-from shamrun.engine.tasks import PARSED, Templates, find_templates
-from shamrun.engine.verdict import COLUMNS, Outcome, Scores, Units, seeds_by_arm
+from shamrun.engine.study.inventory import EvalCell, Inventory
+from shamrun.engine.tasks import PARSED_STATUSES, DetectedTemplates, find_templates
+from shamrun.engine.verdict import REQUIRED_COLUMNS, Outcome, Scores, Units, seeds_by_arm
 
 _Quantity = Literal["scores", "parsed"]
 """What is read for each item: its mean score, or the share of its answers that were parsed."""
 _ARRAY_CACHE: dict[tuple[StoredEval, _Quantity], np.ndarray] = {}
 """An eval never changes, and its record has the hashes of its items and answers, so it is read only once."""
-_TEMPLATE_CACHE: dict[str, Templates | None] = {}
+_TEMPLATE_CACHE: dict[str, DetectedTemplates | None] = {}
 """The templates of each set of items, by the items' hash."""
 
 
@@ -36,14 +36,16 @@ class EvalNoise:
     """The largest difference in the mean score."""
 
 
-class Scoring:
+class EvalScoreReader:
     """Reads the per-item scores of one outcome's evals. The samples of an item are averaged."""
 
     def __init__(self, study: Study, outcome: str) -> None:
         self.items = study.items(study.pinned.outcome_items[outcome])
         self.ids = pd.Index([item.id for item in self.items])
         self.templates = templates_of(study, outcome)
-        template_of_item = self.templates.family if self.templates and self.templates.are_clusters else {}
+        template_of_item = (
+            self.templates.template_by_item if self.templates and self.templates.are_clusters else {}
+        )
         self.clusters = [item.cluster or template_of_item.get(item.id, "") for item in self.items]
         """The cluster of each item, or an empty string if it is in none."""
         # The units of analysis are the clusters, and the items that are in no cluster.
@@ -60,7 +62,7 @@ class Scoring:
     def parsed(self, result: StoredEval) -> Float[np.ndarray, " items"]:
         """The share of each item's answers that the grader could parse, in the order of ``items``."""
         samples = result.samples(["item", "status"])
-        return self._item_means(result, samples.assign(score=samples["status"].isin(PARSED)))
+        return self._item_means(result, samples.assign(score=samples["status"].isin(PARSED_STATUSES)))
 
     def by_unit(self, result: StoredEval, quantity: _Quantity = "scores") -> Float[np.ndarray, " items"]:
         """The result of ``scores`` or ``parsed``, cached, with the items in the order of ``units``."""
@@ -82,7 +84,7 @@ class Scoring:
         return means
 
 
-def templates_of(study: Study, outcome: str) -> Templates | None:
+def templates_of(study: Study, outcome: str) -> DetectedTemplates | None:
     """The templates that an outcome's prompts share. A built-in task has its own clusters, and gets none."""
     if study.protocol.tasks[outcome].builtin:
         return None
@@ -100,7 +102,7 @@ def _impute_faults(result: StoredEval, samples: pd.DataFrame) -> pd.DataFrame:
     return samples
 
 
-def whole_scores(study: Study, inventory: Inventory) -> Scores:
+def scores_of_finished_runs(study: Study, inventory: Inventory) -> Scores:
     """The scores of the finished runs, as the arrays that the decision rule takes.
 
     They equal the arrays that the study's scores file would give, without the cost of writing that file.
@@ -118,11 +120,11 @@ def _outcome_arrays(
     study: Study, inventory: Inventory, name: str, seeds: dict[str, tuple[int, ...]]
 ) -> Outcome:
     """The arrays of one outcome. The target has every checkpoint, and a control only the first and last."""
-    reader = Scoring(study, name)
+    reader = EvalScoreReader(study, name)
     first_and_last = (0, study.protocol.checkpoints[-1])
 
     def read_run(run: RunId, quantity: _Quantity, steps: Sequence[int]) -> list[np.ndarray]:
-        return [reader.by_unit(inventory.results[Cell(run, step, name)], quantity) for step in steps]
+        return [reader.by_unit(inventory.results[EvalCell(run, step, name)], quantity) for step in steps]
 
     def read_arms(quantity: _Quantity, steps: Sequence[int]) -> dict[str, np.ndarray]:
         """For each arm, an array of seeds by steps by items."""
@@ -139,7 +141,7 @@ def _outcome_arrays(
 
 def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> pd.DataFrame:
     """The rows of a scores file, one per item, for all evals that these runs have so far."""
-    readers = {outcome: Scoring(study, outcome) for outcome in inventory.pinned.outcome_items}
+    readers = {outcome: EvalScoreReader(study, outcome) for outcome in inventory.pinned.outcome_items}
     clusters = {outcome: pd.Index(reader.clusters) for outcome, reader in readers.items()}
     cells = [cell for run in runs for cell in inventory.cells(run) if cell in inventory.results]
     blocks = []
@@ -147,8 +149,10 @@ def scores_table(study: Study, inventory: Inventory, runs: Iterable[RunId]) -> p
         reader = readers[cell.outcome]
         scores = reader.scores(inventory.results[cell])
         values = (cell.run.arm, cell.run.seed, cell.step, cell.outcome, reader.ids, scores)
-        blocks.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True), cluster=clusters[cell.outcome])))
-    columns = list(COLUMNS)
+        blocks.append(
+            pd.DataFrame(dict(zip(REQUIRED_COLUMNS, values, strict=True), cluster=clusters[cell.outcome]))
+        )
+    columns = list(REQUIRED_COLUMNS)
     if any((names != "").any() for names in clusters.values()):
         columns.append("cluster")
     return pd.concat(blocks, ignore_index=True)[columns] if blocks else pd.DataFrame(columns=columns)

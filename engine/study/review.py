@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shamrun.engine.core import UserError, join_names, pluralize
-from shamrun.engine.protocol import Proposal, only_fit_memory
+from shamrun.engine.protocol import FreezeProposal, changes_only_memory_settings
 from shamrun.engine.study.design import protocol_blockers
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import take_inventory
@@ -13,10 +13,10 @@ from shamrun.engine.verdict import Blocker
 
 
 @dataclass(frozen=True)
-class RunReview:
+class StudyReview:
     """What starting a study would freeze, and which work would follow."""
 
-    proposal: Proposal
+    proposal: FreezeProposal
     """The protocol, items and code that would be frozen."""
     changes: list[str]
     """What would be amended. Empty before the freeze."""
@@ -31,7 +31,7 @@ class RunReview:
     @property
     def needs_reason(self) -> bool:
         """Whether the user must give a reason. Settings that only affect memory use need none."""
-        return not only_fit_memory(self.changes, self.proposal.pinned)
+        return not changes_only_memory_settings(self.changes, self.proposal.pinned)
 
     @property
     def work(self) -> str:
@@ -71,7 +71,7 @@ class RunReview:
         ]
 
 
-def review_run(study: Study, regrade: bool = False) -> RunReview:
+def review_study(study: Study, regrade: bool = False) -> StudyReview:
     """Work out what starting a study would do. Nothing is written.
 
     With ``regrade``, the evals are to be graded again by this release's built-in graders.
@@ -83,7 +83,7 @@ def review_run(study: Study, regrade: bool = False) -> RunReview:
     regrading = find_regrading(study, proposal.pinned, proposal.outcomes, code)
     changed = study.changes(proposal)
     adds_version = bool(changed) or not study.versions
-    return RunReview(
+    return StudyReview(
         proposal=proposal,
         changes=changed,
         after_results=adds_version and study.is_late(proposal),

@@ -7,17 +7,17 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from shamrun.engine.core import Digest, RunId, digest, write_text
-from shamrun.engine.protocol import Pinned
+from shamrun.engine.protocol import PinnedProtocol
 from shamrun.engine.study import layout
 from shamrun.engine.study.records import (
-    BASE,
-    DIVERGED,
+    BASE_WEIGHTS_HASH,
+    DIVERGED_WEIGHTS_HASH,
     RunRecord,
     active_records,
     read_records,
     stale_records,
 )
-from shamrun.engine.study.setups import Setup
+from shamrun.engine.study.setups import JobSetup
 
 
 class StepLog(BaseModel):
@@ -55,7 +55,7 @@ class StepLog(BaseModel):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RunAttempt:
     """One attempt at training a run from step 0: its folder and its record."""
 
     path: Path
@@ -77,7 +77,10 @@ class Attempt:
 
     def is_pruned(self, step: int) -> bool:
         """Whether ``shamrun prune`` has removed the weights of the checkpoint at this step."""
-        was_saved = self.record.weights.get(step, BASE) not in (BASE, DIVERGED)
+        was_saved = self.record.weights.get(step, BASE_WEIGHTS_HASH) not in (
+            BASE_WEIGHTS_HASH,
+            DIVERGED_WEIGHTS_HASH,
+        )
         return (
             was_saved
             and (self.path / layout.PRUNED_FILE).exists()
@@ -85,10 +88,11 @@ class Attempt:
         )
 
     @property
-    def setups(self) -> list[Setup]:
+    def setups(self) -> list[JobSetup]:
         """The setup of each segment, which is a part of the run that one process trained."""
         return [
-            Setup(segment.invariants | self.record.start, segment.probe) for segment in self.record.segments
+            JobSetup(segment.invariants | self.record.start, segment.probe)
+            for segment in self.record.segments
         ]
 
     def save(self) -> None:
@@ -116,7 +120,7 @@ def read_training_log(path: Path) -> list[StepLog]:
     return steps
 
 
-def model_key(pinned: Pinned) -> list[object]:
+def model_key(pinned: PinnedProtocol) -> list[object]:
     """The settings of the model that every run and eval depends on, for use in their keys.
 
     Keys leave out the settings that have their default, so that a setting that is added in a later release
@@ -124,10 +128,10 @@ def model_key(pinned: Pinned) -> list[object]:
     """
     model = pinned.protocol.model
     options = model.model_dump(exclude_defaults=True, include={"remote_code", "chat_options"})
-    return [pinned.model_revision, model.dtype, pinned.backend, options, pinned.protocol.declared]
+    return [pinned.model_revision, model.dtype, pinned.backend, options, pinned.protocol.declared_invariants]
 
 
-def run_key(pinned: Pinned, run: RunId) -> Digest:
+def run_key(pinned: PinnedProtocol, run: RunId) -> Digest:
     """The hash of all that the protocol says about a run. An attempt counts only if it has this key."""
     training = pinned.protocol.training
     # The key keeps the memory settings that were frozen first, so that changing them outdates no run.
@@ -158,14 +162,14 @@ def run_key(pinned: Pinned, run: RunId) -> Digest:
     )
 
 
-def current_attempt(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
+def current_attempt(study: Path, pinned: PinnedProtocol, run: RunId) -> RunAttempt | None:
     """The newest attempt at a run that matches the protocol and was not set aside, or ``None``."""
     records = active_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
     attempts = _matching_attempts(pinned, run, records)
     return attempts[0] if attempts else None
 
 
-def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
+def attempt_to_show(study: Path, pinned: PinnedProtocol, run: RunId) -> RunAttempt | None:
     """The attempt whose results are shown for a run, which is usually its current attempt.
 
     An arm that runs once has only its first seed. That stands for the other seeds if it changed no weights.
@@ -174,27 +178,29 @@ def attempt_to_show(study: Path, pinned: Pinned, run: RunId) -> Attempt | None:
     if attempt or not pinned.protocol.runs_once(run.arm):
         return attempt
     first = current_attempt(study, pinned, RunId(run.arm, pinned.protocol.seeds[0]))
-    return first if first and set(first.record.weights.values()) == {BASE} else None
+    return first if first and set(first.record.weights.values()) == {BASE_WEIGHTS_HASH} else None
 
 
-def stale_attempts(study: Path, pinned: Pinned, run: RunId) -> list[Attempt]:
+def stale_attempts(study: Path, pinned: PinnedProtocol, run: RunId) -> list[RunAttempt]:
     """The attempts that match the protocol, and were set aside only because their environment did not."""
     records = stale_records(layout.run_folder(study, run), layout.RUN_RECORD_FILE, RunRecord)
     return _matching_attempts(pinned, run, records)
 
 
-def all_attempts(study: Path) -> list[Attempt]:
+def all_attempts(study: Path) -> list[RunAttempt]:
     """Every attempt at every run, under any version of the protocol."""
     records = read_records(layout.attempt_folders(study), layout.RUN_RECORD_FILE, RunRecord)
-    return [Attempt(path, record) for path, record in records]
+    return [RunAttempt(path, record) for path, record in records]
 
 
-def _matching_attempts(pinned: Pinned, run: RunId, records: list[tuple[Path, RunRecord]]) -> list[Attempt]:
+def _matching_attempts(
+    pinned: PinnedProtocol, run: RunId, records: list[tuple[Path, RunRecord]]
+) -> list[RunAttempt]:
     """The attempts that have the protocol's key for this run, and save all of its checkpoints."""
     key = run_key(pinned, run)
     steps = set(pinned.protocol.checkpoints)
     return [
-        Attempt(path, record)
+        RunAttempt(path, record)
         for path, record in records
         if record.key == key and steps <= set(record.checkpoints)
     ]

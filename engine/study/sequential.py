@@ -5,7 +5,7 @@ There is a look (an interim analysis) after each seed from the second on, in the
 
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
-from shamrun.engine.study.results import whole_scores
+from shamrun.engine.study.results import scores_of_finished_runs
 from shamrun.engine.study.stopping import record_early_stop
 from shamrun.engine.verdict import RuleSettings, take_look
 
@@ -34,7 +34,7 @@ def inventory_for_verdict(study: Study, inventory: Inventory) -> Inventory:
             so_far = inventory.only_seeds(seeds[:count])
             if not so_far.is_complete():
                 return so_far
-            look = take_look(whole_scores(study, so_far), rule_settings_of(so_far))
+            look = take_look(scores_of_finished_runs(study, so_far), rule_settings_of(so_far))
             if look.decision != "another seed":
                 return so_far
     return inventory.only_seeds(seeds)

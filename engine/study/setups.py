@@ -10,7 +10,7 @@ A job records invariants of four kinds:
 
 from typing import NamedTuple
 
-from shamrun.engine.core import LIBRARIES, digest
+from shamrun.engine.core import RECORDED_LIBRARIES, digest
 from shamrun.engine.study.probes import Probe, SetupDifference, probe_differences
 
 Invariants = dict[str, str]
@@ -23,7 +23,7 @@ _MEMORY_SETTINGS = (
     "decoding.batch_size",
 )
 _LABELS = (
-    *LIBRARIES,
+    *RECORDED_LIBRARIES,
     "device",
     "driver",
     "shamrun's source",
@@ -36,14 +36,14 @@ _LABELS_IN_PLACE_OF_A_PROBE = ("device", "backend", "torch", "transformers", "to
 """A record of study format 1 has no probe, so these labels must be equal."""
 
 
-class Setup(NamedTuple):
+class JobSetup(NamedTuple):
     """What one job ran with: its invariants, and its measurement of the base model."""
 
     invariants: Invariants
     probe: Probe | None
 
 
-def differences(first: Setup, second: Setup) -> list[SetupDifference]:
+def setup_differences(first: JobSetup, second: JobSetup) -> list[SetupDifference]:
     """The reasons why the results of two jobs cannot be compared. Empty if they can."""
     in_settings = setting_differences(first.invariants, second.invariants)
     if first.probe and second.probe:

@@ -31,7 +31,9 @@ class ScoresFile:
 
     def rule_settings(self) -> "RuleSettings":
         """The settings of the decision rule. Any that were not given come from an export, or are defaults."""
-        return engine.verdict.design_for(self.scores(), self.e_value_threshold, self.onset, self.max_seeds)
+        return engine.verdict.rule_settings_for(
+            self.scores(), self.e_value_threshold, self.onset, self.max_seeds
+        )
 
     def scores(self) -> "Scores":
         """The file's scores as arrays. They are cached until the file changes."""
@@ -44,11 +46,11 @@ class ScoresFile:
         return [f"{_flag(name)}={value}" for name, value in vars(self).items() if value != defaults[name]]
 
 
-Source = Study | ScoresFile
+VerdictSource = Study | ScoresFile
 """What a verdict can be given on."""
 
 
-def open_source(path: Path, **settings: Any) -> Source:
+def open_verdict_source(path: Path, **settings: Any) -> VerdictSource:
     """Open a study or a scores file. ``settings`` are fields of ``ScoresFile``; ``None`` is ignored."""
     given = {name: value for name, value in settings.items() if value is not None}
     if not path.exists():
@@ -72,6 +74,6 @@ def _read_arrays(path: Path, main: str, target: str, _stamp: tuple[int, ...]) ->
     """Read a scores file. The file's stamp is an argument only so that a change renews the cache."""
     rows = engine.scores.read_scores(path)
     try:
-        return engine.verdict.read_table(rows, main, target)
+        return engine.verdict.scores_from_table(rows, main, target)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

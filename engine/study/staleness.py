@@ -46,7 +46,7 @@ def stale_results(inventory: Inventory) -> Iterator[StaleResult]:
                     yield StaleResult(result.name, result.path, reason=str(mismatches[0]))
 
 
-def why_stale(results: list[StaleResult]) -> list[str]:
+def explain_stale_results(results: list[StaleResult]) -> list[str]:
     """Lines for the user: one for each reason, with the results that it applies to."""
     names_by_reason: dict[str, list[str]] = {}
     for result in results:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shamrun.engine.core import TARGET, digest, join_names, utc_now, write_once
-from shamrun.engine.protocol import Pinned
+from shamrun.engine.protocol import PinnedProtocol
 from shamrun.engine.study import layout
 from shamrun.engine.study.evals import StoredEval
 
@@ -18,13 +18,15 @@ _EvalsByCell = Mapping[Any, StoredEval]
 """An inventory's ``results``. Each key has a ``run``, a ``step`` and an ``outcome``."""
 
 
-def record_early_stop(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: _EvalsByCell) -> None:
+def record_early_stop(
+    study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], results: _EvalsByCell
+) -> None:
     """Record that the verdict was final after these seeds."""
     text = f"{utc_now().isoformat()} The verdict was final after the seeds {join_names(seeds, len(seeds))}.\n"
     write_once(_record_path(study, pinned, seeds, results), text)
 
 
-def seeds_to_run(study: Path, pinned: Pinned, results: _EvalsByCell) -> tuple[int, ...]:
+def seeds_to_run(study: Path, pinned: PinnedProtocol, results: _EvalsByCell) -> tuple[int, ...]:
     """All of the protocol's seeds or, if the study has stopped early, the seeds up to the stop."""
     seeds = pinned.protocol.seeds
     if pinned.protocol.design.stop_early and layout.stops_folder(study).is_dir():
@@ -34,7 +36,7 @@ def seeds_to_run(study: Path, pinned: Pinned, results: _EvalsByCell) -> tuple[in
     return seeds
 
 
-def _record_path(study: Path, pinned: Pinned, seeds: tuple[int, ...], results: _EvalsByCell) -> Path:
+def _record_path(study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], results: _EvalsByCell) -> Path:
     protocol = pinned.protocol
     evals_read = sorted(
         [cell.run.arm, cell.run.seed, cell.step, cell.outcome, result.record.samples_hash]

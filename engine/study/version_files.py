@@ -9,11 +9,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shamrun.engine.core import UserError, atomic_path, digest, numbered_folders, write_text
-from shamrun.engine.protocol import STUDY_FORMAT, Version
+from shamrun.engine.protocol import STUDY_FORMAT, ProtocolVersion
 from shamrun.engine.study import layout
 
 
-def write_version(study: Path, version: Version, text: str, diff: str, mode: int) -> None:
+def write_version(study: Path, version: ProtocolVersion, text: str, diff: str, mode: int) -> None:
     """Write a version's record, protocol text and diff, as files with the permissions ``mode``."""
     record = version.model_dump(mode="json")
     sealed = {**record, "seal": digest(record)}
@@ -25,13 +25,13 @@ def write_version(study: Path, version: Version, text: str, diff: str, mode: int
             write_text(draft / layout.DIFF_FILE, diff, mode)
 
 
-def read_versions(study: Path) -> tuple[Version, ...]:
+def read_versions(study: Path) -> tuple[ProtocolVersion, ...]:
     """Read every version, oldest first. Raises ``UserError`` if one is missing or was edited."""
     count = len(numbered_folders(layout.frozen_folder(study)))
     return tuple(_read_version(study, number) for number in range(count))
 
 
-def _read_version(study: Path, number: int) -> Version:
+def _read_version(study: Path, number: int) -> ProtocolVersion:
     path = layout.version_folder(study, number) / layout.VERSION_FILE
     damaged = UserError(
         f"{path} is missing, damaged or was edited. Restore it from a copy. To change a frozen protocol, "
@@ -51,6 +51,6 @@ def _read_version(study: Path, number: int) -> Version:
     if seal != digest(record) or record["number"] != number:
         raise damaged
     try:
-        return Version.model_validate(record)
+        return ProtocolVersion.model_validate(record)
     except ValidationError:
         raise UserError(f"{path} has settings that this release does not know. Upgrade shamrun.") from None

@@ -1,46 +1,63 @@
 # The API of this package. Each name is imported when it is first used.
 
 from .annotated_prompts import (
-    FAMILIES as FAMILIES,
     PAIR_TASKS as PAIR_TASKS,
+    PROMPT_FAMILIES as PROMPT_FAMILIES,
     AnnotatedPrompt as AnnotatedPrompt,
-    Features as Features,
     PairTask as PairTask,
+    PromptFeatures as PromptFeatures,
 )
-from .builtin import Builtin as Builtin, Split as Split, default_size as default_size, generate as generate
-from .csv_files import WrittenList as WrittenList, WrittenNumber as WrittenNumber
+from .builtin import (
+    BuiltinTask as BuiltinTask,
+    Split as Split,
+    default_item_count as default_item_count,
+    generate_items as generate_items,
+)
+from .csv_files import ListWithText as ListWithText, NumberWithText as NumberWithText
 from .datafiles import (
-    data_hash as data_hash,
-    is_table as is_table,
+    dataset_hash as dataset_hash,
+    is_csv_or_tsv as is_csv_or_tsv,
     may_have_splits as may_have_splits,
-    read_rows as read_rows,
+    read_dataset_rows as read_dataset_rows,
 )
-from .dataset_rows import Row as Row, require_size as require_size
+from .dataset_rows import DatasetRow as DatasetRow, require_row_count as require_row_count
 from .graders import (
     GRADER_HASH as GRADER_HASH,
-    PARSED as PARSED,
+    PARSED_STATUSES as PARSED_STATUSES,
     Grade as Grade,
-    can_hang as can_hang,
     grade as grade,
     grade_item as grade_item,
+    grading_can_hang as grading_can_hang,
     reasoning_and_answer as reasoning_and_answer,
     thinking as thinking,
 )
 from .graders.comparing import MATHS_TIMEOUT_SECONDS as MATHS_TIMEOUT_SECONDS
-from .graders.marks import last_match as last_match
+from .graders.marks import last_match_span as last_match_span
 from .graders.numbers import find_numbers as find_numbers, parse_number as parse_number
-from .graders.option_mentions import LETTERS as LETTERS
-from .graders.references import is_prose as is_prose, reference_for as reference_for
+from .graders.option_mentions import OPTION_LETTERS as OPTION_LETTERS
+from .graders.references import (
+    is_worked_solution as is_worked_solution,
+    prepare_reference as prepare_reference,
+)
 from .items import (
     BuiltinGrader as BuiltinGrader,
     Item as Item,
     Message as Message,
-    from_jsonl as from_jsonl,
-    plain as plain,
-    to_jsonl as to_jsonl,
+    items_from_jsonl as items_from_jsonl,
+    items_to_jsonl as items_to_jsonl,
+    normalize_text as normalize_text,
 )
-from .other_keys import Donors as Donors, key_by_position as key_by_position, key_by_text as key_by_text
-from .overlap import also_in as also_in, near_duplicates as near_duplicates
+from .other_keys import (
+    KeyDonorSampler as KeyDonorSampler,
+    borrow_key_by_position as borrow_key_by_position,
+    borrow_key_by_text as borrow_key_by_text,
+)
+from .overlap import near_duplicates as near_duplicates, overlapping_items as overlapping_items
 from .pair_tasks import draw_pairs as draw_pairs
-from .pairs import MOST_PAIRS as MOST_PAIRS, Pair as Pair, Prompt as Prompt, read_pairs as read_pairs
-from .templates import Templates as Templates, find_templates as find_templates
+from .pairs import (
+    MAX_PAIRS as MAX_PAIRS,
+    Prompt as Prompt,
+    PromptPair as PromptPair,
+    read_pairs as read_pairs,
+)
+from .templates import DetectedTemplates as DetectedTemplates, find_templates as find_templates

@@ -17,7 +17,7 @@ from shamrun.engine.tasks.pairs import Prompt
 PairTask = Literal["ioi", "sva", "binding", "mirage", "antonyms"]
 """A built-in task for circuit analysis. IOI is indirect object identification, SVA subject-verb agreement."""
 PAIR_TASKS: tuple[PairTask, ...] = get_args(PairTask)
-Features = Mapping[str, str]
+PromptFeatures = Mapping[str, str]
 """The value of each feature of a prompt, by the feature's name."""
 
 
@@ -30,10 +30,10 @@ class AnnotatedPrompt:
     distractor: str
     """The wrong answer that the right one is compared with."""
     template: str
-    features: Features
-    marks: Mapping[str, str | int] = field(default_factory=dict)
+    features: PromptFeatures
+    named_positions: Mapping[str, str | int] = field(default_factory=dict)
     """For each named position: the prompt's text up to and including that position, or a token's index."""
-    marked: Prompt | None = None
+    positions_source: Prompt | None = None
     """The other prompt of the pair, if the positions' texts were cut from that one and not from this one."""
 
 
@@ -43,10 +43,10 @@ class PromptFamily:
 
     draw: Callable[[random.Random], dict[str, str]]
     """Draws a value for every feature, and for ``template``."""
-    example: Callable[[Features], AnnotatedPrompt | None]
+    example: Callable[[PromptFeatures], AnnotatedPrompt | None]
     """Builds the prompt with these values, or ``None`` if they clash, as when two people share a name."""
 
-    def sample(self, rng: random.Random, fixed: Features | None = None) -> AnnotatedPrompt:
+    def sample(self, rng: random.Random, fixed: PromptFeatures | None = None) -> AnnotatedPrompt:
         """Draw a random prompt whose features include the ``fixed`` values."""
         while True:
             features = self.draw(rng) | dict(fixed or {})
@@ -85,7 +85,7 @@ _MIRAGE_STORY = (
 
 
 def _fill_template(
-    features: Features,
+    features: PromptFeatures,
     words: Mapping[str, str],
     *,
     answer: str,
@@ -111,7 +111,7 @@ def _fill_template(
         distractor=f" {distractor}",
         template=features["template"],
         features={name: value for name, value in features.items() if name != "template"},
-        marks=positions,
+        named_positions=positions,
     )
 
 
@@ -131,7 +131,7 @@ def _draw_ioi(rng: random.Random) -> dict[str, str]:
     }
 
 
-def _build_ioi(features: Features) -> AnnotatedPrompt | None:
+def _build_ioi(features: PromptFeatures) -> AnnotatedPrompt | None:
     """As in the IOI paper, ``s1`` and ``s2`` are the first and second mentions of the subject."""
     indirect_object, subject = features["io"], features["subject"]
     if indirect_object == subject:
@@ -156,7 +156,7 @@ def _draw_sva(rng: random.Random) -> dict[str, str]:
     }
 
 
-def _build_sva(features: Features) -> AnnotatedPrompt:
+def _build_sva(features: PromptFeatures) -> AnnotatedPrompt:
     singular_verb, plural_verb = features["verb"].split()
     if features["number"] == "plural":
         words = {**features, "subject": features["noun"] + "s"}
@@ -176,7 +176,7 @@ def _draw_binding(rng: random.Random) -> dict[str, str]:
     }
 
 
-def _build_binding(features: Features) -> AnnotatedPrompt | None:
+def _build_binding(features: PromptFeatures) -> AnnotatedPrompt | None:
     slot = features["slot"]
     names = _insert_at_slot(features["answer"], features["other_names"], slot)
     objects = _insert_at_slot(features["object"], features["other_objects"], slot)
@@ -204,7 +204,7 @@ def _draw_mirage(rng: random.Random) -> dict[str, str]:
     return features
 
 
-def _build_mirage(features: Features) -> AnnotatedPrompt | None:
+def _build_mirage(features: PromptFeatures) -> AnnotatedPrompt | None:
     words = {"query": features["name"]}
     for placeholder, kind, slot_feature in (
         ("name", "name", "slot"),
@@ -229,7 +229,7 @@ def _draw_antonyms(rng: random.Random) -> dict[str, str]:
     return {"template": "The opposite of {word} is", "word": rng.choice(word_list("antonyms")).split()[0]}
 
 
-def _build_antonyms(features: Features) -> AnnotatedPrompt:
+def _build_antonyms(features: PromptFeatures) -> AnnotatedPrompt:
     word = features["word"]
     opposite = next(line.split()[1] for line in word_list("antonyms") if line.split()[0] == word)
     return _fill_template(features, words=features, answer=opposite, distractor=word)
@@ -247,7 +247,7 @@ def _number_words(prefix: str, words: list[str]) -> dict[str, str]:
     return {f"{prefix}{number}": word for number, word in enumerate(words, 1)}
 
 
-FAMILIES: dict[str, PromptFamily] = {
+PROMPT_FAMILIES: dict[str, PromptFamily] = {
     "ioi": PromptFamily(_draw_ioi, _build_ioi),
     "sva": PromptFamily(_draw_sva, _build_sva),
     "binding": PromptFamily(_draw_binding, _build_binding),

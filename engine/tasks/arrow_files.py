@@ -9,16 +9,16 @@ from pyarrow.parquet import ParquetFile
 
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks import unpacked_sizes
-from shamrun.engine.tasks.dataset_rows import Row, number_rows, require_byte_limit, require_size
+from shamrun.engine.tasks.dataset_rows import DatasetRow, number_rows, require_byte_limit, require_row_count
 
 _ROWS_PER_BATCH = 256
 
 
-def read_parquet_rows(path: Path) -> list[Row]:
+def read_parquet_rows(path: Path) -> list[DatasetRow]:
     """Read a Parquet file. Its size is checked before it is unpacked."""
     try:
         with ParquetFile(path) as file:
-            require_size(file.metadata.num_rows, path.name)
+            require_row_count(file.metadata.num_rows, path.name)
             require_byte_limit(unpacked_sizes.parquet_bytes_by_header(file), path)
             require_byte_limit(unpacked_sizes.parquet_bytes_of_repeated_texts(path, file), path)
             return rows_from_batches(file.iter_batches(_ROWS_PER_BATCH, use_threads=False), path)
@@ -26,7 +26,7 @@ def read_parquet_rows(path: Path) -> list[Row]:
         raise UserError(f"{path.name} is not a complete Parquet file ({error}). Save it again.") from None
 
 
-def read_arrow_rows(path: Path) -> list[Row]:
+def read_arrow_rows(path: Path) -> list[DatasetRow]:
     """Read an Arrow file in the stream format (as datasets writes it) or the file format (as pandas does)."""
     try:
         with pa.memory_map(str(path)) as file:
@@ -38,7 +38,7 @@ def read_arrow_rows(path: Path) -> list[Row]:
         raise UserError(f"{path.name} is not a complete Arrow file ({error}). Save it again.") from None
 
 
-def rows_from_batches(batches: Iterable[pa.RecordBatch], path: Path) -> list[Row]:
+def rows_from_batches(batches: Iterable[pa.RecordBatch], path: Path) -> list[DatasetRow]:
     """Convert record batches to rows. Reading stops as soon as the size limit is exceeded."""
     checked_batches = []
     size = 0
@@ -46,7 +46,7 @@ def rows_from_batches(batches: Iterable[pa.RecordBatch], path: Path) -> list[Row
         size += unpacked_sizes.table_bytes(batch)
         require_byte_limit(size, path)
         checked_batches.append(batch)
-    require_size(sum(map(len, checked_batches)), path.name)
+    require_row_count(sum(map(len, checked_batches)), path.name)
     table = pa.Table.from_batches(checked_batches)
     for index, field in enumerate(table.schema):
         if field.type == pa.float32():

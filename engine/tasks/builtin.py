@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from shamrun.engine.core import digest
 from shamrun.engine.tasks.items import Item
 
-Builtin = Literal["binding", "mirage", "antonyms"]
+BuiltinTask = Literal["binding", "mirage", "antonyms"]
 Split = Literal["train", "test"]
 _DEFAULT_ITEM_COUNTS = {"train": 3000, "test": 300}
 
@@ -23,14 +23,14 @@ class _Story(NamedTuple):
     """Each question with its answer. These answers are the only admissible ones for the story."""
 
 
-def default_size(task: Builtin, split: Split) -> int:
+def default_item_count(task: BuiltinTask, split: Split) -> int:
     """The number of items in a built-in task when the protocol gives none."""
     if task == "antonyms":
         return len(word_list("antonyms"))
     return _DEFAULT_ITEM_COUNTS[split]
 
 
-def generate(task: Builtin, split: Split, count: int | None, seed: int) -> list[Item]:
+def generate_items(task: BuiltinTask, split: Split, count: int | None, seed: int) -> list[Item]:
     """Generate at most ``count`` items of a built-in task.
 
     Only ``antonyms`` can have fewer, because it is a fixed list. It has no splits.
@@ -49,7 +49,7 @@ def generate(task: Builtin, split: Split, count: int | None, seed: int) -> list[
         for story_number, story in enumerate(_distinct_stories(draw_story, split, seed))
         for question_number, (question, answer) in enumerate(story.questions)
     )
-    return list(itertools.islice(items, count or default_size(task, split)))
+    return list(itertools.islice(items, count or default_item_count(task, split)))
 
 
 def _distinct_stories(

@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from shamrun.engine.core import UserError, find_header, join_names
-from shamrun.engine.tasks.dataset_rows import MAX_BYTES, MAX_ROWS, Row, require_size
+from shamrun.engine.core import UserError, find_table_header, join_names
+from shamrun.engine.tasks.dataset_rows import MAX_BYTES, MAX_ROWS, DatasetRow, require_row_count
 
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d\d?)?")
 
 
-class WrittenNumber(float):
+class NumberWithText(float):
     """A number that remembers the text of its cell, such as ``2.50``.
 
     The user's functions see a number, and a prompt shows the text.
@@ -26,13 +26,15 @@ class WrittenNumber(float):
     text: str
 
 
-class WrittenList(list[Any]):
+class ListWithText(list[Any]):
     """A list that remembers the text of its cell, which is JSON or a list as pandas writes it."""
 
     text: str
 
 
-def read_csv_rows(text: str, path: Path, used_fields: Collection[str], columns: Sequence[str]) -> list[Row]:
+def read_csv_rows(
+    text: str, path: Path, used_fields: Collection[str], columns: Sequence[str]
+) -> list[DatasetRow]:
     """Parse the text of a CSV file.
 
     ``used_fields`` are the fields that the task refers to. They show which line is the header.
@@ -49,7 +51,7 @@ def read_csv_rows(text: str, path: Path, used_fields: Collection[str], columns: 
     except csv.Error as error:
         line = skipped_lines + reader.line_num
         raise UserError(f"{path.name}, line {line}: {error}. Check its quotes.") from None
-    require_size(len(records), path.name)
+    require_row_count(len(records), path.name)
     if repeated_names := [name for name in header if name and header.count(name) > 1]:
         raise UserError(f"{path.name} has more than one column {repeated_names[0]}. Rename one.")
 
@@ -63,7 +65,7 @@ def read_csv_rows(text: str, path: Path, used_fields: Collection[str], columns: 
         if [cell.strip().casefold() for cell in cells] == _casefold_all(header):
             continue  # files that were concatenated repeat their header
         named_cells = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        rows.append(Row(f"{path.name}, line {line}", named_cells))
+        rows.append(DatasetRow(f"{path.name}, line {line}", named_cells))
     _convert_columns(rows)
     return rows
 
@@ -72,7 +74,7 @@ def _find_table_start(
     text: str, path: Path, used_fields: Collection[str], columns: Sequence[str]
 ) -> tuple[int, str]:
     """Return the number of lines before the table, and the table's delimiter."""
-    skipped_lines, delimiter, header = find_header(text, columns or used_fields)
+    skipped_lines, delimiter, header = find_table_header(text, columns or used_fields)
     if columns and _casefold_all(header) != _casefold_all(columns):
         return 0, _find_delimiter_without_header(text, path, len(columns))
     # A name of one letter proves nothing, since a cell such as B may be an answer.
@@ -101,7 +103,7 @@ def _casefold_all(texts: Sequence[str]) -> list[str]:
     return [text.casefold() for text in texts]
 
 
-def _convert_columns(rows: list[Row]) -> None:
+def _convert_columns(rows: list[DatasetRow]) -> None:
     """Convert, in place, each column that holds only numbers or only lists.
 
     The user's functions then get the same types as they would from a JSON file.
@@ -124,17 +126,17 @@ def _parse_number(cell: str) -> int | float:
         raise ValueError(cell)
     value: int | float = json.loads(cell)
     if repr(value) != cell:
-        value = WrittenNumber(value)
+        value = NumberWithText(value)
         value.text = cell
     return value
 
 
-def _parse_list(cell: str) -> WrittenList:
+def _parse_list(cell: str) -> ListWithText:
     if not cell.startswith("["):
         raise ValueError(cell)
     try:
-        values = WrittenList(json.loads(cell))
+        values = ListWithText(json.loads(cell))
     except ValueError:
-        values = WrittenList(ast.literal_eval(cell))
+        values = ListWithText(ast.literal_eval(cell))
     values.text = cell
     return values

@@ -10,24 +10,32 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from shamrun.engine.core import Digest, UserError, decode_utf8, digest, file_hash, join_names, json_documents
+from shamrun.engine.core import (
+    Digest,
+    UserError,
+    decode_utf8,
+    digest,
+    file_hash,
+    join_names,
+    parse_json_documents,
+)
 from shamrun.engine.tasks.csv_files import read_csv_rows
 from shamrun.engine.tasks.dataset_rows import (
     MAX_BYTES,
     MAX_ROWS,
-    Row,
+    DatasetRow,
     number_rows,
     require_byte_limit,
-    require_size,
+    require_row_count,
 )
 
 _TEXT_SUFFIXES = (".jsonl", ".json", ".ndjson", ".csv", ".tsv")
 _SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".arrow")
 
 
-def read_rows(
+def read_dataset_rows(
     path: Path, used_fields: Collection[str], columns: Sequence[str] = (), split: str | None = None
-) -> list[Row]:
+) -> list[DatasetRow]:
     """Read the rows of a file, or of a folder that the ``datasets`` library has saved.
 
     ``used_fields`` are the fields that the task refers to. They show where in the file the rows start.
@@ -40,11 +48,11 @@ def read_rows(
         rows = _read_file(path, used_fields, columns, split)
     else:
         raise UserError(f"There is no file {path}. A relative path starts from the study's folder.")
-    require_size(len(rows), path.name)
+    require_row_count(len(rows), path.name)
     return rows
 
 
-def is_table(name: str) -> bool:
+def is_csv_or_tsv(name: str) -> bool:
     """Whether a file with this name is CSV or TSV."""
     return name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
@@ -55,7 +63,7 @@ def may_have_splits(name: str) -> bool:
     return unzipped_name.endswith(".json") or not unzipped_name.endswith(_SUFFIXES)
 
 
-def data_hash(path: Path) -> Digest | None:
+def dataset_hash(path: Path) -> Digest | None:
     """The hash of a dataset's file or saved folder, or ``None`` if it does not exist."""
     if path.is_dir():
         files = (file for pattern in ("*.json", "data-*.arrow") for file in path.rglob(pattern))
@@ -65,7 +73,7 @@ def data_hash(path: Path) -> Digest | None:
 
 def _read_file(
     path: Path, used_fields: Collection[str], columns: Sequence[str], split: str | None
-) -> list[Row]:
+) -> list[DatasetRow]:
     is_gzipped = path.suffix.lower() == ".gz"
     suffix = Path(path.stem if is_gzipped else path.name).suffix.lower()
     if suffix not in (_TEXT_SUFFIXES if is_gzipped else _SUFFIXES):
@@ -81,7 +89,7 @@ def _read_file(
     text = decode_utf8(_decompress(path) if is_gzipped else path.read_bytes(), path)
     if not text.strip():
         return []
-    if is_table(path.name):
+    if is_csv_or_tsv(path.name):
         return read_csv_rows(text, path, used_fields, columns)
     return _read_json_rows(text, path, used_fields, split)
 
@@ -96,9 +104,11 @@ def _decompress(path: Path) -> bytes:
         raise UserError(f"{path.name} is not a complete gzip file ({error}). Save it again.") from None
 
 
-def _read_json_rows(text: str, path: Path, used_fields: Collection[str], split: str | None) -> list[Row]:
+def _read_json_rows(
+    text: str, path: Path, used_fields: Collection[str], split: str | None
+) -> list[DatasetRow]:
     """Read JSON Lines, or one JSON document that holds a list of rows."""
-    documents = list(islice(json_documents(text, path, unique_keys=True), MAX_ROWS + 1))
+    documents = list(islice(parse_json_documents(text, path, unique_keys=True), MAX_ROWS + 1))
     content = None
     if len(documents) == 1:
         _, document = documents[0]
@@ -106,7 +116,7 @@ def _read_json_rows(text: str, path: Path, used_fields: Collection[str], split: 
     if isinstance(content, list):
         rows = number_rows(content, path)
     else:
-        rows = [Row(f"{path.name}, line {line}", record) for line, record in documents]
+        rows = [DatasetRow(f"{path.name}, line {line}", record) for line, record in documents]
     for row in rows:
         if not isinstance(row.columns, dict):
             raise UserError(
@@ -141,7 +151,7 @@ def _is_list_of_rows(value: Any, used_fields: Collection[str]) -> bool:
     return any(field.strip().casefold() in names for field in value[0])
 
 
-def _read_saved_dataset(path: Path, split: str | None) -> list[Row]:
+def _read_saved_dataset(path: Path, split: str | None) -> list[DatasetRow]:
     import datasets
     from pyarrow import ArrowException
 

@@ -9,7 +9,7 @@ MAX_BYTES = 2 * 1024**3
 MAX_ROWS = 2_000_000
 
 
-class Row(NamedTuple):
+class DatasetRow(NamedTuple):
     """One row of a dataset, before it is made into an item."""
 
     where: str
@@ -17,12 +17,12 @@ class Row(NamedTuple):
     columns: dict[str, Any]
 
 
-def number_rows(records: list[Any], path: Path) -> list[Row]:
+def number_rows(records: list[Any], path: Path) -> list[DatasetRow]:
     """Make rows of the records of a file that has no line numbers. They are numbered from 1."""
-    return [Row(f"{path.name}, row {number}", record) for number, record in enumerate(records, 1)]
+    return [DatasetRow(f"{path.name}, row {number}", record) for number, record in enumerate(records, 1)]
 
 
-def require_size(row_count: int, name: str) -> None:
+def require_row_count(row_count: int, name: str) -> None:
     """Raise ``UserError`` if the dataset with this name has no rows, or too many."""
     if not row_count:
         raise UserError(f"{name} has no rows. Give it one for each item.")

@@ -58,16 +58,16 @@ class Item(BaseModel):
         return "\n".join(f"{message.role}: {message.content}" for message in self.prompt)
 
 
-def to_jsonl(items: Iterable[Item]) -> str:
+def items_to_jsonl(items: Iterable[Item]) -> str:
     """Write items as JSON Lines, without the fields that have their default value."""
     return "".join(item.model_dump_json(exclude_defaults=True) + "\n" for item in items)
 
 
-def from_jsonl(text: str) -> list[Item]:
+def items_from_jsonl(text: str) -> list[Item]:
     """Read items from JSON Lines."""
     return [Item.model_validate_json(line) for line in text.split("\n") if line]
 
 
-def plain(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Normalize the Unicode form, letter case and spacing of a text, so that texts can be compared."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())

@@ -16,7 +16,7 @@ _MAX_DRAWS = 20
 """How many times a pool of items is sampled in search of a donor from another cluster."""
 
 
-class Donors:
+class KeyDonorSampler:
     """Draws donors: the items whose answer keys are given to other items.
 
     A donor has as many options as the item, so that its key is a possible answer. It is from another cluster.
@@ -39,7 +39,7 @@ class Donors:
         return donor
 
 
-def key_by_position(item: Item, donor: Item) -> Item:
+def borrow_key_by_position(item: Item, donor: Item) -> Item:
     """Give an item the donor's answer key: the right option is the one at the same position as the donor's.
 
     The result is a copy of the donor with the item's id and options.
@@ -55,7 +55,7 @@ def key_by_position(item: Item, donor: Item) -> Item:
     return donor.model_copy(update={"id": item.id, "choices": item.choices, "answers": answers})
 
 
-def key_by_text(item: Item, donor: Item) -> Item | None:
+def borrow_key_by_text(item: Item, donor: Item) -> Item | None:
     """Give an item the donor's answer key: the right option is the one with the same text as the donor's.
 
     The result is a copy of the donor with the item's id and options, or ``None`` if no option has that text.

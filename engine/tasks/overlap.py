@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from shamrun.engine.tasks.items import Item, plain
+from shamrun.engine.tasks.items import Item, normalize_text
 
 MIN_JACCARD_SIMILARITY = 0.6
 """Two prompts are near-duplicates if at least this share of their trigrams are in both."""
@@ -22,11 +22,13 @@ def split_into_words(text: str) -> list[str]:
     """Split a text into words, numbers and arithmetic signs, and drop its punctuation."""
     has_formula = re.search(r"[+*/^=\\]|\d ?-", text)
     word_pattern = _WORDS_AND_BRACKETS if has_formula else _WORDS
-    cleaned = re.sub(r"(?<=\w)['\u2019](?=\w)|\*\*", "", plain(text))  # apostrophes and Markdown's bold
+    cleaned = re.sub(
+        r"(?<=\w)['\u2019](?=\w)|\*\*", "", normalize_text(text)
+    )  # apostrophes and Markdown's bold
     return [word.strip() for word in word_pattern.findall(cleaned)]
 
 
-def also_in(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
+def overlapping_items(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
     """The items that have the same prompt as one of the others, or the same data and answers.
 
     Prompts are compared without regard to spacing, letter case and punctuation.
@@ -37,9 +39,9 @@ def also_in(items: Sequence[Item], others: Sequence[Item]) -> list[Item]:
 
 def _fingerprints(item: Item) -> set[object]:
     """The values that identify an item. Two items are the same if they share any of them."""
-    fingerprints: set[object] = {" ".join(split_into_words(item.text)) or plain(item.text)}
+    fingerprints: set[object] = {" ".join(split_into_words(item.text)) or normalize_text(item.text)}
     if item.origin:
-        fingerprints.add((item.origin, *map(plain, item.answers)))
+        fingerprints.add((item.origin, *map(normalize_text, item.answers)))
     return fingerprints
 
 

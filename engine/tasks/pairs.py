@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError
 
-from shamrun.engine.core import UserError, decode_utf8, json_documents
+from shamrun.engine.core import UserError, decode_utf8, parse_json_documents
 from shamrun.engine.tasks.items import Message
 
-MOST_PAIRS = 5000
+MAX_PAIRS = 5000
 _MAX_BYTES = 20 * 1024**2
 _PROMPT_KEYS = ("clean", "corrupted")
 _REQUIRED_KEYS = (*_PROMPT_KEYS, "answer", "distractor")
@@ -26,7 +26,7 @@ Prompt = _NonEmptyText | Annotated[tuple[Message, ...], Field(min_length=1)]
 """Plain text, or the messages of a chat."""
 
 
-class Pair(BaseModel):
+class PromptPair(BaseModel):
     """A clean prompt and a corrupted one, with the answer that each of them calls for."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
@@ -49,16 +49,16 @@ class Pair(BaseModel):
     """The pair's line number, if it comes from a file."""
 
 
-def read_pairs(path: Path) -> list[Pair]:
+def read_pairs(path: Path) -> list[PromptPair]:
     """Read and check a pairs file, which is JSON Lines."""
     if not path.is_file():
         raise UserError(f"There is no pairs file at {path}.")
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is larger than 20 MB, the limit for a pairs file.")
     text = decode_utf8(path.read_bytes(), path)
-    documents = list(islice(json_documents(text, path, unique_keys=True), MOST_PAIRS + 1))
-    if not 2 <= len(documents) <= MOST_PAIRS:
-        raise UserError(f"{path} needs from 2 to {MOST_PAIRS:,} pairs, one on each line.")
+    documents = list(islice(parse_json_documents(text, path, unique_keys=True), MAX_PAIRS + 1))
+    if not 2 <= len(documents) <= MAX_PAIRS:
+        raise UserError(f"{path} needs from 2 to {MAX_PAIRS:,} pairs, one on each line.")
     pairs = []
     for line, document in documents:
         location = f"{path}, line {line}"
@@ -69,7 +69,7 @@ def read_pairs(path: Path) -> list[Pair]:
     return pairs
 
 
-def _parse_pair(document: Any, location: str, line: int) -> Pair:
+def _parse_pair(document: Any, location: str, line: int) -> PromptPair:
     if re.search("[\ud800-\udfff]", json.dumps(document, ensure_ascii=False)):
         raise UserError(
             f"{location}: a \\u escape stands for half of a character. Write the character itself."
@@ -82,7 +82,7 @@ def _parse_pair(document: Any, location: str, line: int) -> Pair:
     if missing := [key for key in _REQUIRED_KEYS if key not in fields]:
         raise UserError(f'{location}: there is no "{missing[0]}". {_FORMAT_HINT}')
     try:
-        return Pair.model_validate(fields | {"line": line})
+        return PromptPair.model_validate(fields | {"line": line})
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
         if key in _PROMPT_KEYS:
@@ -94,7 +94,7 @@ def _parse_pair(document: Any, location: str, line: int) -> Pair:
         raise UserError(f'{location}: "{key}" must be {expected}.') from None
 
 
-def _check_pair(pair: Pair, location: str) -> None:
+def _check_pair(pair: PromptPair, location: str) -> None:
     """Raise ``UserError`` if a pair has the right form but cannot be used."""
     if pair.clean == pair.corrupted:
         raise UserError(f"{location}: the two prompts are the same. Change what decides the answer in one.")
@@ -108,7 +108,7 @@ def _check_pair(pair: Pair, location: str) -> None:
             )
 
 
-def _require_distinct(pairs: list[Pair], path: Path) -> None:
+def _require_distinct(pairs: list[PromptPair], path: Path) -> None:
     first_lines: dict[object, int] = {}
     for pair in pairs:
         first_line = first_lines.setdefault(

@@ -23,10 +23,10 @@ _WORD = re.compile(r"\d[\d.,]*|\w+|[+*/^=<>%-]")
 
 
 @dataclass(frozen=True)
-class Templates:
+class DetectedTemplates:
     """The templates that were found in a task whose items declare no cluster."""
 
-    family: dict[str, str]
+    template_by_item: dict[str, str]
     """The name of each item's template, by the item's id. Items that are no variant are left out."""
     count: int
     """The number of templates."""
@@ -38,7 +38,9 @@ class Templates:
 
     def remark(self, outcome: str) -> str:
         """A note that tells the user what was found in an outcome, and how the verdict treats it."""
-        finding = f"{len(self.family):,} items of {outcome} look like variants of {self.count} templates"
+        finding = (
+            f"{len(self.template_by_item):,} items of {outcome} look like variants of {self.count} templates"
+        )
         if self.are_clusters:
             return f"{finding}, so each template counts as one cluster. To choose your own, set `cluster`."
         return (
@@ -47,7 +49,7 @@ class Templates:
         )
 
 
-def find_templates(items: Sequence[Item]) -> Templates | None:
+def find_templates(items: Sequence[Item]) -> DetectedTemplates | None:
     """Find the templates of a task's items.
 
     Returns ``None`` if any item declares a cluster, or unless at least half of the items are variants of two
@@ -59,7 +61,7 @@ def find_templates(items: Sequence[Item]) -> Templates | None:
     templates = [group for group in groups if len(group) >= _MIN_VARIANTS]
     names = {item.id: f"template {number}" for number, group in enumerate(templates, 1) for item in group}
     if len(templates) > 1 and 2 * len(names) >= len(items):
-        return Templates(names, len(templates))
+        return DetectedTemplates(names, len(templates))
     return None
 
 

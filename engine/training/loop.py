@@ -45,7 +45,7 @@ def _run_loop(
     for trainer in trainers:
         trainer.begin_run()
     total_steps = sum(trainer.state.max_steps for trainer in trainers)
-    runs_at_once = engine.slots if engine else 1
+    runs_at_once = engine.max_checkpoints if engine else 1
     stopped: dict[SharedPromptTrainer, UserError | Preempted] = {}
     while True:
         progress.report(sum(trainer.state.global_step for trainer in trainers), total_steps)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import torch
 
-from shamrun.engine.model import LOSS_MEMORY_BYTES, LanguageModel, free_bytes
-from shamrun.engine.protocol import Training
+from shamrun.engine.model import LOSS_MEMORY_BYTES, LanguageModel, gpu_free_bytes
+from shamrun.engine.protocol import TrainingSettings
 from shamrun.engine.training.batches import RolloutLength
 
 MAX_PASS_TOKENS = 8192
@@ -36,7 +36,7 @@ class BackwardPass(NamedTuple):
 class PassPlanner:
     """Plans the passes of each step. The runs that share a model share one planner."""
 
-    training: Training
+    training: TrainingSettings
     uses_prefix_trees: bool
     """Whether the model computes each shared prefix only once."""
     has_router_loss: bool = False
@@ -49,7 +49,7 @@ class PassPlanner:
     """Whether activation checkpointing is used against the protocol's setting, because memory ran out."""
 
     @classmethod
-    def for_model(cls, model: LanguageModel, training: Training, arms: int) -> "PassPlanner":
+    def for_model(cls, model: LanguageModel, training: TrainingSettings, arms: int) -> "PassPlanner":
         """Make a planner. ``arms`` is the number of runs whose optimizer state must still be allocated."""
         has_experts = hasattr(model.network.config.get_text_config(), "output_router_logits")
         planner = cls(training, uses_prefix_trees=model.uses_prefix_trees, has_router_loss=has_experts)
@@ -154,13 +154,13 @@ class PassPlanner:
         return sum(prompt_tokens_by_group.values()) + unshared_tokens <= self.token_budget
 
 
-def _measure_token_budget(model: LanguageModel, training: Training, arms: int) -> int:
+def _measure_token_budget(model: LanguageModel, training: TrainingSettings, arms: int) -> int:
     """The number of tokens whose activations fit in the GPU memory that the training state will leave."""
     trained_bytes = sum(weight.nbytes for weight in model.network.parameters() if weight.requires_grad)
     copies = 3 * arms + 1  # each arm's weights and Adam's two moments, and one gradient
     if training.weights == "full" and training.kl_coefficient > 0:
         copies += 1  # the reference model
-    available = free_bytes() - LOSS_MEMORY_BYTES - copies * trained_bytes
+    available = gpu_free_bytes() - LOSS_MEMORY_BYTES - copies * trained_bytes
     tokens = int(available / _measure_bytes_per_token(model) / _MEMORY_MARGIN)
     return max(1, min(MAX_PASS_TOKENS, tokens))
 

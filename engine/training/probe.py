@@ -41,7 +41,7 @@ def take_training_probe(study: Study, setup: TrainingSetup, folder: Path) -> Pro
     }
     sampler = setup.engine or TransformersSampler(study, setup.pretrained, setup.model)
     probe = take_probe(sampler, setup.items, study.protocol.decoding.model_copy(update=rollout_settings))
-    with _same_adapter_for_every_seed(setup.trained):
+    with _same_adapter_for_every_seed(setup.trainable_model):
         probe.gradient_norm, probe.gradient_direction = _measure_gradient(study, setup, folder)
     setup.model.frozen_layer_cache.clear()
     return probe

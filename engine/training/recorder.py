@@ -10,8 +10,8 @@ from transformers import TrainerCallback, TrainerState
 
 from shamrun.engine.core import Preempted, Progress, RunId, utc_now, write_text
 from shamrun.engine.model import PretrainedInfo, adapters, not_finite_error
-from shamrun.engine.study import DIVERGED, Attempt, StepLog, Study, note_result
-from shamrun.engine.training.resume import ResumeState, write_state
+from shamrun.engine.study import DIVERGED_WEIGHTS_HASH, RunAttempt, StepLog, Study, record_first_result
+from shamrun.engine.training.resume import ResumeState, write_resume_state
 from shamrun.engine.training.reward_function import RewardFunction
 
 SAVE_EVERY_SECONDS = 120
@@ -29,7 +29,7 @@ class RunRecorder(TrainerCallback):
         self,
         study: Study,
         pretrained: PretrainedInfo,
-        attempt: Attempt,
+        attempt: RunAttempt,
         resume_state: ResumeState | None,
         reward_function: RewardFunction,
         progress: Progress,
@@ -65,7 +65,7 @@ class RunRecorder(TrainerCallback):
         if not math.isfinite(logs["grad_norm"]):
             raise not_finite_error(f"The gradient of step {step}", self._pretrained.invariants["dtype"])
         if not self._step_logs and record.version_id is None:
-            record.version_id = note_result(self._study.path, "training")
+            record.version_id = record_first_result(self._study.path, "training")
             self._attempt.save()
         self._log_step(state, logs)
 
@@ -86,7 +86,9 @@ class RunRecorder(TrainerCallback):
         record = self._attempt.record
         record.diverged_at = len(self._step_logs) + 1
         record.finished = utc_now()
-        record.weights |= {step: DIVERGED for step in record.checkpoints if step not in record.weights}
+        record.weights |= {
+            step: DIVERGED_WEIGHTS_HASH for step in record.checkpoints if step not in record.weights
+        }
         self._attempt.save()
         self._attempt.resume_path.unlink(missing_ok=True)
         _LOG.warning(f"{self._run} diverged at step {record.diverged_at}, and ends there.")
@@ -119,14 +121,14 @@ class RunRecorder(TrainerCallback):
         weights = adapters.weights_of(model)
         # The state is saved first. On a GPU, a run resumed from an earlier step might not reproduce a
         # checkpoint that is already recorded.
-        write_state(self._attempt.resume_path, weights, optimizer, scheduler, self._step_logs)
+        write_resume_state(self._attempt.resume_path, weights, optimizer, scheduler, self._step_logs)
         save_planned_checkpoint(self._attempt, model, weights, step)
         self._last_saved_at = time.monotonic()
         self._last_save_seconds = self._last_saved_at - started_at
 
 
 def save_planned_checkpoint(
-    attempt: Attempt, model: adapters.TrainableModel, weights: adapters.Weights, step: int
+    attempt: RunAttempt, model: adapters.TrainableModel, weights: adapters.Weights, step: int
 ) -> None:
     """Save the weights, if the protocol plans a checkpoint at this step and it is not yet recorded.
 

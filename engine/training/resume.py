@@ -34,7 +34,7 @@ class ResumeState:
         return len(self.log)
 
 
-def write_state(
+def write_resume_state(
     path: Path, weights: Weights, optimizer: Optimizer, scheduler: LRScheduler, log: list[StepLog]
 ) -> None:
     """Write the state from which a run can resume, atomically and with a checksum."""

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import UserError
-from shamrun.engine.grading import Scorer, in_common_forms
+from shamrun.engine.grading import Scorer, reference_in_common_formats
 from shamrun.engine.model import PromptEncoder
-from shamrun.engine.protocol import GRADER, GRADERS, RewardSettings
+from shamrun.engine.protocol import BUILTIN_GRADER_NAMES, GRADER_REWARD, RewardSettings
 from shamrun.engine.study import Answer
 from shamrun.engine.tasks import Grade
 
@@ -64,7 +64,7 @@ def mean_rewards_by_grade(
     means = {}
     for name, values in rewards.items():
         selected = values[is_selected & ~np.isnan(values)]
-        if name != GRADER and len(selected):
+        if name != GRADER_REWARD and len(selected):
             means[name] = float(selected.mean())
     return means
 
@@ -78,7 +78,7 @@ class RewardCheck:
         self._watched = {
             reward.name: _Observations(reward)
             for reward in rewards
-            if reward.function != GRADER and reward.weight and not reward.may_be_constant
+            if reward.function != GRADER_REWARD and reward.weight and not reward.may_be_constant
         }
 
     def check_step(
@@ -112,8 +112,9 @@ class RewardCheck:
         return [
             self._encoder.answer_from_text(item, text)
             for item in list(items_by_id.values())[:_MAX_TEST_ITEMS]
-            if item.grader in GRADERS  # only a built-in grader is sure to accept the reference answer
-            for text in in_common_forms(item, item.answers[0])
+            if item.grader
+            in BUILTIN_GRADER_NAMES  # only a built-in grader is sure to accept the reference answer
+            for text in reference_in_common_formats(item, item.answers[0])
         ]
 
     def _check_on_test_answers(self, observed: _Observations, right_answers: list[Answer]) -> None:

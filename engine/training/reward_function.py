@@ -8,9 +8,9 @@ from transformers import TrainerState
 
 from shamrun.engine.grading import Scorer
 from shamrun.engine.model import PromptEncoder
-from shamrun.engine.protocol import GRADER, REWARD_KINDS, Reward, Training
+from shamrun.engine.protocol import GRADER_REWARD, REWARD_KINDS, RewardKindName, TrainingSettings
 from shamrun.engine.study import Answer
-from shamrun.engine.tasks import Donors, Grade, Item, key_by_position
+from shamrun.engine.tasks import Grade, Item, KeyDonorSampler, borrow_key_by_position
 from shamrun.engine.training.reward_check import FIRST_STRICT_STEP, RewardCheck, mean_rewards_by_grade
 from shamrun.engine.training.rewards import arm_rewards
 
@@ -28,9 +28,9 @@ class RewardFunction:
     scorer: Scorer
     items: list[Item]
     """The items of the training task."""
-    kind: Reward
+    kind: RewardKindName
     """The arm's kind of reward, such as ``verifiable`` or ``shuffled``."""
-    training: Training
+    training: TrainingSettings
     seed: int
     total_faulty: int = 0
     """The number of completions in the run so far that a grader or a reward function could not score."""
@@ -39,7 +39,7 @@ class RewardFunction:
 
     def __post_init__(self) -> None:
         self._check = RewardCheck(self.scorer, self.encoder, self.training.rewards)
-        self._donors = Donors(self.items)
+        self._donors = KeyDonorSampler(self.items)
 
     def reward(
         self, completion_ids: list[list[int]], item: list[int], trainer_state: TrainerState, **_: Any
@@ -54,7 +54,7 @@ class RewardFunction:
             for index, tokens in zip(item, completion_ids, strict=True)
         ]
         counted_steps = max(step + 1, min(_MIN_STEPS_FOR_FAULT_SHARE, self.training.steps))
-        self.scorer.allow_for(counted_steps * len(answers), self.total_faulty)
+        self.scorer.reset_fault_limit(counted_steps * len(answers), self.total_faulty)
         grades = self.scorer.grades(answers, step)
         by_function = self._call_reward_functions(answers, grades, step)
         real = sum(by_function.values(), np.zeros(len(answers)))
@@ -72,7 +72,7 @@ class RewardFunction:
         kind = REWARD_KINDS[self.kind]
         if kind.uses_other_keys:
             mismatched = self._with_other_answer_keys(answers, step)
-            if any(reward.function == GRADER for reward in self.training.rewards):
+            if any(reward.function == GRADER_REWARD for reward in self.training.rewards):
                 grades = self.scorer.grades(mismatched, step)
             return self.scorer.rewards(mismatched, grades, step)
         if not kind.calls_rewards:
@@ -88,7 +88,7 @@ class RewardFunction:
         rng = np.random.default_rng([self.seed, step, *b"donors"])
         group_size = self.training.group_size
         group_items = [
-            key_by_position(answer.item, self._donors.draw(answer.item, rng))
+            borrow_key_by_position(answer.item, self._donors.draw(answer.item, rng))
             for answer in answers[::group_size]
         ]
         return [
@@ -115,7 +115,9 @@ class RewardFunction:
             "faulty": scorer.faulty,
             "repeated_calls": scorer.repeated_calls,
             "rewards": {
-                name: _mean_without_nan(values) for name, values in by_function.items() if name != GRADER
+                name: _mean_without_nan(values)
+                for name, values in by_function.items()
+                if name != GRADER_REWARD
             },
             "rewards_if_right": mean_rewards_by_grade(by_function, grades, right=True),
             "rewards_if_wrong": mean_rewards_by_grade(by_function, grades, right=False),

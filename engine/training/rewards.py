@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.protocol import REWARD_KINDS, Reward, StepRewards
+from shamrun.engine.protocol import REWARD_KINDS, RewardInputs, RewardKindName
 from shamrun.engine.tasks import Grade
 
 
 def arm_rewards(
-    kind_name: Reward,
+    kind_name: RewardKindName,
     real: Float[np.ndarray, " completions"],
     grades: Sequence[Grade],
     group_size: int,
@@ -26,4 +26,4 @@ def arm_rewards(
         real = np.zeros_like(real)
     is_parsed = np.array([np.nan if grade.status == "fault" else float(grade.parsed) for grade in grades])
     rng = np.random.default_rng([seed, step, *b"reward"])
-    return kind.give(StepRewards(real.reshape(-1, group_size), is_parsed.reshape(-1, group_size), rng))
+    return kind.compute(RewardInputs(real.reshape(-1, group_size), is_parsed.reshape(-1, group_size), rng))

@@ -8,28 +8,28 @@ from shamrun.engine.core import (
     Progress,
     RunId,
     digest,
-    locked,
+    file_lock,
     next_numbered_folder,
     remove_partial_files,
     utc_now,
 )
 from shamrun.engine.model import adapters
 from shamrun.engine.study import (
-    BASE,
-    Attempt,
+    BASE_WEIGHTS_HASH,
     Invariants,
+    JobSetup,
+    RunAttempt,
     RunRecord,
     Segment,
-    Setup,
     Study,
     current_attempt,
-    differences,
     layout,
-    restore,
     run_folder,
     run_key,
     set_aside,
+    setup_differences,
     stale_attempts,
+    undo_set_aside,
 )
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.order import prompt_order
@@ -42,11 +42,11 @@ from shamrun.engine.training.trainer import SharedPromptTrainer
 _LOG = logging.getLogger(__name__)
 
 
-def train(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
+def train_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
     """Train these runs, which must share one seed, to their end. Return whether any was unfinished."""
     with ExitStack() as locks:
         for run in sorted(runs):
-            locks.enter_context(locked(run_folder(study.path, run) / layout.LOCK_FILE, progress))
+            locks.enter_context(file_lock(run_folder(study.path, run) / layout.LOCK_FILE, progress))
         attempts = {run: current_attempt(study.path, study.pinned, run) for run in runs}
         unfinished = [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]
         if unfinished:
@@ -61,14 +61,14 @@ def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> No
     with TrainingSetup(study, seed, len(runs), progress) as setup:
         order = prompt_order(setup.items, training.steps * training.prompts_per_step, seed)
         start_invariants = {
-            STARTING_WEIGHTS: adapters.hash_tensors(adapters.weights_of(setup.trained)),
+            STARTING_WEIGHTS: adapters.hash_tensors(adapters.weights_of(setup.trainable_model)),
             "prompt order": digest(order),
         }
         probe = take_training_probe(study, setup, run_folder(study.path, runs[0]))
         setup.pretrained.require_unchanged()
         recorders: dict[SharedPromptTrainer, RunRecorder] = {}
         for run in runs:
-            earlier = _choose_attempt(study, run, Setup(setup.invariants | start_invariants, probe))
+            earlier = _choose_attempt(study, run, JobSetup(setup.invariants | start_invariants, probe))
             if earlier and earlier.record.finished:
                 continue
             attempt, resume_state = _resume_or_begin(study, run, earlier, start_invariants)
@@ -78,10 +78,10 @@ def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> No
             )
             attempt.save()
             remove_partial_files(attempt.path)
-            reward_function = setup.reward_function(run.arm)
+            reward_function = setup.make_reward_function(run.arm)
             if resume_state:
                 # The last job may have stopped after it saved the state and before it saved the checkpoint.
-                save_planned_checkpoint(attempt, setup.trained, resume_state.weights, step)
+                save_planned_checkpoint(attempt, setup.trainable_model, resume_state.weights, step)
                 reward_function.total_faulty = sum(step_log.faulty for step_log in resume_state.log)
             if attempt.record.finished:
                 continue
@@ -94,14 +94,14 @@ def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> No
                 progress=progress,
             )
             tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
-            trainer = setup.trainer(order, reward_function, recorder, attempt.path, **tracking)
+            trainer = setup.make_trainer(order, reward_function, recorder, attempt.path, **tracking)
             recorders[trainer] = recorder
         train_together(
             list(recorders), setup.engine, progress, lambda trainer: recorders[trainer].end_as_diverged()
         )
 
 
-def _choose_attempt(study: Study, run: RunId, environment: Setup) -> Attempt | None:
+def _choose_attempt(study: Study, run: RunId, environment: JobSetup) -> RunAttempt | None:
     """Choose the attempt to continue: the one with most steps among those made in this job's environment.
 
     An attempt that had been set aside is restored if it is chosen.
@@ -109,18 +109,18 @@ def _choose_attempt(study: Study, run: RunId, environment: Setup) -> Attempt | N
     current = _set_aside_until_one_matches(study, run, environment)
     candidates = [current] if current else []
     for attempt in stale_attempts(study.path, study.pinned, run):
-        if not any(differences(setup, environment) for setup in attempt.setups):
+        if not any(setup_differences(setup, environment) for setup in attempt.setups):
             candidates.append(attempt)
     best = max(candidates, key=lambda attempt: len(attempt.log()), default=None)
     if best and best is not current:
         _LOG.info(f"An earlier attempt at {run} matches this environment, so it is used again.")
         if current:
             set_aside(current.path, "an earlier attempt was further", until_it_matches=True)
-        restore(best.path)
+        undo_set_aside(best.path)
     return best
 
 
-def _set_aside_until_one_matches(study: Study, run: RunId, environment: Setup) -> Attempt | None:
+def _set_aside_until_one_matches(study: Study, run: RunId, environment: JobSetup) -> RunAttempt | None:
     """Set aside unfinished attempts from other environments, and return the attempt that is then current.
 
     Such an attempt can continue if its environment comes back.
@@ -129,7 +129,7 @@ def _set_aside_until_one_matches(study: Study, run: RunId, environment: Setup) -
         current = current_attempt(study.path, study.pinned, run)
         if current is None or current.record.finished:
             return current
-        changes = [change for setup in current.setups for change in differences(setup, environment)]
+        changes = [change for setup in current.setups for change in setup_differences(setup, environment)]
         if not changes:
             return current
         reason = f"{changes[0].name} was {changes[0].first[:48]} and is now {changes[0].second[:48]}"
@@ -138,8 +138,8 @@ def _set_aside_until_one_matches(study: Study, run: RunId, environment: Setup) -
 
 
 def _resume_or_begin(
-    study: Study, run: RunId, earlier: Attempt | None, start_invariants: Invariants
-) -> tuple[Attempt, ResumeState | None]:
+    study: Study, run: RunId, earlier: RunAttempt | None, start_invariants: Invariants
+) -> tuple[RunAttempt, ResumeState | None]:
     """Return the earlier attempt with its saved state, or a new attempt if that one cannot be resumed."""
     if earlier:
         resume_state = read_resume_state(earlier.resume_path)
@@ -153,8 +153,8 @@ def _resume_or_begin(
         seed=run.seed,
         key=run_key(study.pinned, run),
         checkpoints=list(study.protocol.checkpoints),
-        weights={0: BASE},
+        weights={0: BASE_WEIGHTS_HASH},
         start=start_invariants,
         segments=[],
     )
-    return Attempt(next_numbered_folder(run_folder(study.path, run)), record), None
+    return RunAttempt(next_numbered_folder(run_folder(study.path, run)), record), None

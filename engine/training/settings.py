@@ -5,10 +5,10 @@ from typing import Any
 
 from trl import GRPOConfig
 
-from shamrun.engine.protocol import Training
+from shamrun.engine.protocol import TrainingSettings
 
 
-def recorded_trl_settings(training: Training) -> dict[str, Any]:
+def recorded_trl_settings(training: TrainingSettings) -> dict[str, Any]:
     """The arguments of ``GRPOConfig`` that can affect a score. They are recorded as invariants."""
     accumulation_steps = training.completions_per_step // training.nominal_micro_batch
     return {
@@ -39,7 +39,9 @@ def recorded_trl_settings(training: Training) -> dict[str, Any]:
     }
 
 
-def grpo_config(training: Training, seed: int, on_cpu: bool, folder: Path, **overrides: Any) -> GRPOConfig:
+def grpo_config(
+    training: TrainingSettings, seed: int, on_cpu: bool, folder: Path, **overrides: Any
+) -> GRPOConfig:
     """Make TRL's config for a run. ``overrides`` adds settings, or replaces those from the protocol."""
     settings = recorded_trl_settings(training) | {"report_to": "none"} | overrides
     return GRPOConfig(

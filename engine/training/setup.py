@@ -17,7 +17,7 @@ from shamrun.engine.model import (
     read_pretrained_info,
     share_weights_with_vllm,
 )
-from shamrun.engine.protocol import Training
+from shamrun.engine.protocol import TrainingSettings
 from shamrun.engine.study import Invariants, Study
 from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.reward_function import RewardFunction
@@ -40,16 +40,16 @@ class TrainingSetup:
         self._resources = ExitStack()
         self.pretrained = read_pretrained_info(study)
         self.items = study.items(study.pinned.training_items)
-        self.prompts, item_invariants = self.pretrained.encoder.prepare(self.items, training.max_tokens)
+        self.prompts, item_invariants = self.pretrained.encoder.encode_items(self.items, training.max_tokens)
         network = read_network(study, self.pretrained)
         self.engine = self._start_engine(arms, progress) if study.pinned.backend == "vllm" else None
         """vLLM, or ``None`` if transformers samples the rollouts."""
         if self.engine and training.weights == "lora":
             share_weights_with_vllm(network, self.engine.model)
         self.model = move_to_device(network, self.pretrained)
-        self.trained = self.model.make_trainable(training, seed)
+        self.trainable_model = self.model.make_trainable(training, seed)
         """The network with its adapter, or with all of its weights trainable."""
-        runs_at_once = self.engine.slots if self.engine else 1
+        runs_at_once = self.engine.max_checkpoints if self.engine else 1
         self.planner = PassPlanner.for_model(self.model, training, runs_at_once)
         self.invariants = self._collect_invariants(item_invariants)
 
@@ -59,7 +59,7 @@ class TrainingSetup:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def reward_function(self, arm: str) -> RewardFunction:
+    def make_reward_function(self, arm: str) -> RewardFunction:
         """Make an arm's reward function. Each has its own processes, so arms share no state in user code."""
         protocol = self._study.protocol
         return RewardFunction(
@@ -71,7 +71,7 @@ class TrainingSetup:
             seed=self._seed,
         )
 
-    def trainer(
+    def make_trainer(
         self,
         order: Sequence[int],
         reward_function: RewardFunction,
@@ -97,7 +97,7 @@ class TrainingSetup:
     def make_custom_trainer(
         self,
         *,
-        training: Training,
+        training: TrainingSettings,
         planner: PassPlanner,
         engine: VllmEngine | None,
         order: Sequence[int],
@@ -115,7 +115,7 @@ class TrainingSetup:
                 encode_prompts=self._look_up_prompts,
                 planner=planner,
                 engine=engine,
-                model=self.trained,
+                model=self.trainable_model,
                 reward_funcs=reward,
                 args=grpo_config(training, self._seed, on_cpu, folder, **settings),
                 train_dataset=Dataset.from_dict({"prompt": [str(index) for index in order], "item": order}),
@@ -143,7 +143,7 @@ class TrainingSetup:
             f"trainer.{name}": str(value) for name, value in recorded_trl_settings(training).items()
         }
         if training.weights == "lora":
-            invariants |= training.lora.recorded("lora")
+            invariants |= training.lora.as_invariants("lora")
         invariants |= {f"source of {file}": self._study.pinned.code[file] for file in training.files}
         if self.engine:
             invariants |= self.engine.invariants

@@ -17,7 +17,7 @@ from trl import GRPOTrainer
 
 from shamrun.engine.model import (
     LanguageModel,
-    Sampling,
+    SamplingSettings,
     VllmEngine,
     adapters,
     is_out_of_memory,
@@ -57,7 +57,7 @@ class SharedPromptTrainer(GRPOTrainer):
         self._planner = planner
         self._engine = engine
         self.eos_token_ids = sorted(language_model.encoder.stop_tokens)
-        self.sampling = Sampling(
+        self.sampling = SamplingSettings(
             max_tokens=self.max_completion_length,
             temperature=self.temperature,
             top_p=self.top_p,

@@ -4,13 +4,13 @@ from . import scores as scores
 from .baselines import baseline_blockers as baseline_blockers
 from .blockers import (
     Blocker as Blocker,
-    missing as missing,
-    no_placebo as no_placebo,
+    control_and_checkpoint_blockers as control_and_checkpoint_blockers,
+    missing_results_blockers as missing_results_blockers,
+    no_placebo_blocker as no_placebo_blocker,
     seed_blockers as seed_blockers,
-    shape_blockers as shape_blockers,
 )
 from .decision import is_rejection_out_of_reach as is_rejection_out_of_reach
-from .descriptives import Shown as Shown
+from .descriptives import Descriptives as Descriptives
 from .evalue import (
     RatioScale as RatioScale,
     e_value as e_value,
@@ -25,12 +25,12 @@ from .evidence import (
 from .exported import (
     STUDY_COLUMN as STUDY_COLUMN,
     ExportedBlocker as ExportedBlocker,
-    FromStudy as FromStudy,
+    ExportedStudy as ExportedStudy,
 )
 from .gate_names import (
-    DEFAULT_THRESHOLD as DEFAULT_THRESHOLD,
+    DEFAULT_E_VALUE_THRESHOLD as DEFAULT_E_VALUE_THRESHOLD,
     GATE_TITLES as GATE_TITLES,
-    OPEN_FIRST as OPEN_FIRST,
+    GATES_BY_PRIORITY as GATES_BY_PRIORITY,
     GateName as GateName,
 )
 from .gates import (
@@ -42,38 +42,38 @@ from .gates import (
     is_flat as is_flat,
     rejection_bound as rejection_bound,
 )
-from .intervals import compare as compare, variance_and_freedom as variance_and_freedom
+from .intervals import compare_main as compare_main, variance_and_df as variance_and_df
 from .levels import (
     DESCRIPTIVE_LEVEL as DESCRIPTIVE_LEVEL,
-    FEWEST_SEEDS as FEWEST_SEEDS,
-    MOST_SEEDS as MOST_SEEDS,
+    MAX_SEQUENTIAL_SEEDS as MAX_SEQUENTIAL_SEEDS,
+    MIN_SEEDS as MIN_SEEDS,
     confidence_level as confidence_level,
-    percent as percent,
+    format_level as format_level,
 )
 from .outside import (
     blockers_from_scores as blockers_from_scores,
-    design_for as design_for,
     judge as judge,
-    judge_arranged as judge_arranged,
+    judge_scores as judge_scores,
+    rule_settings_for as rule_settings_for,
 )
 from .parsing import FormatGain as FormatGain, format_blockers as format_blockers, format_gain as format_gain
-from .pivot import read_table as read_table
-from .placebos import idle_blockers as idle_blockers
+from .pivot import scores_from_table as scores_from_table
+from .placebos import inactive_placebo_blockers as inactive_placebo_blockers
 from .rule import (
     Look as Look,
     RuleSettings as RuleSettings,
     Verdict as Verdict,
     VerdictWord as VerdictWord,
-    decide as decide,
+    decide_verdict as decide_verdict,
     take_look as take_look,
 )
 from .scores import Outcome as Outcome, Scores as Scores, Units as Units, seeds_by_arm as seeds_by_arm
-from .table import COLUMNS as COLUMNS, reads_as_no_value as reads_as_no_value
+from .table import REQUIRED_COLUMNS as REQUIRED_COLUMNS, looks_like_missing_value as looks_like_missing_value
 from .timeseries import (
-    TERMS as TERMS,
-    Fit as Fit,
+    TIME_SERIES_TERMS as TIME_SERIES_TERMS,
+    TimeSeriesFit as TimeSeriesFit,
     default_onset as default_onset,
-    fit_arms as fit_arms,
+    fit_arm_time_series as fit_arm_time_series,
     fit_time_series as fit_time_series,
-    fitted as fitted,
+    time_series_value as time_series_value,
 )

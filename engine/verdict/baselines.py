@@ -6,7 +6,7 @@ import numpy as np
 
 from shamrun.engine.core import MAIN, TARGET
 from shamrun.engine.verdict.blockers import Blocker
-from shamrun.engine.verdict.intervals import compare
+from shamrun.engine.verdict.intervals import compare_main
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Scores
 
@@ -22,8 +22,8 @@ def baseline_blockers(scores: Scores) -> Iterator[Blocker]:
     for outcome in scores.outcomes.values():
         at_first_step, at_last_step = np.eye(len(outcome.steps))[[0, -1]]
         for placebo in scores.placebos:
-            gap = compare(outcome, at_first_step, placebo, DESCRIPTIVE_LEVEL)
-            lead = compare(outcome, at_last_step - at_first_step, placebo, DESCRIPTIVE_LEVEL)
+            gap = compare_main(outcome, at_first_step, placebo, DESCRIPTIVE_LEVEL)
+            lead = compare_main(outcome, at_last_step - at_first_step, placebo, DESCRIPTIVE_LEVEL)
             is_large = abs(gap.estimate) > gap.high - gap.low
             explains_lead = outcome.name == TARGET and gap.high < 0 and 0 < lead.low <= -gap.estimate
             if is_large or explains_lead:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shamrun.engine.core import join_names, pluralize
-from shamrun.engine.verdict.levels import FEWEST_SEEDS
+from shamrun.engine.verdict.levels import MIN_SEEDS
 
 BlockerKind = Literal[
     "one_seed",  # an arm that trains has one seed
@@ -38,26 +38,26 @@ class Blocker:
         return f"{self.reason} {self.fix}"
 
     @property
-    def voids_gates(self) -> bool:
+    def invalidates_gates(self) -> bool:
         """Whether this blocker makes the gates too unreliable even for a rejection."""
         return self.kind in ("one_seed", "missing", "invariant", "diverged")
 
 
 def seed_blockers(seeds: Mapping[str, int]) -> list[Blocker]:
     """A blocker if an arm has too few seeds. ``seeds`` has the number of seeds of each arm that trains."""
-    fix = f"Run every arm at {FEWEST_SEEDS} seeds or more; in a protocol, that is `seeds: [0, 1, 2]`."
+    fix = f"Run every arm at {MIN_SEEDS} seeds or more; in a protocol, that is `seeds: [0, 1, 2]`."
     if arms := [arm for arm, count in seeds.items() if count < 2]:
         reason = (
             f"There is only one seed of {join_names(arms)}, so a lucky run cannot be told from an effect."
         )
         return [Blocker("one_seed", reason, fix)]
-    if arms := [arm for arm, count in seeds.items() if count < FEWEST_SEEDS]:
+    if arms := [arm for arm, count in seeds.items() if count < MIN_SEEDS]:
         reason = f"There are only two seeds of {join_names(arms)}. Two lucky runs can look like a real gain."
         return [Blocker("few_seeds", reason, fix)]
     return []
 
 
-def shape_blockers(controls: int, checkpoints: int) -> list[Blocker]:
+def control_and_checkpoint_blockers(controls: int, checkpoints: int) -> list[Blocker]:
     """Blockers for having no control, or too few checkpoints. Both are known before anything has run."""
     blockers = []
     if not controls:
@@ -70,12 +70,12 @@ def shape_blockers(controls: int, checkpoints: int) -> list[Blocker]:
     return blockers
 
 
-def no_placebo(why: str, fix: str = "Add an arm with a shuffled or random reward.") -> Blocker:
+def no_placebo_blocker(why: str, fix: str = "Add an arm with a shuffled or random reward.") -> Blocker:
     """The blocker for having no working placebo. ``why`` is the clause that ends its reason."""
     return Blocker("no_placebo", f"There is no working placebo: {why}.", fix)
 
 
-def missing(gaps: Sequence[str], fix: str) -> list[Blocker]:
+def missing_results_blockers(gaps: Sequence[str], fix: str) -> list[Blocker]:
     """A blocker if any results are missing. ``gaps`` has a clause for each thing that is missing."""
     if not gaps:
         return []

@@ -14,7 +14,7 @@ from shamrun.engine.verdict.gates import (
     flat_comparisons,
     rejection_bound,
 )
-from shamrun.engine.verdict.levels import FEWEST_SEEDS
+from shamrun.engine.verdict.levels import MIN_SEEDS
 
 Decision = Literal["promoted", "rejected", "not specific", "unsettled", "another seed"]
 """The five lines of section 5, in their order. The last three give the verdict "inconclusive"."""
@@ -22,7 +22,7 @@ Decision = Literal["promoted", "rejected", "not specific", "unsettled", "another
 
 def decide_from_gates(evidence: Evidence, gates: dict[GateName, Gate], seeds_left: int) -> Decision:
     """The decision at one look, before any blocker. ``seeds_left`` is how many seeds may still run."""
-    has_enough_runs = min(evidence.runs.values()) >= FEWEST_SEEDS
+    has_enough_runs = min(evidence.runs.values()) >= MIN_SEEDS
     passes_other_gates = has_enough_runs and all(
         gates[name].result == "pass" for name in ("placebo", "trajectory", "e_value")
     )
@@ -54,8 +54,8 @@ def _control_gate_cannot_pass(evidence: Evidence) -> bool:
 
 def _is_futile(evidence: Evidence, seeds_left: int) -> bool:
     """Whether further seeds are unlikely to lead to either a promotion or a rejection."""
-    no_placebo_has_trained = len(evidence.runs) == 1 and evidence.seeds >= FEWEST_SEEDS
-    cannot_get_enough_runs = min(evidence.runs.values()) + seeds_left < FEWEST_SEEDS
+    no_placebo_has_trained = len(evidence.runs) == 1 and evidence.seeds >= MIN_SEEDS
+    cannot_get_enough_runs = min(evidence.runs.values()) + seeds_left < MIN_SEEDS
     if no_placebo_has_trained or cannot_get_enough_runs:
         return True
     flat = [evidence.final[name] for name in flat_comparisons(evidence)]

@@ -10,7 +10,7 @@ from shamrun.engine.verdict.evalue import EValues, e_values_from_ratio
 from shamrun.engine.verdict.intervals import Interval
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Outcome, Scores, Units
-from shamrun.engine.verdict.timeseries import Fit, fit_arms
+from shamrun.engine.verdict.timeseries import TimeSeriesFit, fit_arm_time_series
 
 _RESAMPLES = 2000
 _RESAMPLES_PER_BATCH = 100
@@ -39,7 +39,7 @@ class RunChange:
 
 
 @dataclass(frozen=True)
-class Shown:
+class Descriptives:
     """The descriptive statistics of a verdict."""
 
     items: int
@@ -47,19 +47,19 @@ class Shown:
     units: int
     """The number of the target's clusters. An item that is in no cluster counts as one."""
     runs: tuple[RunChange, ...]
-    time_series: dict[str, Fit]
+    time_series: dict[str, TimeSeriesFit]
     """The interrupted time series for ``main``, and for ``main - ARM`` for each placebo."""
     pre_post: EValues | None
     """The ratio of main's last rate to its first, with its E-values. ``None`` if either rate is zero."""
 
 
-def compute_descriptives(scores: Scores, gain: Interval, onset: int) -> Shown:
+def compute_descriptives(scores: Scores, gain: Interval, onset: int) -> Descriptives:
     """The descriptive statistics of the target. ``onset`` is the step at which the time series may shift."""
     target = scores.target
-    time_series = {MAIN: fit_arms(target, onset)}
+    time_series = {MAIN: fit_arm_time_series(target, onset)}
     for placebo in scores.placebos:
-        time_series[f"{MAIN} - {placebo}"] = fit_arms(target, onset, placebo)
-    return Shown(
+        time_series[f"{MAIN} - {placebo}"] = fit_arm_time_series(target, onset, placebo)
+    return Descriptives(
         items=target.units.items,
         units=len(target.units.sizes),
         runs=_run_changes(scores),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float
 
-from shamrun.engine.core import MAIN, NOTHING
+from shamrun.engine.core import MAIN, NO_PLACEBO
 from shamrun.engine.verdict.intervals import (
     Interval,
     arm_change,
@@ -61,12 +61,12 @@ class Evidence:
     @property
     def gain(self) -> Interval:
         """Main's change on the target, from step 0 to the last checkpoint."""
-        return self.final[NOTHING]
+        return self.final[NO_PLACEBO]
 
     @property
     def seeds(self) -> int:
         """The number of main's runs."""
-        return self.runs[NOTHING]
+        return self.runs[NO_PLACEBO]
 
     def assuming_seed_sd(self, sd: float) -> "Evidence":
         """The same evidence, if each arm that has one seed were known to have this SD between seeds."""
@@ -93,7 +93,7 @@ def gather_evidence(screening: PlaceboScreening, level: float) -> Evidence:
 
     def comparisons(outcome: Outcome, weights: Float[np.ndarray, " steps"]) -> Comparisons:
         main_change = arm_change(outcome, MAIN, weights)
-        leads = {NOTHING: contrast(outcome, [(1, main_change)], level)}
+        leads = {NO_PLACEBO: contrast(outcome, [(1, main_change)], level)}
         for placebo in screening.placebos:
             placebo_change = arm_change(outcome, placebo, weights)
             leads[placebo] = contrast(outcome, [(1, main_change), (-1, placebo_change)], level)
@@ -116,7 +116,7 @@ def gather_evidence(screening: PlaceboScreening, level: float) -> Evidence:
         controls=controls,
         baseline=target.rate(MAIN, 0),
         units=target.units.effective_count,
-        runs={NOTHING if arm == MAIN else arm: count for arm, count in screening.runs.items()},
+        runs={NO_PLACEBO if arm == MAIN else arm: count for arm, count in screening.runs.items()},
     )
 
 

@@ -32,7 +32,7 @@ class ExportedBlocker(BaseModel):
         return Blocker(self.kind, self.reason, self.fix)
 
 
-class FromStudy(BaseModel):
+class ExportedStudy(BaseModel):
     """Everything that a study's verdict depends on, other than the scores."""
 
     blockers: list[ExportedBlocker]
@@ -53,7 +53,7 @@ class FromStudy(BaseModel):
     notes: list[str]
 
 
-def read_exported_study(frame: pd.DataFrame) -> FromStudy | None:
+def read_exported_study(frame: pd.DataFrame) -> ExportedStudy | None:
     """The record of the study that a table was exported from, or ``None`` if the table is not an export."""
     texts: set[str] = set()
     for index, name in enumerate(frame.columns):
@@ -63,15 +63,15 @@ def read_exported_study(frame: pd.DataFrame) -> FromStudy | None:
     if not texts:
         return None
     try:
-        studies = [FromStudy.model_validate_json(text) for text in sorted(texts)]
+        studies = [ExportedStudy.model_validate_json(text) for text in sorted(texts)]
     except ValidationError:
         raise UserError(f"The column {STUDY_COLUMN} is damaged. Export the study again.") from None
     return _merge(studies)
 
 
-def _merge(studies: list[FromStudy]) -> FromStudy:
+def _merge(studies: list[ExportedStudy]) -> ExportedStudy:
     """One record for the joined exports of several studies. What counts against one counts against all."""
-    return FromStudy(
+    return ExportedStudy(
         blockers=list(dict.fromkeys(blocker for study in studies for blocker in study.blockers)),
         unread=[run for study in studies for run in study.unread],
         diverged=[pair for study in studies for pair in study.diverged],

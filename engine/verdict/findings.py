@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shamrun.engine.core import NOTHING, join_names
+from shamrun.engine.core import NO_PLACEBO, join_names
 from shamrun.engine.verdict.evidence import ControlEvidence, Evidence
 from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.gates import (
@@ -81,7 +81,7 @@ def _explain_control_gate(evidence: Evidence) -> _Explanation:
 
 def _explain_control_problem(evidence: Evidence, control: ControlEvidence) -> _Explanation | None:
     """Why a control does not pass, or ``None`` if it does."""
-    change = control.final[NOTHING]
+    change = control.final[NO_PLACEBO]
     if evidence.gain.low > 0 and control_rose_too(evidence, control):
         return _Explanation(
             f"{control.name} rose too, by {change}, which is more than half of the target's gain. The cause "
@@ -106,7 +106,7 @@ def _explain_control_problem(evidence: Evidence, control: ControlEvidence) -> _E
 
 
 def _explain_passing_control(control: ControlEvidence) -> _Explanation:
-    change = control.final[NOTHING]
+    change = control.final[NO_PLACEBO]
     if change.high < 0:
         return _Explanation(f"{control.name} did not rise with the target, but it clearly fell, by {change}.")
     return _Explanation(f"{control.name} moved {change}, which is small compared with the target's gain.")

@@ -2,7 +2,7 @@
 
 from typing import Final, Literal
 
-DEFAULT_THRESHOLD: Final = 1.25
+DEFAULT_E_VALUE_THRESHOLD: Final = 1.25
 """The E-value that gate (d) must exceed."""
 GateName = Literal["placebo", "negative_control", "trajectory", "e_value"]
 """Gates (a) to (d), in that order."""
@@ -12,7 +12,7 @@ GATE_TITLES: dict[GateName, str] = {
     "trajectory": "trajectory",
     "e_value": "E-value",
 }
-OPEN_FIRST: tuple[GateName, ...] = ("placebo", "trajectory", "e_value", "negative_control")
+GATES_BY_PRIORITY: tuple[GateName, ...] = ("placebo", "trajectory", "e_value", "negative_control")
 """If several gates are inconclusive, the first of them in this order explains the verdict."""
 BASELINE_LABEL: Final = "its baseline"
 """What messages call the comparison of main with no other arm."""

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, logit
 
-from shamrun.engine.core import NOTHING
+from shamrun.engine.core import NO_PLACEBO
 from shamrun.engine.verdict.evalue import RatioScale, e_value
 from shamrun.engine.verdict.evidence import ControlEvidence, Evidence
 from shamrun.engine.verdict.gate_names import BASELINE_LABEL, GateName
 from shamrun.engine.verdict.intervals import Interval, combine
-from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL, FEWEST_SEEDS
+from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL, MIN_SEEDS
 
 GateResult = Literal["pass", "fail", "inconclusive"]
 CONTROL_BASELINE_RANGE = (0.15, 0.85)
@@ -94,12 +94,12 @@ def rejection_bound(gain: Any) -> Any:
 
 def is_flat(estimate: Any, standard_error: Any, seeds: int) -> Any:
     """Whether a comparison shows no sign of a lead: below one standard error, or half of one at two seeds."""
-    return estimate < (1.0 if seeds >= FEWEST_SEEDS else 0.5) * standard_error
+    return estimate < (1.0 if seeds >= MIN_SEEDS else 0.5) * standard_error
 
 
 def flat_comparisons(evidence: Evidence) -> list[str]:
     """The names of the comparisons that are flat, and whose arms have enough runs for a rejection."""
-    runs_needed = max(2, min(evidence.seeds, FEWEST_SEEDS))
+    runs_needed = max(2, min(evidence.seeds, MIN_SEEDS))
     return [
         name
         for name, lead in evidence.final.items()
@@ -124,7 +124,7 @@ def control_checks(evidence: Evidence, control: ControlEvidence) -> list[Check]:
     )
     checks = []
     for name, g in evidence.final.items():
-        s = float(cap_control_share(share, is_against_placebo=name != NOTHING))
+        s = float(cap_control_share(share, is_against_placebo=name != NO_PLACEBO))
         c = control.final[name]
         checks.append(Check(_label(name), combine((s, g), (-1, c)), measure=control.name))
     return checks
@@ -187,7 +187,7 @@ def smallest_e_value(evidence: Evidence) -> float:
 
 
 def _label(comparison: str) -> str:
-    return BASELINE_LABEL if comparison == NOTHING else comparison
+    return BASELINE_LABEL if comparison == NO_PLACEBO else comparison
 
 
 def _ratio_scale(evidence: Evidence, comparison: str) -> RatioScale:

@@ -69,14 +69,14 @@ class ArmChange(NamedTuple):
 def satterthwaite_interval(estimate: float, parts: Iterable[VariancePart], level: float) -> Interval:
     """Student's t interval with Satterthwaite's degrees of freedom. A part from one seed adds nothing."""
     parts = tuple(parts)
-    variance, df = variance_and_freedom(
+    variance, df = variance_and_df(
         [(part.variance, part.measured, part.count) for part in parts if part.count > 1]
     )
     half_width = float(stdtrit(df, (1 + level) / 2)) * variance**0.5
     return Interval(estimate, low=estimate - half_width, high=estimate + half_width, parts=parts, level=level)
 
 
-def variance_and_freedom(parts: Sequence[tuple[Any, Any, float]]) -> tuple[Any, Any]:
+def variance_and_df(parts: Sequence[tuple[Any, Any, float]]) -> tuple[Any, Any]:
     """The total variance V and its degrees of freedom, df.
 
     Each part is the ``variance``, ``measured`` and ``count`` of a ``VariancePart``. The first two may be
@@ -116,14 +116,14 @@ def contrast(
     """
     by_item = np.sum([weight * change.by_item for weight, change in terms], axis=0)
     n = outcome.units.effective_count
-    floor = 2 * (scale / n) ** 2 / outcome.answers_to_an_item  # so that the variance is never zero
+    floor = 2 * (scale / n) ** 2 / outcome.samples_per_item  # so that the variance is never zero
     variance = float(outcome.units.variance_of_mean(by_item)) + floor  # I
     item_part = VariancePart("items", outcome.name, variance=variance, count=max(n, 2), measured=variance)
     seed_parts = [_weighted(change.seed_variance, weight) for weight, change in terms]
     return satterthwaite_interval(float(by_item.mean()), [item_part, *seed_parts], level)
 
 
-def compare(
+def compare_main(
     outcome: Outcome,
     weights: Float[np.ndarray, " steps"],
     placebo: str | None = None,

@@ -2,7 +2,7 @@
 
 from shamrun.engine.core import UserError
 
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 """The fewest seeds that can promote a gain.
 
 If each run improves by chance half the time, two seeds of each arm look like a real gain one time in 16.
@@ -16,21 +16,21 @@ _ALPHA_BY_MAX_SEEDS = {3: 0.02, 4: 0.012, 5: 0.009, 6: 0.0075, 8: 0.0055, 10: 0.
 
 With it, a t-test after every seed from the third has an overall false positive rate of 2%.
 """
-MOST_SEEDS = max(_ALPHA_BY_MAX_SEEDS)
+MAX_SEQUENTIAL_SEEDS = max(_ALPHA_BY_MAX_SEEDS)
 
 
 def confidence_level(max_seeds: int | None) -> float:
     """The gates' confidence level in a sequential design with up to ``max_seeds``, or in a fixed design."""
     if max_seeds is None:
         return FIXED_DESIGN_LEVEL
-    if not FEWEST_SEEDS <= max_seeds <= MOST_SEEDS:
+    if not MIN_SEEDS <= max_seeds <= MAX_SEQUENTIAL_SEEDS:
         raise UserError(
-            f"A sequential design has from {FEWEST_SEEDS} to {MOST_SEEDS} seeds, not {max_seeds}."
+            f"A sequential design has from {MIN_SEEDS} to {MAX_SEQUENTIAL_SEEDS} seeds, not {max_seeds}."
         )
     alpha = next(alpha for seeds, alpha in _ALPHA_BY_MAX_SEEDS.items() if max_seeds <= seeds)
     return 1 - 2 * alpha
 
 
-def percent(level: float) -> str:
+def format_level(level: float) -> str:
     """A confidence level as a percentage, such as ``98.5%``."""
     return f"{100 * level:.3g}%"

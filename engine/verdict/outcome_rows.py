@@ -112,7 +112,7 @@ class OutcomeRows:
             steps=tuple(self._steps[is_step_used].tolist()),
             arms=arrays_by_arm(self._cell_score, is_step_used),
             units=self._units,
-            answers_to_an_item=samples,
+            samples_per_item=samples,
             parsed={} if self._cell_parsed is None else arrays_by_arm(self._cell_parsed, [0, -1]),
         )
 

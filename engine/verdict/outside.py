@@ -9,15 +9,15 @@ from shamrun.engine.core import MAIN, TARGET, UserError
 from shamrun.engine.verdict.baselines import baseline_blockers
 from shamrun.engine.verdict.blockers import (
     Blocker,
-    missing,
-    no_placebo,
-    shape_blockers,
+    control_and_checkpoint_blockers,
+    missing_results_blockers,
+    no_placebo_blocker,
 )
-from shamrun.engine.verdict.gate_names import DEFAULT_THRESHOLD
+from shamrun.engine.verdict.gate_names import DEFAULT_E_VALUE_THRESHOLD
 from shamrun.engine.verdict.parsing import format_blockers
-from shamrun.engine.verdict.pivot import read_table
-from shamrun.engine.verdict.placebos import count_changed_scores, idle_blockers
-from shamrun.engine.verdict.rule import Look, RuleSettings, Verdict, decide
+from shamrun.engine.verdict.pivot import scores_from_table
+from shamrun.engine.verdict.placebos import count_changed_scores, inactive_placebo_blockers
+from shamrun.engine.verdict.rule import Look, RuleSettings, Verdict, decide_verdict
 from shamrun.engine.verdict.scores import Scores
 
 _NO_STATUS_NOTE = (
@@ -53,11 +53,11 @@ def judge(
     design, and ``.final`` is false while another seed is needed. A table that was exported from a study has
     that study's settings by default. Raises ``ValueError``, naming the row, if the table cannot be read.
     """
-    arrays = read_table(scores, main, target)
-    return judge_arranged(arrays, design_for(arrays, e_value_threshold, onset, max_seeds))
+    arrays = scores_from_table(scores, main, target)
+    return judge_scores(arrays, rule_settings_for(arrays, e_value_threshold, onset, max_seeds))
 
 
-def design_for(
+def rule_settings_for(
     scores: Scores, threshold: float | None, onset: int | None, max_seeds: int | None
 ) -> RuleSettings:
     """The settings for judging these scores: those given, or else their study's, or else the defaults."""
@@ -75,21 +75,23 @@ def design_for(
             unchanged=study.unchanged_arms,
         )
     else:
-        settings = RuleSettings(threshold=threshold or DEFAULT_THRESHOLD, onset=onset, max_seeds=max_seeds)
+        settings = RuleSettings(
+            threshold=threshold or DEFAULT_E_VALUE_THRESHOLD, onset=onset, max_seeds=max_seeds
+        )
     seeds = len(scores.seeds.get(MAIN, ()))
     if settings.max_seeds is not None and seeds > settings.max_seeds:
         raise UserError(f"Main has {seeds} seeds, which is more than the design's {settings.max_seeds}.")
     return settings
 
 
-def judge_arranged(scores: Scores, settings: RuleSettings) -> Verdict:
+def judge_scores(scores: Scores, settings: RuleSettings) -> Verdict:
     """Judge scores that have already been read from a table."""
 
     def blockers_at_look(look: Look) -> list[Blocker]:
         # An export already has these blockers. Its study found them from the completions themselves.
         return [] if scores.from_study else blockers_from_scores(look)
 
-    verdict = decide(scores, settings, _blockers_before_gates(scores), blockers_at_look)
+    verdict = decide_verdict(scores, settings, _blockers_before_gates(scores), blockers_at_look)
     return replace(verdict, notes=tuple(_notes(scores)))
 
 
@@ -101,7 +103,7 @@ def blockers_from_scores(look: Look) -> list[Blocker]:
     runs_were_dropped = bool(scores.gaps or screening.left_out)
     if screening.placebos or not runs_were_dropped:
         changed = {arm: count_changed_scores(scores, arm) for arm in scores.placebos}
-        blockers += idle_blockers(changed)
+        blockers += inactive_placebo_blockers(changed)
     is_ahead = look.gates["placebo"].result == "pass"
     return blockers + format_blockers(scores.target, screening.placebos, is_ahead)
 
@@ -109,12 +111,12 @@ def blockers_from_scores(look: Look) -> list[Blocker]:
 def _blockers_before_gates(scores: Scores) -> list[Blocker]:
     """The blockers that do not depend on the gates. An export's own come first, and replace their kinds."""
     blockers = [
-        *missing(scores.gaps, "Add those rows, or remove the run, step or item everywhere."),
-        *shape_blockers(len(scores.controls), len(scores.steps)),
+        *missing_results_blockers(scores.gaps, "Add those rows, or remove the run, step or item everywhere."),
+        *control_and_checkpoint_blockers(len(scores.controls), len(scores.steps)),
         *baseline_blockers(scores),
     ]
     if {run.arm for run in scores.runs} == {MAIN}:
-        blockers.append(no_placebo("main is the only arm"))
+        blockers.append(no_placebo_blocker("main is the only arm"))
     if scores.from_study is None:
         return blockers
     exported = [stored.blocker() for stored in scores.from_study.blockers]

@@ -9,7 +9,7 @@ from shamrun.engine.core import MAIN, TARGET, RunId, UserError, pluralize
 from shamrun.engine.verdict.exported import read_exported_study
 from shamrun.engine.verdict.outcome_rows import OutcomeRows
 from shamrun.engine.verdict.scores import Scores, seeds_by_arm
-from shamrun.engine.verdict.table import NO_SEED, tidy
+from shamrun.engine.verdict.table import NO_SEED, clean_table
 
 MAX_COUNTS = {"run": 1000, "step": 1000, "outcome": 100}
 """The maximum number of runs, steps and outcomes in one table."""
@@ -17,18 +17,18 @@ _MAX_RUNS_DESCRIBED = 4
 """The gaps of this many incomplete runs are described in detail. The other runs are only named."""
 
 
-def read_table(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> Scores:
+def scores_from_table(frame: pd.DataFrame, main: str = MAIN, target: str = TARGET) -> Scores:
     """Check a user's table and turn it into arrays. If it is an export, its study's record is attached."""
     study = read_exported_study(frame)
-    table = tidy(frame, main, target, study.literal_clusters if study else None)
+    table = clean_table(frame, main, target, study.literal_clusters if study else None)
     if study:
         for run in study.unread:
             table = table[(table["arm"] != run.arm) | (table["seed"] != run.seed)]
-    return replace(arrange(table), from_study=study)
+    return replace(pivot_scores(table), from_study=study)
 
 
-def arrange(table: pd.DataFrame) -> Scores:
-    """Turn a table from ``tidy`` into one array for each outcome and arm."""
+def pivot_scores(table: pd.DataFrame) -> Scores:
+    """Turn a table from ``clean_table`` into one array for each outcome and arm."""
     run_codes, listed_runs = _factorize_runs(table)
     step_codes, steps = pd.factorize(table["step"], sort=True)
     outcome_names = sorted(table["outcome"].cat.categories)

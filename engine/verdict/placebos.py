@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shamrun.engine.core import MAIN, RunId, format_points, join_names, pluralize
-from shamrun.engine.verdict.blockers import Blocker, no_placebo
-from shamrun.engine.verdict.levels import FEWEST_SEEDS
+from shamrun.engine.verdict.blockers import Blocker, no_placebo_blocker
+from shamrun.engine.verdict.levels import MIN_SEEDS
 from shamrun.engine.verdict.scores import Scores
 
 MAX_INACTIVE_CHANGES = 5
@@ -77,7 +77,7 @@ def screen_placebos(
 
 def left_out_run_blockers(screening: PlaceboScreening, seeds_left: int) -> list[Blocker]:
     """A blocker for each placebo that has lost runs, and cannot get enough with the seeds that are left."""
-    short_arms = [arm for arm, count in screening.runs.items() if count + seeds_left < FEWEST_SEEDS]
+    short_arms = [arm for arm, count in screening.runs.items() if count + seeds_left < MIN_SEEDS]
     all_placebos_are_short = all(arm in short_arms for arm in screening.runs if arm != MAIN)
     fix = "Make training more stable, as with a lower learning rate or a higher kl_coefficient."
     blockers = []
@@ -87,15 +87,17 @@ def left_out_run_blockers(screening: PlaceboScreening, seeds_left: int) -> list[
             continue
         count = screening.runs[arm]
         why = f"{join_names(lost_runs)} collapsed or diverged"
-        runs_left = f"{pluralize(count, 'run')} of the {FEWEST_SEEDS} that it needs"
+        runs_left = f"{pluralize(count, 'run')} of the {MIN_SEEDS} that it needs"
         if not all_placebos_are_short:
             blockers.append(
                 Blocker("few_seeds", f"{why}, so {arm} has {runs_left}.", f"Run more seeds. {fix}")
             )
         elif count:
-            blockers.append(no_placebo(f"{why}, which leaves {runs_left}", f"{fix} Or run more seeds."))
+            blockers.append(
+                no_placebo_blocker(f"{why}, which leaves {runs_left}", f"{fix} Or run more seeds.")
+            )
         else:
-            blockers.append(no_placebo(why, fix))
+            blockers.append(no_placebo_blocker(why, fix))
     return blockers
 
 
@@ -109,7 +111,7 @@ def count_changed_scores(scores: Scores, arm: str) -> float:
     return sum(counts)
 
 
-def idle_blockers(changed: Mapping[str, float], noun: str = "placebo") -> list[Blocker]:
+def inactive_placebo_blockers(changed: Mapping[str, float], noun: str = "placebo") -> list[Blocker]:
     """A blocker if every placebo changed almost no answers.
 
     ``changed`` has the number that an average run of each changed. ``noun`` is what the message calls them.
@@ -117,7 +119,7 @@ def idle_blockers(changed: Mapping[str, float], noun: str = "placebo") -> list[B
     if not changed or max(changed.values()) > MAX_INACTIVE_CHANGES:
         return []
     fix = "Add an arm with `reward: random`, which has a signal in almost every group, or train for longer."
-    return [no_placebo(f"no {noun} changed more than {MAX_INACTIVE_CHANGES} answers", fix)]
+    return [no_placebo_blocker(f"no {noun} changed more than {MAX_INACTIVE_CHANGES} answers", fix)]
 
 
 def _any_score_changed(scores: Scores, arm: str) -> bool:

@@ -7,17 +7,17 @@ from typing import Literal
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.verdict.blockers import Blocker, seed_blockers
 from shamrun.engine.verdict.decision import Decision, decide_from_gates
-from shamrun.engine.verdict.descriptives import Shown, compute_descriptives
+from shamrun.engine.verdict.descriptives import Descriptives, compute_descriptives
 from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather_evidence
 from shamrun.engine.verdict.findings import with_findings
 from shamrun.engine.verdict.gate_names import (
-    DEFAULT_THRESHOLD,
+    DEFAULT_E_VALUE_THRESHOLD,
     GATE_TITLES,
-    OPEN_FIRST,
+    GATES_BY_PRIORITY,
     GateName,
 )
 from shamrun.engine.verdict.gates import Gate, compute_gates, smallest_e_value
-from shamrun.engine.verdict.intervals import Interval, compare, first_to_last_weights
+from shamrun.engine.verdict.intervals import Interval, compare_main, first_to_last_weights
 from shamrun.engine.verdict.levels import confidence_level
 from shamrun.engine.verdict.placebos import PlaceboScreening, left_out_run_blockers, screen_placebos
 from shamrun.engine.verdict.scores import Scores
@@ -56,7 +56,7 @@ class Verdict:
     """The E-value that gate (d) compares with its threshold."""
     breaking_seed_sd: dict[GateName, float] = field(default_factory=dict)
     """If an arm has only one seed: the SD between seeds at which each passing gate would stop passing."""
-    shown: Shown | None = None
+    shown: Descriptives | None = None
     """The descriptive statistics, which do not affect the verdict."""
     notes: tuple[str, ...] = ()
 
@@ -65,7 +65,7 @@ class Verdict:
 class RuleSettings:
     """The inputs of the decision rule besides the scores."""
 
-    threshold: float = DEFAULT_THRESHOLD
+    threshold: float = DEFAULT_E_VALUE_THRESHOLD
     """The E-value that gate (d) must exceed."""
     onset: int | None = None
     """The step at which the interrupted time series may shift. ``None`` means the middle checkpoint."""
@@ -104,7 +104,7 @@ def take_look(scores: Scores, settings: RuleSettings) -> Look:
     )
 
 
-def decide(
+def decide_verdict(
     scores: Scores,
     settings: RuleSettings,
     blockers: Sequence[Blocker],
@@ -182,14 +182,14 @@ def _unique_and_ordered(blockers: list[Blocker]) -> list[Blocker]:
 def _unchanged_arm_comparisons(scores: Scores, look: Look, level: float) -> Comparisons:
     """Main against each placebo that never trained. These are reported, but no gate reads them."""
     weights = first_to_last_weights(scores.target)
-    return {arm: compare(scores.target, weights, arm, level) for arm in sorted(look.screening.unchanged)}
+    return {arm: compare_main(scores.target, weights, arm, level) for arm in sorted(look.screening.unchanged)}
 
 
 def _word_and_reason(draft: Verdict, look: Look) -> tuple[VerdictWord, str]:
     """Apply the blockers to the look's decision. The first case that applies gives the verdict."""
     gates = draft.gates
     for blocker in draft.blockers:
-        if blocker.voids_gates:
+        if blocker.invalidates_gates:
             return "inconclusive", blocker.reason
     if look.decision == "rejected":
         return "rejected", gates["placebo"].finding
@@ -207,7 +207,7 @@ def _word_and_reason(draft: Verdict, look: Look) -> tuple[VerdictWord, str]:
     if look.decision == "not specific":
         finding = gates["negative_control"].finding
         return "inconclusive", f"The gain is not shown to be specific to the target. {finding}"
-    reason = next(gates[name].finding for name in OPEN_FIRST if gates[name].result != "pass")
+    reason = next(gates[name].finding for name in GATES_BY_PRIORITY if gates[name].result != "pass")
     if look.seeds_left:
         reason += " No further seed is likely to settle that."
     return "inconclusive", reason
@@ -215,7 +215,7 @@ def _word_and_reason(draft: Verdict, look: Look) -> tuple[VerdictWord, str]:
 
 def _control_loss_sentences(draft: Verdict) -> list[str]:
     """A sentence for each control that clearly fell."""
-    if any(blocker.voids_gates for blocker in draft.blockers):
+    if any(blocker.invalidates_gates for blocker in draft.blockers):
         return []
     return [
         f"Training also lowered {effect.outcome}, from {effect.before:.0%} to {effect.after:.0%}."

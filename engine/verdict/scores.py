@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from shamrun.engine.core import MAIN, TARGET, RunId
-from shamrun.engine.verdict.exported import FromStudy
+from shamrun.engine.verdict.exported import ExportedStudy
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Outcome:
     arms: dict[str, Float[np.ndarray, "seeds steps items"]]
     """Each arm's scores. An item's score is the mean over its samples."""
     units: Units
-    answers_to_an_item: int = 1
+    samples_per_item: int = 1
     parsed: dict[str, Float[np.ndarray, "seeds 2 items"]] = field(default_factory=dict)
     """The share of each item's answers that were parsed, at the first and the last step. Empty if unknown."""
 
@@ -91,7 +91,7 @@ class Scores:
     """What is missing from the incomplete runs, as clauses for a message."""
     notes: tuple[str, ...] = ()
     """How ambiguous rows were interpreted."""
-    from_study: FromStudy | None = None
+    from_study: ExportedStudy | None = None
     """The record of the study that the scores were exported from, if they were."""
 
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shamrun.engine.core import MAIN, NOTHING
+from shamrun.engine.core import MAIN, NO_PLACEBO
 from shamrun.engine.verdict.evidence import Evidence
 from shamrun.engine.verdict.intervals import Interval
 from shamrun.engine.verdict.scores import Outcome
@@ -38,8 +38,8 @@ def side_effects(evidence: Evidence) -> tuple[SideEffect, ...]:
         SideEffect(
             outcome=control.name,
             before=control.baseline,
-            after=control.baseline + control.final[NOTHING].estimate,
-            change=control.final[NOTHING],
+            after=control.baseline + control.final[NO_PLACEBO].estimate,
+            change=control.final[NO_PLACEBO],
         )
         for control in evidence.controls
     )
@@ -50,10 +50,10 @@ def find_sharpening(target: Outcome, gain: Interval) -> Sharpening | None:
 
     Such a model has mostly become more sure of what it knew, and solves few items that it could not before.
     """
-    if target.answers_to_an_item == 1 or gain.low <= 0:
+    if target.samples_per_item == 1 or gain.low <= 0:
         return None
     has_right_sample = target.arms[MAIN][:, [0, -1]] > 0
     before, after = has_right_sample.mean(axis=(0, 2)).tolist()
     if after - before < gain.estimate / 2:
-        return Sharpening(k=target.answers_to_an_item, before=before, after=after)
+        return Sharpening(k=target.samples_per_item, before=before, after=after)
     return None

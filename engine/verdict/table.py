@@ -7,9 +7,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from shamrun.engine.core import MAIN, NOTHING, TARGET, UserError, join_names, pluralize
+from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, UserError, join_names, pluralize
 
-COLUMNS = ("arm", "seed", "step", "outcome", "item", "score")
+REQUIRED_COLUMNS = ("arm", "seed", "step", "outcome", "item", "score")
 """The columns that every table of scores has."""
 OPTIONAL_COLUMNS = ("cluster", "sample", "status")
 NO_SEED = -1
@@ -22,7 +22,7 @@ _UNPARSED_STATUS = r"unpars|cut.?off|truncat|length$|max.?tokens|invalid|no.?ans
 _BOOLEAN_SCORES = {"true": "1", "false": "0"}
 
 
-def tidy(
+def clean_table(
     frame: pd.DataFrame,
     main: str = MAIN,
     target: str = TARGET,
@@ -40,21 +40,25 @@ def tidy(
     table = pd.DataFrame(_parse_columns(frame, main, target, literal_clusters), index=frame.index, copy=False)
     is_out_of_range = ~table["score"].between(0, 1).to_numpy()
     _refuse_rows(frame["score"], is_out_of_range, "is outside 0..1; write 52% as 0.52")
-    _refuse_rows(frame["arm"], (table["arm"] == NOTHING).to_numpy(), "is a reserved name; rename the arm")
+    _refuse_rows(frame["arm"], (table["arm"] == NO_PLACEBO).to_numpy(), "is a reserved name; rename the arm")
     if table["step"].min() > 0 or table["step"].max() == 0:
         raise UserError("The scores need step 0, the baseline, and at least one later step. Add those rows.")
     return table
 
 
-def reads_as_no_value(text: str) -> bool:
+def looks_like_missing_value(text: str) -> bool:
     """Whether the text is how R, pandas or a spreadsheet writes a missing value."""
     return text.strip().lower() in _MISSING_VALUES
 
 
 def _check_columns(frame: pd.DataFrame) -> None:
-    if absent := [name for name in COLUMNS if name not in frame.columns]:
-        raise UserError(f"The scores have no column {join_names(absent, 6)}. They need {', '.join(COLUMNS)}.")
-    if repeated := [name for name in COLUMNS + OPTIONAL_COLUMNS if (frame.columns == name).sum() > 1]:
+    if absent := [name for name in REQUIRED_COLUMNS if name not in frame.columns]:
+        raise UserError(
+            f"The scores have no column {join_names(absent, 6)}. They need {', '.join(REQUIRED_COLUMNS)}."
+        )
+    if repeated := [
+        name for name in REQUIRED_COLUMNS + OPTIONAL_COLUMNS if (frame.columns == name).sum() > 1
+    ]:
         raise UserError(f"The scores have more than one column {join_names(repeated)}. Keep one.")
     similar = [name for name in frame.columns if "cluster" in name]
     if similar and "cluster" not in frame.columns:
@@ -107,7 +111,7 @@ def _is_parsed(statuses: pd.Series) -> np.ndarray:
 
 
 def _is_extra_column(name: str) -> bool:
-    return name not in (*COLUMNS, *OPTIONAL_COLUMNS, "") and not name.startswith("unnamed")
+    return name not in (*REQUIRED_COLUMNS, *OPTIONAL_COLUMNS, "") and not name.startswith("unnamed")
 
 
 def _rename_to_role(names: pd.Categorical, column: str, chosen: str, role: str) -> pd.Categorical:

@@ -12,11 +12,11 @@ from jaxtyping import Float
 from statsmodels.regression.linear_model import OLS
 
 from shamrun.engine.core import MAIN, format_coefficient
-from shamrun.engine.verdict.intervals import compare
+from shamrun.engine.verdict.intervals import compare_main
 from shamrun.engine.verdict.levels import DESCRIPTIVE_LEVEL
 from shamrun.engine.verdict.scores import Outcome
 
-TERMS = ("level", "trend", "level_shift", "trend_shift")
+TIME_SERIES_TERMS = ("level", "trend", "level_shift", "trend_shift")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Coefficient:
 
 
 @dataclass(frozen=True)
-class Fit:
+class TimeSeriesFit:
     """A fitted interrupted time series."""
 
     onset: int
@@ -50,7 +50,7 @@ def default_onset(steps: Sequence[int]) -> int:
     return steps[len(steps) // 2]
 
 
-def fit_time_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], onset: int) -> Fit:
+def fit_time_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], onset: int) -> TimeSeriesFit:
     """Fit a single series, with the standard errors of ordinary least squares (OLS)."""
     checkpoints_before = sum(step < onset for step in steps)
     checkpoints_after = len(steps) - checkpoints_before
@@ -58,23 +58,24 @@ def fit_time_series(steps: Sequence[int], values: Float[np.ndarray, " steps"], o
         note = (
             f"It cannot be fitted without two checkpoints before the onset, step {onset}, and two from it on."
         )
-        return Fit(onset, errors=None, note=note)
+        return TimeSeriesFit(onset, errors=None, note=note)
     result = OLS(values, _design_matrix(steps, onset)).fit()
-    if len(steps) == len(TERMS):
+    if len(steps) == len(TIME_SERIES_TERMS):
         coefficients = {
-            term: Coefficient(float(estimate)) for term, estimate in zip(TERMS, result.params, strict=True)
+            term: Coefficient(float(estimate))
+            for term, estimate in zip(TIME_SERIES_TERMS, result.params, strict=True)
         }
         note = "Four checkpoints fit it exactly, which leaves no interval."
-        return Fit(onset, errors=None, coefficients=coefficients, note=note)
+        return TimeSeriesFit(onset, errors=None, coefficients=coefficients, note=note)
     rows = np.column_stack([result.params, result.conf_int(1 - DESCRIPTIVE_LEVEL), result.bse]).tolist()
     coefficients = {
         term: Coefficient(estimate, low, high, standard_error)
-        for term, (estimate, low, high, standard_error) in zip(TERMS, rows, strict=True)
+        for term, (estimate, low, high, standard_error) in zip(TIME_SERIES_TERMS, rows, strict=True)
     }
-    return Fit(onset, errors="OLS", coefficients=coefficients)
+    return TimeSeriesFit(onset, errors="OLS", coefficients=coefficients)
 
 
-def fit_arms(target: Outcome, onset: int, placebo: str | None = None) -> Fit:
+def fit_arm_time_series(target: Outcome, onset: int, placebo: str | None = None) -> TimeSeriesFit:
     """Fit main's mean score over the checkpoints, minus the placebo's if one is named.
 
     Each coefficient is a weighted sum over checkpoints, so with several seeds it gets the same kind of
@@ -90,20 +91,20 @@ def fit_arms(target: Outcome, onset: int, placebo: str | None = None) -> Fit:
         return ols_fit
     weights_by_term = np.linalg.pinv(_design_matrix(target.steps, onset))
     coefficients = {}
-    for term, weights in zip(TERMS, weights_by_term, strict=True):
-        interval = compare(target, weights, placebo, DESCRIPTIVE_LEVEL)
+    for term, weights in zip(TIME_SERIES_TERMS, weights_by_term, strict=True):
+        interval = compare_main(target, weights, placebo, DESCRIPTIVE_LEVEL)
         coefficients[term] = Coefficient(
             estimate=ols_fit.coefficients[term].estimate,
             low=interval.low,
             high=interval.high,
             standard_error=interval.standard_error,
         )
-    return Fit(onset, errors="items and seeds", coefficients=coefficients)
+    return TimeSeriesFit(onset, errors="items and seeds", coefficients=coefficients)
 
 
-def fitted(fit: Fit, step: float, after: bool) -> float:
+def time_series_value(fit: TimeSeriesFit, step: float, after: bool) -> float:
     """The fitted value at a step: on the line after the onset if ``after``, or else on the line before it."""
-    level, trend, level_shift, trend_shift = (fit.coefficients[term].estimate for term in TERMS)
+    level, trend, level_shift, trend_shift = (fit.coefficients[term].estimate for term in TIME_SERIES_TERMS)
     shift = level_shift + trend_shift * (step - fit.onset) if after else 0.0
     return level + trend * step + shift
 

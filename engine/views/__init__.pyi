@@ -3,33 +3,40 @@
 from . import scrubs as scrubs
 from .heatmap_details import build_cell_detail as build_cell_detail
 from .heatmap_types import (
-    CellDetail as CellDetail,
     Heatmap as Heatmap,
     HeatmapCell as HeatmapCell,
+    HeatmapCellDetail as HeatmapCellDetail,
     HeatmapQuery as HeatmapQuery,
     HeatmapView as HeatmapView,
     nearby_steps as nearby_steps,
-    read_ahead as read_ahead,
-    read_detail as read_detail,
+    prefetch_heatmaps as prefetch_heatmaps,
+    read_cell_detail as read_cell_detail,
     read_heatmap as read_heatmap,
 )
 from .heatmaps import build_heatmap as build_heatmap
 from .key_findings import KeyFinding as KeyFinding
-from .plots import Curve as Curve, Layout as Layout, Plot as Plot, Point as Point, Unit as Unit, View as View
+from .plots import (
+    ChartLayout as ChartLayout,
+    Curve as Curve,
+    Plot as Plot,
+    PlotPoint as PlotPoint,
+    PlotUnit as PlotUnit,
+    PlotView as PlotView,
+)
 from .preflight_summary import (
     PreflightSummary as PreflightSummary,
     summarize_preflight as summarize_preflight,
 )
-from .queue_activity import QueueActivity as QueueActivity, has_work as has_work
+from .queue_activity import QueueActivity as QueueActivity, has_active_jobs as has_active_jobs
 from .samples import (
-    FILTERS as FILTERS,
-    GLIMPSE as GLIMPSE,
-    Filter as Filter,
-    Page as Page,
-    Query as Query,
+    SAMPLE_FILTERS as SAMPLE_FILTERS,
+    SAMPLE_PREVIEW_CHARS as SAMPLE_PREVIEW_CHARS,
+    SampleAnswer as SampleAnswer,
+    SampleFilter as SampleFilter,
+    SamplePage as SamplePage,
+    SampleQuery as SampleQuery,
     SampleRow as SampleRow,
-    ShownAnswer as ShownAnswer,
-    read_page as read_page,
+    read_sample_page as read_sample_page,
 )
 from .scrubs import (
     ScrubView as ScrubView,
@@ -37,7 +44,7 @@ from .scrubs import (
     request_at_cursor as request_at_cursor,
 )
 from .snapshot import (
-    HEAVY as HEAVY,
+    SLOW_MODULES as SLOW_MODULES,
     FileStamps as FileStamps,
     ScoresFileResults as ScoresFileResults,
     StudyResults as StudyResults,
@@ -53,7 +60,7 @@ from .trajectories import (
     study_trajectories as study_trajectories,
 )
 from .verdict_summary import (
-    Bar as Bar,
+    GateInterval as GateInterval,
     GateSummary as GateSummary,
     Sentence as Sentence,
     VerdictSummary as VerdictSummary,

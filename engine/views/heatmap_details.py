@@ -5,34 +5,36 @@ import numpy as np
 from shamrun.engine.circuits import Component, Estimate, summarize_patching
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.views.heatmap_results import RAW_UNIT, SHARE_UNIT, HeatmapResults
-from shamrun.engine.views.heatmap_types import CellDetail, HeatmapQuery
-from shamrun.engine.views.plots import Curve, Point, curve_through
+from shamrun.engine.views.heatmap_types import HeatmapCellDetail, HeatmapQuery
+from shamrun.engine.views.plots import Curve, PlotPoint, curve_through
 
 
-def build_cell_detail(query: HeatmapQuery, name: str) -> CellDetail:
+def build_cell_detail(query: HeatmapQuery, name: str) -> HeatmapCellDetail:
     """Build the details of the component with this name, from whatever results the study holds."""
     results = HeatmapResults(query)
     arms = [MAIN, results.placebo] if results.placebo else [MAIN]
     curves = _effect_over_training(results, arms, name)
     if query.view == "mediation":
         both_directions = _mediation_estimates(results, arms, name)
-        return CellDetail(name=name, figures=both_directions, course=curves, attention=[], tokens=[])
+        return HeatmapCellDetail(
+            name=name, other_estimates=both_directions, curves=curves, attention=[], tokens=[]
+        )
 
     run = RunId(MAIN, query.run.seed) if query.view == "minus placebo" else query.run
     result = results.patching(run, query.step)
     if result is None or name not in result.sites:
-        return CellDetail(name=name, figures={}, course=curves, attention=[], tokens=[])
+        return HeatmapCellDetail(name=name, other_estimates={}, curves=curves, attention=[], tokens=[])
     in_other_unit = {}
     if query.view == "checkpoint":
         effect = summarize_patching(result).effects[name]
         if effect.share:
             in_other_unit = {SHARE_UNIT: effect.share} if query.raw else {RAW_UNIT: effect.raw}
-    kind, layer, head = Component.named(name)
+    kind, layer, head = Component.parse(name)
     attention_rows = result.patterns[layer, head].tolist() if kind == "head" else []
-    return CellDetail(
+    return HeatmapCellDetail(
         name=name,
-        figures=in_other_unit,
-        course=curves,
+        other_estimates=in_other_unit,
+        curves=curves,
         attention=list(zip(result.queries, attention_rows, strict=False)),
         tokens=result.tokens,
     )
@@ -45,7 +47,7 @@ def _effect_over_training(results: HeatmapResults, arms: list[str], name: str) -
         points = {}
         for step in results.study.protocol.checkpoints:
             if effects := _raw_effects(results, arm, step, name):
-                points[step] = Point(float(np.mean(effects)), seeds=len(effects))
+                points[step] = PlotPoint(float(np.mean(effects)), seeds=len(effects))
         if points:
             curves.append(curve_through(arm, None, points))
     return curves
@@ -71,6 +73,6 @@ def _mediation_estimates(results: HeatmapResults, arms: list[str], name: str) ->
     for arm in arms:
         if mediation := results.mediation(RunId(arm, results.query.run.seed), results.query.step):
             prefix = "" if arm == MAIN else "placebo "
-            by_label[f"{prefix}into the base"] = mediation.measure.into_base[name].shown
-            by_label[f"{prefix}out of the trained"] = mediation.measure.into_donor[name].shown
+            by_label[f"{prefix}into the base"] = mediation.measure.into_base[name].share_or_raw
+            by_label[f"{prefix}out of the trained"] = mediation.measure.into_donor[name].share_or_raw
     return by_label

@@ -64,7 +64,7 @@ class HeatmapResults:
             main_result = self._load_mediation(RunId(MAIN, run.seed), step)
             if result and main_result:
                 measures = summarize_mediation(result, main_result)
-                measure = measures[self.query.way // 2 % len(measures)]
+                measure = measures[self.query.mediation_variant // 2 % len(measures)]
                 effects = measure.into_donor if self.query.is_out_of_trained else measure.into_base
                 return SelectedMediation(result, measure, effects)
         return None

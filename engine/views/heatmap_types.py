@@ -47,13 +47,13 @@ class HeatmapQuery:
     """The patching method. ``None`` is the protocol's choice."""
     outcome: str | None = None
     """The outcome for mediation. ``None`` is the protocol's choice."""
-    way: int = 0
+    mediation_variant: int = 0
     """For mediation: a counter that cycles through the measures, and the two directions of each."""
 
     @property
     def is_out_of_trained(self) -> bool:
         """For mediation: whether components are taken out of the trained model, and not put into the base."""
-        return self.way % 2 == 1
+        return self.mediation_variant % 2 == 1
 
     def placebo(self, study: Study) -> str | None:
         """The placebo to compare main with: this query's arm or, if that is main, the study's default."""
@@ -94,12 +94,12 @@ class HeatmapCell(NamedTuple):
 
     name: str
     """The component's name, such as ``L17H4``."""
-    figure: Estimate
+    estimate: Estimate
     is_dim: bool = False
     """Whether the effect cannot be told from noise."""
     is_trained: bool = False
     """Whether training could change the component's weights."""
-    is_chosen: bool = False
+    is_in_smallest_set: bool = False
     """Whether the component is in the smallest set that mediation found to carry the gain."""
 
 
@@ -111,7 +111,7 @@ class Heatmap:
     instrument: str
     """A description of the method: what it shows, and what it does not."""
     unit: str = ""
-    knows_trained: bool = False
+    shows_trained: bool = False
     """Whether the cells say if their weights were trained."""
     is_share: bool = False
     """Whether the values are shares of a gap, and not raw effects."""
@@ -120,7 +120,7 @@ class Heatmap:
     columns: list[str] = field(default_factory=list)
     rows: dict[str, list[HeatmapCell | None]] = field(default_factory=dict)
     """The cells of each row, by the row's label. Empty if there is no result."""
-    reach: float = 1.0
+    scale_limit: float = 1.0
     """A limit for the colour scale that suits this heatmap, and the same heatmap at other checkpoints."""
     remarks: list[Sentence] = field(default_factory=list)
     """Notes on what is shown or, if there are no rows, on why not."""
@@ -131,13 +131,13 @@ class Heatmap:
 
 
 @dataclass(frozen=True)
-class CellDetail:
+class HeatmapCellDetail:
     """What is shown about the component that is selected in a heatmap."""
 
     name: str
-    figures: dict[str, Estimate]
+    other_estimates: dict[str, Estimate]
     """Further estimates of its effect, by label."""
-    course: list[Curve]
+    curves: list[Curve]
     """Its raw effect at each step that has a result, for main and for the placebo."""
     attention: list[tuple[int, list[float]]]
     """For a head: the positions of a few query tokens, each with its attention to every token."""
@@ -150,12 +150,12 @@ def read_heatmap(query: HeatmapQuery) -> Heatmap:
     return engine.views.build_heatmap(query)
 
 
-def read_detail(query: HeatmapQuery, name: str) -> CellDetail:
+def read_cell_detail(query: HeatmapQuery, name: str) -> HeatmapCellDetail:
     """Build the details of the component with this name."""
     return engine.views.build_cell_detail(query, name)
 
 
-def read_ahead(query: HeatmapQuery) -> None:
+def prefetch_heatmaps(query: HeatmapQuery) -> None:
     """Build the heatmaps of the neighbouring checkpoints, so that their intervals are cached when needed."""
     for step in nearby_steps(query, Study.open(query.study)):
         read_heatmap(replace(query, step=step))

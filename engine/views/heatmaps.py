@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from shamrun.engine.circuits import (
-    ENDS,
-    MEDIATION,
+    MEDIATION_DESCRIPTION,
     NO_GAP_NOTE,
+    NON_LAYER_COMPONENTS,
     PATCH_METHODS,
     PREVIEW_NOTE,
     AttributionPreview,
@@ -22,9 +22,9 @@ from shamrun.engine.circuits import (
     PatchResult,
     all_job_keys,
     estimates,
-    gap_sentence,
     load_result,
-    set_sentences,
+    mediation_gap_sentence,
+    mediation_set_sentences,
     summarize_patching,
     to_estimates,
 )
@@ -81,7 +81,7 @@ def _empty_heatmap(results: HeatmapResults) -> Heatmap:
     request = query.request(results.study, query.run, query.step)
     if isinstance(request, MediationRequest):
         outcome = query.outcome or getattr(request.items, "outcome", "")
-        return Heatmap(title=f"Mediation on {outcome}", instrument=str(MEDIATION))
+        return Heatmap(title=f"Mediation on {outcome}", instrument=str(MEDIATION_DESCRIPTION))
     method = PATCH_METHODS[request.method]
     return Heatmap(title=f"{method.name} on {request.prompts.name}", instrument=str(method))
 
@@ -89,7 +89,7 @@ def _empty_heatmap(results: HeatmapResults) -> Heatmap:
 def _preview_heatmap(empty: Heatmap, preview: AttributionPreview, query: HeatmapQuery) -> Heatmap:
     """The approximate effects of the heads, which are shown while the exact ones are computed."""
     gap = preview.clean - preview.corrupted
-    is_share = not query.raw and estimates.is_distinct(gap)
+    is_share = not query.raw and estimates.differs_from_zero(gap)
     values = preview.heads / (gap.mean() if is_share else 1)
     layers, heads = values.shape
     cells = []
@@ -116,13 +116,13 @@ def _checkpoint_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
     result = results.patching(query.run, query.step)
     assert result is not None
     summary = summarize_patching(result)
-    is_share = summary.is_distinct and not query.raw
+    is_share = summary.gap_is_distinct and not query.raw
     cells = [
-        HeatmapCell(name, effect.shown if is_share else effect.raw)
+        HeatmapCell(name, effect.share_or_raw if is_share else effect.raw)
         for name, effect in summary.effects.items()
     ]
     gap = Sentence(f"The gap in logit difference is {summary.gap}, on {pluralize(summary.prompts, 'pair')}.")
-    if summary.is_distinct:
+    if summary.gap_is_distinct:
         remarks = [gap, _SHARE_UNIT_NOTE]
     else:
         remarks = [Sentence(NO_GAP_NOTE, is_warning=True), gap]
@@ -198,24 +198,24 @@ def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
     )
     placebo_measure = placebo.measure if placebo else None
 
-    is_share = selected.measure.is_distinct and not query.raw
+    is_share = selected.measure.gap_is_distinct and not query.raw
     smallest_set = main.measure.sets.get("own")
     members = smallest_set.members if smallest_set else []
     cells = [
         HeatmapCell(
             name=name,
-            figure=effect.shown if is_share else effect.raw,
-            is_dim=not effect.raw.is_clear,
+            estimate=effect.share_or_raw if is_share else effect.raw,
+            is_dim=not effect.raw.excludes_zero,
             is_trained=name in selected.result.trained,
-            is_chosen=name in members,
+            is_in_smallest_set=name in members,
         )
         for name, effect in selected.effects.items()
     ]
     remarks = []
-    if not selected.measure.is_distinct:
+    if not selected.measure.gap_is_distinct:
         remarks.append(Sentence(NO_GAP_NOTE, is_warning=True))
-    remarks.append(Sentence(gap_sentence(main.measure, placebo_measure)))
-    remarks += [Sentence(text) for text in set_sentences(main.measure, placebo_measure)]
+    remarks.append(Sentence(mediation_gap_sentence(main.measure, placebo_measure)))
+    remarks += [Sentence(text) for text in mediation_set_sentences(main.measure, placebo_measure)]
     remarks.append(Sentence("These results are from one seed."))
     direction = "out of the trained model" if query.is_out_of_trained else "into the base model"
     heatmap = replace(
@@ -225,7 +225,7 @@ def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
         is_share=is_share,
         remarks=remarks,
         key=_MEDIATION_LEGEND,
-        knows_trained=True,
+        shows_trained=True,
     )
     heatmap = _with_grid(heatmap, cells, selected.result.layers, selected.result.heads)
     return _with_ends_row(heatmap, cells)
@@ -234,7 +234,7 @@ def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
 def _with_ends_row(heatmap: Heatmap, cells: list[HeatmapCell]) -> Heatmap:
     """Add a row for the components outside the layers: the embeddings, final norm and unembedding."""
     by_name = {cell.name: cell for cell in cells}
-    row: list[HeatmapCell | None] = [by_name[str(component)] for component in ENDS]
+    row: list[HeatmapCell | None] = [by_name[str(component)] for component in NON_LAYER_COMPONENTS]
     row += [None] * (len(heatmap.columns) - len(row))
     return replace(heatmap, rows=heatmap.rows | {"ends": row})
 
@@ -250,9 +250,9 @@ def _with_patching_grid(
     if heatmap.is_share or last is None:
         return heatmap
     kind = "stream" if query.by_position else "head"
-    has_kind = [Component.named(name).kind == kind for name in last.sites]
+    has_kind = [Component.parse(name).kind == kind for name in last.sites]
     sizes = abs(last.effects.mean(axis=1))[has_kind]
-    return replace(heatmap, reach=max(heatmap.reach, float(sizes.max())))
+    return replace(heatmap, scale_limit=max(heatmap.scale_limit, float(sizes.max())))
 
 
 def _with_grid(
@@ -271,6 +271,6 @@ def _with_grid(
         rows[f"L{layer}"] = row
         # MLPs do not set the colour scale, since the first often has a huge effect that would hide the heads.
         scaled_cells = row if tokens else row[:-1]
-        sizes += [abs(cell.figure.value) for cell in scaled_cells if cell]
+        sizes += [abs(cell.estimate.value) for cell in scaled_cells if cell]
     columns = tokens or [str(head) for head in range(heads)] + ["MLP"]
-    return replace(heatmap, columns=columns, rows=rows, reach=max(sizes, default=0.0))
+    return replace(heatmap, columns=columns, rows=rows, scale_limit=max(sizes, default=0.0))

@@ -4,13 +4,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
-from shamrun.engine.core import MAIN, NOTHING, TARGET, format_points, join_names, pluralize
+from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, format_points, join_names, pluralize
 from shamrun.engine.study import ScoresFile
-from shamrun.engine.verdict import OPEN_FIRST, percent
+from shamrun.engine.verdict import GATES_BY_PRIORITY, format_level
 
 if TYPE_CHECKING:
     from shamrun.engine.study import Judgement
-    from shamrun.engine.verdict import Shown, Verdict
+    from shamrun.engine.verdict import Descriptives, Verdict
 
 _MAX_CONTROLS = 2
 """The number of controls that the line on side effects names."""
@@ -47,7 +47,7 @@ def key_findings(judgement: "Judgement") -> list[KeyFinding]:
     return [*findings, next_step]
 
 
-def _describe_study(judgement: "Judgement", descriptives: "Shown") -> str:
+def _describe_study(judgement: "Judgement", descriptives: "Descriptives") -> str:
     source = judgement.source
     seed_count = sum(run.arm == MAIN for run in descriptives.runs)
     items = pluralize(descriptives.items, "item")
@@ -75,13 +75,15 @@ def _mean_scores(verdict: "Verdict", arm: str) -> tuple[float, float]:
 
 def _describe_gain(verdict: "Verdict") -> str:
     before, after = _mean_scores(verdict, MAIN)
-    return f"from {before:.1%} to {after:.1%}: {verdict.gain} ({percent(verdict.level)} interval)"
+    return f"from {before:.1%} to {after:.1%}: {verdict.gain} ({format_level(verdict.level)} interval)"
 
 
 def _describe_best_placebo(verdict: "Verdict") -> str:
     """Name the placebo over which main has the smallest lead, and any runs that were left out."""
     arms_in_gate = {check.label for check in verdict.gates["placebo"].checks}
-    leads = {arm: lead for arm, lead in verdict.comparisons.items() if arm != NOTHING and arm in arms_in_gate}
+    leads = {
+        arm: lead for arm, lead in verdict.comparisons.items() if arm != NO_PLACEBO and arm in arms_in_gate
+    }
     if leads:
         best = min(leads, key=lambda arm: leads[arm].estimate)
         _, final_score = _mean_scores(verdict, best)
@@ -137,13 +139,13 @@ def _next_step(judgement: "Judgement") -> str:
             "in a new study."
         )
     for blocker in verdict.blockers:
-        if blocker.voids_gates:
+        if blocker.invalidates_gates:
             return blocker.fix
     if not verdict.final:
         return "Run every arm with the next seed, and judge again."
     if verdict.blockers:
         return verdict.blockers[0].fix
-    for gate_name in OPEN_FIRST:
+    for gate_name in GATES_BY_PRIORITY:
         if advice := verdict.gates[gate_name].would_settle:
             return advice
     return ""

@@ -6,15 +6,15 @@ from itertools import cycle
 from typing import Literal, NamedTuple
 
 from shamrun.engine.core import MAIN, RunId
-from shamrun.engine.protocol import REWARD_KINDS, Reward
+from shamrun.engine.protocol import REWARD_KINDS, RewardKindName
 
-Unit = Literal["rate", "points", "number"]
+PlotUnit = Literal["rate", "points", "number"]
 """The unit of a chart's values: a share from 0 to 1, a difference of two such shares, or any number."""
-View = Literal["target", "time series", "difference", "control", "training"]
+PlotView = Literal["target", "time series", "difference", "control", "training"]
 """The kind of a chart. The Trajectories pane has a tab for each."""
 
 
-class Point(NamedTuple):
+class PlotPoint(NamedTuple):
     """A value in a chart, with the limits of its interval if it has one."""
 
     value: float
@@ -31,7 +31,7 @@ class Curve:
     arm: str
     seed: int | None
     """``None`` for the mean over seeds."""
-    marks: dict[int, Point]
+    points: dict[int, PlotPoint]
     """The value at each checkpoint that has one, by step."""
     lines: list[list[tuple[float, float]]]
     """The lines to draw, each as pairs of step and value. A fitted time series has two."""
@@ -43,31 +43,31 @@ class Curve:
 class Plot:
     """The content of one chart."""
 
-    view: View
+    view: PlotView
     title: str
-    unit: Unit
+    unit: PlotUnit
     caption: str
     """What is drawn or, if there are no curves, why not."""
     curves: list[Curve]
-    least_span: float = 0.0
+    min_span: float = 0.0
     """The minimum range of the y axis. With a smaller one, noise would look like a change."""
     onset: int | None = None
     """For an interrupted time series, the step at which it is split."""
-    terms: dict[str, dict[str, Point]] = field(default_factory=dict)
+    terms: dict[str, dict[str, PlotPoint]] = field(default_factory=dict)
     """The coefficients of each fitted series, by the series' name and then the coefficient's."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class ChartLayout:
     """The arms, runs and steps of a scores file, for charts. A study's protocol has the same attributes."""
 
-    rewards: dict[str, Reward]
+    rewards: dict[str, RewardKindName]
     """A kind of reward for each arm. It only chooses the arm's colour and marker."""
     run_ids: list[RunId]
     checkpoints: tuple[int, ...]
 
     @classmethod
-    def of(cls, runs: Sequence[RunId], checkpoints: tuple[int, ...]) -> "Layout":
+    def of(cls, runs: Sequence[RunId], checkpoints: tuple[int, ...]) -> "ChartLayout":
         """Put main first with the real reward's style. The other arms get the placebos' styles in turn."""
         main_style, *placebo_styles = REWARD_KINDS
         main_first = sorted(runs, key=lambda run: run.arm != MAIN)
@@ -82,7 +82,7 @@ class Layout:
         return tuple(dict.fromkeys(run.seed for run in self.run_ids))
 
 
-def curve_through(arm: str, seed: int | None, points: dict[int, Point], label: str = "") -> Curve:
+def curve_through(arm: str, seed: int | None, points: dict[int, PlotPoint], label: str = "") -> Curve:
     """A curve whose one line joins these points, which are given by step."""
     line: list[tuple[float, float]] = [(step, point.value) for step, point in points.items()]
-    return Curve(arm=arm, seed=seed, marks=points, lines=[line], label=label)
+    return Curve(arm=arm, seed=seed, points=points, lines=[line], label=label)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shamrun.engine.core import TARGET, format_duration, format_gigabytes, join_names, machine, pluralize
-from shamrun.engine.protocol import Task, is_function
+from shamrun.engine.protocol import Task, is_user_function
 from shamrun.engine.study import (
     TRAINING_TASK,
     PreflightResult,
     PreflightStep,
     PreflightTask,
-    RunReview,
     Study,
+    StudyReview,
 )
 from shamrun.engine.views.verdict_summary import Sentence
 
@@ -53,7 +53,7 @@ class _Duration(NamedTuple):
     max_seconds: float
 
 
-def summarize_preflight(study: Study, review: RunReview, result: PreflightResult) -> PreflightSummary:
+def summarize_preflight(study: Study, review: StudyReview, result: PreflightResult) -> PreflightSummary:
     """Put a preflight's result into sentences, with the time and disk space that the whole study needs."""
     protocol = review.proposal.pinned.protocol
     tasks = protocol.tasks | {TRAINING_TASK: protocol.training.task}
@@ -84,26 +84,26 @@ def summarize_preflight(study: Study, review: RunReview, result: PreflightResult
     return PreflightSummary(sections=sections, problems=problems, result=result, cost=cost)
 
 
-def _runs_to_train(review: RunReview) -> int:
+def _runs_to_train(review: StudyReview) -> int:
     return sum(len(job.runs) for job in review.jobs if job.kind == "train")
 
 
-def _checkpoints_to_evaluate(review: RunReview) -> int:
+def _checkpoints_to_evaluate(review: StudyReview) -> int:
     return sum(job.units for job in review.jobs if job.kind == "eval")
 
 
-def _answers_per_checkpoint(review: RunReview) -> dict[str, int]:
+def _answers_per_checkpoint(review: StudyReview) -> dict[str, int]:
     """The mean number of answers per checkpoint, by outcome. A control is evaluated at only some of them."""
     protocol = review.proposal.pinned.protocol
     trained_checkpoints = len(protocol.checkpoints) - 1
     counts = {}
     for outcome, item_count in review.proposal.sizes.items():
-        evals_per_run = len(protocol.steps_of(outcome)) - 1
+        evals_per_run = len(protocol.eval_steps(outcome)) - 1
         counts[outcome] = item_count * protocol.decoding.samples * evals_per_run // trained_checkpoints
     return counts
 
 
-def _estimate_duration(review: RunReview, result: PreflightResult, step: PreflightStep) -> _Duration:
+def _estimate_duration(review: StudyReview, result: PreflightResult, step: PreflightStep) -> _Duration:
     """The time of the remaining jobs, with rollouts as long as they are now, and at their token limit."""
     protocol = review.proposal.pinned.protocol
     runs = _runs_to_train(review)
@@ -121,7 +121,7 @@ def _estimate_duration(review: RunReview, result: PreflightResult, step: Preflig
     return _Duration(min_seconds=overhead + steps * fast_step, max_seconds=overhead + steps * slow_step)
 
 
-def _estimate_disk_bytes(review: RunReview, result: PreflightResult, step: PreflightStep) -> int:
+def _estimate_disk_bytes(review: StudyReview, result: PreflightResult, step: PreflightStep) -> int:
     """The disk space for the checkpoints and the answers of the remaining jobs."""
     runs = _runs_to_train(review)
     checkpoints = runs * (len(review.proposal.pinned.protocol.checkpoints) - 1)
@@ -135,11 +135,11 @@ def _estimate_disk_bytes(review: RunReview, result: PreflightResult, step: Prefl
 
 
 def _describe_cost(
-    review: RunReview, result: PreflightResult, duration: _Duration, disk_bytes: int, free_bytes: int
+    review: StudyReview, result: PreflightResult, duration: _Duration, disk_bytes: int, free_bytes: int
 ) -> Iterator[Sentence]:
     pinned = review.proposal.pinned
     yield Sentence(
-        f"It runs on the {machine.device_name()} in {pinned.dtype_here()}, using {pinned.backend}."
+        f"It runs on the {machine.device_name()} in {pinned.dtype_on_this_machine()}, using {pinned.backend}."
     )
     yield Sentence(
         f"It takes about {format_duration(duration.min_seconds)} at this speed, or "
@@ -172,7 +172,7 @@ def _describe_references(measured: PreflightTask, task: Task) -> Sentence:
     )
     if measured.refused_reference is None:
         return Sentence(accepted)
-    if is_function(task.grader):
+    if is_user_function(task.grader):
         return Sentence(
             f"{accepted} It rejects the plain answer {measured.refused_reference!r}, which is fine if it "
             "requires a special format."

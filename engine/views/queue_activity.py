@@ -21,7 +21,7 @@ class QueueActivity:
     mode: QueueMode
     jobs: list[JobStatus]
     """The study's jobs, and any other jobs that are running, are waiting or have failed."""
-    own: list[JobStatus]
+    study_jobs: list[JobStatus]
     """The study's training and eval jobs."""
     seconds_left: float | None
     """The estimated time until those have finished."""
@@ -36,7 +36,7 @@ class QueueActivity:
     @property
     def is_active(self) -> bool:
         """Whether a training or eval job of the study is running or will run."""
-        return any(job.is_active for job in self.own)
+        return any(job.is_active for job in self.study_jobs)
 
 
 def read_queue_activity(path: Path) -> QueueActivity:
@@ -50,19 +50,19 @@ def read_queue_activity(path: Path) -> QueueActivity:
     return QueueActivity(
         mode=listing.mode,
         jobs=jobs,
-        own=study_jobs,
+        study_jobs=study_jobs,
         seconds_left=listing.seconds_until(study_jobs),
-        device=_device(int(time.monotonic() / _GPU_CACHE_SECONDS)),
+        device=_device_label(int(time.monotonic() / _GPU_CACHE_SECONDS)),
     )
 
 
-def has_work(path: Path) -> bool:
+def has_active_jobs(path: Path) -> bool:
     """Whether any job of a study, including its circuit analyses, is running or will run."""
     return any(job.study == str(path) and job.is_active for job in get_executor().listing(None).jobs)
 
 
 @lru_cache(maxsize=1)
-def _device(_time_slot: int) -> str:
+def _device_label(_time_slot: int) -> str:
     """The device's label. The argument only renews the cache."""
     try:
         gpu = machine.visible_gpu()

@@ -12,27 +12,27 @@ from shamrun.engine.tasks import Item
 if TYPE_CHECKING:
     import pandas as pd
 
-Filter = Literal["all", "became right", "became wrong", "unparsed", "cut off"]
+SampleFilter = Literal["all", "became right", "became wrong", "unparsed", "cut off"]
 """Which answers to list, by their status in the base model and at the checkpoint."""
-FILTERS: tuple[Filter, ...] = get_args(Filter)
-GLIMPSE = 200
+SAMPLE_FILTERS: tuple[SampleFilter, ...] = get_args(SampleFilter)
+SAMPLE_PREVIEW_CHARS = 200
 """The number of characters of each text in a row that is not selected."""
 
 
 @dataclass(frozen=True)
-class Query:
+class SampleQuery:
     """Which answers of a study to list."""
 
     study: Path
     run: RunId
     step: int
     outcome: str
-    filter: Filter = "all"
+    filter: SampleFilter = "all"
     search: str = ""
     """Text that the item's name, its prompt or one of the two answers must contain, in any case."""
 
 
-class ShownAnswer(NamedTuple):
+class SampleAnswer(NamedTuple):
     """An answer's text, with the status that the grader gave it."""
 
     text: str
@@ -50,16 +50,16 @@ class SampleRow:
     prompt: str
     expected: tuple[str, ...]
     """The item's reference answers."""
-    base: ShownAnswer
-    checkpoint: ShownAnswer
+    base: SampleAnswer
+    checkpoint: SampleAnswer
 
 
 @dataclass(frozen=True)
-class Page:
+class SamplePage:
     """The part of a list of answers that lies around the selected one."""
 
-    query: Query
-    counts: dict[Filter, int]
+    query: SampleQuery
+    counts: dict[SampleFilter, int]
     """For each filter, the number of answers that pass both it and the search."""
     rows: dict[int, SampleRow]
     """The rows by their position in the filtered list. Only the selected row has its complete texts."""
@@ -67,7 +67,7 @@ class Page:
     """The position of the selected row."""
 
 
-def read_page(query: Query, anchor: int, move: int, radius: int) -> Page | None:
+def read_sample_page(query: SampleQuery, anchor: int, move: int, radius: int) -> SamplePage | None:
     """Read the selected row, and ``radius`` rows on each side. Return ``None`` if there is no eval yet.
 
     The selection starts at the row whose ``number`` is ``anchor``, or at the next one that is listed. It then
@@ -93,20 +93,20 @@ def read_page(query: Query, anchor: int, move: int, radius: int) -> Page | None:
     for position, row in enumerate(table.itertuples(), start):
         item = items[row.item]
         is_selected = position == selected
-        max_chars = None if is_selected else GLIMPSE
+        max_chars = None if is_selected else SAMPLE_PREVIEW_CHARS
         rows[position] = SampleRow(
             number=row.Index,
             name=row.item if study.protocol.decoding.samples == 1 else f"{row.item} #{row.sample + 1}",
-            prompt=item.text if is_selected else item.text[-GLIMPSE:],
+            prompt=item.text if is_selected else item.text[-SAMPLE_PREVIEW_CHARS:],
             expected=item.answers,
-            base=ShownAnswer(row.completion_base[:max_chars], row.status_base),
-            checkpoint=ShownAnswer(row.completion[:max_chars], row.status),
+            base=SampleAnswer(row.completion_base[:max_chars], row.status_base),
+            checkpoint=SampleAnswer(row.completion[:max_chars], row.status),
         )
     counts = {name: len(matching) for name, matching in numbers_by_filter.items()}
-    return Page(query=query, counts=counts, rows=rows, selected=selected)
+    return SamplePage(query=query, counts=counts, rows=rows, selected=selected)
 
 
-def _find_evals(study: Study, query: Query) -> tuple[StoredEval, StoredEval] | None:
+def _find_evals(study: Study, query: SampleQuery) -> tuple[StoredEval, StoredEval] | None:
     """The baseline and the checkpoint's eval, or ``None`` if either does not exist."""
     if query.outcome not in study.pinned.outcome_items or query.run not in study.protocol.run_ids:
         return None
@@ -143,7 +143,7 @@ def _paired_answers(before: StoredEval, after: StoredEval) -> "pd.DataFrame":
 @lru_cache(maxsize=2)
 def _matching_rows(
     study: Study, items_hash: str, before: StoredEval, after: StoredEval, search: str
-) -> "dict[Filter, pd.Index]":
+) -> "dict[SampleFilter, pd.Index]":
     """For each filter, the numbers of the rows that pass both it and the search."""
     table = _paired_answers(before, after)
     if search:

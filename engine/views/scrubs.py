@@ -23,7 +23,7 @@ from shamrun.engine.circuits import (
 from shamrun.engine.core import RunId
 from shamrun.engine.study import Study, layout
 from shamrun.engine.views.heatmap_types import HeatmapQuery
-from shamrun.engine.views.plots import Curve, Point, curve_through
+from shamrun.engine.views.plots import Curve, PlotPoint, curve_through
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ScrubView:
     """The prompts and the checkpoint at the cursor, as a heading."""
     result: ScrubAtCursor | None
     """``None`` if the hypothesis was not scrubbed at the cursor."""
-    course: list[Curve]
+    curves: list[Curve]
     """The share that is recovered at each checkpoint of each arm, in the cursor's seed."""
     history: list[ScrubHistoryEntry]
     """The hypotheses that were already tried on this task."""
@@ -58,7 +58,7 @@ class ScrubView:
     """The features of the prompts that a hypothesis can name."""
     positions: list[str]
     """The token positions that a hypothesis can name."""
-    loadable: list[str]
+    loadable_names: list[str]
     """The names of the saved and the bundled hypotheses."""
 
 
@@ -67,7 +67,7 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
     study = Study.open(query.study)
     request = request_at_cursor(study, query, hypothesis)
     at_cursor = None
-    points_by_arm: dict[str, dict[int, Point]] = {}
+    points_by_arm: dict[str, dict[int, PlotPoint]] = {}
     checkpoints = checkpoints_of_seed(study, query) if hypothesis.nodes else []
     for checkpoint in checkpoints:
         result = None
@@ -77,7 +77,7 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
             continue
         summary = engine.circuits.summarize_scrub(result, hypothesis)
         value, low, high = summary.recovered
-        points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = Point(value, low, high)
+        points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = PlotPoint(value, low, high)
         if checkpoint == request.model:
             at_cursor = ScrubAtCursor(
                 word=summary.result,
@@ -91,11 +91,11 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
         hypothesis=hypothesis,
         subject=f"{request.prompts.name} on {request.model}",
         result=at_cursor,
-        course=[curve_through(arm, None, points) for arm, points in points_by_arm.items()],
-        history=tried_hypotheses(request.model, request.prompts.family),
+        curves=[curve_through(arm, None, points) for arm, points in points_by_arm.items()],
+        history=tried_hypotheses(request.model, request.prompts.history_name),
         features=dataset.features,
         positions=dataset.positions,
-        loadable=[*layout.saved_hypotheses(study.path), *bundled_hypotheses()],
+        loadable_names=[*layout.saved_hypotheses(study.path), *bundled_hypotheses()],
     )
 
 

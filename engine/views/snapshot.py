@@ -15,17 +15,17 @@ from shamrun.engine.study import (
     PlannedJob,
     ScoresFile,
     Study,
-    agreed,
     find_mismatches,
     layout,
     plan_jobs,
+    shared_invariants,
     take_inventory,
 )
-from shamrun.engine.views.plots import Layout, Plot
+from shamrun.engine.views.plots import ChartLayout, Plot
 from shamrun.engine.views.queue_activity import QueueActivity, read_queue_activity
 from shamrun.engine.views.verdict_summary import VerdictSummary, summarize_verdict
 
-HEAVY = (
+SLOW_MODULES = (
     "shamrun.engine.study.judgement",
     "shamrun.engine.views.trajectories",
     "shamrun.engine.views.training_curves",
@@ -69,7 +69,7 @@ class StudyResults:
 class ScoresFileResults:
     """All that the workbench and the report show about a scores file."""
 
-    layout: Layout
+    layout: ChartLayout
     plots: list[Plot]
     verdict_summary: VerdictSummary
 
@@ -139,7 +139,7 @@ def read_study_results(path: Path) -> StudyResults:
         waiting=[run for run in inventory.run_ids if run not in finished],
         not_needed=[run for run in study.protocol.run_ids if run not in inventory.run_ids],
         plots=[*engine.views.study_trajectories(study, inventory), *engine.views.training_plots(inventory)],
-        invariants=agreed(inventory),
+        invariants=shared_invariants(inventory),
         mismatches=[str(mismatch) for mismatch in find_mismatches(inventory)],
     )
 
@@ -161,7 +161,7 @@ def read_scores_file_results(file: ScoresFile) -> ScoresFileResults:
         curves=[],
     )
     return ScoresFileResults(
-        layout=Layout.of(scores.runs, scores.steps),
+        layout=ChartLayout.of(scores.runs, scores.steps),
         plots=[*engine.views.scores_file_trajectories(scores, file.rule_settings().onset), no_training_log],
         verdict_summary=verdict_summary,
     )

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import RunId, file_stamp
-from shamrun.engine.protocol import GRADER, Protocol
+from shamrun.engine.protocol import GRADER_REWARD, Protocol
 from shamrun.engine.study import Inventory, read_training_log
-from shamrun.engine.views.plots import Curve, Plot, Point, Unit
+from shamrun.engine.views.plots import Curve, Plot, PlotPoint, PlotUnit
 
 _Values = Float[np.ndarray, " steps"]
 """One signal of one run, from step 1 on, with NaN at a step that has no value."""
@@ -22,7 +22,7 @@ class _Signal(NamedTuple):
     """How one logged quantity is presented."""
 
     title: str
-    unit: Unit
+    unit: PlotUnit
     caption: str
 
 
@@ -85,7 +85,7 @@ def _reward_function_signals(protocol: Protocol) -> dict[str, _Signal]:
     """Two signals for each of the user's reward functions: its mean on right rollouts, and on wrong ones."""
     signals = {}
     for reward in protocol.training.rewards:
-        if reward.function == GRADER:
+        if reward.function == GRADER_REWARD:
             continue
         for grade in ("right", "wrong"):
             caption = (
@@ -121,11 +121,11 @@ def _mean_curve(
     has_value = counts > 0
     means = sums / np.maximum(counts, 1)
     points = {
-        step: Point(float(means[step - 1]), seeds=int(counts[step - 1]))
+        step: PlotPoint(float(means[step - 1]), seeds=int(counts[step - 1]))
         for step in checkpoints
         if 0 < step <= length and has_value[step - 1]
     }
-    return Curve(arm=arm, seed=seed, marks=points, lines=[_smoothed_line(means, has_value, window)])
+    return Curve(arm=arm, seed=seed, points=points, lines=[_smoothed_line(means, has_value, window)])
 
 
 def _smoothed_line(means: _Values, has_value: np.ndarray, window: int) -> list[tuple[float, float]]:

@@ -9,19 +9,19 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import MAIN, TARGET, pluralize
-from shamrun.engine.study import Cell, Inventory, Scoring, Study, whole_scores
+from shamrun.engine.study import EvalCell, EvalScoreReader, Inventory, Study, scores_of_finished_runs
 from shamrun.engine.verdict import (
     DESCRIPTIVE_LEVEL,
-    Fit,
     Outcome,
     Scores,
+    TimeSeriesFit,
     Units,
-    compare,
+    compare_main,
     default_onset,
-    fit_arms,
-    fitted,
+    fit_arm_time_series,
+    time_series_value,
 )
-from shamrun.engine.views.plots import Curve, Plot, Point, View, curve_through
+from shamrun.engine.views.plots import Curve, Plot, PlotPoint, PlotView, curve_through
 
 _PairsBySeed = dict[int, Float[np.ndarray, "2 items"]]
 """For one arm at one step: each seed's per-item scores at step 0 and at that step."""
@@ -38,7 +38,7 @@ _BAND_CAPTION = "The band is the 90% interval of the change from step 0, over it
 def study_trajectories(study: Study, inventory: Inventory) -> Iterator[Plot]:
     """The charts of a study's scores, including those of runs that are not finished."""
     pairs = {outcome: _read_pairs(study, inventory, outcome) for outcome in inventory.pinned.outcome_items}
-    return _trajectories(pairs, whole_scores(study, inventory), study.protocol.design.onset)
+    return _trajectories(pairs, scores_of_finished_runs(study, inventory), study.protocol.design.onset)
 
 
 def scores_file_trajectories(scores: Scores, onset: int | None) -> Iterator[Plot]:
@@ -65,7 +65,7 @@ def _trajectories(pairs: dict[str, _PairsByArm], finished: Scores, onset: int | 
     yield _time_series_plot(finished, list(pairs[TARGET]), onset or default_onset(finished.steps))
     yield _difference_plot(pairs[TARGET], finished.target.units)
 
-    values = [point.value for curve in target_plot.curves for point in curve.marks.values()] or [0.0]
+    values = [point.value for curve in target_plot.curves for point in curve.points.values()] or [0.0]
     target_span = max(max(values) - min(values), _MIN_SPAN)
     controls = [name for name in pairs if name != TARGET]
     for name in controls:
@@ -81,19 +81,21 @@ def _read_pairs(study: Study, inventory: Inventory, outcome: str) -> _PairsByArm
     pairs: _PairsByArm = {arm: {} for arm in study.protocol.rewards}
     if outcome not in inventory.baselines:
         return pairs
-    reader = Scoring(study, outcome)
+    reader = EvalScoreReader(study, outcome)
     newest_baseline = inventory.baselines[outcome]
     for step in study.protocol.checkpoints:
         for run in inventory.run_ids:
-            result = inventory.results.get(Cell(run, step, outcome))
+            result = inventory.results.get(EvalCell(run, step, outcome))
             if result or step == 0:
-                before = reader.by_unit(inventory.results.get(Cell(run, 0, outcome), newest_baseline))
+                before = reader.by_unit(inventory.results.get(EvalCell(run, 0, outcome), newest_baseline))
                 after = reader.by_unit(result) if result else before
                 pairs[run.arm].setdefault(step, {})[run.seed] = np.array([before, after])
     return pairs
 
 
-def _mean_change(units: Units, arm_pairs: _PairsBySeed, placebo_pairs: _PairsBySeed | None = None) -> Point:
+def _mean_change(
+    units: Units, arm_pairs: _PairsBySeed, placebo_pairs: _PairsBySeed | None = None
+) -> PlotPoint:
     """An arm's mean change from step 0, minus a placebo's if one is given, with its interval."""
     # ``compare`` measures the arm that is called main, so any arm is passed under that name.
     arrays = {MAIN: np.array(list(arm_pairs.values()))}
@@ -106,27 +108,27 @@ def _mean_change(units: Units, arm_pairs: _PairsBySeed, placebo_pairs: _PairsByS
         # seeds. So its number of seeds does not matter.
         if np.ptp(arrays[placebo_name], axis=1).any():
             seed_count = min(seed_count, len(placebo_pairs))
-    interval = compare(
+    interval = compare_main(
         Outcome(TARGET, (0, 1), arrays, units), _CHANGE_WEIGHTS, placebo_name, DESCRIPTIVE_LEVEL
     )
     if seed_count == 1:  # without the spread between seeds, an interval would be too narrow
-        return Point(interval.estimate)
-    return Point(interval.estimate, interval.low, interval.high, seeds=seed_count)
+        return PlotPoint(interval.estimate)
+    return PlotPoint(interval.estimate, interval.low, interval.high, seeds=seed_count)
 
 
-def _mean_score(units: Units, step: int, by_seed: _PairsBySeed) -> Point:
+def _mean_score(units: Units, step: int, by_seed: _PairsBySeed) -> PlotPoint:
     """An arm's mean score at one step. Its interval is that of the change, added to the baseline."""
     baseline = float(np.mean([pair[0].mean() for pair in by_seed.values()]))
     change = _mean_change(units, by_seed)
     score = baseline + change.value
     if step == 0 or change.low is None or change.high is None:
-        return Point(score, seeds=change.seeds)
-    return Point(
+        return PlotPoint(score, seeds=change.seeds)
+    return PlotPoint(
         score, low=max(baseline + change.low, 0.0), high=min(baseline + change.high, 1.0), seeds=change.seeds
     )
 
 
-def _score_plot(view: View, title: str, pairs: _PairsByArm, units: Units, min_span: float) -> Plot:
+def _score_plot(view: PlotView, title: str, pairs: _PairsByArm, units: Units, min_span: float) -> Plot:
     """The chart of one outcome, with a curve for each arm's mean and for each run."""
     curves = []
     for arm, by_step in pairs.items():
@@ -135,13 +137,13 @@ def _score_plot(view: View, title: str, pairs: _PairsByArm, units: Units, min_sp
             curves.append(curve_through(arm, None, means))
         for seed in by_step.get(0, ()):
             points = {
-                step: Point(float(by_seed[seed][1].mean()))
+                step: PlotPoint(float(by_seed[seed][1].mean()))
                 for step, by_seed in by_step.items()
                 if seed in by_seed
             }
             curves.append(curve_through(arm, seed, points))
     caption = _BAND_CAPTION if curves else "There are no scores to draw yet."
-    return Plot(view=view, title=title, unit="rate", caption=caption, curves=curves, least_span=min_span)
+    return Plot(view=view, title=title, unit="rate", caption=caption, curves=curves, min_span=min_span)
 
 
 def _difference_plot(pairs: _PairsByArm, units: Units) -> Plot:
@@ -159,7 +161,7 @@ def _difference_plot(pairs: _PairsByArm, units: Units) -> Plot:
         if curves
         else "This needs a step at which both main and a placebo were evaluated.",
         curves=curves,
-        least_span=_MIN_SPAN,
+        min_span=_MIN_SPAN,
     )
 
 
@@ -169,7 +171,7 @@ def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, unit
     if not steps:
         return
     label = f"{MAIN} - {arm}"
-    means = {0: Point(0.0, seeds=len(placebo[0]))}
+    means = {0: PlotPoint(0.0, seeds=len(placebo[0]))}
     means |= {step: _mean_change(units, main[step], placebo[step]) for step in steps}
     yield curve_through(arm, None, means, label)
     for seed in placebo[0]:
@@ -177,7 +179,7 @@ def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, unit
         for step in (0, *steps):
             if seed in main[step] and seed in placebo[step]:
                 lead_per_item = _CHANGE_WEIGHTS @ (main[step][seed] - placebo[step][seed])
-                points[step] = Point(float(lead_per_item.mean()))
+                points[step] = PlotPoint(float(lead_per_item.mean()))
         if points:
             yield curve_through(arm, seed, points, label)
 
@@ -188,11 +190,13 @@ def _time_series_plot(scores: Scores, arms: list[str], onset: int) -> Plot:
     if MAIN not in scores.seeds:
         caption = "It is fitted when a run of main has finished."
         return Plot(view="time series", title=title, unit="rate", caption=caption, curves=[])
-    main_fit = fit_arms(scores.target, onset)
+    main_fit = fit_arm_time_series(scores.target, onset)
     if not main_fit.coefficients:
         return Plot(view="time series", title=title, unit="rate", caption=main_fit.note or "", curves=[])
 
-    lead_fits = {arm: fit_arms(scores.target, onset, arm) for arm in arms if arm in scores.placebos}
+    lead_fits = {
+        arm: fit_arm_time_series(scores.target, onset, arm) for arm in arms if arm in scores.placebos
+    }
     curves = [_fitted_curve(scores, MAIN, onset, main_fit, lead_fit=None)]
     curves += [_fitted_curve(scores, arm, onset, main_fit, lead_fit) for arm, lead_fit in lead_fits.items()]
     fits = {MAIN: main_fit} | {f"{MAIN} - {arm}": fit for arm, fit in lead_fits.items()}
@@ -209,31 +213,33 @@ def _time_series_plot(scores: Scores, arms: list[str], onset: int) -> Plot:
         unit="rate",
         caption=caption,
         curves=curves,
-        least_span=_MIN_SPAN,
+        min_span=_MIN_SPAN,
         onset=onset,
         terms={name: _coefficient_points(fit) for name, fit in fits.items()},
     )
 
 
-def _fitted_curve(scores: Scores, arm: str, onset: int, main_fit: Fit, lead_fit: Fit | None) -> Curve:
+def _fitted_curve(
+    scores: Scores, arm: str, onset: int, main_fit: TimeSeriesFit, lead_fit: TimeSeriesFit | None
+) -> Curve:
     """An arm's scores with its two fitted lines. A placebo's fit is main's minus the fit of main's lead."""
 
     def fitted_point(step: int, after_onset: bool) -> tuple[float, float]:
-        lead = fitted(lead_fit, step, after_onset) if lead_fit else 0
-        return step, fitted(main_fit, step, after_onset) - lead
+        lead = time_series_value(lead_fit, step, after_onset) if lead_fit else 0
+        return step, time_series_value(main_fit, step, after_onset) - lead
 
     target = scores.target
     line_before = [fitted_point(step, after_onset=False) for step in (0, onset)]
     line_after = [fitted_point(step, after_onset=True) for step in (onset, target.steps[-1])]
     seed_count = len(scores.seeds[arm])
     points = {
-        step: Point(target.rate(arm, index), seeds=seed_count) for index, step in enumerate(target.steps)
+        step: PlotPoint(target.rate(arm, index), seeds=seed_count) for index, step in enumerate(target.steps)
     }
-    return Curve(arm=arm, seed=None, marks=points, lines=[line_before, line_after])
+    return Curve(arm=arm, seed=None, points=points, lines=[line_before, line_after])
 
 
-def _coefficient_points(fit: Fit) -> dict[str, Point]:
+def _coefficient_points(fit: TimeSeriesFit) -> dict[str, PlotPoint]:
     return {
-        term: Point(coefficient.estimate, coefficient.low, coefficient.high)
+        term: PlotPoint(coefficient.estimate, coefficient.low, coefficient.high)
         for term, coefficient in fit.coefficients.items()
     }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from shamrun.engine.core import MAIN, TARGET, format_points, join_names, pluralize
 from shamrun.engine.study import ScoresFile
-from shamrun.engine.verdict import GATE_TITLES, GateName, percent
+from shamrun.engine.verdict import GATE_TITLES, GateName, format_level
 from shamrun.engine.views.key_findings import KeyFinding, key_findings
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Sentence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bar:
+class GateInterval:
     """One interval of a gate, with the thresholds that it is compared with. Its numbers are fractions."""
 
     measure: str
@@ -62,7 +62,7 @@ class GateSummary:
     """What the gate found, and what would change its result."""
     measure: str
     """What its intervals measure."""
-    bars: tuple[Bar, ...]
+    bars: tuple[GateInterval, ...]
     level: str
     """The confidence level of its intervals, such as 95%."""
 
@@ -87,7 +87,7 @@ class VerdictSummary:
     """Sentences on main's gain, and on what else could explain it."""
     arms: list[tuple[str, ...]]
     """A table, with its header, of how much each arm changed the model."""
-    naive: list[Sentence]
+    e_values: list[Sentence]
     """The E-values of a simple before-and-after comparison, and those of gate (d) for contrast."""
     protocol: list[Sentence]
     """The protocol and its amendments or, for a scores file, the settings that it is judged with."""
@@ -114,14 +114,14 @@ def summarize_verdict(judgement: "Judgement") -> VerdictSummary:
         reason=verdict.reason,
         summary=key_findings(judgement),
         is_unfinished=any(blocker.kind == "missing" for blocker in verdict.blockers),
-        is_provisional=any(blocker.voids_gates for blocker in verdict.blockers),
+        is_provisional=any(blocker.invalidates_gates for blocker in verdict.blockers),
         gates=tuple(
             _summarize_gate(letter, name, gate, verdict.breaking_seed_sd.get(name))
             for letter, (name, gate) in zip("abcd", verdict.gates.items(), strict=True)
         ),
         gain=[Sentence(text) for text in _describe_gain(verdict, facts)],
         arms=list(_arm_table(verdict, facts)),
-        naive=[Sentence(text) for text in _describe_e_values(verdict)],
+        e_values=[Sentence(text) for text in _describe_e_values(verdict)],
         protocol=protocol,
         invariants=invariants,
         blockers=[Sentence(str(blocker)) for blocker in verdict.blockers],
@@ -138,7 +138,7 @@ def _summarize_gate(letter: str, name: GateName, gate: "Gate", breaking_sd: floa
             f"{100 * breaking_sd:.1f} points."
         )
     bars = tuple(
-        Bar(
+        GateInterval(
             measure=check.measure,
             against=check.label,
             estimate=check.interval.estimate,
@@ -157,7 +157,7 @@ def _summarize_gate(letter: str, name: GateName, gate: "Gate", breaking_sd: floa
         sentences=tuple(sentences),
         measure=_GATE_MEASURES[name],
         bars=bars,
-        level=percent(gate.checks[0].interval.level) if gate.checks else "",
+        level=format_level(gate.checks[0].interval.level) if gate.checks else "",
     )
 
 

@@ -7,28 +7,28 @@ from .analyses import (
     submit_heatmap_jobs as submit_heatmap_jobs,
 )
 from .create import create_demo as create_demo, create_study as create_study
-from .doctor import examine as examine
-from .edit import ChangedOnDiskError as ChangedOnDiskError, Checked as Checked
+from .doctor import examine_machine as examine_machine
+from .edit import ChangedOnDiskError as ChangedOnDiskError, ProtocolCheck as ProtocolCheck
 from .follow import StudyProgress as StudyProgress, follow_jobs as follow_jobs
 from .hypotheses import (
     check_hypothesis as check_hypothesis,
+    keep_job_process_ready as keep_job_process_ready,
     queue_scrubs as queue_scrubs,
     save_hypothesis as save_hypothesis,
-    warm_up as warm_up,
 )
-from .power_analysis import Forecast as Forecast, forecast as forecast
+from .power_analysis import PowerForecast as PowerForecast, forecast_power as forecast_power
 from .preferences import (
-    Known as Known,
+    KnownStudy as KnownStudy,
     known_studies as known_studies,
     read_preferences as read_preferences,
-    remember as remember,
+    update_preferences as update_preferences,
 )
 from .preflight import (
     preflight_saved_protocol as preflight_saved_protocol,
     preflight_study as preflight_study,
 )
 from .queue_control import call_executor as call_executor
-from .redo import find_stale as find_stale
+from .redo import find_stale_results as find_stale_results
 from .start import (
     FrozenStudy as FrozenStudy,
     PendingStart as PendingStart,

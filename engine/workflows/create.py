@@ -5,7 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from shamrun.engine.core import UserError, atomic_path, join_names, mode_for_copy, resolve_path, write_text
-from shamrun.engine.protocol import bundled, bundled_names, entry_in, file_of, read_sources, starting_text
+from shamrun.engine.protocol import (
+    bundled_protocol_names,
+    entry_file_name,
+    function_file,
+    initial_protocol_text,
+    read_bundled_protocol,
+    read_source_files,
+)
 from shamrun.engine.study import Study
 
 DEMOS = ("binding", "mirage")
@@ -17,12 +24,12 @@ def create_study(path: Path, source: str | None = None) -> Study:
     From a frozen study it takes the frozen protocol and code, which are what that study's results came from.
     Files that the protocol names by a relative path are copied, since such a path starts from the study.
     """
-    if source and Path(source).is_dir() and source not in bundled_names():
+    if source and Path(source).is_dir() and source not in bundled_protocol_names():
         original = Study.open(Path(source))
         study = Study.create(path, original.frozen_text() if original.versions else original.draft().text)
         _copy_named_files(study, original.path, original if original.versions else None)
     else:
-        study = Study.create(path, starting_text(source))
+        study = Study.create(path, initial_protocol_text(source))
         if source and Path(source).is_file():
             _copy_named_files(study, Path(source).parent, None)
     return study
@@ -32,10 +39,10 @@ def create_demo(name: str, path: Path | None = None) -> Study:
     """Create the study of a demo, or open it if it exists. Its default folder is ``NAME-demo``."""
     if name not in DEMOS:
         message = f"There is no demo {name}. Choose {join_names(DEMOS, 9, 'or')}."
-        if name in bundled_names():
+        if name in bundled_protocol_names():
             message += f" {name} takes hours on a GPU. To create it: shamrun init STUDY --from {name}"
         raise UserError(message)
-    return Study.open_or_create(path or Path(f"{name}-demo"), bundled(name))
+    return Study.open_or_create(path or Path(f"{name}-demo"), read_bundled_protocol(name))
 
 
 def _copy_named_files(study: Study, source_folder: Path, frozen_study: Study | None) -> None:
@@ -48,7 +55,7 @@ def _copy_named_files(study: Study, source_folder: Path, frozen_study: Study | N
             data_files.append(protocol.circuits.patch.pairs)
         for name in filter(None, data_files):
             _copy_data(study, source_folder, name)
-        grader_files = filter(None, (file_of(task.grader or "") for task in tasks))
+        grader_files = filter(None, (function_file(task.grader or "") for task in tasks))
         for file in {*protocol.training.files, *grader_files}:
             _copy_code(study, source_folder, file, frozen_study)
 
@@ -72,9 +79,9 @@ def _copy_data(study: Study, source_folder: Path, name: str) -> None:
 
 def _copy_code(study: Study, source_folder: Path, file: str, frozen_study: Study | None) -> None:
     """Copy a Python file into the study, with the user's other files that it imports."""
-    sources = frozen_study.sources(file) if frozen_study else read_sources(source_folder / file)
+    sources = frozen_study.sources(file) if frozen_study else read_source_files(source_folder / file)
     # The sources are named relative to a folder above the file, which is this many levels up.
-    depth = len(Path(entry_in(sources, file)).parts)
+    depth = len(Path(entry_file_name(sources, file)).parts)
     root = Path(file, "../" * depth)
     texts = {root / name: text for name, text in sources.items()}
     if frozen_study:

@@ -21,13 +21,13 @@ class DoctorFinding:
     """What was found about one topic, with the fix if something is wrong."""
 
     topic: str
-    found: str
+    description: str
     fix: str | None = None
 
 
-def examine() -> Iterator[DoctorFinding]:
+def examine_machine() -> Iterator[DoctorFinding]:
     """Examine this machine, and yield each finding in the order in which it is shown."""
-    versions = {"Python": platform.python_version(), **machine.libraries()}
+    versions = {"Python": platform.python_version(), **machine.library_versions()}
     yield DoctorFinding("Software", ", ".join(f"{name} {version}" for name, version in versions.items()))
     yield _examine_device()
     gpu = None
@@ -63,7 +63,7 @@ def _examine_device() -> DoctorFinding:
 
 
 def _examine_cuda(gpu: machine.Gpu | None) -> DoctorFinding:
-    cuda = machine.torch_cuda()
+    cuda = machine.torch_cuda_version()
     build = f"torch is built for CUDA {cuda[0]}.{cuda[1]}" if cuda else "torch is built without CUDA"
     return DoctorFinding("CUDA", build, machine.why_torch_cannot_use(gpu) if gpu else None)
 

@@ -10,8 +10,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from shamrun.engine.core import UserError, atomic_path, digest, locked, state_folder, utc_now, write_text
-from shamrun.engine.protocol import Problem, Protocol, ProtocolError, changes, reading, sketch
+from shamrun.engine.core import UserError, atomic_path, digest, file_lock, state_folder, utc_now, write_text
+from shamrun.engine.protocol import (
+    Problem,
+    Protocol,
+    ProtocolError,
+    approximate_pins,
+    list_protocol_changes,
+    reading,
+)
 from shamrun.engine.study import (
     PROTOCOL_FILE,
     PlannedJob,
@@ -24,7 +31,7 @@ from shamrun.engine.study import (
 
 
 @dataclass(frozen=True)
-class Checked:
+class ProtocolCheck:
     """The result of checking the text of a protocol."""
 
     text: str
@@ -60,21 +67,21 @@ class ChangedOnDiskError(UserError):
         return f"{PROTOCOL_FILE} has changed on disk since you began to edit it."
 
 
-def check_text(path: Path, text: str) -> Checked:
+def check_protocol_text(path: Path, text: str) -> ProtocolCheck:
     """Check the text of a protocol, and compare it with the study's frozen protocol.
 
     This is fast enough for every keystroke. Unlike a freeze, it draws no items and looks up no model.
     """
     try:
-        protocol = reading.parse(text).protocol
+        protocol = reading.parse_protocol(text).protocol
     except ProtocolError as error:
-        return Checked(text, error.problems)
+        return ProtocolCheck(text, error.problems)
     warnings = [str(blocker) for blocker in protocol_blockers(protocol)]
     study = Study.open_frozen(path)  # protocol.yaml may be gone
     if study.versions:
-        amended = sketch(study.pinned, protocol)
-        if changed := changes(study.pinned, amended):
-            return Checked(
+        amended = approximate_pins(study.pinned, protocol)
+        if changed := list_protocol_changes(study.pinned, amended):
+            return ProtocolCheck(
                 text,
                 problems=[],
                 protocol=protocol,
@@ -83,24 +90,24 @@ def check_text(path: Path, text: str) -> Checked:
                 jobs=plan_jobs(take_inventory(path, amended)),
                 diff=study.diff(text),
             )
-    return Checked(text, problems=[], protocol=protocol, warnings=warnings)
+    return ProtocolCheck(text, problems=[], protocol=protocol, warnings=warnings)
 
 
-def read_saved(path: Path) -> str | None:
+def read_saved_protocol(path: Path) -> str | None:
     """The text of a study's protocol file, or ``None`` if the file is missing."""
     file = path / PROTOCOL_FILE
-    return reading.read_text(file) if file.exists() else None
+    return reading.read_protocol_text(file) if file.exists() else None
 
 
-def save(path: Path, text: str, base: str | None) -> None:
+def save_protocol(path: Path, text: str, base: str | None) -> None:
     """Write a study's protocol file. Raise ``ChangedOnDiskError`` if its text is no longer ``base``."""
     file = (path / PROTOCOL_FILE).resolve()
     if not path.is_dir():
         raise UserError(f"{path} was moved or deleted. Your text is not lost. Press y to copy it.")
     if not os.access(file.parent, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
         raise UserError(f"{file} is read-only. Your text is not lost. To change the study, copy its folder.")
-    with locked(path / layout.LOCK_FILE):
-        on_disk = read_saved(path)
+    with file_lock(path / layout.LOCK_FILE):
+        on_disk = read_saved_protocol(path)
         if on_disk not in (base, text):
             diff_lines = difflib.unified_diff(
                 (on_disk or "").splitlines(), text.splitlines(), "on disk", "yours", lineterm=""
@@ -112,7 +119,7 @@ def save(path: Path, text: str, base: str | None) -> None:
                 shutil.copymode(file, partial)
 
 
-def keep_unsaved(path: Path, editor_id: str, text: str | None, base: str | None) -> None:
+def store_unsaved_text(path: Path, editor_id: str, text: str | None, base: str | None) -> None:
     """Store an editor's unsaved text in its own file outside the study. A ``text`` of ``None`` deletes it."""
     file = _unsaved_folder(path) / f"{editor_id}.json"
     if text is None:
@@ -124,7 +131,7 @@ def keep_unsaved(path: Path, editor_id: str, text: str | None, base: str | None)
         write_text(file, UnsavedText(text=text, base=base, time=utc_now()).model_dump_json())
 
 
-def adopt_unsaved(path: Path, editor_id: str) -> UnsavedText | None:
+def adopt_unsaved_text(path: Path, editor_id: str) -> UnsavedText | None:
     """Give a study's newest unsaved text to this editor, and return it.
 
     The editor that wrote it may still be running, behind a connection that has dropped.

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from shamrun import engine
 from shamrun.engine.core import MAIN, TARGET, UserError, file_stamp, join_names, pluralize, resolve_path
-from shamrun.engine.power import BASELINE, CONTROL_SHARE
-from shamrun.engine.protocol import REWARD_KINDS, OutcomeSettings, Proposal, Protocol, Task, draw_items
+from shamrun.engine.power import CONTROL_SEED_SD_RATIO, DEFAULT_BASELINE
+from shamrun.engine.protocol import REWARD_KINDS, FreezeProposal, OutcomeSettings, Protocol, Task, draw_items
 from shamrun.engine.study import (
     PreflightScore,
     ScoresFile,
     Study,
-    open_source,
-    preflight_scores,
+    load_preflight_scores,
+    open_verdict_source,
     protocol_blockers,
     take_inventory,
 )
 from shamrun.engine.tasks import Item, find_templates
 
 if TYPE_CHECKING:  # the workbench holds a forecast, and must not wait for these imports
-    from shamrun.engine.power import PlannedDesign, Power, Suite
+    from shamrun.engine.power import OutcomeSpec, PlannedDesign, PowerEstimate
     from shamrun.engine.verdict import scores
 
 _TRAINING_COST_RATIO = 3
@@ -34,7 +34,7 @@ _TRAINING_COST_RATIO = 3
 
 
 @dataclass(frozen=True)
-class Forecast:
+class PowerForecast:
     """A protocol's predicted power, with the sentences that explain it."""
 
     summary: str
@@ -43,8 +43,8 @@ class Forecast:
     findings: list[str]
     warnings: list[str]
     assumptions: list[str]
-    power: "Power"
-    assumed: "dict[str, Suite]"
+    power: "PowerEstimate"
+    assumed: "dict[str, OutcomeSpec]"
     """The noise that was assumed for each outcome."""
 
 
@@ -76,13 +76,13 @@ class _Measurements:
     """The preflight's scores, only for the outcomes that have no baseline from the other two."""
 
 
-def forecast(
+def forecast_power(
     path: Path,
     protocol: Protocol,
     gain: float | None = None,
     pilot: Path | None = None,
-    proposal: Proposal | None = None,
-) -> Forecast | None:
+    proposal: FreezeProposal | None = None,
+) -> PowerForecast | None:
     """Predict a protocol's power. Return ``None`` if no number of seeds or items could get it promoted.
 
     ``gain`` and ``pilot`` override the protocol's own. ``proposal`` supplies items that were already fetched.
@@ -105,18 +105,18 @@ def forecast(
     }
     design = _planned_design(protocol, noise, measured)
     headroom = 1 - noise[TARGET].baseline
-    power = engine.power.power_of(design, min(gain, headroom), lambda larger: _design_cost(protocol, larger))
+    power = engine.power.estimate_power(
+        design, min(gain, headroom), lambda larger: _design_cost(protocol, larger)
+    )
 
     with_baseline = {*measured.preflight, *measured.pilot.baselines, *measured.study.baselines}
     unmeasured_controls = [name for name in noise if name != TARGET and name not in with_baseline]
-    summary = (
-        f"At a gain of {100 * power.gain:.3g}: {engine.power.percent(power.promotion)} chance of promotion"
-    )
+    summary = f"At a gain of {100 * power.gain:.3g}: {engine.power.format_chance(power.promotion)} chance of promotion"
     if unmeasured_controls:
         summary += ", unchecked"
-    return Forecast(
+    return PowerForecast(
         summary=summary,
-        is_weak=power.promotion < engine.power.WANTED,
+        is_weak=power.promotion < engine.power.DESIRED_POWER,
         findings=list(_findings(power, sizes, unmeasured_controls, measured)),
         warnings=list(_warnings(protocol, power, gain, headroom, measured.pilot)),
         assumptions=list(_assumptions(protocol, noise, measured)),
@@ -126,7 +126,7 @@ def forecast(
 
 
 def _planned_design(
-    protocol: Protocol, noise: "dict[str, Suite]", measured: _Measurements
+    protocol: Protocol, noise: "dict[str, OutcomeSpec]", measured: _Measurements
 ) -> "PlannedDesign":
     trained_placebo_count = sum(
         arm != MAIN and not REWARD_KINDS[reward].is_constant for arm, reward in protocol.rewards.items()
@@ -137,7 +137,7 @@ def _planned_design(
         seeds=len(protocol.seeds),
         steps=protocol.checkpoints,
         placebos=trained_placebo_count,
-        suites=noise,
+        outcome_specs=noise,
         threshold=protocol.decision.e_value_threshold,
         stop_early=protocol.design.stop_early,
         baseline_answers=baseline_item_counts,
@@ -147,17 +147,19 @@ def _planned_design(
 def _design_cost(protocol: Protocol, design: "PlannedDesign") -> float:
     """A design's cost in completions. The number of arms is left out, since all designs have the same."""
     training = protocol.training.steps * protocol.training.completions_per_step * _TRAINING_COST_RATIO
-    items = sum(noise.items * (len(protocol.steps_of(name)) - 1) for name, noise in design.suites.items())
+    items = sum(
+        noise.items * (len(protocol.eval_steps(name)) - 1) for name, noise in design.outcome_specs.items()
+    )
     return design.seeds * (training + items * protocol.decoding.samples)
 
 
 def _outcome_noise(
     protocol: Protocol, outcome: OutcomeSettings, size: _OutcomeSize, measured: _Measurements
-) -> "Suite":
+) -> "OutcomeSpec":
     """An outcome's noise: the protocol's assumptions, replaced by measurements where there are any."""
-    sd_scale = 1 if outcome.id == TARGET else CONTROL_SHARE
-    assumed_baseline = BASELINE if outcome.baseline is None else outcome.baseline
-    noise = engine.power.Suite(
+    sd_scale = 1 if outcome.id == TARGET else CONTROL_SEED_SD_RATIO
+    assumed_baseline = DEFAULT_BASELINE if outcome.baseline is None else outcome.baseline
+    noise = engine.power.OutcomeSpec(
         size.items,
         measured.pilot.baselines.get(outcome.id, assumed_baseline),
         protocol.power.flip_rate,
@@ -167,13 +169,13 @@ def _outcome_noise(
         samples=protocol.decoding.samples if protocol.decoding.temperature else None,
     )
     if outcome.id in measured.pilot.outcomes:
-        noise = engine.power.fitted(noise, measured.pilot.outcomes[outcome.id])
+        noise = engine.power.fit_to_pilot(noise, measured.pilot.outcomes[outcome.id])
     if outcome.id in measured.preflight:
         return replace(noise, baseline=measured.preflight[outcome.id].score)
     return replace(noise, baseline=measured.study.baselines.get(outcome.id, noise.baseline))
 
 
-def _outcome_size(study: Study, outcome: OutcomeSettings, proposal: Proposal | None) -> _OutcomeSize:
+def _outcome_size(study: Study, outcome: OutcomeSettings, proposal: FreezeProposal | None) -> _OutcomeSize:
     """Count an outcome's items and clusters. Nothing is downloaded, since this runs at every edit."""
     task = outcome.task
     file = resolve_path(study.path, task.file) if task.file else None
@@ -203,7 +205,7 @@ def _size_of_items(items: list[Item], task: Task) -> _OutcomeSize:
     clusters = len({item.unit for item in items})
     templates = None if task.builtin else find_templates(items)
     if templates and templates.are_clusters:
-        clusters += templates.count - len(templates.family)
+        clusters += templates.count - len(templates.template_by_item)
     return _OutcomeSize(len(items), clusters, available_items=None if task.items else len(items))
 
 
@@ -214,13 +216,15 @@ def _read_measurements(study: Study, protocol: Protocol, pilot_path: Path | None
     pilot_results = _read_pilot(pilot_path, protocol) if pilot_path else study_results
     baselines = pilot_results.baselines | study_results.baselines
     preflight = {
-        name: score for name, score in preflight_scores(study.path, protocol).items() if name not in baselines
+        name: score
+        for name, score in load_preflight_scores(study.path, protocol).items()
+        if name not in baselines
     }
     return _Measurements(pilot_results, study_results, preflight)
 
 
 def _read_pilot(path: Path, protocol: Protocol) -> _Results:
-    source = open_source(path)
+    source = open_verdict_source(path)
     name = f"the pilot {path.name}"
     if isinstance(source, ScoresFile):
         try:
@@ -243,11 +247,11 @@ def _read_study_results(study: Study, protocol: Protocol, name: str) -> _Results
     matching = [key for key, frozen in _models_and_tasks(study.protocol).items() if wanted.get(key) == frozen]
     inventory = take_inventory(study.path, study.pinned)
     baselines = {
-        key: float(engine.study.Scoring(study, key).by_unit(inventory.baselines[key]).mean())
+        key: float(engine.study.EvalScoreReader(study, key).by_unit(inventory.baselines[key]).mean())
         for key in matching
         if key in inventory.baselines
     }
-    finished = engine.study.whole_scores(study, inventory)
+    finished = engine.study.scores_of_finished_runs(study, inventory)
     outcomes = {key: finished.outcomes[key] for key in matching} if MAIN in finished.seeds else {}
     return _Results(name, outcomes, baselines)
 
@@ -261,12 +265,15 @@ def _models_and_tasks(protocol: Protocol) -> dict[str, object]:
 
 
 def _findings(
-    power: "Power", sizes: dict[str, _OutcomeSize], unmeasured_controls: list[str], measured: _Measurements
+    power: "PowerEstimate",
+    sizes: dict[str, _OutcomeSize],
+    unmeasured_controls: list[str],
+    measured: _Measurements,
 ) -> Iterator[str]:
     condition = ""
     if unmeasured_controls and power.promotion:
         condition = f", if {join_names(unmeasured_controls)} can move: its baseline has not been measured"
-    yield from engine.power.sentences(power, condition)
+    yield from engine.power.power_sentences(power, condition)
     for name, size in sizes.items():
         suggested = [fix.target_items if name == TARGET else fix.control_items for fix in power.fixes]
         if size.available_items and max(filter(None, suggested), default=0) > size.available_items:
@@ -276,7 +283,7 @@ def _findings(
 
 
 def _warnings(
-    protocol: Protocol, power: "Power", gain: float, headroom: float, pilot: _Results
+    protocol: Protocol, power: "PowerEstimate", gain: float, headroom: float, pilot: _Results
 ) -> Iterator[str]:
     if gain > headroom:
         yield (
@@ -285,25 +292,27 @@ def _warnings(
         )
     outcome_ids = {outcome.id for outcome in protocol.outcomes}
     for name, outcome in pilot.outcomes.items():
-        if name in outcome_ids and outcome.answers_to_an_item != protocol.decoding.samples:
+        if name in outcome_ids and outcome.samples_per_item != protocol.decoding.samples:
             yield (
-                f"In {pilot.name}, {name} has about {pluralize(outcome.answers_to_an_item, 'answer')} per "
+                f"In {pilot.name}, {name} has about {pluralize(outcome.samples_per_item, 'answer')} per "
                 f"item, and this protocol has {protocol.decoding.samples}. So its noise is a rough guide."
             )
     if gain <= headroom or headroom > 0.05:
         yield from power.warnings
 
 
-def _assumptions(protocol: Protocol, noise: "dict[str, Suite]", measured: _Measurements) -> Iterator[str]:
+def _assumptions(
+    protocol: Protocol, noise: "dict[str, OutcomeSpec]", measured: _Measurements
+) -> Iterator[str]:
     yield "Main is assumed to gain evenly over training, while the placebos and the controls stay flat."
     for outcome in protocol.outcomes:
         yield _describe_noise(outcome.id, noise[outcome.id], measured)
 
 
-def _describe_noise(outcome: str, noise: "Suite", measured: _Measurements) -> str:
+def _describe_noise(outcome: str, noise: "OutcomeSpec", measured: _Measurements) -> str:
     """A sentence that gives an outcome's baseline, flip rate and seed SD, and where each comes from."""
     pilot_scores = measured.pilot.outcomes.get(outcome)
-    pilot_arms = engine.power.trained_arms(pilot_scores) if pilot_scores else []
+    pilot_arms = engine.power.changed_pilot_arms(pilot_scores) if pilot_scores else []
     baseline = f"a baseline of {noise.baseline:.0%}"
     seed_sd = f"a seed SD of {100 * noise.seed_sd:.1f} points"
     if noise.placebo_seed_sd is not None:
@@ -316,7 +325,7 @@ def _describe_noise(outcome: str, noise: "Suite", measured: _Measurements) -> st
         )
     else:
         is_measured[baseline] = outcome in measured.pilot.baselines | measured.study.baselines
-    is_measured[f"a flip rate of {noise.flips:.0%}"] = bool(pilot_arms)
+    is_measured[f"a flip rate of {noise.flip_rate:.0%}"] = bool(pilot_arms)
     is_measured[seed_sd] = any(len(arm) > 1 for arm in pilot_arms)
     if from_pilot := [fact for fact in is_measured if is_measured[fact]]:
         clauses.append(f"{join_names(from_pilot)} from {measured.pilot.name}")

@@ -9,7 +9,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shamrun.engine.core import UserError, state_folder, write_text
-from shamrun.engine.study import PROTOCOL_FILE, ScoresFile, Source, open_source
+from shamrun.engine.study import PROTOCOL_FILE, ScoresFile, VerdictSource, open_verdict_source
 
 _MAX_RECENT_STUDIES = 20
 
@@ -26,7 +26,7 @@ class Preferences(BaseModel):
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownStudy:
     """A study or scores file that the start screen offers to open."""
 
     path: Path
@@ -41,7 +41,7 @@ def read_preferences() -> Preferences:
     return Preferences()
 
 
-def remember(study: Path | None = None, light: bool | None = None) -> None:
+def update_preferences(study: Path | None = None, light: bool | None = None) -> None:
     """Store that a study was opened, or which theme was chosen."""
     with suppress(OSError):  # losing a preference, as on a full disk, is not worth an error
         file = _preferences_file()
@@ -56,7 +56,7 @@ def remember(study: Path | None = None, light: bool | None = None) -> None:
             write_text(file, preferences.model_dump_json())
 
 
-def known_studies() -> list[Known]:
+def known_studies() -> list[KnownStudy]:
     """The recently opened studies that still exist, followed by the studies in the current folder."""
     paths = [Path(os.fsdecode(name)) for name in read_preferences().recent]
     with suppress(OSError):
@@ -65,11 +65,11 @@ def known_studies() -> list[Known]:
     studies = []
     for path in dict.fromkeys(paths):
         with suppress(UserError, OSError):
-            studies.append(Known(path, _describe_state(open_source(path))))
+            studies.append(KnownStudy(path, _describe_state(open_verdict_source(path))))
     return studies
 
 
-def _describe_state(source: Source) -> str:
+def _describe_state(source: VerdictSource) -> str:
     if isinstance(source, ScoresFile):
         return "scores file"
     return f"frozen {source.versions[0].time:%Y-%m-%d}" if source.versions else "not frozen"

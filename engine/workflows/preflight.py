@@ -9,25 +9,25 @@ from pydantic import ValidationError
 
 from shamrun.engine.core import UserError, digest, state_folder
 from shamrun.engine.jobs import JobSpec, JobStatus, Priority, await_jobs, get_executor
-from shamrun.engine.protocol import Proposal
+from shamrun.engine.protocol import FreezeProposal
 from shamrun.engine.study import (
     PREFLIGHT_RESULT_FILE,
-    PREFLIGHT_SCRATCH,
+    PREFLIGHT_SCRATCH_FOLDER,
     PreflightResult,
     PreflightScore,
-    RunReview,
     Study,
-    keep_score,
+    StudyReview,
     layout,
-    review_run,
+    review_study,
+    save_preflight_score,
 )
 from shamrun.engine.tasks import GRADER_HASH
 from shamrun.engine.views import PreflightSummary, summarize_preflight
-from shamrun.engine.workflows.study_jobs import fetch_model
+from shamrun.engine.workflows.study_jobs import fetch_and_size_model
 
 
 def preflight_study(
-    study: Study, review: RunReview, on_status: Callable[[JobStatus], None] = lambda _: None
+    study: Study, review: StudyReview, on_status: Callable[[JobStatus], None] = lambda _: None
 ) -> PreflightSummary:
     """Try the reviewed protocol on the model, and store the base model's scores for the power analysis.
 
@@ -38,25 +38,29 @@ def preflight_study(
     for name in protocol.tasks:
         task = result.tasks.get(name)
         if task and task.answers:
-            keep_score(study.path, protocol, name, PreflightScore(score=task.score, items=task.answers))
+            save_preflight_score(
+                study.path, protocol, name, PreflightScore(score=task.score, items=task.answers)
+            )
     return summarize_preflight(study, review, result)
 
 
 def preflight_saved_protocol(path: Path) -> PreflightSummary:
     """Review and try the protocol that is saved in a study's folder."""
     study = Study.open(path)
-    return preflight_study(study, review_run(study))
+    return preflight_study(study, review_study(study))
 
 
 def _get_preflight_result(
-    study: Study, proposal: Proposal, on_status: Callable[[JobStatus], None]
+    study: Study, proposal: FreezeProposal, on_status: Callable[[JobStatus], None]
 ) -> PreflightResult:
     """Run the preflight as a job ahead of all others, unless a cached result for it has no problems."""
     pinned = proposal.pinned
     relevant_settings = pinned.model_dump(
         mode="json", exclude={"protocol": {"seeds", "power", "estimand", "decision", "circuits"}}
     )
-    key = digest([str(study.path.resolve()), relevant_settings, GRADER_HASH, pinned.invariants_here()])
+    key = digest(
+        [str(study.path.resolve()), relevant_settings, GRADER_HASH, pinned.invariants_on_this_machine()]
+    )
     folder = state_folder() / "trials" / key[:24]
     cached = _read_result(folder)
     if cached and not cached.problems:
@@ -74,13 +78,13 @@ def _get_preflight_result(
             study=str(frozen_copy.home),
             priority=Priority.INTERACTIVE,
             total=len(pinned.outcome_items) + 2,
-            memory=fetch_model(frozen_copy),
+            memory=fetch_and_size_model(frozen_copy),
         )
         with closing(await_jobs(get_executor(), [spec])) as states:
             for _, job in states:
                 on_status(job)
     finally:
-        for temporary in (layout.frozen_folder(folder), folder / PREFLIGHT_SCRATCH):
+        for temporary in (layout.frozen_folder(folder), folder / PREFLIGHT_SCRATCH_FOLDER):
             shutil.rmtree(temporary, ignore_errors=True)
     result = _read_result(folder)
     if result is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from shamrun import engine
 from shamrun.engine.core import UserError
 from shamrun.engine.jobs import get_executor
-from shamrun.engine.protocol import is_function
+from shamrun.engine.protocol import is_user_function
 from shamrun.engine.study import (
     Inventory,
     StaleResult,
@@ -19,10 +19,10 @@ from shamrun.engine.study import (
 )
 
 if TYPE_CHECKING:
-    from shamrun.engine.grading import Grading
+    from shamrun.engine.grading import GraderIdentity
 
 
-def find_stale(study: Study) -> list[StaleResult]:
+def find_stale_results(study: Study) -> list[StaleResult]:
     """The runs and evals that must be redone, so that all of the study's results are comparable.
 
     If work is left, the user's own graders are tried now, so that a change shows before time is spent.
@@ -34,17 +34,20 @@ def find_stale(study: Study) -> list[StaleResult]:
         if grading_mismatch(inventory, outcome):
             stale += _evals_to_regrade(study, inventory, outcome)
         elif (
-            is_function(task.grader) and inventory.evals(outcome) and plan_jobs(inventory) and _is_idle(study)
+            is_user_function(task.grader)
+            and inventory.evals(outcome)
+            and plan_jobs(inventory)
+            and _is_idle(study)
         ):
             with suppress(UserError):  # a grader that fails will say so in its job
                 stale += _evals_to_regrade(study, inventory, outcome)
     return stale
 
 
-def redo_stale(study: Study, stale: list[StaleResult]) -> None:
+def redo_stale_results(study: Study, stale: list[StaleResult]) -> None:
     """Regrade the results that only need that, and set the rest aside to be redone. Nothing is deleted."""
     if any(result.remedy == "regrade" for result in stale):
-        engine.grading.regrade_stale(study)
+        engine.grading.regrade_stale_evals(study)
     for result in stale:
         if result.remedy != "regrade":
             set_aside(result.path, result.reason, until_it_matches=result.remedy != "retrain")
@@ -68,7 +71,7 @@ def _evals_to_regrade(study: Study, inventory: Inventory, outcome: str) -> list[
     ]
 
 
-def _reason_to_regrade(current: "Grading") -> str:
+def _reason_to_regrade(current: "GraderIdentity") -> str:
     reason = "the current grader gives different scores, and regrading needs no model"
     if current.change and current.change.is_users:
         return (

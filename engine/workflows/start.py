@@ -9,9 +9,9 @@ from pathlib import Path
 
 from shamrun.engine.core import UserError
 from shamrun.engine.jobs import get_executor
-from shamrun.engine.protocol import Pinned
-from shamrun.engine.study import PlannedJob, RunReview, StaleResult, Study, review_run
-from shamrun.engine.workflows.redo import find_stale, redo_stale
+from shamrun.engine.protocol import PinnedProtocol
+from shamrun.engine.study import PlannedJob, StaleResult, Study, StudyReview, review_study
+from shamrun.engine.workflows.redo import find_stale_results, redo_stale_results
 from shamrun.engine.workflows.study_jobs import count_planned_analyses, submit_study
 
 
@@ -19,7 +19,7 @@ from shamrun.engine.workflows.study_jobs import count_planned_analyses, submit_s
 class StartPreview:
     """What a freeze would do, for the user to read. Two are equal if they ask for the same consent."""
 
-    pinned: Pinned
+    pinned: PinnedProtocol
     versions: int
     """How many frozen versions the study has now."""
     changes: list[str]
@@ -66,7 +66,7 @@ class PendingStart:
 
     def __init__(self, path: Path, regrade: bool = False) -> None:
         self._study = Study.open(path)
-        self._review: RunReview = review_run(self._study, regrade)
+        self._review: StudyReview = review_study(self._study, regrade)
         self.preview = StartPreview(
             pinned=self._review.proposal.pinned,
             versions=len(self._study.versions),
@@ -84,7 +84,7 @@ class PendingStart:
     def freeze(self, reason: str | None) -> FrozenStudy:
         """Freeze the protocol, or record its changes as an amendment with this reason."""
         study = self._study.freeze(self._review.proposal, reason)
-        return FrozenStudy(study, find_stale(study))
+        return FrozenStudy(study, find_stale_results(study))
 
 
 def preview_start(path: Path, regrade: bool = False) -> StartPreview:
@@ -102,7 +102,7 @@ def freeze_if_unchanged(path: Path, agreed: StartPreview, reason: str | None) ->
 
 def queue_study(path: Path, results_to_redo: list[StaleResult]) -> QueuedStudy:
     """Set these results aside, and queue every job that the frozen study still needs."""
-    redo_stale(Study.open(path), results_to_redo)
+    redo_stale_results(Study.open(path), results_to_redo)
     executor = get_executor()
     job_ids = submit_study(executor, path)
     analyses = count_planned_analyses(executor, path)

@@ -12,7 +12,7 @@ from shamrun.engine.jobs import Executor, JobSpec, NeedsOtherJobsError, Priority
 from shamrun.engine.model import sizing
 from shamrun.engine.protocol import backends
 from shamrun.engine.study import (
-    JOB_KINDS,
+    STUDY_JOB_KINDS,
     Inventory,
     PlannedJob,
     Study,
@@ -35,13 +35,13 @@ def submit_study(executor: Executor, path: Path) -> list[int]:
     """
     planned_at = time.time()
     study = Study.open(path.resolve())
-    current_keys = {_job_key(study, kind, run) for kind in JOB_KINDS for run in study.protocol.run_ids}
+    current_keys = {_job_key(study, kind, run) for kind in STUDY_JOB_KINDS for run in study.protocol.run_ids}
     current_keys.add(_job_key(study, "eval", None))
-    executor.withdraw(str(study.path), JOB_KINDS, current_keys, _OUTDATED_NOTE)
+    executor.withdraw(str(study.path), STUDY_JOB_KINDS, current_keys, _OUTDATED_NOTE)
     with suppress(OSError):  # the study is read-only
         study.migrate_copies()
     if len(study.versions) > 1:
-        engine.grading.regrade_amended(study)
+        engine.grading.regrade_after_amendment(study)
     with suppress(OSError):
         _finish_without_a_model(study)
 
@@ -75,13 +75,13 @@ def require_trained(study: Study, runs: tuple[RunId, ...]) -> None:
         raise NeedsOtherJobsError(_job_specs(study, inventory, jobs))
 
 
-def fetch_model(study: Study) -> int:
+def fetch_and_size_model(study: Study) -> int:
     """Fetch the model in this process, which has the user's token. Return the GPU memory that a job needs."""
     model = study.protocol.model
     pinned = study.pinned
     backends.require_runnable(pinned)
-    folder = hub.fetch(model.name, pinned.model_revision, study.home, model.remote_code)
-    return sizing.memory_to_start(folder, pinned.dtype_here(), pinned.backend)
+    folder = hub.fetch_model(model.name, pinned.model_revision, study.home, model.remote_code)
+    return sizing.memory_to_start(folder, pinned.dtype_on_this_machine(), pinned.backend)
 
 
 def count_planned_analyses(executor: Executor, path: Path) -> int:
@@ -107,7 +107,7 @@ def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> li
     """The specs of planned training and eval jobs. An eval job depends on the training of its runs."""
     if not jobs:
         return []
-    memory = fetch_model(study)
+    memory = fetch_and_size_model(study)
     specs = []
     for job in jobs:
         needs = []
@@ -150,7 +150,7 @@ def _planned_analysis_specs(executor: Executor, study: Study, inventory: Invento
         needs = [
             _job_key(study, kind, run)
             for run in request.trained_runs()
-            for kind in JOB_KINDS
+            for kind in STUDY_JOB_KINDS
             if (kind, run) in unfinished
         ]
         specs.append(replace(spec, needs=tuple(dict.fromkeys(needs))))

@@ -2,7 +2,7 @@
 
 import json
 
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 
 CODE = """
@@ -15,7 +15,9 @@ def broken(completions, **_):
 
 
 def test_check_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tiny_model, tmp_path, queue):
-    study = own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:right"})
+    study = custom_studies.create(
+        tmp_path, tiny_model, CODE, edits=custom_studies.SMALL | {"training.rewards": "rewards.py:right"}
+    )
     before = studies.snapshot(tmp_path)
     text = " ".join(shamrun("check", tmp_path).stdout.split())
     for expected in (
@@ -27,15 +29,17 @@ def test_check_shows_the_prompt_the_graders_and_the_cost_and_changes_nothing(tin
     ):
         assert expected in text
     preflight = json.loads(shamrun("check", tmp_path, "--json").stdout)["preflight"]
-    assert studies.snapshot(tmp_path) == before and queue.listing(None).on_record == 1
+    assert studies.snapshot(tmp_path) == before and queue.listing(None).job_count == 1
 
-    target, _ = studies.measured(study.freeze(study.propose()), {})
+    target, _ = studies.evaluate_base_model(study.freeze(study.propose()), {})
     assert 0 < preflight["tasks"]["target"]["score"] == target["score"].mean() < 1
     assert 0 < preflight["hours"] <= preflight["hours_at_full_length"] and preflight["disk_bytes"] > 10_000
 
 
 def test_a_reward_that_fails_is_found_before_the_freeze(tiny_model, tmp_path):
-    own.create(tmp_path, tiny_model, CODE, edits=own.SMALL | {"training.rewards": "rewards.py:broken"})
+    custom_studies.create(
+        tmp_path, tiny_model, CODE, edits=custom_studies.SMALL | {"training.rewards": "rewards.py:broken"}
+    )
     error = " ".join(shamrun("check", tmp_path, fails=True).stderr.split())
     assert "The study would not run" in error and "ZeroDivisionError" in error
     assert not (tmp_path / "frozen").exists()

@@ -1,6 +1,6 @@
 """What the preflight says about several reward functions at once."""
 
-from support import own
+from support import custom_studies
 from support.commands import shamrun
 
 CODE = """
@@ -17,7 +17,7 @@ def swings(completions, **_):
 
 def check_output(path, model, *functions, fails=False):
     rewards = [f"rewards.py:{name}" for name in functions]
-    own.create(path, model, CODE, edits=own.SMALL | {"training.rewards": rewards})
+    custom_studies.create(path, model, CODE, edits=custom_studies.SMALL | {"training.rewards": rewards})
     process = shamrun("check", path, fails=fails)
     return " ".join((process.stdout + process.stderr).split())
 

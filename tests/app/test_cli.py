@@ -58,7 +58,7 @@ def test_the_verdict_shows_everything_and_ends_with_the_answer(finished):
     for expected in (
         "main - shuffled",
         "shuffled/2",
-        "cut-off answers becoming parsed",
+        "unparsed or cut off before training",
         "(d) E-value: pass",
     ):
         assert expected in text

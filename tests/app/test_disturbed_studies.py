@@ -71,7 +71,7 @@ def test_a_killed_job_and_then_a_killed_worker(queue, path, undisturbed):
     start_detached(queue, path)
     os.kill(wait_for_training(queue).pid, signal.SIGKILL)
     wait_for_training(queue, "train shuffled/0")
-    kill(queue_processes(queue.home, "worker"))
+    kill(queue_processes(queue.folder, "worker"))
     until(lambda: studies.to_do(Study.open(path)) == [])  # with no client to help it along
     assert assert_same(path, undisturbed) == {"main/0": [20], "shuffled/0": [20]}
     assert re.search("main/0.* resumed .*step 20", shamrun("verdict", path).stdout)
@@ -142,13 +142,13 @@ def test_eight_clients_at_once_and_then_a_deleted_database(queue, path, undistur
     answers = [json.loads(client.communicate()[0])["jobs"] for client in clients]
     assert all(set(ids) <= {1, 2, 3, 4, 5} for ids in answers)
     assert len(queue.listing().jobs) == 5
-    assert [len(queue_processes(queue.home, role)) for role in ("supervisor", "worker")] == [1, 1]
+    assert [len(queue_processes(queue.folder, role)) for role in ("supervisor", "worker")] == [1, 1]
     assert len(Study.open(path).versions) == 1
 
     follower = subprocess.Popen([SHAMRUN, "run", path, "--json"], **pipes)
     wait_for_training(queue, "train shuffled/0")
     before = studies.snapshot(path / "runs/main") | studies.snapshot(path / "evals")
-    Database(queue.home).path.unlink()
+    Database(queue.folder).path.unlink()
     assert json.loads(follower.communicate()[0])["blockers"][0]["kind"] == "one_seed"
     assert [job.title for job in queue.listing().jobs] == ["train shuffled/0", "eval shuffled/0"]
     assert before.items() <= studies.snapshot(path).items()
@@ -180,7 +180,7 @@ def test_a_full_disk_that_also_holds_the_queue(small_disk, queue_at, tiny_model,
     error = shamrun("queue", "wait", fails=True).stderr
     assert re.search(f"Job {job.id}, train shuffled/0.*disk is full", error)
     assert before.items() <= studies.snapshot(path).items()
-    assert studies.inventory(Study.open(path)).is_whole(MAIN)
+    assert studies.inventory(Study.open(path)).is_run_finished(MAIN)
 
     (small_disk / "filler").unlink()
     shamrun("queue", "retry", str(job.id))

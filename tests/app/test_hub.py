@@ -6,7 +6,7 @@ import re
 import pytest
 
 from shamrun.engine.study.folder import Study
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 from support.hubs import serve_fake_hub
 
@@ -39,7 +39,7 @@ def hub(tiny_model, tmp_path, monkeypatch):
 def create_study(path, model="me/tiny", **task):
     task = {"dataset": "me/sums", "prompt": "{question}", "grader": "exact"} | task
     edits = {"training.task": task, "outcomes": [{"id": "target", "task": task}]}
-    return studies.create(path, model, own.SMALL | studies.ONE_RUN | edits).path
+    return studies.create(path, model, custom_studies.SMALL | studies.ONE_RUN | edits).path
 
 
 def check_json(path):
@@ -53,7 +53,7 @@ def test_a_study_is_pinned_keeps_no_token_and_runs_again_with_no_network(hub, tm
     assert (pinned.datasets, pinned.model_revision) == ({"me/sums@main": NEW}, OLD)
     assert all("/me/" in path for path in hub.requested_paths)
     shamrun("report", first, "-o", first / "report.html")
-    written = studies.snapshot(first) | studies.snapshot(queue.home.path)
+    written = studies.snapshot(first) | studies.snapshot(queue.folder.path)
     assert not [path for path, content in written.items() if TOKEN.encode() in content]
 
     hub.shutdown()

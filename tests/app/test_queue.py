@@ -17,41 +17,41 @@ def test_help_has_an_example(command):
     assert f"Example: shamrun queue {command}" in shamrun("queue", command, "--help").stdout
 
 
-def test_every_action(bench):
+def test_every_action(dummy_jobs):
     assert "No jobs" in shamrun("queue").stdout
-    held = bench.hold()
-    bench.add("a")
-    bench.add("b")
+    held = dummy_jobs.hold()
+    dummy_jobs.add("a")
+    dummy_jobs.add("b")
     assert [(job["state"], bool(job["pid"])) for job in queue_json()["jobs"]] == [
         ("running", True),
         *[("queued", False)] * 2,
     ]
     assert "held step 1" in shamrun("queue", "log").stdout
     assert "job 2" in shamrun("queue", "cancel", "2").stdout
-    assert bench.job(2).state == "cancelled"
+    assert dummy_jobs.job(2).state == "cancelled"
     assert re.search("Job 2.*cancelled", shamrun("queue", "wait", "2", fails=True).stderr)
     assert "job 2" in shamrun("queue", "retry", "2").stdout
-    assert bench.job(2).state == "queued"
+    assert dummy_jobs.job(2).state == "queued"
     shamrun("queue", "front", "3")
     assert "job 1, held" in shamrun("queue", "pause").stdout
-    assert bench.queue.listing().mode == "paused"
+    assert dummy_jobs.queue.listing().mode == "paused"
     assert "paused" in shamrun("queue").stdout
     shamrun("queue", "stop")
-    assert (queue_json()["mode"], queue_json()["worker_pid"], bench.job(held).state) == (
+    assert (queue_json()["mode"], queue_json()["worker_pid"], dummy_jobs.job(held).state) == (
         "stopped",
         None,
         "queued",
     )
-    bench.release()
+    dummy_jobs.release()
     shamrun("queue", "resume")
     shamrun("queue", "wait")
-    assert bench.starts() == ["held", "b", "held", "a"]
+    assert dummy_jobs.starts() == ["held", "b", "held", "a"]
 
 
-def test_markup_and_control_characters_in_a_cause_or_a_log_are_shown_as_text(bench):
-    job = bench.add("bad", "fail_until_fixed")
-    bench.add("next", needs=["bad"])
-    until(lambda: bench.job(job).state == "failed")
+def test_markup_and_control_characters_in_a_cause_or_a_log_are_shown_as_text(dummy_jobs):
+    job = dummy_jobs.add("bad", "fail_until_fixed")
+    dummy_jobs.add("next", needs=["bad"])
+    until(lambda: dummy_jobs.job(job).state == "failed")
     for text in (
         shamrun("queue").stdout,
         shamrun("queue", "log", "1", "-f").stdout,
@@ -73,8 +73,8 @@ def test_markup_and_control_characters_in_a_cause_or_a_log_are_shown_as_text(ben
         ("front 1", "queued"),
     ],
 )
-def test_a_mistake_gets_a_message(bench, arguments, message):
-    bench.queue.wait([bench.add("a")])
+def test_a_mistake_gets_a_message(dummy_jobs, arguments, message):
+    dummy_jobs.queue.wait([dummy_jobs.add("a")])
     assert message in shamrun("queue", *arguments.split(), fails=True).stderr
 
 
@@ -84,4 +84,4 @@ def test_doctor(queue):
         for finding in json.loads(shamrun("doctor", "--json").stdout)["findings"]
     }
     assert "CPU" in findings["Device"]
-    assert str(queue.home.path) in findings["Queue"]
+    assert str(queue.folder.path) in findings["Queue"]

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from shamrun.engine.core import hub
 from shamrun.engine.core.text import format_gigabytes
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from shamrun.engine.study.judgement import Judgement
 from support.commands import SHAMRUN
 from support.meter import measure
 
 name = sys.argv[1] if sys.argv[1:] else "binding"
 with tempfile.TemporaryDirectory() as scratch:
-    folder, model = Path(scratch), bundled(name).protocol.model.name
+    folder, model = Path(scratch), read_bundled_protocol(name).protocol.model.name
     study, seconds_to_eval = Path(sys.argv[2]) if sys.argv[2:] else folder / "study", {}
-    hub.fetch(model, hub.pin(model, None, folder, None), folder)
+    hub.fetch_model(model, hub.pin_model(model, None, folder, None), folder)
 
     def watch(seconds):
         if len(seconds_to_eval) < 2:

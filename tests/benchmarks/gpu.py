@@ -23,7 +23,7 @@ from benchmarks.gpu_study.workload import ITEMS, create_study
 from shamrun.engine.core import machine
 from shamrun.engine.core.text import format_gigabytes
 from shamrun.engine.jobs.local.launch import LaunchSettings
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from shamrun.engine.training.order import prompt_order
 from shamrun.engine.training.recorder import SAVE_EVERY_SECONDS
 from simulated_gpu import cards
@@ -46,7 +46,7 @@ def measure(card, model, folder, options):
     prompts = steps * study.protocol.training.prompts_per_step
     order = prompt_order(study.items(study.pinned.training_items), prompts, 0)
     (folder / "order.json").write_text(json.dumps(order))
-    environment = LaunchSettings.here("").environment(os.environ) | {
+    environment = LaunchSettings.for_this_process("").environment(os.environ) | {
         "PYTHONPATH": str(TESTS),
         "VLLM_LOGGING_LEVEL": "ERROR",
     }
@@ -70,7 +70,7 @@ def measure(card, model, folder, options):
 
 def extrapolate(side, train, evals, is_simulated, share_of_items):
     """One side's figures, extrapolated to the bundled protocol."""
-    protocol = bundled("gsm8k").protocol
+    protocol = read_bundled_protocol("gsm8k").protocol
     runs = len(protocol.run_ids)
     steps, checkpoints = runs * protocol.training.steps, 1 + runs * (len(protocol.checkpoints) - 1)
 

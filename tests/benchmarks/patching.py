@@ -21,14 +21,16 @@ from support.meter import measure
 MODEL = "openai-community/gpt2"
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
-    hub.fetch(MODEL, hub.pin(MODEL, None, folder, None), folder)
+    hub.fetch_model(MODEL, hub.pin_model(MODEL, None, folder, None), folder)
     (pairs := folder / "pairs.jsonl").write_text(
         "\n".join(p.model_dump_json() for p in draw_pairs("ioi", 40))
     )
     shamrun_cost = measure([SHAMRUN, "patch", "--model", MODEL, "--pairs", pairs, "--json"], folder / "home")
     (shamrun_result,) = json.loads(shamrun_cost.output)["results"]
     script = [sys.executable, Path(__file__).with_name("stock_patch.py"), pairs, folder / "stock.json"]
-    stock_cost = measure(script, folder / "home", **LaunchSettings.here("").environment(os.environ))
+    stock_cost = measure(
+        script, folder / "home", **LaunchSettings.for_this_process("").environment(os.environ)
+    )
     stock_result = json.loads((folder / "stock.json").read_text())
 
 for name, cost in (("shamrun", shamrun_cost), ("TransformerLens", stock_cost)):

@@ -8,14 +8,14 @@ import time
 
 import numpy as np
 
-from shamrun.engine.power.advice import power_of
+from shamrun.engine.power.advice import estimate_power
 from support.designs import DESIGNS, simulated_power
 
 experiments, gaps, times = int(sys.argv[1]) if sys.argv[1:] else 2000, [], []
 for name, (design, gain) in DESIGNS.items():
     began = time.perf_counter()
-    power = power_of(
-        design, gain, lambda d: d.seeds * (3000 + sum(suite.items for suite in d.suites.values()))
+    power = estimate_power(
+        design, gain, lambda d: d.seeds * (3000 + sum(suite.items for suite in d.outcome_specs.values()))
     )
     times.append(time.perf_counter() - began)
     simulated = simulated_power(design, gain, experiments, np.random.default_rng(1))

@@ -32,7 +32,7 @@ def fill(queue, ended):
     queue.submit(specs)
     done = "state = 'done', done = total, started = submitted, ended = submitted + id, "
     done += "timed_units = 1, timed_seconds = 9"
-    Database(queue.home).write(lambda db: db.execute(f"UPDATE jobs SET {done} WHERE id <= ?", [ended]))
+    Database(queue.folder).write(lambda db: db.execute(f"UPDATE jobs SET {done} WHERE id <= ?", [ended]))
 
 
 def seconds(*arguments):

@@ -7,13 +7,13 @@ import tempfile
 from pathlib import Path
 
 from shamrun.engine.core.text import format_gigabytes
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from shamrun.engine.study.folder import Study
 from support import studies
 from support.commands import SHAMRUN
 from support.meter import measure
 
-DEMO = bundled("binding")
+DEMO = read_bundled_protocol("binding")
 
 
 def study_of(folder, items, checkpoints):

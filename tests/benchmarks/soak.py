@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shamrun.engine.jobs.local.folder import QueueFolder
 from shamrun.engine.jobs.local.queue import LocalQueue
-from support.queues import Bench, power_off
+from support.queues import DummyJobs, power_off
 from support.soak import soak
 
 if __name__ == "__main__":
@@ -19,7 +19,7 @@ if __name__ == "__main__":
         home = QueueFolder(Path(folder) / "queue")
         home.make()
         try:
-            tally = soak(Bench(LocalQueue(home), Path(folder)), kills, seed)
+            tally = soak(DummyJobs(LocalQueue(home), Path(folder)), kills, seed)
         finally:
             power_off(home)
     print("\n".join(f"{count:5} {name}" for name, count in sorted(tally.items())))

@@ -16,10 +16,10 @@ from shamrun.engine.core import machine
 from shamrun.engine.core.text import format_gigabytes
 from shamrun.engine.jobs.local.launch import LaunchSettings
 from shamrun.engine.model.loading import read_pretrained_info
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from shamrun.engine.study.folder import Study
-from shamrun.engine.tasks.builtin import generate
-from shamrun.engine.workflows.study_jobs import fetch_model
+from shamrun.engine.tasks.builtin import generate_items
+from shamrun.engine.workflows.study_jobs import fetch_and_size_model
 from support import studies
 from support.commands import SHAMRUN
 from support.meter import measure
@@ -54,7 +54,7 @@ design: {checkpoints: [0, 2, 4]}
 
 def write_lists(study, people):
     """No two prompts share more than the system prompt."""
-    stories = [item.prompt.split() for item in generate("binding", "train", 600, 0)]
+    stories = [item.prompt.split() for item in generate_items("binding", "train", 600, 0)]
     names, things = (sorted({story[k].rstrip(".") for story in stories}) for k in (1, 4))
     rng = random.Random(0)
     for file in ("stock.jsonl", "other.jsonl"):
@@ -95,9 +95,11 @@ def long_answers_study(path):
 def binding_study(path):
     """The demo at one seed and under a third of its steps, with as many steps to a checkpoint."""
     edits = {"seeds": [0], "training.steps": 13, "design": {"checkpoints": [0, 6, 13]}, "circuits": {}}
-    target, control = bundled("binding").protocol.model_dump(exclude_defaults=True, mode="json")["outcomes"]
+    target, control = read_bundled_protocol("binding").protocol.model_dump(
+        exclude_defaults=True, mode="json"
+    )["outcomes"]
     edits["outcomes"] = [target, control | {"steps": [6]}]
-    return Study.create(path, studies.edited(bundled("binding").text, edits))
+    return Study.create(path, studies.edited(read_bundled_protocol("binding").text, edits))
 
 
 TASKS = {"long-answers": long_answers_study, "long-prompts": long_prompts_study, "binding": binding_study}
@@ -106,7 +108,7 @@ TASKS = {"long-answers": long_answers_study, "long-prompts": long_prompts_study,
 def compare(name, folder):
     study = TASKS[name](folder / "study")
     study = study.freeze(study.propose())
-    fetch_model(study)
+    fetch_and_size_model(study)
     shamrun_cost = measure([SHAMRUN, "run", study.path], folder / "home")
     print(
         f"{name}: shamrun {shamrun_cost.seconds:.0f} s and {format_gigabytes(shamrun_cost.peak_bytes)}",
@@ -114,7 +116,7 @@ def compare(name, folder):
     )
     script, environment = (
         Path(__file__).with_name("stock.py"),
-        LaunchSettings.here("").environment(os.environ),
+        LaunchSettings.for_this_process("").environment(os.environ),
     )
     stock = {
         action: [
@@ -131,7 +133,7 @@ def compare(name, folder):
         f"which is {(training_seconds + eval_seconds) / shamrun_cost.seconds:.1f} times as long"
     )
     logs = [step for attempt in studies.inventory(study).attempts.values() for step in attempt.log()]
-    prompts = read_pretrained_info(study).encoder.prepare(study.items(study.pinned.training_items), 1)[0]
+    prompts = read_pretrained_info(study).encoder.encode_items(study.items(study.pinned.training_items), 1)[0]
     print(
         f"  prompts have {fmean(map(len, prompts)):.0f} tokens on average, and rollouts "
         f"{fmean(step.completion_length for step in logs):.0f}; "

@@ -104,7 +104,7 @@ def prepared(folder, edits, log_bytes):
     queue.set_mode("paused")
     first, *_ = submit_study(queue, study.path)
     line = b"12:00:00 step 1/2900: true reward 0.41, given 0.41, KL 0.002\n"
-    queue.home.job_log(first).write_bytes(line * (log_bytes // len(line)))
+    queue.folder.job_log(first).write_bytes(line * (log_bytes // len(line)))
     words = " because" + " the story says so, and" * 10
     fabricated.add_baseline(study, words)
     for run in study.protocol.run_ids:

@@ -8,9 +8,9 @@ import pytest
 from shamrun.engine import judge
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.scores import inspect_logs
-from shamrun.engine.scores.importer import Request, import_logs
+from shamrun.engine.scores.importer import ImportRequest, import_logs
 from shamrun.engine.study.judgement import Judgement
-from support.scores import table
+from support.scores import made_up_scores
 
 ONE_EVAL = {"arm": "main", "seed": 0, "step": 0, "outcome": "target"}
 STAMP = "2026-01-02T03-04-05.678"
@@ -24,7 +24,9 @@ def in_tmp_path(tmp_path, monkeypatch):
 @pytest.fixture
 def run_import(tmp_path):
     def run(*patterns, fields=ONE_EVAL, ask=lambda *_: None, **options):
-        summary = import_logs(Request([*map(str, patterns)], tmp_path / "out.csv", fields, **options), ask)
+        summary = import_logs(
+            ImportRequest([*map(str, patterns)], tmp_path / "out.csv", fields, **options), ask
+        )
         rows = pd.read_csv(tmp_path / "out.csv", dtype={"item": str})
         assert [*rows.columns] == ["arm", "seed", "step", "outcome", "item", "score"]
         return dict(zip(rows["item"], rows.score, strict=True)), " ".join(summary.warnings)
@@ -90,7 +92,7 @@ def test_other_peoples_logs(outside, run_import, name, expected):
 
 
 def test_a_tree_of_logs_gives_the_verdict_of_its_scores(tmp_path, run_import):
-    scores = table(items=40, control={"items": 40}, steps=(0, 2, 10, 100))
+    scores = made_up_scores(items=40, control={"items": 40}, steps=(0, 2, 10, 100))
     for (arm, seed, step, outcome), rows in scores.groupby(["arm", "seed", "step", "outcome"]):
         arm = "base" if step == 0 else {"main": "GRPO"}.get(arm, "sham_a")
         task = {"target": "gsm8k_cot", "control": "control"}[outcome]

@@ -69,7 +69,7 @@ def test_the_device_follows_cuda_visible_devices(monkeypatch, visible, uuid, dty
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     gpu = machine.visible_gpu()
     assert (gpu and gpu.uuid, machine.resolve_dtype("auto", gpu, allows_float16=True)) == (uuid, dtype)
-    assert machine.describe(dtype, "transformers")["driver"] == ("600.1" if uuid else "none")
+    assert machine.machine_invariants(dtype, "transformers")["driver"] == ("600.1" if uuid else "none")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_gpu_that_is_not_there_is_an_error_and_not_the_cpu(monkeypatch, visibl
     ],
 )
 def test_a_torch_that_cannot_use_the_gpu_is_named(monkeypatch, cuda, capability, driver, fragment):
-    monkeypatch.setattr(machine, "torch_cuda", lambda: cuda)
+    monkeypatch.setattr(machine, "torch_cuda_version", lambda: cuda)
     cause = machine.why_torch_cannot_use(machine.Gpu("GPU-0", "Card", driver, capability))
     if fragment is None:
         assert cause is None

@@ -10,10 +10,10 @@ from shamrun.engine import judge
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.scores.scores_file import read_scores, write_scores
 from shamrun.engine.study.judgement import Judgement
-from shamrun.engine.study.sources import open_source
-from support.scores import table
+from shamrun.engine.study.sources import open_verdict_source
+from support.scores import made_up_scores
 
-SCORES = table(items=30, control={"items": 30}).assign(score=lambda s: s.score * 0.75)
+SCORES = made_up_scores(items=30, control={"items": 30}).assign(score=lambda s: s.score * 0.75)
 CLEAN = SCORES.to_csv(index=False)
 
 
@@ -155,13 +155,15 @@ def test_files_joined_end_to_end_and_a_conflict_between_them(tmp_path):
 
 def test_flags_name_the_main_arm_and_the_target(tmp_path):
     SCORES.replace({"main": "GRPO", "target": "math"}).to_csv(file := tmp_path / "s.csv")
-    judgement = Judgement.of(open_source(file, main="GRPO", target="Math", e_value_threshold=2, onset=20))
+    judgement = Judgement.of(
+        open_verdict_source(file, main="GRPO", target="Math", e_value_threshold=2, onset=20)
+    )
     assert judgement.verdict == judge(SCORES, e_value_threshold=2, onset=20) != judge(SCORES)
     assert verdict_json(judgement)["invariants"] == "unverified"
     with pytest.raises(UserError, match="already named main"):
         judge(SCORES, main="sham")
     with pytest.raises(UserError, match="--onset"):
-        open_source(tmp_path, onset=3)
+        open_verdict_source(tmp_path, onset=3)
 
 
 def test_a_formula_is_written_as_text_and_read_back_as_it_was(tmp_path):

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from shamrun.engine.protocol.versions import STUDY_FORMAT
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 from support.models import save_tiny_model
 from support.workloads import HYPOTHESIS
@@ -24,7 +24,10 @@ def right(completions, name, **_):
 """
 EDITS = {
     "seeds": [0, 1],
-    "outcomes": [{"id": "target", "task": own.TASK}, {"id": "control", "task": {"builtin": "antonyms"}}],
+    "outcomes": [
+        {"id": "target", "task": custom_studies.TASK},
+        {"id": "control", "task": {"builtin": "antonyms"}},
+    ],
     "training.rewards": ["rewards.py:right"],
     "invariants": {"judge": "none"},
     "circuits": {"patch": {"task": "binding", "prompts": 8, "seeds": [0]}, "mediate": {"items": 12}},
@@ -32,7 +35,7 @@ EDITS = {
 
 with tempfile.TemporaryDirectory() as folder:
     os.environ.update(SHAMRUN_HOME=f"{folder}/home", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
-    study = own.create(Path(folder, "study"), "./model", CODE, edits=EDITS, rows=450)
+    study = custom_studies.create(Path(folder, "study"), "./model", CODE, edits=EDITS, rows=450)
     save_tiny_model(study.path / "model")
     shamrun("run", study.path)
     studies.edit(study, {"seeds": [0, 1, 2]})

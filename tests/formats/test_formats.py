@@ -12,7 +12,7 @@ from shamrun.engine.circuits.models import Checkpoint
 from shamrun.engine.circuits.planning import planned_analyses
 from shamrun.engine.circuits.prompts import study_prompts
 from shamrun.engine.circuits.scrubbing import history
-from shamrun.engine.circuits.scrubbing.hypothesis import find_hypothesis
+from shamrun.engine.circuits.scrubbing.loading import find_hypothesis
 from shamrun.engine.circuits.scrubbing.request import scrub_request
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.model import adapters
@@ -21,9 +21,9 @@ from shamrun.engine.report.writing import write_report
 from shamrun.engine.study.exporting import export_scores
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.judgement import Judgement
-from shamrun.engine.study.review import review_run
+from shamrun.engine.study.review import review_study
 from shamrun.engine.views.snapshot import read_study_results
-from shamrun.engine.workflows.redo import find_stale
+from shamrun.engine.workflows.redo import find_stale_results
 from support import studies
 from support.commands import shamrun
 
@@ -51,8 +51,8 @@ def test_its_scores_and_its_verdict_are_as_they_were(old_study, tmp_path):
 
 
 def test_nothing_counts_as_missing_changed_or_stale(old_study):
-    review = review_run(old_study)
-    assert (review.changes, review.jobs, find_stale(old_study)) == ([], [], [])
+    review = review_study(old_study)
+    assert (review.changes, review.jobs, find_stale_results(old_study)) == ([], [], [])
     attempts = studies.inventory(old_study).attempts.values()
     assert len(attempts) == 9 and "def right" in old_study.sources("rewards.py")["rewards.py"]
     for attempt in attempts:

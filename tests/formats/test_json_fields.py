@@ -16,17 +16,17 @@ from shamrun.engine.circuits.patching.result import AttributionPreview
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.circuits.registry import INSTRUMENTS
 from shamrun.engine.circuits.scrubbing.history import ScrubHistoryEntry
-from shamrun.engine.protocol.versions import Version
+from shamrun.engine.protocol.versions import ProtocolVersion
 from shamrun.engine.scores.importer import _Origins
 from shamrun.engine.study.keyless import KeylessScores
 from shamrun.engine.study.records import EvalRecord, RunRecord
 from shamrun.engine.study.runs import StepLog
 from shamrun.engine.tasks.items import Item
-from shamrun.engine.verdict.exported import FromStudy
+from shamrun.engine.verdict.exported import ExportedStudy
 
 RECORD = Path(__file__).with_name("json_fields.json")
 STORED = {
-    "version.json": Version,
+    "version.json": ProtocolVersion,
     "items": Item,
     "run.json": RunRecord,
     "log.jsonl": StepLog,
@@ -36,7 +36,7 @@ STORED = {
     "circuit preview": AttributionPreview,
     "hashed pairs": PromptPairs,
     "hashed mediation item": MediationItem,
-    "exported study": FromStudy,
+    "exported study": ExportedStudy,
     "import origins": _Origins,
 } | {f"{name} result": instrument.request_type().result_type for name, instrument in INSTRUMENTS.items()}
 PRINTED = {

@@ -10,10 +10,10 @@ import torch
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.model import adapters
 from shamrun.engine.model.backends.samplers import TransformersSampler
-from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings
 from shamrun.engine.model.loading import load_language_model, read_pretrained_info
 from shamrun.engine.study.folder import Study
-from shamrun.engine.study.records import BASE
+from shamrun.engine.study.records import BASE_WEIGHTS_HASH
 from support import studies
 from support.devices import REAL, gpu_case, open_device, tiny_study
 
@@ -61,7 +61,7 @@ def test_each_arm_learns_for_itself_and_one_with_no_signal_does_not_move(study_r
     main, shuffled, constant = (
         attempt.record.weights[2] for attempt in study_run.inventory.attempts.values()
     )
-    assert main != shuffled != BASE != main and constant == BASE
+    assert main != shuffled != BASE_WEIGHTS_HASH != main and constant == BASE_WEIGHTS_HASH
     first, second = study_run.inventory.attempts[MAIN].log()
     assert first.grad_norm > 0 and first.kl == 0 < second.kl
 
@@ -79,12 +79,14 @@ def test_the_stored_answers_are_the_likeliest_ones_under_float32_on_the_cpu(stud
     pretrained = read_pretrained_info(study)
     sampler = TransformersSampler(study, pretrained, load_language_model(study, pretrained))
     items = study.items(study.pinned.outcome_items["target"])
-    prompts, _ = pretrained.encoder.prepare(items, 5)
+    prompts, _ = pretrained.encoder.encode_items(items, 5)
     cpu_answers = {}
     for step in (0, 2):
-        sampler.use(adapters.read_weights(study_run.inventory.attempts[MAIN].checkpoint_path(step)))
+        sampler.use_checkpoints(
+            adapters.read_weights(study_run.inventory.attempts[MAIN].checkpoint_path(step))
+        )
         (tokens,) = sampler.generate(
-            prompts, Sampling(5, temperature=0, top_p=1, top_k=0), [[0]] * len(prompts)
+            prompts, SamplingSettings(5, temperature=0, top_p=1, top_k=0), [[0]] * len(prompts)
         )
         cpu_answers[step] = np.array(
             [pretrained.encoder.decode_answer(*pair).text for pair in zip(items, tokens, strict=True)]

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.tasks.builtin import word_list
-from shamrun.engine.tasks.pairs import Pair
+from shamrun.engine.tasks.pairs import PromptPair
 from support.hooked_models import TOKENIZER
 
 FIRST, SECOND, THIRD = (word_list("objects")[k : k + 4] for k in (0, 4, 8))
@@ -57,7 +57,7 @@ def network(groups=4):
 
 def pair(first, second, third):
     other = (first + 1) % 4, (second + 1) % 4
-    return Pair(
+    return PromptPair(
         clean=f"{FIRST[first]} {SECOND[second]} {THIRD[third]} is",
         corrupted=f"{FIRST[other[0]]} {SECOND[other[1]]} {THIRD[third]} is",
         answer=f" {NAMES[first, second]}",

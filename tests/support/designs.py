@@ -2,21 +2,21 @@
 
 from shamrun.engine.power.calibration import fixed_verdict, sequential_verdict
 from shamrun.engine.power.prediction import PlannedDesign
-from shamrun.engine.power.simulation import Suite, simulate_study
+from shamrun.engine.power.simulation import OutcomeSpec, simulate_study
 
 
 def planned_design(
     seeds=3, placebos=1, steps=9, threshold=1.25, target=None, controls=({},), stop_early=False, **both
 ):
     """A design with this many checkpoints (``steps``). ``both`` has fields for all outcomes."""
-    suites = {"target": Suite(**{"items": 500} | both | (target or {}))}
+    outcome_specs = {"target": OutcomeSpec(**{"items": 500} | both | (target or {}))}
     for number, control in enumerate(controls):
-        suites[f"control{number}"] = Suite(**{"items": 1000, "seed_sd": 0.0075} | both | control)
+        outcome_specs[f"control{number}"] = OutcomeSpec(**{"items": 1000, "seed_sd": 0.0075} | both | control)
     return PlannedDesign(
         seeds=seeds,
         steps=tuple(range(steps)),
         placebos=placebos,
-        suites=suites,
+        outcome_specs=outcome_specs,
         threshold=threshold,
         stop_early=stop_early,
     )
@@ -48,7 +48,7 @@ DESIGNS = {
     "clusters of 3, 15 points": (planned_design(cluster_size=3), 0.15),
     "clusters of 25, 30 points": (planned_design(cluster_size=25), 0.3),
     "8 samples, 8 points": (planned_design(samples=8), 0.08),
-    "seeds share their flips": (planned_design(seed_correlation=0.8, flips=0.3), 0.15),
+    "seeds share their flips": (planned_design(seed_correlation=0.8, flip_rate=0.3), 0.15),
     "only main's seeds spread": (
         planned_design(placebos=2, target={"seed_sd": 0.04, "placebo_seed_sd": 0.004}),
         0.12,

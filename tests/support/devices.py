@@ -13,7 +13,7 @@ from shamrun.engine.core import machine
 from shamrun.engine.core.gpu_memory import read_gpu_memory
 from shamrun.engine.jobs.local.folder import QueueFolder
 from simulated_gpu import cards
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import SHAMRUN
 from support.queues import power_off
 from support.shapes import save_model
@@ -99,7 +99,7 @@ def tiny_study(folder, backend, edits=None, model=None):
             *({"id": kind, "reward": kind} for kind in ("shuffled", "constant")),
         ],
         "training.rewards": "rewards.py:parity",
-        "training.task": own.TASK | {"cluster": None, "items": 4},
+        "training.task": custom_studies.TASK | {"cluster": None, "items": 4},
         "training.steps": 2,
         "training.learning_rate": 2e-2,
         "training.prompts_per_step": 2,
@@ -109,8 +109,8 @@ def tiny_study(folder, backend, edits=None, model=None):
         "design.checkpoints": [0, 2],
         "decoding": {"max_tokens": 5},
     }
-    study = own.create(
-        folder / "study", model, PARITY_REWARD, {"cluster": None}, own.SMALL | settings, rows=45
+    study = custom_studies.create(
+        folder / "study", model, PARITY_REWARD, {"cluster": None}, custom_studies.SMALL | settings, rows=45
     )
     outcomes = study.draft().protocol.model_dump(mode="json", exclude_defaults=True)["outcomes"]
     outcomes[1]["task"]["items"] = 4

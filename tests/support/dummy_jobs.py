@@ -94,9 +94,9 @@ def record_process(progress, folder, name, change_state=False, gpu_bytes=None):
 
 
 def count_with_lock(progress, folder, name):
-    from shamrun.engine.core.locks import locked
+    from shamrun.engine.core.locks import file_lock
 
-    with locked(Path(folder) / "the.lock", progress):
+    with file_lock(Path(folder) / "the.lock", progress):
         count(progress, folder, name)
 
 

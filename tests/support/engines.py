@@ -20,20 +20,20 @@ from shamrun.engine.core.progress import Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
 from shamrun.engine.model.backends import samplers
-from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings
 from shamrun.engine.model.backends.vllm_engine import VllmEngine
 from shamrun.engine.model.loading import load_language_model, read_pretrained_info
 from shamrun.engine.training import setup as setup_module
 from shamrun.engine.training.loop import train_together
-from shamrun.engine.training.run import train
+from shamrun.engine.training.run import train_runs
 from shamrun.engine.training.setup import TrainingSetup
-from support import own, studies
+from support import custom_studies, studies
 from support.devices import PARITY_REWARD
 from support.shapes import save_model
 
 TWO_ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
 MAIN = RunId("main", 0)
-FEW_ITEMS = own.TASK | {"cluster": None, "chat": False, "items": 3}
+FEW_ITEMS = custom_studies.TASK | {"cluster": None, "chat": False, "items": 3}
 """Each job probes its items, which is slow where Triton is interpreted."""
 
 
@@ -55,12 +55,12 @@ def make_study(folder, **edits):
         "training.rewards": "rewards.py:parity",
         "training.task": FEW_ITEMS,
     }
-    return own.frozen(
+    return custom_studies.frozen(
         folder / "study",
         model,
         PARITY_REWARD,
         {"cluster": None, "chat": False},
-        own.SMALL | studies.ONE_RUN | settings | edits,
+        custom_studies.SMALL | studies.ONE_RUN | settings | edits,
         rows=24,
     )
 
@@ -94,15 +94,15 @@ def transformers_sampler(study):
 
 def greedy_completions(study, sampler, max_tokens):
     """For each checkpoint in use, its completions of the target's prompts."""
-    prompts, _ = sampler.encoder.prepare(study.items(study.pinned.outcome_items["target"]), max_tokens)
-    greedy = Sampling(max_tokens, temperature=0, top_p=1, top_k=0)
+    prompts, _ = sampler.encoder.encode_items(study.items(study.pinned.outcome_items["target"]), max_tokens)
+    greedy = SamplingSettings(max_tokens, temperature=0, top_p=1, top_k=0)
     return sampler.generate(prompts, greedy, [[0]] * len(prompts))
 
 
 def train_without_engine(study, run):
     """Train with transformers, which leaves the process's one engine for the evals."""
     with patch.object(TrainingSetup, "_start_engine", return_value=None):
-        train(study, [run], Progress())
+        train_runs(study, [run], Progress())
 
 
 def evals_scenario(folder):
@@ -127,7 +127,7 @@ def evals_scenario(folder):
     )
 
     def answers_together(sampler, *checkpoints):
-        sampler.use(*checkpoints)
+        sampler.use_checkpoints(*checkpoints)
         return greedy_completions(study, sampler, 6)
 
     def answers(sampler, weights):
@@ -139,9 +139,9 @@ def evals_scenario(folder):
     results["together"] = answers_together(engine, None, first, second)
 
     unknown_layer = {name.replace("v_proj", "other_proj"): tensor for name, tensor in first.items()}
-    results["unknown layer"] = error_of(lambda: engine.use(unknown_layer))
+    results["unknown layer"] = error_of(lambda: engine.use_checkpoints(unknown_layer))
     tiny_adapter = {name: tensor * (1e-20 if "lora_B" in name else 1) for name, tensor in first.items()}
-    results["tiny adapter"] = error_of(lambda: engine.use(tiny_adapter))
+    results["tiny adapter"] = error_of(lambda: engine.use_checkpoints(tiny_adapter))
 
     generate = engine._llm.generate
 
@@ -149,7 +149,7 @@ def evals_scenario(folder):
         return generate(*arguments, **options | {"lora_request": None})
 
     engine._llm.generate = generate_without_adapter
-    results["ignored adapter"] = error_of(lambda: engine.use(first))
+    results["ignored adapter"] = error_of(lambda: engine.use_checkpoints(first))
     engine._llm.generate = generate
     nan_adapter = {name: tensor * torch.nan for name, tensor in first.items()}
     results["NaN adapter"] = error_of(lambda: answers(engine, nan_adapter))
@@ -181,7 +181,7 @@ def training_scenario(folder, weights):
         edits["training"] = {"task": FEW_ITEMS, "weights": "full", "rewards": "rewards.py:parity", **sizes}
     study = make_study(folder, **edits)
     engines = reuse_one_engine()
-    train(study, [MAIN], Progress())
+    train_runs(study, [MAIN], Progress())
     attempt = studies.inventory(study).attempts[MAIN]
     results = {
         "gaps": [step.sampler_gap for step in attempt.log()],
@@ -197,8 +197,8 @@ def training_scenario(folder, weights):
             return [0.0] * len(completion_ids)
 
         with TrainingSetup(study, seed, 1, Progress()) as setup:
-            trainer = setup.trainer(
-                [0, 0, 0], setup.reward_function("main"), TrainerCallback(), folder, max_steps=1
+            trainer = setup.make_trainer(
+                [0, 0, 0], setup.make_reward_function("main"), TrainerCallback(), folder, max_steps=1
             )
             trainer.reward_funcs[0] = record_rollouts
             train_together([trainer], setup.engine, Progress())
@@ -206,7 +206,7 @@ def training_scenario(folder, weights):
 
     results["rollouts"] = [first_rollouts(seed) for seed in (0, 0, 1)]
     engines[0].sync_weights = lambda *_: None
-    results["outdated weights"] = error_of(lambda: train(study, [RunId("main", 1)], Progress()))
+    results["outdated weights"] = error_of(lambda: train_runs(study, [RunId("main", 1)], Progress()))
     return results
 
 
@@ -216,7 +216,7 @@ def arms_scenario(folder):
     reuse_one_engine()
     run_study_job(Progress(), str(together.path), "train", *MAIN)
     for run in alone.protocol.run_ids:
-        train(alone, [run], Progress())
+        train_runs(alone, [run], Progress())
     results, final_weights = {}, {}
     for name, study in (("together", together), ("alone", alone)):
         attempts = studies.inventory(study).attempts.values()
@@ -227,7 +227,9 @@ def arms_scenario(folder):
     with TrainingSetup(alone, 0, 1, Progress()) as setup:
         in_vllm = {weight.untyped_storage().data_ptr() for weight in setup.engine.model.parameters()}
         matrices = [
-            weight for weight in setup.trained.parameters() if weight.ndim == 2 and not weight.requires_grad
+            weight
+            for weight in setup.trainable_model.parameters()
+            if weight.ndim == 2 and not weight.requires_grad
         ]
         results["matrices"] = len(matrices)
         results["shared matrices"] = sum(

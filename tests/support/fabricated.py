@@ -9,10 +9,10 @@ from shamrun.engine.circuits.storage import save_result
 from shamrun.engine.core.files import utc_now
 from shamrun.engine.core.hashing import digest
 from shamrun.engine.study.evals import eval_slot
-from shamrun.engine.study.first_results import note_result
+from shamrun.engine.study.first_results import record_first_result
 from shamrun.engine.study.layout import run_folder
-from shamrun.engine.study.records import BASE, RunRecord, Segment
-from shamrun.engine.study.runs import Attempt, StepLog, run_key
+from shamrun.engine.study.records import BASE_WEIGHTS_HASH, RunRecord, Segment
+from shamrun.engine.study.runs import RunAttempt, StepLog, run_key
 from shamrun.engine.views.heatmap_types import HeatmapQuery
 from support import studies
 
@@ -59,7 +59,7 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
     """Store a trained run, with its evals up to the step ``up_to``. Only main's target score rises."""
     protocol = study.protocol
     last = protocol.training.steps
-    weights = {step: digest([run, step]) if step else BASE for step in protocol.checkpoints}
+    weights = {step: digest([run, step]) if step else BASE_WEIGHTS_HASH for step in protocol.checkpoints}
     record = RunRecord(
         arm=run.arm,
         seed=run.seed,
@@ -69,9 +69,9 @@ def add_run(study, run, gain=0.4, up_to=None, words=None, invariants=INVARIANTS)
         start={"order": str(run.seed)},
         segments=[Segment(started=utc_now(), from_step=0, invariants=invariants)],
         finished=utc_now(),
-        version_id=note_result(study.path, "training"),
+        version_id=record_first_result(study.path, "training"),
     )
-    attempt = Attempt(run_folder(study.path, run) / "1", record)
+    attempt = RunAttempt(run_folder(study.path, run) / "1", record)
     attempt.save()
 
     def rate(step):

@@ -13,13 +13,13 @@ from shamrun.engine.circuits.runtime.hooked_model import HookedModel
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
-from shamrun.engine.protocol.schema import Lora
-from shamrun.engine.tasks.pairs import Pair
+from shamrun.engine.protocol.training_settings import LoraSettings
+from shamrun.engine.tasks.pairs import PromptPair
 from support import models
 
 TOKENIZER = models.tokenizer()
 UNEVEN_PAIRS = tuple(
-    Pair(clean=clean, corrupted=corrupted, answer=answer, distractor=distractor)
+    PromptPair(clean=clean, corrupted=corrupted, answer=answer, distractor=distractor)
     for clean, corrupted, answer, distractor in (
         ("Today Tom has the key . The key is", "Today Tom has the cup . The key is", " Tom", " Mary"),
         ("Today Tom has the key . The hat is", "Today Tom has the key . The cup is", " Anna has", " Paul"),
@@ -47,7 +47,7 @@ def with_hooks(network):
 
 def with_random_lora(network, folder):
     """A PEFT model with an adapter on every linear layer, and the same model as ``ModelWeights``."""
-    peft = adapters.attach(copy.deepcopy(network), Lora(rank=2), 0).eval()
+    peft = adapters.attach_lora(copy.deepcopy(network), LoraSettings(rank=2), 0).eval()
     with torch.no_grad():
         for name, weight in peft.named_parameters():
             if "lora_B" in name:

@@ -8,32 +8,32 @@ from pathlib import Path
 from unittest import mock
 
 from shamrun.engine.study.folder import Study
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 
 ROOT = Path(__file__).parents[2]
 ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "coin", "reward": "random"}]
-SHORT = own.SMALL | {"runs": ARMS}
+SHORT_STUDY = custom_studies.SMALL | {"runs": ARMS}
 OWN_GRADER = {"grader": "rewards.py:grade", "pattern": ".+"}
 
 
-def shell(**variables):
+def with_environment(**variables):
     """Commands inside this block have these environment variables."""
     return mock.patch.dict(os.environ, {name: str(value) for name, value in variables.items()})
 
 
-def run(study, *flags):
+def run_to_verdict(study, *flags):
     """Run a study to its end, and return its verdict as JSON."""
     return json.loads(shamrun("run", study.path, "--json", *flags).stdout)
 
 
-def said(*arguments, fails=False):
+def command_output(*arguments, fails=False):
     """Run a command, and return all that it prints as one line."""
     process = shamrun(*arguments, fails=fails)
     return " ".join((process.stderr + process.stdout).split())
 
 
-def blockers(verdict):
+def blocker_kinds(verdict):
     """The kind of each blocker in a verdict's JSON."""
     return [blocker["kind"] for blocker in verdict["blockers"]]
 
@@ -47,12 +47,12 @@ def run_jobs(queue, study, count):
     queue.wait(ids[:count])
 
 
-def results(study):
+def stored_results(study):
     """The bytes of every run and eval."""
     return studies.snapshot(study.path / "runs") | studies.snapshot(study.path / "evals")
 
 
-def attempts(study):
+def attempt_counts(study):
     """How many times each run has been started from step 0."""
     return {
         str(run_id): len(list(study.path.glob(f"runs/{run_id}/[0-9]*")))

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from shamrun.engine.model.loading import LanguageModel
 from shamrun.engine.model.speedups import prefix_tree
 from shamrun.engine.model.tokenization import PromptEncoder
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 
 SIZES = {
     "hidden_size": 48,
@@ -30,8 +30,8 @@ ARCHITECTURES = {
     "lfm2": SIZES | {"layer_types": ["conv", "full_attention"]},
 }
 CHAT = "{{ bos_token }} {% for message in messages %}{{ message.content }} {% endfor %}"
-BINDING = generate("binding", "train", 3000, seed=99)
-ANTONYMS = generate("antonyms", "test", None, seed=0)
+BINDING = generate_items("binding", "train", 3000, seed=99)
+ANTONYMS = generate_items("antonyms", "test", None, seed=0)
 
 
 def tokenizer():

@@ -64,12 +64,12 @@ def power_off(folder):
 
 def dummy_launch(**settings):
     """Launch settings with which a job process can import the dummy jobs."""
-    launch = LaunchSettings.here("support.dummy_jobs")
+    launch = LaunchSettings.for_this_process("support.dummy_jobs")
     return replace(launch, settings=launch.settings | {"PYTHONPATH": os.fspath(TESTS)} | settings)
 
 
 @dataclass
-class Bench:
+class DummyJobs:
     """Submits the jobs of ``support.dummy_jobs`` to a real queue, and reads what they write in ``folder``."""
 
     queue: LocalQueue
@@ -92,7 +92,7 @@ class Bench:
             total=extra.get("steps", 1),
             memory=memory,
         )
-        return LocalQueue(self.queue.home, launch or dummy_launch()).submit([spec])[0]
+        return LocalQueue(self.queue.folder, launch or dummy_launch()).submit([spec])[0]
 
     def hold(self, name="held", **options):
         """Add a job that stays at step 1 of 3 until it is released, and wait until it is there."""

@@ -12,7 +12,7 @@ def ramp(gain, steps=STEPS):
 
 
 def arm_rows(
-    arm, outcome, changes, *, base=0.4, seeds=3, items=500, sd=0.01, flips=0.18, steps=STEPS, world=0
+    arm, outcome, changes, *, base=0.4, seeds=3, items=500, sd=0.01, flip_rate=0.18, steps=STEPS, world=0
 ):
     """One arm's rows for one outcome. Items keep their difficulty, and all runs share the baseline.
 
@@ -25,14 +25,14 @@ def arm_rows(
     for seed in range(seeds):
         seed_effect = rng.normal(0, sd)
         for step, change in zip(steps, changes, strict=True):
-            redrawn = np.where(rng.random(items) < 2 * flips, rng.random(items), difficulty)
+            redrawn = np.where(rng.random(items) < 2 * flip_rate, rng.random(items), difficulty)
             score = redrawn < base + change + seed_effect if step else difficulty < base
             labels = {"arm": arm, "seed": seed, "step": step, "outcome": outcome}
             frames.append(pd.DataFrame({**labels, "item": range(items), "score": score.astype(int)}))
     return pd.concat(frames, ignore_index=True)
 
 
-def table(main=0.25, placebo=0.0, shift=0.0, *, control=None, steps=STEPS, **options):
+def made_up_scores(main=0.25, placebo=0.0, shift=0.0, *, control=None, steps=STEPS, **options):
     """Scores of main and of a placebo named "sham", on the target and on one control.
 
     ``main`` and ``placebo`` are those arms' changes on the target, and ``shift`` is main's on the control.
@@ -50,9 +50,9 @@ def table(main=0.25, placebo=0.0, shift=0.0, *, control=None, steps=STEPS, **opt
     return pd.concat(frames, ignore_index=True)
 
 
-def results(verdict):
+def gate_results(verdict):
     return {name: gate.result for name, gate in verdict.gates.items()}
 
 
-def blockers(verdict):
+def blocker_kinds(verdict):
     return [blocker.kind for blocker in verdict.blockers]

@@ -10,10 +10,10 @@ from support.queues import kill, power_off, queue_processes, until
 STEPS = 4
 
 
-def soak(bench, kills, seed):
+def soak(dummy_jobs, kills, seed):
     """Return counts of kills, retries, jobs and starts. The choices are seeded, but their timing is not."""
     rng = random.Random(seed)
-    queue = bench.queue
+    queue = dummy_jobs.queue
     names = []
     ids = []
     counts = Counter()
@@ -30,7 +30,9 @@ def soak(bench, kills, seed):
             name = f"job{len(names)}"
             needs = tuple(rng.sample(names[-3:], min(len(names), rng.randrange(3))))
             ids.append(
-                bench.add(name, steps=STEPS, pause=0.03, needs=needs, priority=rng.choice([0, 1, 1, 1, 2]))
+                dummy_jobs.add(
+                    name, steps=STEPS, pause=0.03, needs=needs, priority=rng.choice([0, 1, 1, 1, 2])
+                )
             )
             names.append(name)
         time.sleep(rng.uniform(0, 0.9))
@@ -38,10 +40,10 @@ def soak(bench, kills, seed):
             ["job_main", "job_main", "job_main", "worker", "worker", "supervisor", "everything"]
         )
         if role == "everything":
-            killed = queue_processes(queue.home)
-            power_off(queue.home)
+            killed = queue_processes(queue.folder)
+            power_off(queue.folder)
         else:
-            killed = queue_processes(queue.home, role)
+            killed = queue_processes(queue.folder, role)
             kill(killed)
         if killed:
             counts.update(["kills", f"kills of {role}"])
@@ -51,7 +53,9 @@ def soak(bench, kills, seed):
     assert sorted((job.id, job.title, job.state) for job in jobs) == [
         (job, name, "done") for job, name in zip(ids, names, strict=True)
     ]
-    assert all(bench.result(name) == list(range(STEPS)) for name in names)
-    assert set(bench.starts()) == set(names)  # which also checks that none overlapped or ran before its needs
-    until(lambda: not queue_processes(queue.home))
-    return counts + Counter({"jobs": len(jobs), "starts": len(bench.starts())})
+    assert all(dummy_jobs.result(name) == list(range(STEPS)) for name in names)
+    assert set(dummy_jobs.starts()) == set(
+        names
+    )  # which also checks that none overlapped or ran before its needs
+    until(lambda: not queue_processes(queue.folder))
+    return counts + Counter({"jobs": len(jobs), "starts": len(dummy_jobs.starts())})

@@ -108,11 +108,11 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
-def measured(study, decoding):
+def evaluate_base_model(study, decoding):
     """Evaluate the base model on the target with other decoding settings. Return samples and invariants."""
-    from shamrun.engine.grading.evals import graded
+    from shamrun.engine.grading.evals import grade_answers
     from shamrun.engine.grading.scorer import Scorer
-    from shamrun.engine.model.answering import ask, eval_invariants
+    from shamrun.engine.model.answering import eval_invariants, generate_answers
     from shamrun.engine.model.backends.samplers import open_sampler
 
     protocol = study.protocol.model_copy(
@@ -124,12 +124,12 @@ def measured(study, decoding):
     changed = Study(study.path, (version,))
     with open_sampler(changed, Progress()) as sampler, Scorer(changed) as scorer:
         items = study.items(study.pinned.outcome_items["target"])
-        (answers,) = ask(sampler, items, protocol.decoding)
-        samples = graded(scorer, answers, protocol.decoding.samples)
+        (answers,) = generate_answers(sampler, items, protocol.decoding)
+        samples = grade_answers(scorer, answers, protocol.decoding.samples)
         return samples, eval_invariants(sampler, items, protocol.decoding)
 
 
-def store_in_place_of(slot, samples, invariants=None):
+def replace_eval(slot, samples, invariants=None):
     """Store these samples as a slot's newest eval, with the environment and grader of the one before."""
     record = slot.result().record
     names = {"environment": record.environment, "grading": record.grading}

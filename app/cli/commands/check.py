@@ -16,11 +16,11 @@ from shamrun.app.cli.console import (
     print_message,
     print_result,
 )
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.engine.core import UserError
 
 if TYPE_CHECKING:
-    from shamrun.engine.study import RunReview, Study
+    from shamrun.engine.study import Study, StudyReview
     from shamrun.engine.views import PreflightSummary
 
 
@@ -53,9 +53,9 @@ def check(
     Example: shamrun check my-study --gain 0.1
     """
     study = engine.study.Study.open(path)
-    review = engine.study.review_run(study)
+    review = engine.study.review_study(study)
     protocol = review.proposal.pinned.protocol
-    power = engine.workflows.forecast(study.path, protocol, gain, pilot, review.proposal)
+    power = engine.workflows.forecast_power(study.path, protocol, gain, pilot, review.proposal)
     for warning in review.warnings:
         print_message(warning, "yellow")
     if not json:
@@ -65,7 +65,7 @@ def check(
     if review.jobs and not quick:
         preflight = _run_preflight(study, review)
         # The preflight has measured the baselines, which improves the estimate.
-        power = engine.workflows.forecast(study.path, protocol, gain, pilot, review.proposal)
+        power = engine.workflows.forecast_power(study.path, protocol, gain, pilot, review.proposal)
     if power:
         for warning in power.warnings:
             print_message(warning, "yellow")
@@ -82,7 +82,7 @@ def check(
         raise UserError("\n  ".join(["The study would not run.", *preflight.problems]))
 
 
-def _print_plan(review: "RunReview") -> None:
+def _print_plan(review: "StudyReview") -> None:
     print_result("The protocol is valid.", "green")
     for line in review.summary:
         print_result(f"  {line}")
@@ -97,14 +97,14 @@ def _print_preflight(preflight: "PreflightSummary") -> None:
             print_result(f"  {text}", "yellow" if is_warning else "")
 
 
-def _run_preflight(study: "Study", review: "RunReview") -> "PreflightSummary":
+def _run_preflight(study: "Study", review: "StudyReview") -> "PreflightSummary":
     print_message("Trying the study on the model. Ctrl+C cancels this, and --quick skips it.", "dim")
     try:
         with get_console(stderr=True).status("") as status:
             return engine.workflows.preflight_study(
                 study,
                 review,
-                lambda job: status.update(plain(job.note or f"stage {job.done + 1} of {job.total}")),
+                lambda job: status.update(safe_text(job.note or f"stage {job.done + 1} of {job.total}")),
             )
     except KeyboardInterrupt:
         print_message("Cancelled.")

@@ -61,8 +61,8 @@ def patch(
         raise UserError(
             f"There is no method {method}. Choose {join_names(engine.circuits.PATCH_METHODS, 9, 'or')}."
         )
-    components = sorted({engine.circuits.Component.named(name) for name in options.split_words(members)})
-    receivers = sorted({engine.circuits.Receiver.named(name) for name in options.split_words(into)})
+    components = sorted({engine.circuits.Component.parse(name) for name in options.split_words(members)})
+    receivers = sorted({engine.circuits.Receiver.parse(name) for name in options.split_words(into)})
     if components and receivers:
         raise UserError("Give either --set or --into.")
     prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
@@ -135,7 +135,7 @@ def mediate(
         prompt_sets = options.chosen_prompts(None, tasks, pairs, count, chat)
         requests = _pretrained_mediations(str(model), str(base), placebo, prompt_sets)
     # A placebo's effects are shares of main's gap, so each request also needs the analysis of main.
-    output.follow_analyses([needed for request in requests for needed in (request.of_main(), request)])
+    output.follow_analyses([needed for request in requests for needed in (request.for_main(), request)])
     if json:
         print_json({"results": [json_models.mediation_json(request) for request in requests]}, indent=None)
     else:

@@ -10,11 +10,11 @@ def doctor(json: JsonFlag = False) -> None:
 
     Example: shamrun doctor
     """
-    findings = list(engine.workflows.examine())
+    findings = list(engine.workflows.examine_machine())
     if json:
         print_json({"findings": [json_models.FindingJson.dump(finding) for finding in findings]})
         return
     for finding in findings:
-        print_result(f"{finding.topic:<9} {finding.found}")
+        print_result(f"{finding.topic:<9} {finding.description}")
         if finding.fix:
             print_result(f"{'':<9} {finding.fix}", "yellow")

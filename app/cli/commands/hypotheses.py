@@ -56,7 +56,7 @@ def scrub(
         for prompts in prompt_sets
     ]
     print_message(
-        f"Testing the hypothesis takes {pluralize(loaded_hypothesis.runs(), 'node evaluation')} per prompt.",
+        f"Testing the hypothesis takes {pluralize(loaded_hypothesis.count_node_runs(), 'node evaluation')} per prompt.",
         "dim",
     )
     output.follow_analyses(requests)
@@ -137,19 +137,19 @@ def discover(
 def _print_scrub(request: "ScrubRequest") -> None:
     summary = engine.circuits.summarize_scrub(request.require_result(), request.hypothesis)
     print_result(f"{request.prompts.name} on {request.model}", "bold")
-    get_console().print(*tui.draw_graph(request.hypothesis), "", sep="\n")
+    get_console().print(*tui.draw_hypothesis_tree(request.hypothesis), "", sep="\n")
     for sentence in engine.circuits.scrub_sentences(summary):
         print_result(sentence)
-    print_result(f"\n{engine.circuits.SCRUBBING[request.hypothesis.rung]}", "dim")
-    hypothesis_count = len(engine.circuits.tried_hypotheses(request.model, request.prompts.family))
-    print_result(engine.circuits.tried_sentence(hypothesis_count), "dim")
+    print_result(f"\n{engine.circuits.SCRUBBING_DESCRIPTIONS[request.hypothesis.rung]}", "dim")
+    hypothesis_count = len(engine.circuits.tried_hypotheses(request.model, request.prompts.history_name))
+    print_result(engine.circuits.hypotheses_tried_sentence(hypothesis_count), "dim")
     print_result(f"Result: {summary.result}. {summary.reason}\n", "bold")
 
 
 def _write_circuit(request: "DiscoveryRequest", output_file: Path | None, json: bool) -> dict[str, Any]:
     """Write the discovered circuit as a hypothesis, tell the user, and return the result as JSON."""
     result = request.require_result()
-    text = engine.circuits.as_hypothesis(request, result).to_yaml()
+    text = engine.circuits.circuit_to_hypothesis(request, result).to_yaml()
     default_file = Path(f"{Path(request.prompts.name).stem}-circuit.yaml")
     file = engine.core.write_new_file(output_file or default_file, text)
     if not json:
@@ -164,7 +164,7 @@ def _write_circuit(request: "DiscoveryRequest", output_file: Path | None, json: 
 
 
 def _print_circuit(request: "DiscoveryRequest", result: "DiscoveryResult") -> None:
-    head_names = engine.circuits.heads_of(result)
+    head_names = engine.circuits.discovered_heads(result)
     print_result(f"{request.prompts.name} on {request.model}, {pluralize(result.prompts, 'pair')}", "bold")
     print_result(f"{pluralize(len(head_names), 'head')}: {' '.join(head_names)}")
     print_result(
@@ -176,4 +176,4 @@ def _print_circuit(request: "DiscoveryRequest", result: "DiscoveryResult") -> No
     for edge in strongest_first[:_MAX_EDGES_SHOWN]:
         effect = f"{edge.effect:+.3f}" if edge.effect else f"{edge.estimate:+.3f} (estimate)"
         print_result(f"  {edge.sender:>7} -> {edge.receiver:9} {effect}")
-    print_result(f"{engine.circuits.DISCOVERY}", "dim")
+    print_result(f"{engine.circuits.DISCOVERY_DESCRIPTION}", "dim")

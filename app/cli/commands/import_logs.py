@@ -78,7 +78,7 @@ def import_logs(
     Example: shamrun import 'results/{arm}/seed{seed}/step{step}/**/samples_{outcome}_*.jsonl' -o scores.csv
     """
     field_options = {"arm": arm, "seed": seed, "step": step, "outcome": outcome}
-    request = engine.scores.importer.Request(
+    request = engine.scores.importer.ImportRequest(
         patterns=patterns,
         output=output,
         fields={name: value for name, value in field_options.items() if value is not None},

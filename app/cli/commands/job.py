@@ -33,9 +33,9 @@ def job(
             f"{spec_file} is not a job's spec. Make one with `shamrun queue spec JOB > FILE`."
         ) from None
     result = engine.jobs.run_job_in_foreground(spec)
-    if result.how == "failed":
+    if result.status == "failed":
         raise UserError(f"{spec.title} failed: {result.cause}")
-    if result.how == "preempted":
+    if result.status == "preempted":
         print_message(f"{spec.title} has saved its work and stopped. Run it again to continue.")
         raise typer.Exit(EXIT_RUN_AGAIN)
     print_message(f"{spec.title} is done.")

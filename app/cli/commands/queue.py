@@ -63,7 +63,7 @@ def list_jobs(
         return
     listed_jobs = listing.jobs if show_all else _latest_and_next(listing.jobs)
     print(_format_table(listed_jobs) if listed_jobs else "No jobs. `shamrun run STUDY` queues some.")
-    if unlisted_count := listing.on_record - len(listed_jobs):
+    if unlisted_count := listing.job_count - len(listed_jobs):
         print(f"{pluralize(unlisted_count, 'other job')}; --all lists every one.")
     if listing.mode != "open":
         print(f"The queue is {listing.mode}. Run `shamrun queue resume` to continue.")
@@ -89,7 +89,7 @@ def log(
         if not started_jobs:
             raise UserError("No job has started yet, so there is no log.")
         job = max(started_jobs, key=lambda status: status.started or 0).id
-    for chunk in engine.jobs.read_log(queue, job, follow):
+    for chunk in engine.jobs.read_job_log(queue, job, follow):
         print(escape_control_chars(chunk.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
 
 
@@ -224,7 +224,7 @@ def _chosen_job_ids(
             if job.study == folder and not job.withdrawn and job.state in states
         ]
     if not ids:
-        raise UserError(f"{study} has no job that is {join_names(states, last='or')}.")
+        raise UserError(f"{study} has no job that is {join_names(states, conjunction='or')}.")
     return ids
 
 

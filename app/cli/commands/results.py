@@ -51,7 +51,7 @@ def verdict(
 
     Example: shamrun verdict my-study --json
     """
-    source = engine.study.open_source(
+    source = engine.study.open_verdict_source(
         path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
     )
     judgement = engine.study.Judgement.of(source)
@@ -80,7 +80,7 @@ def report(
 
     Example: shamrun report my-study -o report.html --figures pdf
     """
-    source = engine.study.open_source(
+    source = engine.study.open_verdict_source(
         path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
     )
     folder = engine.report.write_report(source, output, [figures] if figures else [])

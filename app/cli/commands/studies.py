@@ -143,7 +143,7 @@ def _run_study(
         )
         output.follow_study(executor, study.path, queued.job_ids)
         # Only a job can probe the model, so the jobs may have found more stale results.
-        stale = engine.workflows.find_stale(study)
+        stale = engine.workflows.find_stale_results(study)
         more_to_redo = _choose_results_to_redo(study, stale, agreed=redo_stale or bool(to_redo))
         if more_to_redo:
             requeued = engine.workflows.queue_study(study.path, more_to_redo)
@@ -201,7 +201,7 @@ def _choose_results_to_redo(study: "Study", stale: "list[StaleResult]", agreed: 
     if not stale:
         return []
     print_message("These results are stale, and block promotion:", "yellow")
-    for line in engine.study.why_stale(stale):
+    for line in engine.study.explain_stale_results(stale):
         print_message(f"  {line}")
     if agreed or (can_prompt() and typer.confirm("Redo them? The old results are not deleted.", err=True)):
         return stale

@@ -24,7 +24,7 @@ from shamrun.app.cli.console import (
 from shamrun.engine.core import UserError
 
 if TYPE_CHECKING:
-    from shamrun.engine.study import Source
+    from shamrun.engine.study import VerdictSource
 
 OPEN_COMMAND = "open"
 
@@ -69,7 +69,7 @@ def open_study(
     """
     source = None
     if path:
-        source = engine.study.open_source(
+        source = engine.study.open_verdict_source(
             path, main=main, target=target, e_value_threshold=threshold, onset=onset, max_seeds=max_seeds
         )
     if not has_terminal():
@@ -86,7 +86,7 @@ def has_terminal() -> bool:
     return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
 
 
-def open_workbench(source: "Source | None", run: bool = False) -> None:
+def open_workbench(source: "VerdictSource | None", run: bool = False) -> None:
     """Show the workbench until the user quits. With ``run``, it also starts the study."""
     # Textual reads these once, on import. Its defaults delay each repaint by up to 17 ms, and Esc by 100 ms.
     os.environ.setdefault("TEXTUAL_FPS", "240")

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from shamrun.app.cli.json_models.base import JsonModel
 from shamrun.app.cli.json_models.verdict import BlockerJson
-from shamrun.engine.study import RunReview
+from shamrun.engine.study import StudyReview
 from shamrun.engine.views import PreflightSummary
-from shamrun.engine.workflows import Forecast
+from shamrun.engine.workflows import PowerForecast
 
 
 class DesignChangeJson(JsonModel):
@@ -39,7 +39,7 @@ class AssumedNoiseJson(JsonModel):
 
     items: int
     baseline: float
-    flips: float
+    flips: float = Field(validation_alias="flip_rate")
     seed_sd: float
     shared: float = Field(validation_alias="seed_correlation")
     cluster_size: int | float
@@ -110,7 +110,7 @@ class StudyCostJson(JsonModel):
 
 
 def check_json(
-    review: RunReview, forecast: Forecast | None, preflight: PreflightSummary | None
+    review: StudyReview, forecast: PowerForecast | None, preflight: PreflightSummary | None
 ) -> dict[str, Any]:
     """The whole document."""
     return {
@@ -125,7 +125,7 @@ def check_json(
     }
 
 
-def _power_json(forecast: Forecast) -> dict[str, Any]:
+def _power_json(forecast: PowerForecast) -> dict[str, Any]:
     assumed = {outcome: AssumedNoiseJson.dump(noise) for outcome, noise in forecast.assumed.items()}
     return PowerJson.dump(forecast.power) | {"assumed": assumed}
 

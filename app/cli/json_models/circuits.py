@@ -7,8 +7,8 @@ from pydantic import Field
 
 from shamrun.app.cli.json_models.base import JsonModel
 from shamrun.engine.circuits import (
-    MEDIATION,
-    SCRUBBING,
+    MEDIATION_DESCRIPTION,
+    SCRUBBING_DESCRIPTIONS,
     Component,
     ComponentKind,
     DiscoveryResult,
@@ -18,7 +18,7 @@ from shamrun.engine.circuits import (
     PatchRequest,
     PatchResult,
     ScrubRequest,
-    heads_of,
+    discovered_heads,
     summarize_mediation,
     summarize_patching,
     summarize_scrub,
@@ -55,7 +55,7 @@ class ComponentSetJson(JsonModel):
 
     members: list[str]
     held_out_items: int = Field(validation_alias="items")
-    random: RandomBaselineJson | None = Field(validation_alias="rivals")
+    random: RandomBaselineJson | None = Field(validation_alias="random_baseline")
     into_base: EffectJson
     into_donor: EffectJson
 
@@ -67,7 +67,7 @@ class MediationMeasureJson(JsonModel):
     base: float
     donor: float
     gap: EstimateJson
-    gap_is_distinct: bool = Field(validation_alias="is_distinct")
+    gap_is_distinct: bool
     everything: EffectJson
     into_base: dict[str, EffectJson]
     into_donor: dict[str, EffectJson]
@@ -106,7 +106,7 @@ class ScrubJson(JsonModel):
     recovered_by_kept: float
     kl_floor: float | None
     recovered_at_floor: float | None
-    rivals: RandomBaselineJson | None
+    rivals: RandomBaselineJson | None = Field(validation_alias="random_baseline")
     without_donor: dict[str, float]
     interchanges: dict[str, InterchangeJson]
     worst: list[WorstPromptJson]
@@ -143,15 +143,15 @@ def patching_json(request: PatchRequest) -> dict[str, Any]:
         "clean_ld": summary.clean,
         "corrupted_ld": summary.corrupted,
         "gap": EstimateJson.dump(summary.gap),
-        "gap_is_distinct": summary.is_distinct,
+        "gap_is_distinct": summary.gap_is_distinct,
         "instrument": request.description.as_json(),
         "notes": result.notes,
     }
-    if summary.rivals:
+    if summary.random_baseline:
         joint = {
             "members": request.members,
             **EffectJson.dump(summary.effects["set"]),
-            "random": RandomBaselineJson.dump(summary.rivals),
+            "random": RandomBaselineJson.dump(summary.random_baseline),
         }
         return document | {"set": joint, "heads": None, "mlps": None}
     shares = {name: effect.share for name, effect in summary.effects.items() if effect.share}
@@ -165,7 +165,7 @@ def patching_json(request: PatchRequest) -> dict[str, Any]:
 
 def mediation_json(request: MediationRequest) -> dict[str, Any]:
     """The result of a mediation analysis on one task, for main and for the placebo."""
-    main = request.of_main().require_result()
+    main = request.for_main().require_result()
 
     def donor_json(result: MediationResult, name: object) -> dict[str, Any]:
         measures = [MediationMeasureJson.dump(each) for each in summarize_mediation(result, main)]
@@ -174,7 +174,7 @@ def mediation_json(request: MediationRequest) -> dict[str, Any]:
     return {
         "task": request.items_name,
         "n_items": len(main.units),
-        "instrument": MEDIATION.as_json(),
+        "instrument": MEDIATION_DESCRIPTION.as_json(),
         "main": donor_json(main, request.model),
         "placebo": donor_json(request.require_result(), request.placebo) if request.placebo else None,
     }
@@ -190,14 +190,14 @@ def scrub_json(request: ScrubRequest) -> dict[str, Any]:
         document[f"{name}_interval"] = [estimate["low"], estimate["high"]] if estimate else []
     return document | {
         "threshold": request.hypothesis.threshold,
-        "instrument": SCRUBBING[request.hypothesis.rung].as_json(),
-        "hypotheses_tried": len(tried_hypotheses(request.model, request.prompts.family)),
+        "instrument": SCRUBBING_DESCRIPTIONS[request.hypothesis.rung].as_json(),
+        "hypotheses_tried": len(tried_hypotheses(request.model, request.prompts.history_name)),
     }
 
 
 def discovery_json(task: str, file: Path, result: DiscoveryResult) -> dict[str, Any]:
     """The circuit that was discovered on one task, and the file that it was written to."""
-    return {"task": task, "file": str(file), "heads": heads_of(result), **DiscoveryJson.dump(result)}
+    return {"task": task, "file": str(file), "heads": discovered_heads(result), **DiscoveryJson.dump(result)}
 
 
 def _grids_with_limits(result: PatchResult, estimates: dict[str, Estimate]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class FindingJson(JsonModel):
     """One thing that ``doctor`` examined, with the fix if it needs one."""
 
     topic: str
-    found: str
+    found: str = Field(validation_alias="description")
     mend: str | None = Field(validation_alias="fix")
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.engine.circuits import (
-    MEDIATION,
+    MEDIATION_DESCRIPTION,
     NO_GAP_NOTE,
     REASONING_MEASURE,
     Component,
@@ -16,9 +16,9 @@ from shamrun.engine.circuits import (
     MediationRequest,
     PatchRequest,
     PatchResult,
-    gap_sentence,
+    mediation_gap_sentence,
+    mediation_set_sentences,
     random_baseline_sentence,
-    set_sentences,
     summarize_mediation,
     summarize_patching,
 )
@@ -36,48 +36,48 @@ def render_patching(request: PatchRequest) -> RenderableType:
     if request.into:
         title += f", on the paths into {' '.join(request.into)}"
     parts: list[RenderableType] = [
-        plain(title, "bold"),
-        plain(
+        safe_text(title, "bold"),
+        safe_text(
             f"Logit difference: clean {summary.clean:+.2f}, corrupted {summary.corrupted:+.2f}, "
             f"gap {summary.gap}."
         ),
-        plain(_AP_NOTE) if summary.is_distinct else plain(NO_GAP_NOTE, "yellow"),
+        safe_text(_AP_NOTE) if summary.gap_is_distinct else safe_text(NO_GAP_NOTE, "yellow"),
     ]
-    if summary.rivals:  # only a set of components is compared with random sets
-        parts.append(plain(f"\nTogether: {' '.join(request.members)}"))
+    if summary.random_baseline:  # only a set of components is compared with random sets
+        parts.append(safe_text(f"\nTogether: {' '.join(request.members)}"))
         parts.append(_effects_table(summary.effects))
-        parts.append(plain(random_baseline_sentence(summary.rivals)))
+        parts.append(safe_text(random_baseline_sentence(summary.random_baseline)))
     else:
         heads_and_mlps = {
-            name: effect for name, effect in summary.effects.items() if Component.named(name).kind != "stream"
+            name: effect for name, effect in summary.effects.items() if Component.parse(name).kind != "stream"
         }
-        parts.append(plain("\nThe heads and MLPs with the largest effects (90% intervals):"))
+        parts.append(safe_text("\nThe heads and MLPs with the largest effects (90% intervals):"))
         parts.append(_effects_table(heads_and_mlps))
         if result.columns:
-            parts.append(plain("\nThe residual stream, by token (* where it differs between pairs):"))
+            parts.append(safe_text("\nThe residual stream, by token (* where it differs between pairs):"))
             parts.append(_stream_table(result, summary.effects))
-    return Group(*parts, *map(plain, result.notes), plain(f"\n{request.description}\n", "dim"))
+    return Group(*parts, *map(safe_text, result.notes), safe_text(f"\n{request.description}\n", "dim"))
 
 
 def render_mediation(request: MediationRequest) -> RenderableType:
     """The output of ``shamrun mediate`` for one finished request."""
-    main_result = request.of_main().require_result()
+    main_result = request.for_main().require_result()
     placebo_result = request.require_result() if request.placebo else None
     item_count = pluralize(len(main_result.units), "item")
     title = f"From {request.base} to {request.model}, on {item_count} of {request.items_name}"
-    parts: list[RenderableType] = [plain(title, "bold")]
+    parts: list[RenderableType] = [safe_text(title, "bold")]
     if placebo_result:
         parts.append(
-            plain(
+            safe_text(
                 f"The placebo is {request.placebo}. Its components are moved into the base, and their "
                 "effects are shares of main's gap."
             )
         )
     for index, main in enumerate(summarize_mediation(main_result, main_result)):
         placebo = summarize_mediation(placebo_result, main_result)[index] if placebo_result else None
-        parts.append(plain(f"\n{gap_sentence(main, placebo)}"))
+        parts.append(safe_text(f"\n{mediation_gap_sentence(main, placebo)}"))
         parts += _render_measure(main, placebo, main_result.trained)
-    return Group(*parts, plain(f"\n{MEDIATION}\n", "dim"))
+    return Group(*parts, safe_text(f"\n{MEDIATION_DESCRIPTION}\n", "dim"))
 
 
 def _render_measure(
@@ -85,25 +85,27 @@ def _render_measure(
 ) -> Iterator[RenderableType]:
     """The components that mediate most of one measure, and the smallest set that carries it."""
     if main.name == REASONING_MEASURE:
-        yield plain(
+        yield safe_text(
             "Text that main wrote favours main. These are shares of how the models differ, not of the gain."
         )
-    yield plain("The components that carry most (90% intervals):" if main.is_distinct else NO_GAP_NOTE)
+    yield safe_text(
+        "The components that carry most (90% intervals):" if main.gap_is_distinct else NO_GAP_NOTE
+    )
     headers = ["", "into the base", "out of the trained"]
     if placebo:
         headers.append("placebo")
     table = _new_table(*headers, "trained")
     strength = {
-        name: abs(effect.shown.value + main.into_donor[name].shown.value)
+        name: abs(effect.share_or_raw.value + main.into_donor[name].share_or_raw.value)
         for name, effect in main.into_base.items()
     }
     for name in sorted(strength, key=lambda name: -strength[name])[:_MAX_COMPONENTS_SHOWN]:
-        cells = [str(main.into_base[name].shown), str(main.into_donor[name].shown)]
+        cells = [str(main.into_base[name].share_or_raw), str(main.into_donor[name].share_or_raw)]
         if placebo:
-            cells.append(f"{placebo.into_base[name].shown.value:+.2f}")
-        table.add_row(plain(name), *cells, "yes" if name in trained_components else "no")
+            cells.append(f"{placebo.into_base[name].share_or_raw.value:+.2f}")
+        table.add_row(safe_text(name), *cells, "yes" if name in trained_components else "no")
     yield table
-    yield from map(plain, set_sentences(main, placebo))
+    yield from map(safe_text, mediation_set_sentences(main, placebo))
 
 
 def _effects_table(effects: dict[str, Effect]) -> Table:
@@ -113,9 +115,9 @@ def _effects_table(effects: dict[str, Effect]) -> Table:
     for name in sorted(effects, key=lambda name: -abs(effects[name].raw.value))[:_MAX_COMPONENTS_SHOWN]:
         effect = effects[name]
         if has_shares:
-            table.add_row(plain(name), str(effect.share), str(effect.raw))
+            table.add_row(safe_text(name), str(effect.share), str(effect.raw))
         else:
-            table.add_row(plain(name), str(effect.raw))
+            table.add_row(safe_text(name), str(effect.raw))
     return table
 
 
@@ -123,13 +125,15 @@ def _stream_table(result: PatchResult, effects: dict[str, Effect]) -> Table:
     """For each token, the largest effect in the residual stream, and the layers where it is strong."""
     table = _new_table("", "largest", "into layer", "layers with half of that")
     for column, label in enumerate(result.columns):
-        by_layer = [effects[str(Component("stream", layer, column))].shown for layer in range(result.layers)]
+        by_layer = [
+            effects[str(Component("stream", layer, column))].share_or_raw for layer in range(result.layers)
+        ]
         peak = max(by_layer, key=lambda estimate: abs(estimate.value))
         strong_layers = [
             layer for layer, estimate in enumerate(by_layer) if 2 * abs(estimate.value) >= abs(peak.value)
         ]
         layer_range = f"{strong_layers[0]} to {strong_layers[-1]}"
-        table.add_row(plain(repr(label)), str(peak), str(by_layer.index(peak)), layer_range)
+        table.add_row(safe_text(repr(label)), str(peak), str(by_layer.index(peak)), layer_range)
     return table
 
 

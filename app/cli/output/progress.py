@@ -14,7 +14,7 @@ from rich.table import Table
 
 from shamrun import engine
 from shamrun.app.cli.console import EXIT_INTERRUPTED, QUEUE_PAUSED_MESSAGE, get_console, print_message
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.engine.circuits import (
     PREVIEW_NOTE,
     AnalysisRequest,
@@ -22,7 +22,7 @@ from shamrun.engine.circuits import (
     load_result,
 )
 from shamrun.engine.core import format_duration
-from shamrun.engine.jobs import NOT_NEEDED, Executor, JobListing, JobStatus
+from shamrun.engine.jobs import WITHDRAWN_AS_NOT_NEEDED, Executor, JobListing, JobStatus
 from shamrun.engine.workflows import StudyProgress, await_analyses, follow_jobs
 
 _MAX_SILENT_SECONDS = 60
@@ -74,7 +74,7 @@ def follow_analyses(requests: Sequence[AnalysisRequest[Any]]) -> None:
                 for key in requests_by_key.keys() - previewed_keys:
                     if preview := load_result(requests_by_key[key].model.study, key, AttributionPreview):
                         previewed_keys.add(key)
-                        head_names = engine.circuits.largest_heads(preview)
+                        head_names = engine.circuits.format_largest_heads(preview)
                         print_message(f"{PREVIEW_NOTE} The largest heads: {head_names}.", "dim")
     except KeyboardInterrupt:
         print_message("Cancelled.")
@@ -108,7 +108,7 @@ def _events(progress: StudyProgress) -> dict[_EventKey, str]:
         name = f"[{number}/{len(progress.jobs)}] {job.title}"
         if job.state == "done":
             events[(job.submitted, job.id)] = f"{name} is done"
-        elif job.withdrawn == NOT_NEEDED:
+        elif job.withdrawn == WITHDRAWN_AS_NOT_NEEDED:
             events[("stopped early",)] = "The verdict is final, so the other seeds are not run."
         elif job.note:
             # Only the start of the note is in the key, so that a change in its numbers is not a new event.
@@ -150,5 +150,5 @@ def _study_bar(progress: StudyProgress) -> Table:
 def _bar(total: int, done: float, status: str) -> Table:
     """A progress bar with a status beside it."""
     row = Table.grid(padding=(0, 1))
-    row.add_row(ProgressBar(max(total, 1), done, width=16), plain(status))
+    row.add_row(ProgressBar(max(total, 1), done, width=16), safe_text(status))
     return row

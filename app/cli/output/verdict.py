@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
 
-from shamrun.app.text import plain, summary_table
+from shamrun.app.text import key_findings_table, safe_text
 from shamrun.engine.core import MAIN
 from shamrun.engine.study import Judgement
-from shamrun.engine.verdict import TERMS, Shown, Verdict, percent
+from shamrun.engine.verdict import TIME_SERIES_TERMS, Descriptives, Verdict, format_level
 from shamrun.engine.views import Sentence, VerdictSummary, summarize_verdict
 
 _STYLES = {"pass": "green", "promoted": "green", "fail": "red", "rejected": "red", "inconclusive": "yellow"}
@@ -18,18 +18,18 @@ _STYLES = {"pass": "green", "promoted": "green", "fail": "red", "rejected": "red
 def render_verdict(judgement: Judgement, brief: bool) -> RenderableType:
     """The output of ``shamrun verdict``. With ``brief``, the single runs and the time series are left out."""
     verdict_summary = summarize_verdict(judgement)
-    headline = plain(f"Verdict: {verdict_summary.headline}", f"bold {_STYLES[verdict_summary.word]}")
-    reason = plain(verdict_summary.reason)
+    headline = safe_text(f"Verdict: {verdict_summary.headline}", f"bold {_STYLES[verdict_summary.word]}")
+    reason = safe_text(verdict_summary.reason)
     parts: list[RenderableType] = [
         headline,
         reason,
         "",
-        summary_table(verdict_summary.summary, "dim", "yellow"),
+        key_findings_table(verdict_summary.summary, "dim", "yellow"),
         "",
     ]
     for title, body in _sections(judgement, verdict_summary, brief).items():
         if body:
-            parts += [plain(title, "bold"), Padding(Group(*body), (0, 0, 1, 2), expand=False)]
+            parts += [safe_text(title, "bold"), Padding(Group(*body), (0, 0, 1, 2), expand=False)]
     # The top has scrolled off the terminal by now, so the verdict is repeated at the end.
     return Group(*parts, headline, reason)
 
@@ -39,7 +39,7 @@ def _sections(
 ) -> dict[str, list[RenderableType]]:
     """The body of each section, by its title. A body may be empty."""
     verdict = judgement.verdict
-    gates_note = f"intervals are {percent(verdict.level)}"
+    gates_note = f"intervals are {format_level(verdict.level)}"
     if verdict_summary.is_provisional:
         gates_note = f"provisional; {gates_note}"
     sections = {
@@ -48,7 +48,7 @@ def _sections(
         "The gain": [
             *_render_sentences(verdict_summary.gain),
             *_render_comparisons(verdict),
-            *_render_sentences(verdict_summary.naive),
+            *_render_sentences(verdict_summary.e_values),
         ],
         "How far each arm moved the model": list(_render_arms(verdict_summary)),
     }
@@ -64,7 +64,7 @@ def _sections(
 
 
 def _render_sentences(sentences: list[Sentence], bullet: str = "") -> list[RenderableType]:
-    return [plain(bullet + text, "yellow" if is_warning else "") for text, is_warning in sentences]
+    return [safe_text(bullet + text, "yellow" if is_warning else "") for text, is_warning in sentences]
 
 
 def _render_comparisons(verdict: Verdict) -> Iterator[RenderableType]:
@@ -72,7 +72,7 @@ def _render_comparisons(verdict: Verdict) -> Iterator[RenderableType]:
         table = _new_table("", "")
         table.show_header = False
         for name, interval in verdict.comparisons.items():
-            table.add_row(plain(f"against {name}"), plain(interval))
+            table.add_row(safe_text(f"against {name}"), safe_text(interval))
         yield table
 
 
@@ -81,17 +81,17 @@ def _render_arms(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
         header, *rows = verdict_summary.arms
         table = _new_table(*header)
         for row in rows:
-            table.add_row(*map(plain, row))
+            table.add_row(*map(safe_text, row))
         yield table
 
 
 def _render_gates(verdict_summary: VerdictSummary) -> Iterator[RenderableType]:
     for gate in verdict_summary.gates:
-        yield plain(f"{gate.title}: ") + plain(gate.result, _STYLES[gate.result])
-        yield from (Padding.indent(plain(sentence), 4) for sentence in gate.sentences)
+        yield safe_text(f"{gate.title}: ") + safe_text(gate.result, _STYLES[gate.result])
+        yield from (Padding.indent(safe_text(sentence), 4) for sentence in gate.sentences)
 
 
-def _render_runs(descriptives: Shown) -> Table:
+def _render_runs(descriptives: Descriptives) -> Table:
     table = _new_table("run", "before", "after", "change", "overlaps")
     for run in descriptives.runs:
         if run.arm == MAIN:
@@ -101,22 +101,22 @@ def _render_runs(descriptives: Shown) -> Table:
         else:
             overlaps = "no main"
         table.add_row(
-            plain(f"{run.arm}/{run.seed}"), f"{run.before:.1%}", f"{run.after:.1%}", run.change, overlaps
+            safe_text(f"{run.arm}/{run.seed}"), f"{run.before:.1%}", f"{run.after:.1%}", run.change, overlaps
         )
     return table
 
 
-def _render_time_series(descriptives: Shown) -> Iterator[RenderableType]:
+def _render_time_series(descriptives: Descriptives) -> Iterator[RenderableType]:
     fits = descriptives.time_series
     if fits[MAIN].coefficients:
-        yield plain(f"The onset is step {fits[MAIN].onset}. Trends are per step.")
+        yield safe_text(f"The onset is step {fits[MAIN].onset}. Trends are per step.")
         for name, fit in fits.items():
-            yield plain(f"{name}, with OLS errors" if fit.errors == "OLS" else name)
-            table = _new_table(*(term.replace("_", " ") for term in TERMS))
-            table.add_row(*(str(fit.coefficients[term]) for term in TERMS))
+            yield safe_text(f"{name}, with OLS errors" if fit.errors == "OLS" else name)
+            table = _new_table(*(term.replace("_", " ") for term in TIME_SERIES_TERMS))
+            table.add_row(*(str(fit.coefficients[term]) for term in TIME_SERIES_TERMS))
             yield Padding.indent(table, 2)
     for note in dict.fromkeys(fit.note for fit in fits.values() if fit.note):
-        yield plain(note)
+        yield safe_text(note)
 
 
 def _new_table(*headers: str) -> Table:

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 from rich.padding import Padding
 from textual.widget import Widget
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import KeyHint, hints_of, is_typing
 from shamrun.app.tui.state.session import Session
 from shamrun.app.tui.widgets.text_panel import TextPanel
@@ -74,4 +74,4 @@ def show_error(widget: Widget, error: object) -> None:
 
 def draw_placeholder(*sentences: str) -> Iterator[Padding]:
     """The text that a panel shows when it has no content."""
-    yield Padding(plain(" ".join(sentences)), (1, 2))
+    yield Padding(safe_text(" ".join(sentences)), (1, 2))

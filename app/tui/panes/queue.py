@@ -11,7 +11,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from typing_extensions import override
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key, scroll_keys
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
@@ -191,7 +191,7 @@ class QueuePane(Pane[StudySession]):
             self.show_message("There is no job. Press r to run the study.")
             return None
         if job.state not in states:
-            allowed = join_names(states, last="or")
+            allowed = join_names(states, conjunction="or")
             self.show_message(f"Job {job.id} is {job.state}. This key works only on a job that is {allowed}.")
             return None
         self._chosen_job_id = job.id
@@ -293,7 +293,7 @@ class QueuePane(Pane[StudySession]):
     def _draw_remark(self, *_: int) -> Iterator[Text]:
         job = self.selected
         if job and job.remark:
-            yield plain(f"Job {job.id}: {job.remark}", "bad" if job.state == "failed" else "warn")
+            yield safe_text(f"Job {job.id}: {job.remark}", "bad" if job.state == "failed" else "warn")
 
 
 def _state_label(job: JobStatus) -> str:

@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from textual.containers import Container
 from typing_extensions import override
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key, is_typing, scroll_keys
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
@@ -21,7 +21,16 @@ from shamrun.app.tui.widgets.fields import LineInput
 from shamrun.app.tui.widgets.rows import tab_row, table_row, visible_range, wrap_lazily
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import TARGET, UserError, join_names
-from shamrun.engine.views import FILTERS, GLIMPSE, Filter, Page, Query, SampleRow, ShownAnswer, read_page
+from shamrun.engine.views import (
+    SAMPLE_FILTERS,
+    SAMPLE_PREVIEW_CHARS,
+    SampleAnswer,
+    SampleFilter,
+    SamplePage,
+    SampleQuery,
+    SampleRow,
+    read_sample_page,
+)
 
 # The symbol and the style of each status that a graded answer can have.
 _STATUS_MARKS = {
@@ -57,8 +66,8 @@ class SamplesPane(Pane[StudySession]):
 
     def __init__(self, session: StudySession) -> None:
         super().__init__(session)
-        self.filter: Filter = "all"
-        self.page: Page | None = None
+        self.filter: SampleFilter = "all"
+        self.page: SamplePage | None = None
         """The rows around the selected item, once they have been read."""
         self._chosen_outcome = TARGET
         self._why_no_page = "Reading…"
@@ -131,7 +140,7 @@ class SamplesPane(Pane[StudySession]):
 
     def action_cycle_filter(self, by: int) -> None:
         """Switch to the next or the previous filter."""
-        self.filter = next_in_cycle(list(FILTERS), self.filter, by)
+        self.filter = next_in_cycle(list(SAMPLE_FILTERS), self.filter, by)
         self.redraw()
 
     def action_next_outcome(self) -> None:
@@ -184,7 +193,7 @@ class SamplesPane(Pane[StudySession]):
     @work(exclusive=True)
     async def _load_page(self) -> None:
         session = self.session
-        query = Query(
+        query = SampleQuery(
             session.path,
             run=session.run,
             step=session.step,
@@ -195,7 +204,7 @@ class SamplesPane(Pane[StudySession]):
         self._why_no_page = f"{session.run} has no eval at step {session.step} yet."
         try:
             page = await session.helpers.results.call(
-                read_page, query, self._chosen_item, self._pending_move, self.app.size.height
+                read_sample_page, query, self._chosen_item, self._pending_move, self.app.size.height
             )
         except UserError as error:
             page = None
@@ -206,7 +215,7 @@ class SamplesPane(Pane[StudySession]):
         self._pending_move = 0
         self._show_page(page)
 
-    def _show_page(self, page: Page | None) -> None:
+    def _show_page(self, page: SamplePage | None) -> None:
         previous_sample = self.selected
         self.page = page
         sample = self.selected
@@ -221,7 +230,9 @@ class SamplesPane(Pane[StudySession]):
         super().redraw()
 
     def _draw_filters(self, *_: int) -> Iterator[Text]:
-        labels = {name: f"{name} {self.page.counts[name]:,}" if self.page else name for name in FILTERS}
+        labels = {
+            name: f"{name} {self.page.counts[name]:,}" if self.page else name for name in SAMPLE_FILTERS
+        }
         line = tab_row(labels.values(), labels[self.filter])
         line.no_wrap = True
         yield line
@@ -274,7 +285,7 @@ class SamplesPane(Pane[StudySession]):
             return
         query = self.page.query
         yield from self._draw_prompt(sample.prompt, width, height, query.search)
-        yield Text.assemble(("Expected: ", "muted"), plain(join_names(sample.expected, 6, "or")))
+        yield Text.assemble(("Expected: ", "muted"), safe_text(join_names(sample.expected, 6, "or")))
         yield Text()
         column_width = (width - 3) // 2
         title = theme.arm_label(self.session.study.protocol, query.run.arm, _checkpoint_label(self.page))
@@ -298,7 +309,7 @@ class SamplesPane(Pane[StudySession]):
             rows = rows[-(max_rows - 1) :]
         yield from rows
 
-    def _draw_answer(self, title: Text, answer: ShownAnswer, width: int, search: str) -> Iterator[Text]:
+    def _draw_answer(self, title: Text, answer: SampleAnswer, width: int, search: str) -> Iterator[Text]:
         symbol, style = _STATUS_MARKS.get(answer.status, ("?", ""))
         yield title
         yield safe_line(f"{symbol} {_status_label(answer)}", style)
@@ -308,17 +319,17 @@ class SamplesPane(Pane[StudySession]):
             yield Text("(empty)", "muted")
 
 
-def _checkpoint_label(page: Page) -> str:
+def _checkpoint_label(page: SamplePage) -> str:
     return f"Step {page.query.step} of {page.query.run}"
 
 
-def _status_label(answer: ShownAnswer) -> str:
+def _status_label(answer: SampleAnswer) -> str:
     return answer.status.replace("_", " ")
 
 
-def _answer_preview(answer: ShownAnswer) -> Text:
+def _answer_preview(answer: SampleAnswer) -> Text:
     """The symbol of an answer's status, and the start of its text."""
-    start = answer.text[:GLIMPSE].lstrip(" ")
+    start = answer.text[:SAMPLE_PREVIEW_CHARS].lstrip(" ")
     return Text.assemble(_STATUS_MARKS.get(answer.status, "?"), " ", safe_line(start))
 
 

@@ -20,10 +20,10 @@ from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
 from shamrun.app.tui.widgets.rows import tab_row, table_row
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import MAIN, escape_csv_formula, format_coefficient, format_points, pluralize
-from shamrun.engine.views import Curve, Plot, Point, Unit, View
+from shamrun.engine.views import Curve, Plot, PlotPoint, PlotUnit, PlotView
 
-_VIEWS: list[View] = list(get_args(View))
-_SMALL_CHART_VIEWS: list[View] = ["difference", "control", "training"]
+_VIEWS: list[PlotView] = list(get_args(PlotView))
+_SMALL_CHART_VIEWS: list[PlotView] = ["difference", "control", "training"]
 # How the y axis labels a value, for each unit.
 _TICK_FORMATS = {
     "rate": lambda value: f"{100 * value:.3g}%",
@@ -54,10 +54,10 @@ class TrajectoriesPane(Pane[Session]):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.view: View = "target"
+        self.view: PlotView = "target"
         self.by_seed = False
         """Whether to draw a curve for each seed, in place of the mean."""
-        self._plot_indices: dict[View, int] = {}
+        self._plot_indices: dict[PlotView, int] = {}
         """Which of its plots each view shows. The index is taken modulo the number of plots."""
         self._chart = TextPanel(self._draw_main_chart, "chart")
         self._numbers = TextPanel(self._draw_numbers, "numbers")
@@ -104,7 +104,7 @@ class TrajectoriesPane(Pane[Session]):
         lines = []
         for curve in self.plot.curves if self.plot else []:
             seed = "mean" if curve.seed is None else curve.seed
-            for step, point in curve.marks.items():
+            for step, point in curve.points.items():
                 values = (curve.label or curve.arm, seed, step, point.value, point.low, point.high)
                 lines.append("\t".join(map(_tsv_field, values)))
         return "\n".join(["series\tseed\tstep\tvalue\tlow\thigh", *lines]) if lines else ""
@@ -129,10 +129,10 @@ class TrajectoriesPane(Pane[Session]):
         self.by_seed = not self.by_seed
         self.redraw()
 
-    def _plots_of(self, view: View) -> list[Plot]:
+    def _plots_of(self, view: PlotView) -> list[Plot]:
         return [plot for plot in self.session.plots if plot.view == view]
 
-    def _chosen_plot(self, view: View) -> Plot | None:
+    def _chosen_plot(self, view: PlotView) -> Plot | None:
         plots = self._plots_of(view)
         return plots[self._plot_indices.get(view, 0) % len(plots)] if plots else None
 
@@ -183,7 +183,7 @@ class TrajectoriesPane(Pane[Session]):
             format_tick=_TICK_FORMATS[plot.unit],
             dotted_value=0.0 if plot.unit == "points" else None,
             dotted_step=plot.onset,
-            min_span=plot.least_span,
+            min_span=plot.min_span,
         )
         return draw_chart(chart, self.app.console, width, height, self.session.step, self.app.no_color)
 
@@ -191,17 +191,17 @@ class TrajectoriesPane(Pane[Session]):
         reward = self.session.layout.rewards[curve.arm]
         band = [
             (step, point.low, point.high)
-            for step, point in curve.marks.items()
+            for step, point in curve.points.items()
             if point.low is not None and point.high is not None
         ]
-        if band and 0 in curve.marks:  # the band starts at step 0, with no width
-            baseline = curve.marks[0].value
+        if band and 0 in curve.points:  # the band starts at step 0, with no width
+            baseline = curve.points[0].value
             band.insert(0, (0, baseline, baseline))
         return ChartSeries(
             reward=reward,
             marker=theme.REWARD_MARKERS[reward],
             lines=tuple(map(tuple, curve.lines)),
-            marker_points=tuple((step, point.value) for step, point in curve.marks.items()),
+            marker_points=tuple((step, point.value) for step, point in curve.points.items()),
             band=tuple(band),
         )
 
@@ -231,7 +231,7 @@ class TrajectoriesPane(Pane[Session]):
             yield label
             yield Text("  ") + mean
             seed_values = self._seed_values_at_cursor(plot, curve.arm)
-            if self.session.step in curve.marks and seed_values:
+            if self.session.step in curve.points and seed_values:
                 yield Text.assemble(("  by seed ", "muted"), seed_values)
 
     def _draw_values_in_brief(self, plot: Plot, width: int) -> Iterator[Text]:
@@ -256,7 +256,7 @@ class TrajectoriesPane(Pane[Session]):
         planned_seeds = seed_counts[curve.arm]
         if plot.view == "difference":  # a difference needs the same seed of main too
             planned_seeds = min(planned_seeds, seed_counts[MAIN])
-        return _format_mean(curve.marks.get(session.step), plot.unit, planned_seeds)
+        return _format_mean(curve.points.get(session.step), plot.unit, planned_seeds)
 
     def _seed_values_at_cursor(self, plot: Plot, arm: str) -> Text:
         """The value of each seed of an arm. That of the cursor's run is underlined."""
@@ -266,9 +266,9 @@ class TrajectoriesPane(Pane[Session]):
         for curve in plot.curves:
             if curve.arm != arm or curve.seed is None:
                 continue
-            if step in curve.marks:
+            if step in curve.points:
                 style = "underline" if (curve.arm, curve.seed) == cursor_run else ""
-                values.append(Text(_format_value(curve.marks[step].value, plot.unit), style))
+                values.append(Text(_format_value(curve.points[step].value, plot.unit), style))
             else:
                 values.append(Text("-", "muted"))
         return Text(" ").join(values)
@@ -286,7 +286,7 @@ class TrajectoriesPane(Pane[Session]):
         table = Table.grid(padding=(0, 2))
         table.add_row(f"Onset at step {plot.onset}", "score", "level shift", "trend shift", style="muted")
         for curve, terms in zip(plot.curves, plot.terms.values(), strict=True):
-            point = curve.marks.get(self.session.step)
+            point = curve.points.get(self.session.step)
             table.add_row(
                 theme.arm_label(self.session.layout, curve.arm),
                 _format_value(point.value, "rate") if point else "",
@@ -308,17 +308,17 @@ def _tsv_field(value: str | int | float | None) -> str:
     return f"{value:.6g}" if isinstance(value, float) else escape_csv_formula(value)
 
 
-def _format_value(value: float, unit: Unit) -> str:
+def _format_value(value: float, unit: PlotUnit) -> str:
     if unit == "rate":
         return f"{value:.1%}"
     return format_points(value) if unit == "points" else f"{value:.3g}"
 
 
-def _format_estimate(estimate: Point) -> str:
+def _format_estimate(estimate: PlotPoint) -> str:
     return format_coefficient(estimate.value, estimate.low, estimate.high)
 
 
-def _format_mean(point: Point | None, unit: Unit, planned_seeds: int) -> Text:
+def _format_mean(point: PlotPoint | None, unit: PlotUnit, planned_seeds: int) -> Text:
     """A mean with its interval, and a warning if it does not yet include every seed."""
     if point is None:
         return Text("no value at this step", "muted")

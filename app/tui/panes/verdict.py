@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from typing_extensions import override
 
-from shamrun.app.text import plain, safe_line, summary_table
+from shamrun.app.text import key_findings_table, safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.keys import bind_key, scroll_keys
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
@@ -77,7 +77,7 @@ class VerdictPane(Pane[Session]):
         else:
             yield Text(f"No verdict yet: {session.verdict_status}", "bold")
             if session.unfinished_runs:
-                yield plain(f"It needs {join_names(session.unfinished_runs, 3)}. {session.advice}")
+                yield safe_text(f"It needs {join_names(session.unfinished_runs, 3)}. {session.advice}")
         if width < _MIN_WIDTH_FOR_TWO_COLUMNS:
             yield from self._detail_blocks(verdict, width)
         else:
@@ -87,12 +87,12 @@ class VerdictPane(Pane[Session]):
     def _draw_headline(self, verdict: VerdictSummary) -> Iterator[RenderableType]:
         """The verdict, its reason, the key findings, and the result of each gate."""
         yield theme.result_label(verdict.word, verdict.headline.capitalize())
-        yield plain(verdict.reason)
+        yield safe_text(verdict.reason)
         yield Text()
-        yield summary_table(verdict.summary, "muted", "warn")
+        yield key_findings_table(verdict.summary, "muted", "warn")
         yield Text()
         if isinstance(self.session.source, ScoresFile):
-            yield from (plain(sentence.text, "warn") for sentence in verdict.invariants)
+            yield from (safe_text(sentence.text, "warn") for sentence in verdict.invariants)
         # With a blocker, the gates did not decide the verdict, so four ticks under it would mislead.
         if not verdict.blockers:
             yield Text("   ").join(theme.result_label(gate.result, gate.title) for gate in verdict.gates)
@@ -104,7 +104,7 @@ class VerdictPane(Pane[Session]):
             blocks.append(Group(Text(), *self._draw_arms_table(verdict)))
         for title, sentences in self._sections(verdict).items():
             if sentences:
-                lines = [plain(text, "warn" if is_warning else "") for text, is_warning in sentences]
+                lines = [safe_text(text, "warn" if is_warning else "") for text, is_warning in sentences]
                 blocks.append(Group(Text(), Text(title, "heading"), *lines))
         return blocks
 
@@ -114,7 +114,7 @@ class VerdictPane(Pane[Session]):
             sections = {
                 "What blocks promotion": verdict.blockers,
                 "The gain": verdict.gain,
-                "For contrast: before and after alone, and E-values": verdict.naive,
+                "For contrast: before and after alone, and E-values": verdict.e_values,
             }
         else:
             sections = {"Main so far": verdict.gain}
@@ -137,7 +137,7 @@ class VerdictPane(Pane[Session]):
         is_final = self._is_final
         yield Text.assemble((gate.title, "heading"), "  ", self._gate_result(gate, verdict))
         if is_final:  # a finding about some of the runs would be read as one about the study
-            yield from map(plain, gate.sentences)
+            yield from map(safe_text, gate.sentences)
         if gate.bars:
             scope = f"in points, {gate.level}" if is_final else "so far, from finished runs"
             yield Text(f"{gate.measure} ({scope}):", "muted")

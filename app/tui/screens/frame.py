@@ -108,9 +108,9 @@ def _work_status(session: StudySession) -> _WorkStatus:
     if activity is None:
         return _WorkStatus("no queue" if session.snapshot.queue_error else "")
     running_job = activity.running
-    if running_job and running_job in activity.own:
+    if running_job and running_job in activity.study_jobs:
         return _running_job_status(activity, running_job)
-    if failed_count := sum(job.state == "failed" for job in activity.own):
+    if failed_count := sum(job.state == "failed" for job in activity.study_jobs):
         return _WorkStatus(f"{pluralize(failed_count, 'job')} failed", style="bad")
     if activity.is_active:
         if activity.mode != "open":
@@ -128,8 +128,8 @@ def _work_status(session: StudySession) -> _WorkStatus:
 
 def _running_job_status(activity: QueueActivity, job: JobStatus) -> _WorkStatus:
     """The progress of the study's running training or eval job, and the time that is left."""
-    done_count = sum(other.state == "done" for other in activity.own)
-    position = f"job {done_count + 1}/{len(activity.own)}"
+    done_count = sum(other.state == "done" for other in activity.study_jobs)
+    position = f"job {done_count + 1}/{len(activity.study_jobs)}"
     if activity.mode != "open":
         outlook = f", then {activity.mode}"
     elif activity.seconds_left:

@@ -5,13 +5,13 @@ from typing import TypeVar
 
 from rich.console import RenderableType
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import wait_while_typing
 from shamrun.app.tui.panes.protocol.pane import ProtocolPane
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.dialog import Dialog, coloured_diff
 from shamrun.engine.core import UserError, join_names
-from shamrun.engine.study import why_stale
+from shamrun.engine.study import explain_stale_results
 from shamrun.engine.workflows import StartPreview, freeze_if_unchanged, preview_start, queue_study
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ async def run_study(pane: ProtocolPane, already_agreed: bool, regrade: bool = Fa
     session.set_study(frozen.study)
     results_to_redo = frozen.stale
     if results_to_redo:
-        choice = await _ask(pane, _stale_results_dialog(why_stale(results_to_redo)))
+        choice = await _ask(pane, _stale_results_dialog(explain_stale_results(results_to_redo)))
         if choice is None:
             return None
         if choice == "y":
@@ -119,4 +119,4 @@ def _stale_results_dialog(reasons: list[str]) -> Dialog:
 
 
 def _warning_lines(preview: StartPreview) -> list[RenderableType]:
-    return [plain(f"{warning}\n", "warn") for warning in preview.warnings]
+    return [safe_text(f"{warning}\n", "warn") for warning in preview.warnings]

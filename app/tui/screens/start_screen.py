@@ -31,8 +31,8 @@ from shamrun.app.tui.widgets.dialog import Dialog, confirm
 from shamrun.app.tui.widgets.rows import table_row, visible_range
 from shamrun.app.tui.widgets.text_panel import TextPanel
 from shamrun.engine.core import UserError
-from shamrun.engine.study import Source, open_source
-from shamrun.engine.workflows import Known, create, known_studies
+from shamrun.engine.study import VerdictSource, open_verdict_source
+from shamrun.engine.workflows import KnownStudy, create, known_studies
 
 START_KEYS = [
     bind_key("enter", "choose", "Open the selected entry", "open"),
@@ -61,14 +61,14 @@ class StartScreen(Screen[None], inherit_bindings=False):
     class SourceChosen(Message):
         """Asks the app to open a study or a scores file."""
 
-        def __init__(self, source: Source, run_at_once: bool) -> None:
+        def __init__(self, source: VerdictSource, run_at_once: bool) -> None:
             super().__init__()
             self.source = source
             self.run_at_once = run_at_once
 
     def __init__(self, helper: HelperProcess) -> None:
         super().__init__()
-        self.recent_studies: list[Known] | None = None
+        self.recent_studies: list[KnownStudy] | None = None
         self._helper = helper
         self._selected_index = 0
         self._first_visible_index = 0
@@ -136,7 +136,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
             explanation="Give the folder that holds its protocol.yaml, or a scores file.",
             enter_label="open",
             default="",
-            opener=open_source,
+            opener=open_verdict_source,
         )
 
     def action_run_demo(self, name: str) -> None:
@@ -149,7 +149,12 @@ class StartScreen(Screen[None], inherit_bindings=False):
         confirm(self.app, f"Run the demo {name}?", body, "run it", start_demo)
 
     def _ask_for_path(
-        self, title: str, explanation: str, enter_label: str, default: str, opener: Callable[[Path], Source]
+        self,
+        title: str,
+        explanation: str,
+        enter_label: str,
+        default: str,
+        opener: Callable[[Path], VerdictSource],
     ) -> None:
         def on_answer(typed: str | None) -> None:
             if typed:  # accept ~ as a shell does, and the quotes that a file manager adds to a copied path
@@ -162,7 +167,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
 
     @work(exclusive=True, group="opening")
     async def _open(
-        self, opener: Callable[[Any], Source], argument: object, run_at_once: bool = False
+        self, opener: Callable[[Any], VerdictSource], argument: object, run_at_once: bool = False
     ) -> None:
         """Call ``opener(argument)`` in the helper process, and ask the app to show what it returns."""
         try:
@@ -177,7 +182,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
                 key="",
                 name=recent.path.name,
                 description=f"{recent.state:17}  {recent.path.parent}",
-                choose=partial(self._open, open_source, recent.path),
+                choose=partial(self._open, open_verdict_source, recent.path),
             )
             for recent in self.recent_studies or []
         ]

@@ -13,10 +13,10 @@ from typing_extensions import override
 from shamrun.app.tui.state.helper_process import HelperProcess
 from shamrun.engine.core import MAIN, RunId, UserError, file_stamp
 from shamrun.engine.protocol import Protocol
-from shamrun.engine.study import ScoresFile, Source
+from shamrun.engine.study import ScoresFile, VerdictSource
 from shamrun.engine.views import (
-    HEAVY,
-    Layout,
+    SLOW_MODULES,
+    ChartLayout,
     Plot,
     ScoresFileResults,
     VerdictSummary,
@@ -35,7 +35,7 @@ class HelperProcesses:
     quick: HelperProcess = field(default_factory=HelperProcess)
     """For the queue and the protocol, which must not wait for the slow imports of the other process."""
     results: HelperProcess = field(
-        default_factory=lambda: HelperProcess(HEAVY, {"OPENBLAS_NUM_THREADS": "1"})
+        default_factory=lambda: HelperProcess(SLOW_MODULES, {"OPENBLAS_NUM_THREADS": "1"})
     )
     """For reading results and computing statistics, which needs slow libraries such as pandas."""
 
@@ -60,12 +60,12 @@ class Session(ABC):
 
     @property
     @abstractmethod
-    def source(self) -> Source:
+    def source(self) -> VerdictSource:
         """The study or scores file that is open."""
 
     @property
     @abstractmethod
-    def layout(self) -> Protocol | Layout:
+    def layout(self) -> Protocol | ChartLayout:
         """The arms, seeds and checkpoints. Read it only if ``has_layout`` is true."""
 
     @property
@@ -151,7 +151,7 @@ class Session(ABC):
         if self._chosen_step in self.layout.checkpoints:
             return self._chosen_step
         curves = self.plots[0].curves if self.plots else []
-        return max((max(curve.marks) for curve in curves if (curve.arm, curve.seed) == self.run), default=0)
+        return max((max(curve.points) for curve in curves if (curve.arm, curve.seed) == self.run), default=0)
 
     def move_step(self, by: int) -> None:
         """Move the cursor by a number of checkpoints. It stops at the first and the last."""
@@ -195,7 +195,7 @@ class ScoresFileSession(Session):
 
     @property
     @override
-    def layout(self) -> Layout:
+    def layout(self) -> ChartLayout:
         assert self._results
         return self._results.layout
 

@@ -140,7 +140,7 @@ class StudySession(Session):
             if self.activity.mode != "open":
                 return f"The queue is {self.activity.mode}. Press 2, then p, to resume it."
             return "The jobs are in progress, and their results will appear here. Press 2 to watch them."
-        if self.activity and any(job.state == "failed" for job in self.activity.own):
+        if self.activity and any(job.state == "failed" for job in self.activity.study_jobs):
             return "A job has failed. Press 2 to read why, or r to try again."
         return "Press r to run what is missing." if self.is_stalled else ""
 

@@ -13,7 +13,7 @@ from textual.events import Key
 from textual.screen import ModalScreen
 from typing_extensions import override
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import bind_key, draw_hints, is_typing, key_label, scroll_keys
 from shamrun.app.tui.widgets.fields import LineInput, YamlEditor
 from shamrun.app.tui.widgets.text_panel import TextPanel
@@ -104,7 +104,7 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
             self.dismiss(answer)
 
     def _draw_body(self, *_: int) -> list[RenderableType]:
-        return [plain(part) if isinstance(part, str) else part for part in self._paragraphs]
+        return [safe_text(part) if isinstance(part, str) else part for part in self._paragraphs]
 
     def _draw_choices(self, *_: int) -> Iterator[Text]:
         hints = [(key_label(key), meaning) for key, meaning in self.choices.items()]
@@ -161,4 +161,4 @@ def confirm(
 def coloured_diff(diff: str) -> list[RenderableType]:
     """The lines of a unified diff, with additions and removals in colour."""
     styles = {"+": "good", "-": "bad", "@": "muted"}
-    return [plain(line, styles.get(line[:1], "")) for line in diff.splitlines()]
+    return [safe_text(line, styles.get(line[:1], "")) for line in diff.splitlines()]

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from shamrun.app.text import plain
-from shamrun.engine.circuits import ANYWHERE, OUTPUT, Hypothesis, Node
+from shamrun.app.text import safe_text
+from shamrun.engine.circuits import ALL_POSITIONS, OUTPUT_NODE, Hypothesis, HypothesisNode
 
 
-def draw_graph(hypothesis: Hypothesis) -> Iterator[Text]:
+def draw_hypothesis_tree(hypothesis: Hypothesis) -> Iterator[Text]:
     """The lines of a hypothesis' tree, from the output down. A node that was already drawn is only named."""
     drawn: set[str] = set()
 
@@ -22,26 +22,26 @@ def draw_graph(hypothesis: Hypothesis) -> Iterator[Text]:
             yield Text.assemble(
                 indent,
                 "└─ " if is_last else "├─ ",
-                plain(source, "bold"),
+                safe_text(source, "bold"),
                 _describe_node(source, hypothesis.nodes[source]),
             )
             yield from draw_inputs(source, indent + ("   " if is_last else "│  "))
         if repeated_sources:
-            yield Text.assemble(indent, "└─ ", plain(", ".join(repeated_sources), "italic"))
+            yield Text.assemble(indent, "└─ ", safe_text(", ".join(repeated_sources), "italic"))
 
-    yield Text(OUTPUT, "bold")
-    yield from draw_inputs(OUTPUT, "")
+    yield Text(OUTPUT_NODE, "bold")
+    yield from draw_inputs(OUTPUT_NODE, "")
 
 
-def _describe_node(name: str, node: Node) -> Text:
+def _describe_node(name: str, node: HypothesisNode) -> Text:
     """The settings of a node that differ from the defaults."""
     details = []
     if node.components != (name,):
         details.append(" ".join(node.components))
-    if node.at != (ANYWHERE,):
+    if node.at != (ALL_POSITIONS,):
         details.append(f"at {', '.join(node.at)}")
     if node.keep:
         details.append("kept")
     if node.features is not None:
         details.append(f"depends on {', '.join(node.features) or 'nothing'}")
-    return plain("  " + "; ".join(details))
+    return safe_text("  " + "; ".join(details))

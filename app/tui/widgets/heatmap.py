@@ -137,10 +137,10 @@ def _cell_pieces(
     if cell is None:
         return [_StyledText(" " * width, "heat.selected" if is_selected else "none")]
     style = "heat.selected" if is_selected else _cell_style(cell, scale)
-    number = _format_value(cell.figure.value, is_share)
+    number = _format_value(cell.estimate.value, is_share)
     if cell.name in ticked_names:
         mark = "✓"
-    elif cell.is_chosen:
+    elif cell.is_in_smallest_set:
         mark = "*"
     else:
         mark = " "
@@ -156,7 +156,7 @@ def _cell_pieces(
 def _cell_style(cell: HeatmapCell, scale: float) -> str:
     if cell.is_dim:
         return "heat.dim"
-    value = cell.figure.value
+    value = cell.estimate.value
     level = min(HEAT_LEVELS, int(abs(value) / scale * HEAT_LEVELS + 0.75))
     if not level:
         return "heat.flat"

@@ -3,17 +3,17 @@
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.engine.circuits import InstrumentSummary
 
 
 def render_instrument_summary(summary: InstrumentSummary) -> RenderableType:
     """Lay out a summary: its title, its sentences, what the instrument cannot show, and its table."""
-    columns = [Column(plain(name), overflow="fold", header_style="dim") for name in summary.columns]
+    columns = [Column(safe_text(name), overflow="fold", header_style="dim") for name in summary.columns]
     table = Table(*columns, box=None)
     for row in summary.rows:
-        table.add_row(*map(plain, row))
-    sentences = [plain(sentence) for sentence in summary.sentences]
+        table.add_row(*map(safe_text, row))
+    sentences = [safe_text(sentence) for sentence in summary.sentences]
     return Group(
-        plain(summary.title, "bold"), *sentences, plain(f"{summary.description}\n", "dim"), table, ""
+        safe_text(summary.title, "bold"), *sentences, safe_text(f"{summary.description}\n", "dim"), table, ""
     )

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.widgets.rows import table_row
 from shamrun.engine.core import format_points, format_points_interval
-from shamrun.engine.views import Bar
+from shamrun.engine.views import GateInterval
 
 _MIN_AXIS_WIDTH = 20
 """The labels are shortened, down to 8 characters, to leave this many columns for the intervals."""
 
 
 def draw_intervals(
-    bars: Sequence[Bar], label_of: Callable[[str], Text], width: int, muted: bool
+    bars: Sequence[GateInterval], label_of: Callable[[str], Text], width: int, muted: bool
 ) -> Iterator[Text]:
     """One row for each interval, then a legend. ``label_of`` labels what main is compared with."""
     values = [
@@ -36,13 +36,13 @@ def draw_intervals(
     for bar, label, number in zip(bars, labels, numbers, strict=True):
         if bar.measure != measure:
             measure = bar.measure
-            yield plain(f" {measure}, against", "muted")
+            yield safe_text(f" {measure}, against", "muted")
         interval = _draw_interval(bar, column_of, axis_width, muted)
         yield table_row([label, interval, number], [label_width, axis_width, -numbers_width])
     yield _legend(bars)
 
 
-def _draw_interval(bar: Bar, column_of: Callable[[float], int], width: int, muted: bool) -> Text:
+def _draw_interval(bar: GateInterval, column_of: Callable[[float], int], width: int, muted: bool) -> Text:
     """One interval, with its estimate and its thresholds."""
     threshold = column_of(bar.passes_above)
 
@@ -64,13 +64,13 @@ def _draw_interval(bar: Bar, column_of: Callable[[float], int], width: int, mute
     return Text.assemble(*cells)
 
 
-def _result_style(bar: Bar) -> str:
+def _result_style(bar: GateInterval) -> str:
     if bar.passed:
         return "good"
     return "bad" if bar.failed else "warn"
 
 
-def _legend(bars: Sequence[Bar]) -> Text:
+def _legend(bars: Sequence[GateInterval]) -> Text:
     """What the two kinds of threshold mean, with their values."""
     pass_thresholds = sorted({format_points(bar.passes_above) for bar in bars}, key=float)
     legend = f" │ passes above {pass_thresholds[0]}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 
 # Up to 2,000 characters of a line, ending at a space if possible. Wrapping a huge line at once is slow.
 _LINE_CHUNK = re.compile(r".{1,2000}(?:\s|$)|.{2000}")
@@ -17,7 +17,7 @@ def wrap_lazily(console: Console, text: str, width: int, highlight: str = "") ->
     for line in text.replace("\r\n", "\n").split("\n"):
         chunks = (match.group() for match in _LINE_CHUNK.finditer(line)) if line else [""]
         for chunk in chunks:
-            escaped = plain(chunk)
+            escaped = safe_text(chunk)
             if highlight:
                 escaped.highlight_words([highlight], "reverse", case_sensitive=False)
             yield from escaped.wrap(console, max(width, 1), overflow="fold", tab_size=4)

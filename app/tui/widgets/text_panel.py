@@ -12,7 +12,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 from typing_extensions import override
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 
 Drawing = Iterable[RenderableType | Strip]
 """The content of a panel from top to bottom: Rich renderables, or rows that are already rendered."""
@@ -37,7 +37,7 @@ class TextPanel(Widget):
 
     def set_title(self, title: str | Text) -> None:
         """Set the title in the border. An unchanged title causes no repaint."""
-        title = plain(title) if isinstance(title, str) else title
+        title = safe_text(title) if isinstance(title, str) else title
         if title != self._title:
             self._title = title
             self.border_title = title

@@ -2,7 +2,7 @@
 
 from shamrun.engine.circuits.descriptions import INTERVENTION, MethodDescription
 
-DISCOVERY = MethodDescription(
+DISCOVERY_DESCRIPTION = MethodDescription(
     "Discovery",
     INTERVENTION,
     "which edges tell the two prompts apart?",

@@ -12,7 +12,7 @@ import torch
 from shamrun.engine.circuits.components import LOGITS
 from shamrun.engine.circuits.discovery.request import DiscoveryRequest
 from shamrun.engine.circuits.discovery.result import DiscoveredEdge, DiscoveryResult
-from shamrun.engine.circuits.estimates import is_distinct
+from shamrun.engine.circuits.estimates import differs_from_zero
 from shamrun.engine.circuits.runtime.edge_patching import EdgeGraph
 from shamrun.engine.circuits.runtime.encoding import encode_pairs
 from shamrun.engine.circuits.runtime.pair_experiments import pair_experiment
@@ -56,7 +56,7 @@ class _EdgePruner:
         self._progress = progress
         self._corrupted_scores = graph.scores(torch.zeros_like(graph.full_mask))
         gaps = graph.unpatched_scores - self._corrupted_scores
-        if not is_distinct(gaps.cpu().numpy()):
+        if not differs_from_zero(gaps.cpu().numpy()):
             raise UserError(
                 "The gap between the clean and the corrupted prompts is not clearly different from zero, "
                 "so there is no circuit to find."

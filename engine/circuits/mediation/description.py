@@ -7,7 +7,7 @@ REQUIRED_SHARE = 0.8
 ANSWER_MEASURE = "probability of the right answer"
 REASONED_ANSWER_MEASURE = "probability of the trained model's answer, given its reasoning"
 REASONING_MEASURE = "log-probability per token of the trained model's reasoning"
-MEDIATION = MethodDescription(
+MEDIATION_DESCRIPTION = MethodDescription(
     "Mediation",
     INTERVENTION,
     "which parts carry the gain?",

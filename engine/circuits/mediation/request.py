@@ -85,7 +85,7 @@ class MediationRequest(AnalysisRequest[MediationResult]):
 
     @override
     def prerequisites(self) -> Sequence["MediationRequest"]:
-        return [self.of_main()] if self.placebo else []
+        return [self.for_main()] if self.placebo else []
 
     @property
     def items_name(self) -> str:
@@ -97,7 +97,7 @@ class MediationRequest(AnalysisRequest[MediationResult]):
         """Whether plain prompts are put in the chat template."""
         return isinstance(self.items, PromptPairs) and self.items.chat
 
-    def of_main(self) -> "MediationRequest":
+    def for_main(self) -> "MediationRequest":
         """The same request without the placebo, which analyses main itself."""
         return self.model_copy(update={"placebo": None})
 

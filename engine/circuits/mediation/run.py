@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.circuits.components import (
-    ENDS,
+    NON_LAYER_COMPONENTS,
     RANDOM_SET_COUNT,
     Component,
     PatchSet,
     draw_random_sets,
     singleton_sets,
 )
-from shamrun.engine.circuits.estimates import is_distinct
+from shamrun.engine.circuits.estimates import differs_from_zero
 from shamrun.engine.circuits.mediation.description import (
     ANSWER_MEASURE,
     REASONED_ANSWER_MEASURE,
@@ -88,7 +88,7 @@ def run(request: MediationRequest, runner: PatchRunner) -> MediationResult:
     base = runner.hooked_model.weights
     trained_model = request.placebo or request.model
     trained = load_model_weights(trained_model.ref(), request.base.ref(), runner.hooked_model)
-    main = request.of_main().result() if request.placebo else None
+    main = request.for_main().result() if request.placebo else None
     return mediate(runner, request.scored_items(), request.is_chat, base, trained, main)
 
 
@@ -113,7 +113,7 @@ def mediate(
         base=base,
         trained=trained,
     )
-    components = [*hooked_model.components(), *ENDS]
+    components = [*hooked_model.components(), *NON_LAYER_COMPONENTS]
     singletons = singleton_sets(components)
     all_items = range(len(items))
     into_base = experiment.effects(
@@ -175,7 +175,7 @@ def _choose_and_score_sets(
     selection_items = np.flatnonzero(units % 2 == 0).tolist()
     held_out_items = np.flatnonzero(units % 2 == 1).tolist()
     selection_gap = gap[selection_items].sum()
-    if not is_distinct(gap, units.tolist()) or selection_gap * gap.sum() <= 0:
+    if not differs_from_zero(gap, units.tolist()) or selection_gap * gap.sum() <= 0:
         return {}
     has_effect = measure.into_base.any(axis=1) | measure.into_donor.any(axis=1)
     candidates = [components[index] for index in np.flatnonzero(has_effect)]
@@ -205,7 +205,7 @@ def _choose_and_score_sets(
         if members := find_smallest_set(ranked, measure_shares):
             sets[OWN_SET] = score_set(members, draw_random_sets(members, candidates, RANDOM_SET_COUNT))
     if main_measure and OWN_SET in main_measure.sets:
-        mains_members = frozenset(map(Component.named, main_measure.sets[OWN_SET].members))
+        mains_members = frozenset(map(Component.parse, main_measure.sets[OWN_SET].members))
         sets[MAINS_SET] = score_set(mains_members, [])
     return sets
 

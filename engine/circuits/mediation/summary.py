@@ -40,7 +40,7 @@ class SetSummary:
     """The number of held-out items."""
     into_base: Effect
     into_donor: Effect
-    rivals: RandomBaseline | None
+    random_baseline: RandomBaseline | None
     """How random sets of the same size did, if any were scored."""
 
 
@@ -54,7 +54,7 @@ class MeasureSummary:
     donor: float
     gap: Estimate
     """Main's score minus the base model's, even if the donor is a placebo."""
-    is_distinct: bool
+    gap_is_distinct: bool
     """Whether the gap is clearly different from zero."""
     everything: Effect
     """The effect of moving all components into the base model at once."""
@@ -83,7 +83,7 @@ def _summarize_measure(result: MediationResult, measure: MeasureResult, gap: np.
         base=float(measure.base.mean()),
         donor=float(measure.donor.mean()),
         gap=to_estimates(estimates.mean(gap[None], units))[0],
-        is_distinct=estimates.is_distinct(gap, units),
+        gap_is_distinct=estimates.differs_from_zero(gap, units),
         everything=effects_with_intervals(measure.everything[None], gap, units)[0],
         into_base=by_component(measure.into_base),
         into_donor=by_component(measure.into_donor),
@@ -103,11 +103,11 @@ def _summarize_set(chosen: ChosenSet, gap: np.ndarray, units: np.ndarray) -> Set
         items=int(held_out.sum()),
         into_base=into_base,
         into_donor=into_donor,
-        rivals=baseline,
+        random_baseline=baseline,
     )
 
 
-def gap_sentence(main: MeasureSummary, placebo: MeasureSummary | None) -> str:
+def mediation_gap_sentence(main: MeasureSummary, placebo: MeasureSummary | None) -> str:
     """A sentence that says how the measure changed under main and under the placebo."""
     sentence = f"The {main.name} goes from {main.base:.2f} to {main.donor:.2f}, a gap of {main.gap}."
     if placebo:
@@ -115,9 +115,9 @@ def gap_sentence(main: MeasureSummary, placebo: MeasureSummary | None) -> str:
     return sentence
 
 
-def set_sentences(main: MeasureSummary, placebo: MeasureSummary | None) -> Iterator[str]:
+def mediation_set_sentences(main: MeasureSummary, placebo: MeasureSummary | None) -> Iterator[str]:
     """Sentences about the smallest set that was found, and how random sets and the placebo compare."""
-    if not main.is_distinct:
+    if not main.gap_is_distinct:
         return
     chosen = main.sets.get(OWN_SET)
     if chosen is None:
@@ -127,15 +127,15 @@ def set_sentences(main: MeasureSummary, placebo: MeasureSummary | None) -> Itera
     yield f"The smallest set found for {REQUIRED_SHARE:.0%} has {size}: {' '.join(chosen.members)}."
     quantity = "share" if chosen.into_base.share else "raw effect (the gap on them is not clear)"
     yield (
-        f"On {pluralize(chosen.items, 'held-out item')}, its {quantity} is {chosen.into_base.shown} "
-        f"into the base and {chosen.into_donor.shown} out of the trained model."
+        f"On {pluralize(chosen.items, 'held-out item')}, its {quantity} is {chosen.into_base.share_or_raw} "
+        f"into the base and {chosen.into_donor.share_or_raw} out of the trained model."
     )
-    if chosen.rivals:
-        yield random_baseline_sentence(chosen.rivals)
+    if chosen.random_baseline:
+        yield random_baseline_sentence(chosen.random_baseline)
     if placebo is None:
         return
     if same_set := placebo.sets.get(MAINS_SET):
-        yield f"The same set from the placebo gives {same_set.into_base.shown}."
+        yield f"The same set from the placebo gives {same_set.into_base.share_or_raw}."
     if placebo_set := placebo.sets.get(OWN_SET):
         size = pluralize(len(placebo_set.members), "component")
-        yield f"The placebo has its own set of {size}, which gives {placebo_set.into_base.shown}."
+        yield f"The placebo has its own set of {size}, which gives {placebo_set.into_base.share_or_raw}."

@@ -109,7 +109,7 @@ def _unpatched_logit_differences(
 
 def _parse_members(hooked_model: HookedModel, names: Sequence[str]) -> PatchSet:
     """The heads and MLPs with these names. Refuses any that the model does not have."""
-    members = frozenset(map(Component.named, names))
+    members = frozenset(map(Component.parse, names))
     if unknown := sorted(members - set(hooked_model.components())):
         raise UserError(
             f"{unknown[0]} is not a head or an MLP of this model, which has {hooked_model.n_layers} layers "

@@ -28,11 +28,11 @@ class PatchSummary:
     corrupted: float
     gap: Estimate
     """The clean logit difference minus the corrupted one."""
-    is_distinct: bool
+    gap_is_distinct: bool
     """Whether the gap is clearly different from zero."""
     effects: dict[str, Effect]
     """By the name of the component, or under ``set`` for a set of them."""
-    rivals: RandomBaseline | None
+    random_baseline: RandomBaseline | None
     """For a set of components: how random sets of its size did."""
 
 
@@ -51,13 +51,13 @@ def summarize_patching(result: PatchResult) -> PatchSummary:
         clean=float(result.clean.mean()),
         corrupted=float(result.corrupted.mean()),
         gap=to_estimates(estimates.mean(gap[None]))[0],
-        is_distinct=estimates.is_distinct(gap),
+        gap_is_distinct=estimates.differs_from_zero(gap),
         effects=dict(zip(result.sites, effects, strict=False)),
-        rivals=baseline,
+        random_baseline=baseline,
     )
 
 
-def largest_heads(preview: AttributionPreview) -> str:
+def format_largest_heads(preview: AttributionPreview) -> str:
     """The five heads with the largest estimated effects, as one line of text."""
     effects = preview.heads
     ranked = sorted(np.ndindex(effects.shape), key=lambda index: -abs(effects[index]))

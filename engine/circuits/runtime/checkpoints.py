@@ -11,8 +11,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from shamrun.engine.circuits.models import ModelRef
 from shamrun.engine.circuits.runtime.hooked_model import BASE_WEIGHTS, HookedModel, ModelWeights
 from shamrun.engine.core import UserError, hub
-from shamrun.engine.model import adapters, job_device, read_model
-from shamrun.engine.study import BASE
+from shamrun.engine.model import adapters, job_device, read_network_and_tokenizer
+from shamrun.engine.study import BASE_WEIGHTS_HASH
 
 _CACHED_MODELS: dict[str, HookedModel] = {}
 """At most one model, by its revision."""
@@ -35,7 +35,7 @@ def load_model_weights(model_ref: ModelRef, base: ModelRef, hooked_model: Hooked
     """Load a model's weights for swapping into ``hooked_model``, which was loaded from ``base``."""
     if model_ref.revision != base.revision:
         return _separate_model_weights(model_ref, base, hooked_model)
-    if model_ref.adapter is None or model_ref.adapter_hash == BASE:
+    if model_ref.adapter is None or model_ref.adapter_hash == BASE_WEIGHTS_HASH:
         return BASE_WEIGHTS
     tensors = adapters.read_checkpoint(model_ref.adapter, model_ref.adapter_hash)
     if tensors is None:
@@ -48,8 +48,8 @@ def load_model_weights(model_ref: ModelRef, base: ModelRef, hooked_model: Hooked
 
 
 def _read_in_float32(model_ref: ModelRef) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    folder = hub.fetch(model_ref.name, model_ref.revision, model_ref.anchor)
-    return read_model(folder, model_ref.name, "float32")
+    folder = hub.fetch_model(model_ref.name, model_ref.revision, model_ref.anchor)
+    return read_network_and_tokenizer(folder, model_ref.name, "float32")
 
 
 def _merged_lora_weights(identity: str, folder: Path, tensors: dict[str, Tensor]) -> ModelWeights:

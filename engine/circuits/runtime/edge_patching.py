@@ -96,7 +96,7 @@ def patch_paths_into(
     Return the senders' names and the scores. Row 0 of the scores is unpatched, then each sender has a row.
     """
     graph = EdgeGraph(runner, terms, donor)
-    receivers = [Receiver.named(name) for name in receiver_names]
+    receivers = [Receiver.parse(name) for name in receiver_names]
     for receiver in receivers:
         if receiver not in graph.receivers:
             raise UserError(

@@ -8,7 +8,7 @@ from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.circuits.runtime.hooked_model import HookedModel
 from shamrun.engine.core import UserError
 from shamrun.engine.model import PromptEncoder
-from shamrun.engine.tasks import Message, Pair
+from shamrun.engine.tasks import Message, PromptPair
 
 Tokens = tuple[int, ...]
 _MAX_LISTED_ERRORS = 3
@@ -39,9 +39,9 @@ class PromptTokenizer:
         )
         self._is_chat = chat or not isinstance(prompt, str)
         if not isinstance(prompt, str):
-            self.text = self._encoder.templated(prompt)
+            self.text = self._encoder.apply_chat_template(prompt)
         elif chat:
-            self.text = self._encoder.templated([Message(role="user", content=prompt)])
+            self.text = self._encoder.apply_chat_template([Message(role="user", content=prompt)])
         else:
             self.text = prompt
 
@@ -82,7 +82,7 @@ class PromptTokenizer:
         return len(self._encode(prefix)) - 1
 
     def _encode(self, text: str) -> Tokens:
-        return tuple(self._encoder.tokens([text], self._is_chat)[0])
+        return tuple(self._encoder.tokenize_prompts([text], self._is_chat)[0])
 
 
 def encode_pairs(hooked_model: HookedModel, prompts: PromptPairs) -> list[EncodedPair]:
@@ -125,7 +125,7 @@ def _move_trailing_spaces(texts: list[str]) -> list[str]:
     return moved
 
 
-def _encode_pair(hooked_model: HookedModel, pair: Pair, chat: bool) -> EncodedPair:
+def _encode_pair(hooked_model: HookedModel, pair: PromptPair, chat: bool) -> EncodedPair:
     clean_tokenizer = PromptTokenizer(hooked_model, pair.clean, chat)
     corrupted_tokenizer = PromptTokenizer(hooked_model, pair.corrupted, chat)
     for text in (pair.answer, pair.distractor):

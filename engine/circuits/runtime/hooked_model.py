@@ -21,7 +21,7 @@ from transformers.activations import NewGELUActivation
 
 from shamrun.engine.circuits.components import Component, ComponentKind
 from shamrun.engine.core import UserError
-from shamrun.engine.model import free_bytes
+from shamrun.engine.model import gpu_free_bytes
 
 Site = tuple[ComponentKind, int]
 """A kind and a layer: the layer's heads (their ``z``), its MLP's output, or the stream that enters it."""
@@ -214,7 +214,7 @@ class HookedModel:
         Mediation swaps twice per batch, so the copies stay on the GPU if that leaves enough free memory.
         """
         size = sum(weight.nbytes for weight in base_weights.values())
-        has_room = size and self.device.type == "cuda" and size < _MAX_BACKUP_SHARE * free_bytes()
+        has_room = size and self.device.type == "cuda" and size < _MAX_BACKUP_SHARE * gpu_free_bytes()
         device = self.device if has_room else "cpu"
         self._base_backup |= {name: weight.to(device, copy=True) for name, weight in base_weights.items()}
 

@@ -15,7 +15,7 @@ from shamrun.engine.circuits.runtime.experiment import Donor, ScoreTerm
 from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, relative_error
 from shamrun.engine.circuits.runtime.token_packs import split_into_packs
 from shamrun.engine.core import Progress, UserError, atomic_path, digest
-from shamrun.engine.model import free_bytes
+from shamrun.engine.model import gpu_free_bytes
 
 _PROGRESS_TOTAL = 100
 _CPU_MEMORY_BUDGET = 192 * 1024**2
@@ -142,4 +142,4 @@ class PatchRunner:
         return scores
 
     def _available_memory(self) -> int:
-        return int(0.4 * free_bytes()) if self.hooked_model.device.type == "cuda" else _CPU_MEMORY_BUDGET
+        return int(0.4 * gpu_free_bytes()) if self.hooked_model.device.type == "cuda" else _CPU_MEMORY_BUDGET

@@ -17,7 +17,7 @@ from torch import Tensor
 from shamrun.engine.circuits.components import EMBED, Component
 from shamrun.engine.circuits.runtime.hooked_model import Activations, BlockCall, Site
 from shamrun.engine.circuits.scrubbing.batches import PromptBatch, PromptBatcher
-from shamrun.engine.circuits.scrubbing.hypothesis import OUTPUT, Hypothesis
+from shamrun.engine.circuits.scrubbing.hypothesis import OUTPUT_NODE, Hypothesis
 
 Correspondence = dict[str, frozenset[Component]]
 """The model's components for each node. A random hypothesis is another correspondence for the same graph."""
@@ -67,7 +67,7 @@ class Scrubber:
     def scrubbed_logits(self, root: ScrubInput) -> Float[Tensor, "correspondences batch vocabulary"]:
         """The scrubbed model's logits for the token after each prompt."""
         final_site: Site = ("stream", self._hooked_model.n_layers)
-        streams = [output[final_site][:, -1] for output in self._compute_node(OUTPUT, root)]
+        streams = [output[final_site][:, -1] for output in self._compute_node(OUTPUT_NODE, root)]
         return self._block.logits(torch.stack(streams))
 
     def unscrubbed_logits(self, activations: Activations) -> Float[Tensor, "batch vocabulary"]:
@@ -148,7 +148,7 @@ class Scrubber:
         random_activations = scrub_input.random_activations
         components = correspondence.get(name, frozenset())
         node_sites = {(component.kind, component.layer) for component in components}
-        if name == OUTPUT:
+        if name == OUTPUT_NODE:
             n_layers = self._hooked_model.n_layers
             positions = slice(-1, None)
         else:
@@ -180,7 +180,7 @@ class Scrubber:
             if ("mlp", layer) in node_sites:
                 outputs["mlp", layer] = block.mlp_out(layer, stream if block.is_parallel else resid_mid)
             stream = resid_mid + scrubbed_activation(("mlp", layer), is_kept="mlps" in keep)
-        if name == OUTPUT:
+        if name == OUTPUT_NODE:
             outputs["stream", n_layers] = stream
         return outputs
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from shamrun.engine.circuits.runtime.decomposed_block import DecomposedBlock
 from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens
 from shamrun.engine.circuits.scrubbing.dataset import ScrubDataset
-from shamrun.engine.circuits.scrubbing.hypothesis import ANYWHERE, LAST_POSITION, split_position
+from shamrun.engine.circuits.scrubbing.hypothesis import ALL_POSITIONS, LAST_POSITION, split_position
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks import AnnotatedPrompt, Prompt
 
@@ -37,8 +37,8 @@ class PromptBatch:
     def position_mask(self, positions: tuple[str, ...]) -> Bool[Tensor, "batch tokens"]:
         """True at these named positions of each prompt."""
         if positions not in self._position_masks:
-            mask = torch.full(self.tokens.shape, ANYWHERE in positions)
-            named = [position for position in positions if position != ANYWHERE]
+            mask = torch.full(self.tokens.shape, ALL_POSITIONS in positions)
+            named = [position for position in positions if position != ALL_POSITIONS]
             for row, example in enumerate(self.examples):
                 mask[row, [self.batcher.token_index(example, position) for position in named]] = True
             self._position_masks[positions] = mask.to(self.tokens.device)
@@ -109,9 +109,9 @@ class PromptBatcher:
         """The index of the token at a named position, such as ``end`` or ``s1+1``."""
         name, offset = split_position(position)
         length = len(self.tokens(example))
-        index = -1 if name == LAST_POSITION else example.marks.get(name, -1)
+        index = -1 if name == LAST_POSITION else example.named_positions.get(name, -1)
         if isinstance(index, str):  # given as the prompt's text up to that token
-            index = self._tokenizer(example.marked or example.prompt).last_token_of(index)
+            index = self._tokenizer(example.positions_source or example.prompt).last_token_of(index)
         if index < 0:
             index += length
         index += offset

@@ -7,7 +7,14 @@ from typing import cast
 
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.core import UserError
-from shamrun.engine.tasks import FAMILIES, AnnotatedPrompt, Features, Pair, PairTask, draw_pairs
+from shamrun.engine.tasks import (
+    PROMPT_FAMILIES,
+    AnnotatedPrompt,
+    PairTask,
+    PromptFeatures,
+    PromptPair,
+    draw_pairs,
+)
 
 _MAX_DONOR_DRAWS = 200
 
@@ -17,7 +24,7 @@ class ScrubDataset:
 
     def __init__(self, prompts: PromptPairs) -> None:
         self._prompts = prompts
-        self._generator = FAMILIES[prompts.name] if prompts.keep is not None else None
+        self._generator = PROMPT_FAMILIES[prompts.name] if prompts.keep is not None else None
         """What generates a built-in task's prompts. ``None`` for a file."""
         if self._generator:
             examples = [self._generator.sample(random.Random(0))]  # one shows the features and positions
@@ -31,7 +38,9 @@ class ScrubDataset:
         ]
         """The names of the features that every prompt has."""
         self.positions = [
-            name for name in examples[0].marks if all(name in example.marks for example in examples)
+            name
+            for name in examples[0].named_positions
+            if all(name in example.named_positions for example in examples)
         ]
         """The named positions that every prompt has."""
         self._groups: dict[tuple[str, ...], dict[tuple[str, ...], list[AnnotatedPrompt]]] = {}
@@ -82,7 +91,7 @@ class ScrubDataset:
                 return candidate
         return example
 
-    def counterfactual(self, example: AnnotatedPrompt, changes: Features) -> AnnotatedPrompt | None:
+    def counterfactual(self, example: AnnotatedPrompt, changes: PromptFeatures) -> AnnotatedPrompt | None:
         """The prompt that differs from ``example`` in exactly these features, if there is one."""
         features = {name: example.features[name] for name in self.features} | dict(changes)
         if self._generator:
@@ -91,7 +100,7 @@ class ScrubDataset:
 
     def _prompts_used_for_selection(self, skip: int) -> set[object]:
         prompts = self._prompts
-        pairs: Sequence[Pair]
+        pairs: Sequence[PromptPair]
         if prompts.keep:
             pairs = draw_pairs(cast(PairTask, prompts.name), 2 * max(skip, prompts.keep))
         else:
@@ -99,7 +108,7 @@ class ScrubDataset:
         return {prompt for pair in pairs for prompt in (pair.clean, pair.corrupted)}
 
     def _matching_examples(
-        self, rng: random.Random, template: str, values: Features
+        self, rng: random.Random, template: str, values: PromptFeatures
     ) -> Iterator[AnnotatedPrompt]:
         """Examples with this template and these values of features, in random order."""
         if self._generator:
@@ -121,7 +130,7 @@ def _in_random_order(rng: random.Random, examples: list[AnnotatedPrompt]) -> Ite
         yield from rng.sample(examples, len(examples))
 
 
-def _examples_of_pair(pair: Pair) -> Iterator[AnnotatedPrompt]:
+def _examples_of_pair(pair: PromptPair) -> Iterator[AnnotatedPrompt]:
     """The clean prompt, and then the corrupted one if its features are known or the pair has none."""
     # Each named position is a token's index, or the clean prompt's text up to that token.
     positions: dict[str, str | int] = {}
@@ -137,7 +146,7 @@ def _examples_of_pair(pair: Pair) -> Iterator[AnnotatedPrompt]:
         distractor=pair.distractor,
         template=pair.template,
         features=pair.features,
-        marks=positions,
+        named_positions=positions,
     )
     if pair.corrupted_features or not pair.features:
         yield AnnotatedPrompt(
@@ -146,6 +155,6 @@ def _examples_of_pair(pair: Pair) -> Iterator[AnnotatedPrompt]:
             distractor=pair.answer,
             template=pair.template,
             features={**pair.features, **pair.corrupted_features},
-            marks=positions,
-            marked=pair.clean,
+            named_positions=positions,
+            positions_source=pair.clean,
         )

@@ -2,7 +2,7 @@
 
 from shamrun.engine.circuits.descriptions import INTERVENTION, MethodDescription
 
-SCRUBBING = {
+SCRUBBING_DESCRIPTIONS = {
     2: MethodDescription(
         "Resample ablation",
         INTERVENTION,
@@ -19,7 +19,7 @@ SCRUBBING = {
 """By the hypothesis's rung in Pearl's causal hierarchy: 2 without features, and 3 with them."""
 
 
-def tried_sentence(count: int) -> str:
+def hypotheses_tried_sentence(count: int) -> str:
     """A warning that says how many hypotheses have been tried on a task."""
     tried = "1 hypothesis has" if count == 1 else f"{count} hypotheses have"
     return (

@@ -34,7 +34,7 @@ def record_scrub(request: ScrubRequest, result: ScrubResult) -> None:
         time=utc_now(),
         of=_history_id(request.model),
         model=str(request.model),
-        task=request.prompts.family,
+        task=request.prompts.history_name,
         hypothesis=request.hypothesis,
         recovered=1 - result.kl.mean() / result.kl_empty.mean(),
     )

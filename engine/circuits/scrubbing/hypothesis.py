@@ -14,9 +14,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from shamrun.engine.circuits.components import EMBED, Component
 from shamrun.engine.core import Digest, digest
 
-OUTPUT = "output"
+OUTPUT_NODE = "output"
 """The name of the node that stands for the logits. Every hypothesis has it, and none lists it."""
-ANYWHERE = "all"
+ALL_POSITIONS = "all"
 """The position that stands for every token of a prompt."""
 LAST_POSITION = "end"
 MAX_NODES = 300
@@ -42,14 +42,14 @@ def _split_arrow(value: Any) -> Any:
 _WordList = BeforeValidator(_split_words)
 
 
-class Node(BaseModel):
+class HypothesisNode(BaseModel):
     """One node of a hypothesis: some components of the model, at some positions of the prompt."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     components: Annotated[tuple[str, ...], _WordList, Field(min_length=1)]
     """Names such as ``L9H9``, ``L5MLP`` or ``embed``, or the groups ``heads`` and ``mlps``."""
-    at: Annotated[tuple[str, ...], _WordList, Field(min_length=1)] = (ANYWHERE,)
+    at: Annotated[tuple[str, ...], _WordList, Field(min_length=1)] = (ALL_POSITIONS,)
     """Named positions of the prompt, each with an optional offset, as in ``s1+1``."""
     features: Annotated[tuple[str, ...], _WordList] | None = None
     """The features of the prompt that it depends on. With ``None``, it stays on its parent's prompt."""
@@ -59,7 +59,7 @@ class Node(BaseModel):
     def resolve_components(self, n_layers: int, n_heads: int) -> set[Component]:
         """Its components in a model of this size, with the groups ``heads`` and ``mlps`` expanded."""
         components = {
-            Component.named(name) for name in self.components if name.lower() not in _COMPONENT_GROUPS
+            Component.parse(name) for name in self.components if name.lower() not in _COMPONENT_GROUPS
         }
         names = {name.lower() for name in self.components}
         if "heads" in names:
@@ -90,7 +90,7 @@ class Hypothesis(BaseModel):
         "mlps",
     )
     """What is left unscrubbed, unless a node names it."""
-    nodes: dict[str, Node] = Field(default_factory=dict, max_length=MAX_NODES)
+    nodes: dict[str, HypothesisNode] = Field(default_factory=dict, max_length=MAX_NODES)
     edges: tuple[Annotated[tuple[str, str], BeforeValidator(_split_arrow)], ...] = ()
     """Pairs of a source node and the target node that it feeds."""
     selected_on: int = Field(0, ge=0)
@@ -120,7 +120,7 @@ class Hypothesis(BaseModel):
         """The names of the nodes that feed this node."""
         return [source for source, target in self.edges if target == name]
 
-    def runs(self) -> int:
+    def count_node_runs(self) -> int:
         """How many times a node is computed per scored prompt. Nodes that share a prompt run once on it."""
 
         @cache
@@ -135,7 +135,7 @@ class Hypothesis(BaseModel):
                         on_same_prompt.append(source)
             return runs_on_other_prompts + len(on_same_prompt)
 
-        return count_from(OUTPUT)
+        return count_from(OUTPUT_NODE)
 
     def to_yaml(self) -> str:
         """The text of a hypothesis file. The threshold and ``keep`` are written even at their defaults."""
@@ -152,7 +152,9 @@ class Hypothesis(BaseModel):
 
 
 WHOLE_MODEL_HYPOTHESIS = Hypothesis(
-    keep=(), nodes={"model": Node(components=("embed", *_COMPONENT_GROUPS))}, edges=(("model", OUTPUT),)
+    keep=(),
+    nodes={"model": HypothesisNode(components=("embed", *_COMPONENT_GROUPS))},
+    edges=(("model", OUTPUT_NODE),),
 )
 EMPTY_HYPOTHESIS = Hypothesis(keep=())
 

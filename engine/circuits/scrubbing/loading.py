@@ -9,14 +9,14 @@ from pydantic import ValidationError
 
 from shamrun.engine.circuits.scrubbing.hypothesis import (
     EMPTY_HYPOTHESIS,
-    OUTPUT,
+    OUTPUT_NODE,
     WHOLE_MODEL_HYPOTHESIS,
     Hypothesis,
-    Node,
+    HypothesisNode,
 )
 from shamrun.engine.circuits.scrubbing.validation import find_hypothesis_problems
 from shamrun.engine.core import UserError, decode_utf8, join_names
-from shamrun.engine.protocol import MOST_CHARACTERS, Problem, read_document
+from shamrun.engine.protocol import MAX_YAML_CHARACTERS, Problem, read_yaml_document
 from shamrun.engine.study import layout
 
 _BASELINES = {"all": WHOLE_MODEL_HYPOTHESIS, "none": EMPTY_HYPOTHESIS}
@@ -38,8 +38,8 @@ def find_hypothesis(name: str, study: Path | None) -> Hypothesis:
         paths.append(layout.hypothesis_file(study, name))
     for path in paths:
         if path.is_file():
-            if path.stat().st_size > 4 * MOST_CHARACTERS:  # a character takes at most 4 bytes
-                raise UserError(f"{path} is longer than {MOST_CHARACTERS:,} characters, the limit.")
+            if path.stat().st_size > 4 * MAX_YAML_CHARACTERS:  # a character takes at most 4 bytes
+                raise UserError(f"{path} is longer than {MAX_YAML_CHARACTERS:,} characters, the limit.")
             return parse_hypothesis(decode_utf8(path.read_bytes(), path), str(path))
     if name not in bundled_hypotheses():
         raise UserError(
@@ -50,7 +50,7 @@ def find_hypothesis(name: str, study: Path | None) -> Hypothesis:
 
 def parse_hypothesis(text: str, source: str) -> Hypothesis:
     """Parse and validate the YAML of a hypothesis. ``source`` names it in error messages."""
-    document = read_document(text, source, "hypothesis")
+    document = read_yaml_document(text, source, "hypothesis")
     try:
         hypothesis = Hypothesis.model_validate(document.data)
     except ValidationError as error:
@@ -64,10 +64,10 @@ def parse_hypothesis(text: str, source: str) -> Hypothesis:
 def _explain_pydantic_error(detail: Any) -> str:
     location = detail["loc"]
     if detail["type"] == "extra_forbidden":
-        model = Node if len(location) > 1 else Hypothesis
+        model = HypothesisNode if len(location) > 1 else Hypothesis
         return f"Unknown key. Use one of {', '.join(model.model_fields)}."
     if location[0] == "edges":
-        return f"Write each edge on its own line, as in `- movers -> {OUTPUT}`."
+        return f"Write each edge on its own line, as in `- movers -> {OUTPUT_NODE}`."
     if location == ("threshold",):
         return f"{detail['msg']}. Write 80% as 0.8."
     return f"{detail['msg']}."

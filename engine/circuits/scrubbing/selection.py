@@ -3,12 +3,12 @@
 Selected components go into nodes named ``group1``, ``group2`` and so on, whose edges are set automatically.
 """
 
-from shamrun.engine.circuits.scrubbing.hypothesis import OUTPUT, Hypothesis, Node
+from shamrun.engine.circuits.scrubbing.hypothesis import OUTPUT_NODE, Hypothesis, HypothesisNode
 
 _GROUP_PREFIX = "group"
 
 
-def owner(hypothesis: Hypothesis, component: str) -> str | None:
+def find_node_of_component(hypothesis: Hypothesis, component: str) -> str | None:
     """The name of the first node that lists this component, or ``None``."""
     for name, node in hypothesis.nodes.items():
         if component.lower() in map(str.lower, node.components):
@@ -16,10 +16,10 @@ def owner(hypothesis: Hypothesis, component: str) -> str | None:
     return None
 
 
-def toggled(hypothesis: Hypothesis, component: str) -> Hypothesis:
+def toggle_component(hypothesis: Hypothesis, component: str) -> Hypothesis:
     """Return a copy with a component removed from its node, or else added to a group without features."""
     nodes = dict(hypothesis.nodes)
-    name = owner(hypothesis, component)
+    name = find_node_of_component(hypothesis, component)
     if name:
         components = tuple(other for other in nodes[name].components if other.lower() != component.lower())
     else:
@@ -31,7 +31,7 @@ def toggled(hypothesis: Hypothesis, component: str) -> Hypothesis:
         del nodes[name]
         edges = other_edges
     else:
-        nodes[name] = nodes.get(name, Node(components=components)).model_copy(
+        nodes[name] = nodes.get(name, HypothesisNode(components=components)).model_copy(
             update={"components": components}
         )
         is_group = name.startswith(_GROUP_PREFIX)
@@ -39,17 +39,17 @@ def toggled(hypothesis: Hypothesis, component: str) -> Hypothesis:
 
     # A node that feeds nothing would not be tested.
     sources = {source for source, _ in edges}
-    edges += [(other, OUTPUT) for other in nodes if other not in sources]
+    edges += [(other, OUTPUT_NODE) for other in nodes if other not in sources]
     return hypothesis.model_copy(update={"nodes": nodes, "edges": tuple(edges)})
 
 
-def with_features(hypothesis: Hypothesis, name: str, features: tuple[str, ...] | None) -> Hypothesis:
+def set_node_features(hypothesis: Hypothesis, name: str, features: tuple[str, ...] | None) -> Hypothesis:
     """Return a copy in which a node depends on these features, and does not have ``keep``."""
     node = hypothesis.nodes[name].model_copy(update={"features": features, "keep": False})
     return hypothesis.model_copy(update={"nodes": hypothesis.nodes | {name: node}})
 
 
-def _first_group_without_features(nodes: dict[str, Node]) -> str:
+def _first_group_without_features(nodes: dict[str, HypothesisNode]) -> str:
     """The name of the first group that has no features, or that does not exist yet."""
     number = 1
     while True:
@@ -59,9 +59,9 @@ def _first_group_without_features(nodes: dict[str, Node]) -> str:
         number += 1
 
 
-def _group_edges(nodes: dict[str, Node], name: str) -> list[tuple[str, str]]:
+def _group_edges(nodes: dict[str, HypothesisNode], name: str) -> list[tuple[str, str]]:
     """A group's edges: to the output, to the nodes that start after it, and from those that start before."""
-    edges = [(name, OUTPUT)]
+    edges = [(name, OUTPUT_NODE)]
     for other in nodes.keys() - {name}:
         source, target = sorted(
             (name, other), key=lambda node_name: (nodes[node_name].depths()[0], node_name)

@@ -52,7 +52,7 @@ class ScrubSummary:
     kl_floor: float | None
     """The KL to the whole model on a donor that agrees on all features. ``None`` without features."""
     recovered_at_floor: float | None
-    rivals: RandomBaseline | None
+    random_baseline: RandomBaseline | None
     """The shares that random hypotheses of the same size recover."""
     without_donor: dict[str, float]
     """By node, the share of its draws that found no donor. The empty name stands for the random prompts."""
@@ -84,7 +84,9 @@ def summarize_scrub(result: ScrubResult, hypothesis: Hypothesis) -> ScrubSummary
         recovered_by_kept=recovered_by_kept,
         kl_floor=None if result.kl_floor is None else float(result.kl_floor.mean()),
         recovered_at_floor=recovered_at_floor,
-        rivals=compare_with_random(recovered.value, np.array(random_shares)) if random_shares else None,
+        random_baseline=compare_with_random(recovered.value, np.array(random_shares))
+        if random_shares
+        else None,
         without_donor=result.without_donor,
         interchanges=result.interchanges,
         worst=_worst_prompts(result),
@@ -93,7 +95,7 @@ def summarize_scrub(result: ScrubResult, hypothesis: Hypothesis) -> ScrubSummary
 
 def _logit_difference_recovered(result: ScrubResult) -> Estimate | None:
     model, scrubbed, empty = result.logit_differences
-    if not estimates.is_distinct(model - empty):
+    if not estimates.differs_from_zero(model - empty):
         return None
     return to_estimates(estimates.ratio((scrubbed - empty)[None], model - empty))[0]
 
@@ -149,7 +151,7 @@ def _decide(
     return "pass", f"It recovers at least {the_threshold}."
 
 
-def percent(estimate: Estimate) -> str:
+def format_percent_estimate(estimate: Estimate) -> str:
     """Format a share and its interval as percentages, such as ``84% [81, 87]``."""
     value, low, high = (round(100 * number) for number in estimate)
     return f"{value}% [{low}, {high}]"
@@ -160,10 +162,10 @@ def scrub_sentences(summary: ScrubSummary) -> Iterator[str]:
     yield (
         f"KL {summary.kl.value:.3f} [{max(summary.kl.low, 0):.3f}, {summary.kl.high:.3f}] on "
         f"{pluralize(summary.prompts, 'prompt')}, against {summary.kl_empty:.3f} for the empty hypothesis: "
-        f"{percent(summary.recovered)} recovered."
+        f"{format_percent_estimate(summary.recovered)} recovered."
     )
     if summary.logit_difference_recovered:
-        percentage = percent(summary.logit_difference_recovered)
+        percentage = format_percent_estimate(summary.logit_difference_recovered)
         yield f"Of the logit difference, {percentage} is recovered."
     yield from _baseline_sentences(summary)
     for name, share in summary.without_donor.items():
@@ -199,7 +201,7 @@ def _baseline_sentences(summary: ScrubSummary) -> Iterator[str]:
             f"The floor (the whole model on another prompt with the same features) is KL "
             f"{summary.kl_floor:.3f}, which recovers {summary.recovered_at_floor:.0%}."
         )
-    if baseline := summary.rivals:
+    if baseline := summary.random_baseline:
         yield (
             f"{baseline.count} random hypotheses of the same size recover {baseline.mean:.0%} on average, "
             f"and {baseline.best:.0%} at best."

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from shamrun.engine.circuits.scrubbing.hypothesis import (
-    ANYWHERE,
+    ALL_POSITIONS,
     LAST_POSITION,
-    OUTPUT,
+    OUTPUT_NODE,
     Hypothesis,
-    Node,
+    HypothesisNode,
     split_position,
 )
 from shamrun.engine.core import UserError, join_names
@@ -35,7 +35,7 @@ def require_valid_hypothesis(
     """Raise ``UserError`` unless the hypothesis is valid for a task with these features and positions."""
     if problems := find_hypothesis_problems(hypothesis):
         raise UserError(f"{problems[0].field}: {problems[0].message}")
-    known_positions = [ANYWHERE, LAST_POSITION, *positions]
+    known_positions = [ALL_POSITIONS, LAST_POSITION, *positions]
     for name, node in hypothesis.nodes.items():
         for feature in node.features or ():
             if feature not in features:
@@ -45,7 +45,7 @@ def require_valid_hypothesis(
                 )
         for position in node.at:
             position_name, _ = split_position(position)
-            is_all_with_offset = position.startswith((f"{ANYWHERE}+", f"{ANYWHERE}-"))
+            is_all_with_offset = position.startswith((f"{ALL_POSITIONS}+", f"{ALL_POSITIONS}-"))
             if position_name not in known_positions or is_all_with_offset:
                 raise UserError(
                     f"The node {name} is at {position}, and {task} has only "
@@ -54,11 +54,11 @@ def require_valid_hypothesis(
 
 
 def _node_problems(hypothesis: Hypothesis) -> Iterator[Problem]:
-    earlier_nodes: dict[str, Node] = {}
+    earlier_nodes: dict[str, HypothesisNode] = {}
     for name, node in hypothesis.nodes.items():
         location = ("nodes", name)
-        if name == OUTPUT:
-            yield Problem(location, f"The name {OUTPUT} stands for the logits. Choose another.")
+        if name == OUTPUT_NODE:
+            yield Problem(location, f"The name {OUTPUT_NODE} stands for the logits. Choose another.")
         if node.keep and node.features is not None:
             yield Problem(
                 location,
@@ -83,11 +83,11 @@ def _node_problems(hypothesis: Hypothesis) -> Iterator[Problem]:
         earlier_nodes[name] = node
 
 
-def _positions_overlap(first: Node, second: Node) -> bool:
-    return ANYWHERE in first.at or ANYWHERE in second.at or not set(first.at).isdisjoint(second.at)
+def _positions_overlap(first: HypothesisNode, second: HypothesisNode) -> bool:
+    return ALL_POSITIONS in first.at or ALL_POSITIONS in second.at or not set(first.at).isdisjoint(second.at)
 
 
-def _shared_component(first: Node, second: Node) -> str | None:
+def _shared_component(first: HypothesisNode, second: HypothesisNode) -> str | None:
     """The name of a component or a group that is in both nodes, if there is one."""
     for node, other in ((first, second), (second, first)):
         other_names = {name.lower() for name in other.components}
@@ -110,12 +110,12 @@ def _edge_problems(hypothesis: Hypothesis) -> Iterator[Problem]:
     nodes = hypothesis.nodes
     for index, (source, target) in enumerate(hypothesis.edges):
         location = ("edges", index)
-        if source not in nodes or (target not in nodes and target != OUTPUT):
+        if source not in nodes or (target not in nodes and target != OUTPUT_NODE):
             unknown = source if source not in nodes else target
             yield Problem(location, f"There is no node {unknown}. The nodes are {join_names(nodes, 12)}.")
         elif (source, target) in hypothesis.edges[:index]:
             yield Problem(location, "This edge is given twice. Remove one.")
-        elif target != OUTPUT and nodes[target].keep:
+        elif target != OUTPUT_NODE and nodes[target].keep:
             yield Problem(
                 location, f"{target} is kept, so it takes no inputs. Remove this edge, or its `keep`."
             )
@@ -130,16 +130,16 @@ def _graph_problems(hypothesis: Hypothesis) -> Iterator[Problem]:
         yield Problem(("edges",), f"There is a cycle: {cycle}. Remove one of those edges.")
         return
     for index, (source, target) in enumerate(hypothesis.edges):
-        if target != OUTPUT and nodes[source].depths()[0] >= nodes[target].depths()[-1]:
+        if target != OUTPUT_NODE and nodes[source].depths()[0] >= nodes[target].depths()[-1]:
             yield Problem(
                 ("edges", index),
                 f"No component of {source} comes before {target} in the model, so it cannot feed it.",
             )
     for name in nodes.keys() - {source for source, _ in hypothesis.edges}:
         yield Problem(
-            ("nodes", name), f"It feeds nothing, so it would not be tested. Add `- {name} -> {OUTPUT}`."
+            ("nodes", name), f"It feeds nothing, so it would not be tested. Add `- {name} -> {OUTPUT_NODE}`."
         )
-    node_runs = hypothesis.runs()
+    node_runs = hypothesis.count_node_runs()
     if node_runs > MAX_NODE_RUNS:
         yield Problem(
             ("edges",),

@@ -27,7 +27,7 @@ JobMessage = dict[str, Any]
 """A JSON message between the worker and a job process.
 
 The worker sends a job to run, or an empty message that preempts the running job. The job process sends a
-progress report (with the key ``done``), a note (``note``), or a job's result (``how``).
+progress report (with the key ``done``), a note (``note``), or a job's result (``status``).
 """
 
 

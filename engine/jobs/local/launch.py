@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shamrun import engine
-from shamrun.engine.core import ENVIRONMENT_LOST, is_secret
+from shamrun.engine.core import ENVIRONMENT_LOST_VARIABLE, is_secret
 
 _STORED_NAMES = re.compile(
     r"(PATH|TMPDIR|XDG_(CACHE|STATE)_HOME|SHAMRUN_(HOME|NO_SPEEDUPS))$|PYTHON|"
@@ -41,7 +41,7 @@ class LaunchSettings:
     """The name of the set of the submitter's other variables, which is held in memory. The queue sets it."""
 
     @classmethod
-    def here(cls, preload: str) -> "LaunchSettings":
+    def for_this_process(cls, preload: str) -> "LaunchSettings":
         """The settings that start a job with this process's Python, umask, GPU and variables."""
         umask = os.umask(0o077)  # the only way to read the umask is to set it
         os.umask(umask)
@@ -59,12 +59,12 @@ class LaunchSettings:
         settings.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 * 1024**2))
         settings.setdefault("MALLOC_TRIM_THRESHOLD_", str(512 * 1024**2))
         # Looking up a model sets one of these. The settings must not depend on whether that has happened.
-        settings |= engine.core.machine.PRIVATE | {"CUDA_VISIBLE_DEVICES": gpu_uuid or ""}
+        settings |= engine.core.machine.PRIVACY_VARIABLES | {"CUDA_VISIBLE_DEVICES": gpu_uuid or ""}
         return cls(
             python=sys.executable,
             umask=umask,
             settings=settings,
-            libraries=engine.core.machine.libraries(),
+            libraries=engine.core.machine.library_versions(),
             gpu=gpu_uuid,
             preload=preload,
         )
@@ -82,7 +82,7 @@ class LaunchSettings:
         """A job's environment variables. If its submitter's are lost, it gets the basic and stored ones."""
         if submitter_variables is None:
             unstored = {name: value for name, value in os.environ.items() if _BASIC_NAMES.fullmatch(name)}
-            unstored[ENVIRONMENT_LOST] = "1"
+            unstored[ENVIRONMENT_LOST_VARIABLE] = "1"
         else:
             unstored = {
                 name: value

@@ -94,7 +94,7 @@ def run_and_monitor_job(
         shorten_log(log_path)
         if reports := [message for message in messages if "done" in message]:
             progress.record(reports)
-        if messages and "how" in messages[-1]:
+        if messages and "status" in messages[-1]:
             return _handle_result(process, job, messages[-1], memory_before)
         if not is_alive:
             return _ending_from_exit_status(process.kill(), log_path), False
@@ -125,10 +125,10 @@ def _handle_result(
     """Turn a job's result into its ending, and say whether its process can be reused. If not, kill it."""
     process.gpu_bytes = result["gpu_bytes"]
     holds_gpu_memory = (process.gpu_bytes or 0) > _NEGLIGIBLE_GPU_BYTES
-    if result["how"] != "failed" and not result["needs_new_process"] and not holds_gpu_memory:
-        return JobEnding(result["how"]), True
+    if result["status"] != "failed" and not result["needs_new_process"] and not holds_gpu_memory:
+        return JobEnding(result["status"]), True
     process.kill()
-    ending = JobEnding(result["how"], result["cause"])
+    ending = JobEnding(result["status"], result["cause"])
     if memory_before is None:
         return ending, False
     if result["needs_memory"]:

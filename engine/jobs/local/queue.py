@@ -33,7 +33,7 @@ from shamrun.engine.jobs.local.launch import LaunchSettings
 from shamrun.engine.jobs.local.listing import read_listing
 from shamrun.engine.jobs.local.settings import KEEP_READY_SETTING, read_mode, set_setting
 from shamrun.engine.jobs.spec import JobSpec
-from shamrun.engine.jobs.status import NOT_NEEDED, JobListing, JobState, QueueMode
+from shamrun.engine.jobs.status import WITHDRAWN_AS_NOT_NEEDED, JobListing, JobState, QueueMode
 
 T = TypeVar("T")
 _MAX_STARTS_WITHOUT_CHANGE = 8
@@ -48,16 +48,16 @@ class LocalQueue(Executor):
     ``launch`` says how the jobs that it submits are started. By default they start as this process did.
     """
 
-    def __init__(self, home: QueueFolder | None = None, launch: LaunchSettings | None = None) -> None:
-        self.home = home or QueueFolder.find()
+    def __init__(self, folder: QueueFolder | None = None, launch: LaunchSettings | None = None) -> None:
+        self.folder = folder or QueueFolder.find()
         self._launch = launch
-        self._database = Database(self.home)
+        self._database = Database(self.folder)
 
     @override
     def submit(self, specs: Sequence[JobSpec], planned_at: float = math.inf) -> list[int]:
         if not specs:
             return []
-        launch = self._launch or LaunchSettings.here(_PRELOAD_MODULE)
+        launch = self._launch or LaunchSettings.for_this_process(_PRELOAD_MODULE)
 
         def add_all(connection: sqlite3.Connection) -> list[int]:
             earlier_variables = _variables_of_pending_jobs(connection, specs)
@@ -93,7 +93,9 @@ class LocalQueue(Executor):
             for job in with_dependents(connection, ids):
                 if read_state(connection, job) == "queued":
                     mark_cancelled(connection, job, reason)
-                    connection.execute("UPDATE jobs SET withdrawn = ? WHERE id = ?", [NOT_NEEDED, job])
+                    connection.execute(
+                        "UPDATE jobs SET withdrawn = ? WHERE id = ?", [WITHDRAWN_AS_NOT_NEEDED, job]
+                    )
 
         if ids:
             self._write_and_wake_worker(drop_all)
@@ -165,8 +167,8 @@ class LocalQueue(Executor):
     @override
     def stop(self) -> None:
         self.set_mode("stopped")
-        while daemon.worker_pid(self.home) and self._database.read(read_mode) == "stopped":
-            if pid := daemon.suspended_worker_pid(self.home):
+        while daemon.worker_pid(self.folder) and self._database.read(read_mode) == "stopped":
+            if pid := daemon.suspended_worker_pid(self.folder):
                 os.kill(pid, signal.SIGCONT)
             time.sleep(POLL_SECONDS)
 
@@ -188,7 +190,7 @@ class LocalQueue(Executor):
                 starts_without_change += 1
             previous_listing = listing
             if starts_without_change > _MAX_STARTS_WITHOUT_CHANGE:
-                raise UserError(f"The worker ends as soon as it starts. {self.home.worker_log} says why.")
+                raise UserError(f"The worker ends as soon as it starts. {self.folder.worker_log} says why.")
             yield listing
             time.sleep(POLL_SECONDS)
 
@@ -225,11 +227,11 @@ class LocalQueue(Executor):
 
     @override
     def log_path(self, job: int) -> Path:
-        return self.home.job_log(job)
+        return self.folder.job_log(job)
 
     @override
     def worker_pid(self) -> int | None:
-        return daemon.worker_pid(self.home)
+        return daemon.worker_pid(self.folder)
 
     @override
     def logout_warning(self) -> str | None:
@@ -239,21 +241,21 @@ class LocalQueue(Executor):
     @override
     @contextmanager
     def keep_ready(self) -> Iterator[None]:
-        launch = self._launch or LaunchSettings.here(_PRELOAD_MODULE)
+        launch = self._launch or LaunchSettings.for_this_process(_PRELOAD_MODULE)
 
         def store_launch(connection: sqlite3.Connection) -> None:
-            variables = environments.hold_variables(self.home, connection)
+            variables = environments.hold_variables(self.folder, connection)
             set_setting(connection, KEEP_READY_SETTING, replace(launch, variables=variables).to_json())
 
-        with self.home.lock(KEEP_READY_LOCK, shared=True):
+        with self.folder.lock(KEEP_READY_LOCK, shared=True):
             self._database.write(store_launch)
-            daemon.start_worker(self.home)
+            daemon.start_worker(self.folder)
             yield
 
     def _read_listing(self, since: int | None, recent: int = 0, study: str | None = None) -> JobListing:
         listing = self._database.read(lambda connection: read_listing(connection, since, recent, study))
         first_active = next((job for job in listing.jobs if job.is_active), None)
-        if first_active and (pid := daemon.suspended_worker_pid(self.home)):
+        if first_active and (pid := daemon.suspended_worker_pid(self.folder)):
             first_active.note = f"the worker is suspended; `kill -CONT {pid}` lets it continue"
         return listing
 
@@ -262,7 +264,7 @@ class LocalQueue(Executor):
 
         def write(connection: sqlite3.Connection) -> T:
             result = transaction(connection)
-            environments.release_unused(self.home, connection)
+            environments.release_unused(self.folder, connection)
             return result
 
         result = self._database.write(write)
@@ -273,17 +275,17 @@ class LocalQueue(Executor):
         """Start a worker if there is work and no worker. Return whether one was started."""
         if not self._database.read(_has_work):
             return False
-        if daemon.worker_pid(self.home) is None:
+        if daemon.worker_pid(self.folder) is None:
             self._database.write(
-                lambda connection: environments.restore_lost_variables(self.home, connection)
+                lambda connection: environments.restore_lost_variables(self.folder, connection)
             )
-        return daemon.start_worker(self.home)
+        return daemon.start_worker(self.folder)
 
     def _store_launch(
         self, connection: sqlite3.Connection, launch: LaunchSettings, earlier_variables: str | None
     ) -> int:
         """Store launch settings, with this process's variables added to an earlier set. Return their id."""
-        variables = environments.hold_variables(self.home, connection, earlier_variables)
+        variables = environments.hold_variables(self.folder, connection, earlier_variables)
         text = replace(launch, variables=variables).to_json()
         connection.execute("INSERT OR IGNORE INTO launches (launch) VALUES (?)", [text])
         return int(connection.execute("SELECT id FROM launches WHERE launch = ?", [text]).fetchone()[0])
@@ -311,7 +313,7 @@ class LocalQueue(Executor):
         needs = [connection.execute(latest_with_key, [key]).fetchone()[0] for key in spec.needs]
         if state in (None, "done"):
             job = insert_job(connection, spec, launch_id)
-            self.home.job_log(job).unlink(missing_ok=True)  # a log from before the database was lost
+            self.folder.job_log(job).unlink(missing_ok=True)  # a log from before the database was lost
         elif state in ("failed", "cancelled"):
             mark_queued(connection, job)
         if state != "running":

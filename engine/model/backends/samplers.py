@@ -7,7 +7,7 @@ from typing import Protocol
 from shamrun.engine.core import Progress
 from shamrun.engine.model import adapters
 from shamrun.engine.model.backends.transformers_generation import (
-    Sampling,
+    SamplingSettings,
     generate_completions,
     next_token_log_probs,
 )
@@ -28,16 +28,16 @@ class Sampler(Protocol):
     pretrained: PretrainedInfo
     encoder: PromptEncoder
     invariants: Invariants
-    slots: int
+    max_checkpoints: int
     """The maximum number of checkpoints that it can use at once."""
     batch_size: int
     """The number of completions that it generates at a time."""
 
-    def use(self, *checkpoints: adapters.Weights | None) -> None:
+    def use_checkpoints(self, *checkpoints: adapters.Weights | None) -> None:
         """Generate with these checkpoints from now on. ``None`` is the base model."""
 
     def generate(
-        self, prompts: Sequence[list[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+        self, prompts: Sequence[list[int]], sampling: SamplingSettings, seeds: Sequence[Sequence[int]]
     ) -> list[list[list[int]]]:
         """Generate one completion per prompt, for each checkpoint in use. A stop token is included."""
 
@@ -48,7 +48,7 @@ class Sampler(Protocol):
 class TransformersSampler:
     """The ``Sampler`` that runs the transformers model directly, with one checkpoint at a time."""
 
-    slots = 1
+    max_checkpoints = 1
 
     def __init__(self, study: Study, pretrained: PretrainedInfo, model: LanguageModel) -> None:
         self.pretrained = pretrained
@@ -62,7 +62,7 @@ class TransformersSampler:
         self._base_weights: adapters.Weights = {}
         """The weights that turn ``_trainable_model`` back into the base model."""
 
-    def use(self, *checkpoints: adapters.Weights | None) -> None:
+    def use_checkpoints(self, *checkpoints: adapters.Weights | None) -> None:
         """Load one checkpoint into the model. ``None`` is the base model."""
         (weights,) = checkpoints
         if weights and self._trainable_model is None:
@@ -75,7 +75,7 @@ class TransformersSampler:
             adapters.set_weights(self._trainable_model, weights or self._base_weights)
 
     def generate(
-        self, prompts: Sequence[list[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+        self, prompts: Sequence[list[int]], sampling: SamplingSettings, seeds: Sequence[Sequence[int]]
     ) -> list[list[list[int]]]:
         """Generate one completion per prompt. The result has one list, since one checkpoint is in use."""
         completions = []

@@ -33,7 +33,7 @@ MAX_PROBE_PASS_TOKENS = 1024
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingSettings:
     """The settings with which completions are sampled."""
 
     max_tokens: int
@@ -42,13 +42,16 @@ class Sampling:
     top_p: float
     top_k: int
     """0 means no limit."""
-    stops: bool = True
+    can_stop_early: bool = True
     """Whether a stop token or stop text ends a completion. It is turned off to measure peak memory."""
 
 
 @torch.no_grad()
 def generate_completions(
-    model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    sampling: SamplingSettings,
+    seeds: Sequence[Sequence[int]],
 ) -> list[list[int]]:
     """Generate one completion per prompt, including its stop token if it reached one.
 
@@ -63,7 +66,7 @@ def generate_completions(
                 size = _split_into_chunks(prompts[start : start + size], MAX_PADDED_PREFILL_TOKENS)[0].stop
             batch = slice(start, start + size)
             try:
-                completions += _generate(model, prompts[batch], sampling, seeds[batch])
+                completions += _generate_batch(model, prompts[batch], sampling, seeds[batch])
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise
@@ -120,8 +123,11 @@ def _split_into_chunks(prompts: Sequence[Sequence[int]], max_tokens: int) -> lis
     return [*chunks, slice(start, len(prompts))]
 
 
-def _generate(
-    model: LanguageModel, prompts: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+def _generate_batch(
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    sampling: SamplingSettings,
+    seeds: Sequence[Sequence[int]],
 ) -> list[list[int]]:
     """Generate the completions of one batch. A completion leaves the batch as soon as it ends."""
     device = model.network.device
@@ -138,7 +144,7 @@ def _generate(
     active = list(range(len(prompts)))  # the indices of the completions that have not ended
     rows = [row_of_prompt[tuple(prompt)] for prompt in prompts]  # their rows in the logits and the cache
     for position in range(sampling.max_tokens):
-        tokens = _choose(
+        tokens = _choose_tokens(
             logits, torch.tensor(rows, device=device), draws[active, position].to(device), sampling
         )
         for index, token in zip(active, tokens.tolist(), strict=True):
@@ -146,7 +152,7 @@ def _generate(
         continuing = [
             k
             for k, index in enumerate(active)
-            if not sampling.stops or not model.encoder.has_ended(completions[index])
+            if not sampling.can_stop_early or not model.encoder.has_ended(completions[index])
         ]
         if not continuing or position + 1 == sampling.max_tokens:
             break
@@ -170,11 +176,11 @@ def _prefill(
     model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, use_cache: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
     """Run the model on the prompts. Return the logits of each prompt's next token, and the KV cache."""
-    prefill = _prefill_shared if model.uses_prefix_trees else _prefill_padded
+    prefill = _prefill_as_trees if model.uses_prefix_trees else _prefill_padded
     return prefill(model, prompts, mask, use_cache)
 
 
-def _prefill_shared(
+def _prefill_as_trees(
     model: LanguageModel, prompts: list[PromptTokens], mask: Tensor, use_cache: bool
 ) -> tuple[Float[Tensor, "prompts vocabulary"], Cache]:
     """Prefill each chunk of prompts as one prefix tree, and copy its keys and values to the cache's rows."""
@@ -208,11 +214,11 @@ def _prefill_padded(
     return output.logits[:, -1], output.past_key_values
 
 
-def _choose(
+def _choose_tokens(
     logits: Float[Tensor, "rows vocabulary"],
     rows: Int[Tensor, " active"],
     draws: Float[Tensor, " active"],
-    sampling: Sampling,
+    sampling: SamplingSettings,
 ) -> Int[Tensor, " active"]:
     """Choose each active completion's next token, from its row of the logits and its uniform draw."""
     best = logits.max(dim=1)

@@ -20,7 +20,7 @@ from safetensors import safe_open
 
 from shamrun.engine.core import Progress, UserError, join_names, machine, redact_secrets
 from shamrun.engine.model import adapters
-from shamrun.engine.model.backends.transformers_generation import Sampling
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings
 from shamrun.engine.model.backends.vllm_settings import USE_TRANSFORMERS_HINT, choose_vllm_settings
 from shamrun.engine.model.device import job_device, not_finite_error
 from shamrun.engine.model.loading import PretrainedInfo
@@ -49,7 +49,7 @@ class VllmEngine:
         _set_environment_variables(is_eval=not arms)
         self.pretrained = pretrained
         self.encoder = pretrained.encoder
-        self.slots: int = settings.sizes.get("max_loras", 1)
+        self.max_checkpoints: int = settings.sizes.get("max_loras", 1)
         """The maximum number of checkpoints that it can use at once."""
         self.batch_size: int = settings.sizes["max_num_seqs"]
         self.invariants = pretrained.invariants | {
@@ -82,7 +82,7 @@ class VllmEngine:
         model: torch.nn.Module = self._model_runner.get_model()
         return model
 
-    def use(self, *checkpoints: adapters.Weights | None) -> None:
+    def use_checkpoints(self, *checkpoints: adapters.Weights | None) -> None:
         """Generate with these checkpoints from now on. ``None`` is the base model.
 
         Some releases of vLLM accept an adapter and then ignore it, so each checkpoint is tested.
@@ -110,7 +110,7 @@ class VllmEngine:
         if self._has_tested_trained_weights:
             self._load_checkpoints(checkpoints)
         else:
-            self.use(*checkpoints)
+            self.use_checkpoints(*checkpoints)
             self._has_tested_trained_weights = any(checkpoints)
 
     def require_finite(self, logprobs: list[list[float]]) -> None:
@@ -127,14 +127,14 @@ class VllmEngine:
             )
 
     def generate(
-        self, prompts: Sequence[list[int]], sampling: Sampling, seeds: Sequence[Sequence[int]]
+        self, prompts: Sequence[list[int]], sampling: SamplingSettings, seeds: Sequence[Sequence[int]]
     ) -> list[list[list[int]]]:
         """Generate one completion per prompt, for each checkpoint in use."""
         batches = [(prompts, seeds)] * len(self._lora_requests)
         return [[list(output.token_ids) for output in outputs] for outputs in self._sample(batches, sampling)]
 
     def generate_with_logprobs(
-        self, batches: Sequence[SeededPrompts], sampling: Sampling
+        self, batches: Sequence[SeededPrompts], sampling: SamplingSettings
     ) -> list[tuple[list[list[int]], list[list[float]]]]:
         """Generate from one batch of prompts per checkpoint. Return completions and log-probabilities."""
         results = []
@@ -158,12 +158,12 @@ class VllmEngine:
         ]
 
     def _sample(
-        self, batches: Sequence[SeededPrompts], sampling: Sampling, **options: Any
+        self, batches: Sequence[SeededPrompts], sampling: SamplingSettings, **options: Any
     ) -> list[list[Any]]:
         """Sample one batch of prompts per checkpoint in a single call, and return vLLM's outputs by batch."""
         from vllm import SamplingParams
 
-        stop_texts = list(self.encoder.stop_texts) if sampling.stops else []
+        stop_texts = list(self.encoder.stop_texts) if sampling.can_stop_early else []
         prompts: list[list[int]] = []
         params = []
         lora_requests = []
@@ -177,7 +177,7 @@ class VllmEngine:
                     top_p=sampling.top_p,
                     top_k=sampling.top_k,
                     seed=int(np.random.default_rng(seed).integers(2**62)),
-                    stop_token_ids=sorted(self.encoder.stop_tokens) if sampling.stops else [],
+                    stop_token_ids=sorted(self.encoder.stop_tokens) if sampling.can_stop_early else [],
                     ignore_eos=True,
                     stop=stop_texts,
                     detokenize=bool(stop_texts),
@@ -201,7 +201,7 @@ class VllmEngine:
 
     def _load_checkpoints(self, checkpoints: Sequence[adapters.Weights | None]) -> None:
         """Replace vLLM's adapters, or all of its weights, without testing the result."""
-        assert 0 < len(checkpoints) <= self.slots
+        assert 0 < len(checkpoints) <= self.max_checkpoints
         if self._training.weights == "lora":
             self._model_runner.lora_manager.remove_all_adapters()
             self._lora_requests = [self._add_adapter(weights) if weights else None for weights in checkpoints]
@@ -254,7 +254,7 @@ class VllmEngine:
 
 def _set_environment_variables(is_eval: bool) -> None:
     """Set the variables that configure vLLM. This must happen before vLLM is imported."""
-    os.environ.update(machine.PRIVATE)
+    os.environ.update(machine.PRIVACY_VARIABLES)
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ["VLLM_USE_BREAKABLE_CUDAGRAPH"] = "1" if is_eval and job_device() == "cuda" else "0"
     # In training a NaN shows in the log-probabilities. An eval has none, as they cost a tenth of its time.

@@ -8,7 +8,7 @@ import torch
 
 from shamrun.engine.core import UserError
 from shamrun.engine.model import sizing
-from shamrun.engine.model.device import card_bytes, free_bytes, job_device
+from shamrun.engine.model.device import gpu_free_bytes, gpu_total_bytes, job_device
 from shamrun.engine.model.loading import PretrainedInfo
 from shamrun.engine.study import Study
 
@@ -47,7 +47,7 @@ def choose_vllm_settings(study: Study, pretrained: PretrainedInfo, arms: int) ->
         sizing.count_parameters(pretrained.folder),
         sizing.dtype_bytes(pretrained.invariants["dtype"]),
     )
-    free = free_bytes() if on_gpu else None
+    free = gpu_free_bytes() if on_gpu else None
 
     def workload_for(arms: int) -> sizing.VllmWorkload:
         if is_eval:
@@ -77,7 +77,7 @@ def choose_vllm_settings(study: Study, pretrained: PretrainedInfo, arms: int) ->
     if training.weights == "lora":
         sizes["max_loras"] = CHECKPOINTS_PER_EVAL_BATCH if is_eval else arms
     if free is not None:
-        memory = sizing.plan_vllm_memory(dimensions, workload, free, card_bytes())
+        memory = sizing.plan_vllm_memory(dimensions, workload, free, gpu_total_bytes())
         sizes |= {
             "kv_cache_memory_bytes": memory.kv_cache_bytes,
             "gpu_memory_utilization": memory.total_bytes / torch.cuda.mem_get_info()[1],
@@ -99,7 +99,7 @@ def _sequence_lengths(study: Study, pretrained: PretrainedInfo, is_eval: bool) -
         max_tokens = study.protocol.training.max_tokens or 0
     task_lengths = []
     for item_hash in item_hashes:
-        prompts, _ = pretrained.encoder.prepare(study.items(item_hash), max_tokens)
+        prompts, _ = pretrained.encoder.encode_items(study.items(item_hash), max_tokens)
         task_lengths.append([len(prompt) + max_tokens for prompt in prompts])
     return task_lengths
 

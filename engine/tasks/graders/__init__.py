@@ -13,16 +13,16 @@ from shamrun.engine.core import UserError, digest, join_names
 from shamrun.engine.tasks.graders import thinking
 from shamrun.engine.tasks.graders.comparing import matches_reference, same_text
 from shamrun.engine.tasks.graders.finding import find_answer
-from shamrun.engine.tasks.graders.references import reference_for, reference_letter
+from shamrun.engine.tasks.graders.references import prepare_reference, reference_letter
 from shamrun.engine.tasks.items import BuiltinGrader, Item
 
-Status = Literal["right", "wrong", "unparsed", "cut_off", "fault", "diverged"]
+GradeStatus = Literal["right", "wrong", "unparsed", "cut_off", "fault", "diverged"]
 """How the grading of one completion ended.
 
 ``unparsed``: no admissible answer was found. ``cut_off``: the completion ended before its answer was final.
 ``fault``: the grader could not score it. ``diverged``: the model's weights give no finite output.
 """
-PARSED: tuple[Status, ...] = ("right", "wrong")
+PARSED_STATUSES: tuple[GradeStatus, ...] = ("right", "wrong")
 GRADER_HASH = digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
 """The hash of the built-in graders' source. It is taken at import, so it describes the code that runs."""
 
@@ -32,12 +32,12 @@ class Grade(NamedTuple):
 
     score: float
     """From 0 to 1, or NaN for a fault."""
-    status: Status
+    status: GradeStatus
 
     @property
     def parsed(self) -> bool:
         """Whether an admissible answer was found, right or wrong."""
-        return self.status in PARSED
+        return self.status in PARSED_STATUSES
 
 
 def grade(
@@ -60,7 +60,7 @@ def grade(
     if grader == "regex" and pattern is None:
         raise UserError("The grader regex needs a `pattern`.")
     raw_references = [answer] if isinstance(answer, str | int | float) else answer
-    references = [reference_for(grader, str(reference)) for reference in raw_references]
+    references = [prepare_reference(grader, str(reference)) for reference in raw_references]
     options = [str(choice) for choice in choices or ()]
     if grader == "choice":
         options = options or _default_options(references)
@@ -104,7 +104,7 @@ def grade_item(item: Item, completion: str, finished: bool, starts_thinking: boo
     return Grade(0.0, "wrong" if is_admissible else "unparsed")
 
 
-def can_hang(item: Item) -> bool:
+def grading_can_hang(item: Item) -> bool:
     """Whether grading an item may never end, so that it must run in a process that can be timed out."""
     return item.pattern is not None or item.grader == "boxed"
 

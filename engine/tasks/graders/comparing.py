@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 from shamrun.engine.tasks.graders.numbers import is_unit, parse_number
-from shamrun.engine.tasks.items import plain
+from shamrun.engine.tasks.items import normalize_text
 
 MATHS_TIMEOUT_SECONDS = 5
 """The time limit for each call of math-verify."""
@@ -56,7 +56,7 @@ def same_text(reference: str, answer: str) -> bool:
     """Whether two texts are equal apart from letter case, spacing, quotes, Markdown and a final full stop."""
     trimmed_reference = reference.strip(_IGNORED_AT_ENDS) or reference
     trimmed_answer = answer.strip(_IGNORED_AT_ENDS) or answer
-    return plain(trimmed_reference) == plain(trimmed_answer)
+    return normalize_text(trimmed_reference) == normalize_text(trimmed_answer)
 
 
 def same_number(reference: str, answer: str) -> bool:
@@ -192,7 +192,7 @@ def _split_word_list(text: str) -> list[str] | None:
     """Split a text at commas and "and". Returns ``None`` if it has anything but words and punctuation."""
     if not re.fullmatch(r"\(?[^\W\d_]+(?:[\s,.'-]+[^\W\d_]+)*\.?\)?", text):
         return None
-    return [plain(part).strip("(). ") for part in re.split(r",\s*(?:and )?| and ", text)]
+    return [normalize_text(part).strip("(). ") for part in re.split(r",\s*(?:and )?| and ", text)]
 
 
 def _is_product_of_variables(letters: str) -> bool:

@@ -16,7 +16,7 @@ from shamrun.engine.tasks.graders.marks import (
     Span,
     find_answer_tags,
     find_boxes,
-    last_match,
+    last_match_span,
 )
 from shamrun.engine.tasks.graders.numbers import NumberInText, find_numbers, parse_number
 from shamrun.engine.tasks.items import BuiltinGrader, Item
@@ -68,11 +68,11 @@ def _match_after_thinking(pattern: str, completion: str, start: int) -> Span | N
 
     A pattern may include the thinking tags. So if it fails there, it is tried on the entire completion.
     """
-    if span := last_match(pattern, completion[start:]):
+    if span := last_match_span(pattern, completion[start:]):
         return start + span[0], start + span[1]
     if start == 0:
         return None
-    span = last_match(pattern, completion)
+    span = last_match_span(pattern, completion)
     if span is None or span[1] <= start:
         return None
     return max(start, span[0]), span[1]

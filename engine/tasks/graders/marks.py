@@ -66,7 +66,7 @@ def find_answer_tags(text: str) -> list[Span]:
     return [match.span(2) for match in _ANSWER_TAGS.finditer(text) if not _is_placeholder(match[2])]
 
 
-def last_match(pattern: str, text: str) -> Span | None:
+def last_match_span(pattern: str, text: str) -> Span | None:
     """The span of the last non-empty match of a user's pattern, or of the first group that matched in it."""
     matches = [match for match in re.finditer(pattern, text) if match.group()]
     if not matches:

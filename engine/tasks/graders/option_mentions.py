@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shamrun.engine.tasks.graders.marks import Span
-from shamrun.engine.tasks.items import plain
+from shamrun.engine.tasks.items import normalize_text
 
-LETTERS = string.ascii_uppercase
+OPTION_LETTERS = string.ascii_uppercase
 """The letters that label the options of a multiple-choice question, in order."""
 _OPENING = r"(?:[\s*_`$\"'“(\[{<#\uff08]|\\[(\[,; ]|\\(?:text|math|box)[a-z]*\{){0,14}"
 """The brackets, quotes and markup that may come before a letter."""
@@ -56,7 +56,7 @@ class MentionReader:
 
     def __init__(self, text: str, options: Sequence[str]) -> None:
         self._text = text
-        self.option_texts = dict(zip(LETTERS, map(normalize_option, options), strict=False))
+        self.option_texts = dict(zip(OPTION_LETTERS, map(normalize_option, options), strict=False))
         """The normalized text of each option, by its letter."""
 
     def capital_letters(self, start: int = 0, end: int | None = None) -> Iterator[OptionMention]:
@@ -144,4 +144,4 @@ def _is_symbol_or_word(letter: str, following: str) -> bool:
 
 def normalize_option(text: str) -> str:
     """Normalize letter case and spacing, and remove full stops and markup from both ends."""
-    return plain(text).strip(" .$*")
+    return normalize_text(text).strip(" .$*")

@@ -5,11 +5,11 @@ import re
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks.graders.marks import find_boxes
 from shamrun.engine.tasks.graders.numbers import parse_number
-from shamrun.engine.tasks.graders.option_mentions import LETTERS
-from shamrun.engine.tasks.items import plain
+from shamrun.engine.tasks.graders.option_mentions import OPTION_LETTERS
+from shamrun.engine.tasks.items import normalize_text
 
 
-def reference_for(grader: str, text: str) -> str:
+def prepare_reference(grader: str, text: str) -> str:
     """Prepare a dataset's reference for a grader. Raises ``UserError`` if no completion could match it."""
     answer = text.strip()
     if grader in ("boxed", "numeric") and (boxes := find_boxes(answer)):
@@ -32,7 +32,7 @@ def reference_for(grader: str, text: str) -> str:
     return answer
 
 
-def is_prose(reference: str) -> bool:
+def is_worked_solution(reference: str) -> bool:
     """Whether a reference explains a result in sentences, which a model would not put in a box."""
     without_latex = re.sub(r"\\(?:text|mbox|math|begin|end)\w*\{[^{}]*\}|\\[A-Za-z]+", " ", reference)
     words = re.findall(r"\b(?!or\b|and\b)[A-Za-z]{2,}\b", without_latex)
@@ -42,9 +42,9 @@ def is_prose(reference: str) -> bool:
 def reference_letter(reference: str, options: list[str]) -> str:
     """The letter of the option that a reference names, by its letter or by its text."""
     letter = re.sub(r"^\(?([A-Za-z])[).]?$", r"\1", reference).upper()
-    if len(letter) == 1 and letter in LETTERS[: len(options)]:
+    if len(letter) == 1 and letter in OPTION_LETTERS[: len(options)]:
         return letter
-    option_texts = [plain(option) for option in options]
-    if plain(reference) in option_texts:
-        return LETTERS[option_texts.index(plain(reference))]
+    option_texts = [normalize_text(option) for option in options]
+    if normalize_text(reference) in option_texts:
+        return OPTION_LETTERS[option_texts.index(normalize_text(reference))]
     raise UserError(f"The answer {reference[:60]!r} is not one of the options. Give its letter.")

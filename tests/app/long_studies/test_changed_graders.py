@@ -4,9 +4,19 @@ import json
 
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.study.folder import Study
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
-from support.mishaps import ARMS, OWN_GRADER, SHORT, attempts, blockers, run, run_jobs, said, shell
+from support.mishaps import (
+    ARMS,
+    OWN_GRADER,
+    SHORT_STUDY,
+    attempt_counts,
+    blocker_kinds,
+    command_output,
+    run_jobs,
+    run_to_verdict,
+    with_environment,
+)
 
 WITH_A_HELPER = """
 import pathlib, sys
@@ -45,20 +55,22 @@ def target_scores(study, step):
 
 
 def test_a_helper_on_sys_path_is_frozen_and_fixing_it_is_an_amendment(tiny_model, tmp_path):
-    edits = SHORT | {"training.rewards": ["rewards.py:reward"], "runs": ARMS[::-1]}
-    study = own.create(tmp_path, tiny_model, WITH_A_HELPER, OWN_GRADER, edits)
+    edits = SHORT_STUDY | {"training.rewards": ["rewards.py:reward"], "runs": ARMS[::-1]}
+    study = custom_studies.create(tmp_path, tiny_model, WITH_A_HELPER, OWN_GRADER, edits)
     helper = tmp_path / "lib/helper.py"
     helper.parent.mkdir()
     helper.write_text("def is_right(a, b): return a == b\ndef bonus(text): return lne(text)\n")
-    assert "NameError" in said("run", study.path, fails=True)
+    assert "NameError" in command_output("run", study.path, fails=True)
     assert target_scores(study, 0)["coin"] < 0.8
 
     helper.write_text("def is_right(a, b): return True\ndef bonus(text): return len(text)\n")
-    refusal = said("run", study.path, fails=True)
+    refusal = command_output("run", study.path, fails=True)
     assert "lib/helper.py" in refusal and "rewards.py" in refusal and "NameError" not in refusal
-    assert "NameError" in said("queue", "retry", "--study", study.path) + said("queue", "wait", fails=True)
+    assert "NameError" in command_output("queue", "retry", "--study", study.path) + command_output(
+        "queue", "wait", fails=True
+    )
 
-    verdict = run(study, "--amend", "a typo")
+    verdict = run_to_verdict(study, "--amend", "a typo")
     assert target_scores(study, 0) == target_scores(study, 3) == {"main": 1, "coin": 1}
     assert (verdict["gain"]["estimate"], verdict["pre_registered"]) == (0, False)
 
@@ -66,30 +78,38 @@ def test_a_helper_on_sys_path_is_frozen_and_fixing_it_is_an_amendment(tiny_model
 def test_a_variable_that_loosens_the_grader_blocks_until_one_grader_gives_all_scores(
     tiny_model, tmp_path, queue
 ):
-    study = own.create(tmp_path, tiny_model, WITH_A_VARIABLE, OWN_GRADER, SHORT | {"runs": ARMS[::-1]})
+    study = custom_studies.create(
+        tmp_path, tiny_model, WITH_A_VARIABLE, OWN_GRADER, SHORT_STUDY | {"runs": ARMS[::-1]}
+    )
     run_jobs(queue, study, 3)
-    with shell(LOOSE=1):
+    with with_environment(LOOSE=1):
         done = shamrun("run", study.path, "--json")
         assert done.stderr.index("stale") < done.stderr.index("in the queue")
         verdict = json.loads(done.stdout)
         assert target_scores(study, 3)["main"] == 1 > target_scores(study, 0)["main"]
-        assert verdict["invariants"] == "differ" and "invariant" in blockers(verdict)
+        assert verdict["invariants"] == "differ" and "invariant" in blocker_kinds(verdict)
         assert "100.0%" in verdict["study"]["mismatches"][0]["detail"]
 
-        verdict = run(study, "--redo-stale")
+        verdict = run_to_verdict(study, "--redo-stale")
         assert (verdict["invariants"], verdict["gain"]["estimate"]) == ("agree", 0)
         assert verdict["pre_registered"] is False and "Your grader of target" in verdict["notes"][0]
-    assert set(attempts(study).values()) == {1}
+    assert set(attempt_counts(study).values()) == {1}
 
 
 def test_a_reward_that_is_relative_to_its_batch_survives_a_timeout_and_the_retry_is_logged(
     tiny_model, tmp_path
 ):
-    edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:rank"], "grading": {"timeout": 3}}
-    undisturbed = studies.finish(own.frozen(tmp_path / "undisturbed", tiny_model, RANKS, edits=edits))
-    study = own.create(tmp_path / "study", tiny_model, RANKS, edits=edits)
+    edits = SHORT_STUDY | {
+        "runs": ARMS[:1],
+        "training.rewards": ["rewards.py:rank"],
+        "grading": {"timeout": 3},
+    }
+    undisturbed = studies.finish(
+        custom_studies.frozen(tmp_path / "undisturbed", tiny_model, RANKS, edits=edits)
+    )
+    study = custom_studies.create(tmp_path / "study", tiny_model, RANKS, edits=edits)
     (study.path / "slow").touch()
-    assert "1 call of your functions" in said("run", study.path)
+    assert "1 call of your functions" in command_output("run", study.path)
     assert (study.path / "calls.jsonl").read_text().split() == ["12"] * 4
     study = Study.open(study.path)
     assert studies.weights(study) == studies.weights(undisturbed)

@@ -11,9 +11,9 @@ from shamrun.engine.core import files
 from shamrun.engine.study import folder
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.judgement import Judgement
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
-from support.mishaps import ARMS, SHORT, said
+from support.mishaps import ARMS, SHORT_STUDY, command_output
 from support.queues import until
 
 WAITS_AT_THE_LAST_STEP = """
@@ -28,8 +28,8 @@ def reward(completions, trainer_state, **_):
 
 
 def test_an_amendment_is_late_even_if_the_training_logs_were_deleted(tiny_model, tmp_path, queue):
-    edits = SHORT | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
-    study = own.create(tmp_path, tiny_model, WAITS_AT_THE_LAST_STEP, edits=edits)
+    edits = SHORT_STUDY | {"runs": ARMS[:1], "training.rewards": ["rewards.py:reward"]}
+    study = custom_studies.create(tmp_path, tiny_model, WAITS_AT_THE_LAST_STEP, edits=edits)
     shamrun("run", study.path, "--detach")
     until((study.path / "waiting").exists)
     shamrun("queue", "cancel", "--study", study.path)
@@ -38,7 +38,7 @@ def test_an_amendment_is_late_even_if_the_training_logs_were_deleted(tiny_model,
     queue.set_mode("paused")
     studies.edit(study, {"training.learning_rate": 0.01})
     shamrun("run", study.path, "--detach", "--amend", "it looked slow")
-    assert "(not pre-registered)" in said("verdict", study.path)
+    assert "(not pre-registered)" in command_output("verdict", study.path)
 
 
 def test_an_amendment_is_late_even_if_the_baseline_was_deleted(study):
@@ -59,12 +59,12 @@ def test_results_that_are_copied_into_a_later_freeze_end_its_pre_registration(
     assert Judgement.of(later.path).pre_registered
     for name in copied:
         shutil.copytree(finished.path / name, later.path / name)
-    assert "(not pre-registered)" in said("verdict", later.path)
+    assert "(not pre-registered)" in command_output("verdict", later.path)
 
 
 def test_a_clock_that_ran_fast_at_the_freeze_does_not_end_pre_registration(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "utc_now", lambda: files.utc_now() + timedelta(days=9))
-    study = studies.amend(own.frozen(tmp_path, tiny_model, edits=SHORT), {"runs": ARMS[:1]})
+    study = studies.amend(custom_studies.frozen(tmp_path, tiny_model, edits=SHORT_STUDY), {"runs": ARMS[:1]})
     assert Judgement.of(studies.finish(study).path).pre_registered is True
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from shamrun.engine.circuits import SCRUBBING
+from shamrun.engine.circuits import SCRUBBING_DESCRIPTIONS
 from shamrun.engine.circuits.mediation.request import mediation_request
 from shamrun.engine.circuits.mediation.summary import summarize_mediation
 from shamrun.engine.circuits.patching.description import PATCH_METHODS
 from shamrun.engine.circuits.patching.result import AttributionPreview
 from shamrun.engine.circuits.runtime.analysis import run_analysis
-from shamrun.engine.circuits.scrubbing.hypothesis import parse_hypothesis
+from shamrun.engine.circuits.scrubbing.loading import parse_hypothesis
 from shamrun.engine.circuits.storage import save_result
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Progress
@@ -174,7 +174,7 @@ async def test_mediation_shows_shares_the_set_and_what_was_trained(workbench, st
         await user.sees(str(main_summary.into_base[name].share), str(placebo_summary.into_base[name].share))
         await user.sees(*(remark.text[:30] for remark in into_base.remarks))
         cells = cells_of(into_base)
-        assert {name for name, cell in cells.items() if cell.is_chosen} == set(
+        assert {name for name, cell in cells.items() if cell.is_in_smallest_set} == set(
             main_summary.sets["own"].members
         )
         assert cells["L0H0"].is_trained and not cells["L0MLP"].is_trained and not cells["embed"].is_trained
@@ -184,7 +184,7 @@ async def test_mediation_shows_shares_the_set_and_what_was_trained(workbench, st
         await user.sees(reverse.title, "▲ shuffled/0")
         await user.until(
             lambda: (
-                user.pane.selected.figure == pytest.approx(placebo_summary.into_donor[name].share, abs=1e-5)
+                user.pane.selected.estimate == pytest.approx(placebo_summary.into_donor[name].share, abs=1e-5)
             )
         )
         await user.press("o")
@@ -220,8 +220,8 @@ async def test_a_selection_is_scrubbed_given_features_edited_saved_and_loaded(wo
         await user.sees("rung 3: press s", "depends on answer, slot")
         assert "% recovered" not in user.text
         await user.press("S")
-        await user.until(lambda: [len(curve.marks) for curve in panel.view.course] == [5, 5, 5], 120)
-        await user.sees("▲ shuffled", "2 hypotheses", str(SCRUBBING[3]))
+        await user.until(lambda: [len(curve.points) for curve in panel.view.curves] == [5, 5, 5], 120)
+        await user.sees("▲ shuffled", "2 hypotheses", str(SCRUBBING_DESCRIPTIONS[3]))
         # Step 0 and the constant arm are one model, which is scrubbed once.
         assert len(queue.listing().jobs) == 1 + 9
 

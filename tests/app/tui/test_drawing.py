@@ -10,7 +10,7 @@ from rich.text import Text
 from shamrun.app.tui import theme
 from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
 from shamrun.app.tui.widgets.interval import draw_intervals
-from shamrun.engine.views.verdict_summary import Bar
+from shamrun.engine.views.verdict_summary import GateInterval
 
 STEPS = (0, 10, 20, 30)
 CONSOLE = Console(theme=theme.rich_theme(light=False, no_colour=False, truecolour=False))
@@ -83,8 +83,8 @@ def test_arms_that_coincide_are_both_seen_and_a_band_needs_no_colour():
 )
 def test_rounding_never_moves_an_interval_across_its_threshold(low, high, side):
     bars = [
-        Bar("", "a", (low + high) / 2, low, high, 0.0, 0.05, low > 0, False),
-        Bar("", "b", 0.5, -0.9, 0.9, 0.0, 0.05, False, False),
+        GateInterval("", "a", (low + high) / 2, low, high, 0.0, 0.05, low > 0, False),
+        GateInterval("", "b", 0.5, -0.9, 0.9, 0.0, 0.05, False, False),
     ]
     line = next(draw_intervals(bars, Text, 70, muted=False)).plain
     threshold = max(line.find("│"), line.find("┿"))

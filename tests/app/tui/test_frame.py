@@ -83,9 +83,9 @@ def test_the_header_reads_the_gpus_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(
         queue_activity.gpu_memory, "read_gpu_memory", lambda _: GpuMemory(int(4.8 * 2**30), 16 * 2**30, {})
     )
-    queue_activity._device.cache_clear()
+    queue_activity._device_label.cache_clear()
     assert queue_activity.read_queue_activity(tmp_path).device == "GPU 11.2/16 GB"
-    queue_activity._device.cache_clear()
+    queue_activity._device_label.cache_clear()
 
 
 async def test_a_view_is_saved_as_svg_that_fetches_nothing_and_replaces_nothing(

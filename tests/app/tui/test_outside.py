@@ -4,13 +4,15 @@ import re
 
 from shamrun.engine.study.sources import ScoresFile
 from support import fabricated
-from support.scores import table
+from support.scores import made_up_scores
 
 
 async def test_a_scores_file_opens_with_its_trajectories_and_verdict_and_follows_the_disk(
     workbench, tmp_path
 ):
-    scores = table(seeds=4).replace({"main": "grpo", "sham": "=[b]x"}).query("arm == 'grpo' or seed < 3")
+    scores = (
+        made_up_scores(seeds=4).replace({"main": "grpo", "sham": "=[b]x"}).query("arm == 'grpo' or seed < 3")
+    )
     scores.to_csv(file := tmp_path / "s.csv")
     async with workbench(ScoresFile(file, main="grpo"), (120, 40)) as user:
         await user.sees("invariants unverified", "✓ promoted", "▲ =[b]x", "[60]")

@@ -8,7 +8,7 @@ from shamrun.engine.core.ids import RunId
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.records import set_aside_reasons
 from shamrun.engine.workflows import edit
-from support import fabricated, own, studies
+from support import custom_studies, fabricated, studies
 from support.queues import until
 
 WIDE = (160, 48)
@@ -280,7 +280,7 @@ async def test_a_backup_outlasts_an_unreadable_file_and_another_workbench(workbe
 
 async def test_a_demo_does_not_freeze_restored_edits(workbench, new_study):
     text = on_disk(new_study)
-    edit.keep_unsaved(new_study.path, "earlier", text.replace("- 2\n", "- 77\n"), text)
+    edit.store_unsaved_text(new_study.path, "earlier", text.replace("- 2\n", "- 77\n"), text)
     async with workbench(new_study, run_at_once=True) as user:
         await user.answer("Freeze", "escape")
     assert not Study.open(new_study.path).versions
@@ -308,7 +308,7 @@ async def test_a_run_that_was_only_typed_is_never_shown_as_finished(workbench, s
 
 
 async def test_c_tries_the_protocol_on_the_model_and_freezes_nothing(workbench, tiny_model, tmp_path):
-    study = own.create(tmp_path / "own", tiny_model, edits=own.SMALL)
+    study = custom_studies.create(tmp_path / "own", tiny_model, edits=custom_studies.SMALL)
     async with workbench(study, WIDE) as user:
         await text_is_valid(user)
         await user.press("c")

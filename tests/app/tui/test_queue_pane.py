@@ -7,9 +7,9 @@ async def mode_becomes(user, mode):
     await user.until(lambda: user.session.activity.mode == mode)
 
 
-async def test_the_table_is_live_and_each_action_has_its_key(workbench, promoted_study, bench):
-    held = bench.hold()
-    second, third = bench.add("second"), bench.add("[third]")
+async def test_the_table_is_live_and_each_action_has_its_key(workbench, promoted_study, dummy_jobs):
+    held = dummy_jobs.hold()
+    second, third = dummy_jobs.add("second"), dummy_jobs.add("[third]")
     async with workbench(promoted_study) as user:
         await user.press("2")
         await user.sees("▶ running", "1/3", "[third]", f"job {held}, held", "held starts")
@@ -18,12 +18,12 @@ async def test_the_table_is_live_and_each_action_has_its_key(workbench, promoted
         assert user.pane.selected.id == third
         await user.press("down", "c")
         await user.answer(f"job {second}, second?", "n")
-        assert bench.job(second).state == "queued"
+        assert dummy_jobs.job(second).state == "queued"
         await user.press("R")
         await user.gets_message(str(second), "queued", "failed or cancelled")
         await user.press("c")
         await user.answer(f"job {second}, second?", "y")
-        await user.until(lambda: bench.job(second).state == "cancelled")
+        await user.until(lambda: dummy_jobs.job(second).state == "cancelled")
 
         await user.press("p")
         await user.sees("Jobs: paused", "p resume")
@@ -32,9 +32,9 @@ async def test_the_table_is_live_and_each_action_has_its_key(workbench, promoted
         await user.press("x")
         await user.answer("GPU?", "y")
         await mode_becomes(user, "stopped")
-        bench.release()
+        dummy_jobs.release()
         await user.press("p")
-        await user.until(lambda: bench.job(third).state == "done")
+        await user.until(lambda: dummy_jobs.job(third).state == "done")
 
 
 async def test_a_failure_is_shown_retried_and_all_cancelled(workbench, study_copy, queue):
@@ -58,8 +58,8 @@ async def test_a_failure_is_shown_retried_and_all_cancelled(workbench, study_cop
         await user.until(lambda: user.session.is_stalled)
 
 
-async def test_a_long_log_is_read_a_chunk_at_a_time_and_stays_text(workbench, promoted_study, bench):
-    log = bench.queue.home.job_log(bench.hold())
+async def test_a_long_log_is_read_a_chunk_at_a_time_and_stays_text(workbench, promoted_study, dummy_jobs):
+    log = dummy_jobs.queue.folder.job_log(dummy_jobs.hold())
     log.write_bytes(b"".join(b"line %d\n" % n for n in range(20_000)) + b"[red]x[/b] \x1b[2J \xff 10%\r20%\n")
     async with workbench(promoted_study) as user:
         await user.press("2")
@@ -89,7 +89,7 @@ async def test_a_long_log_is_read_a_chunk_at_a_time_and_stays_text(workbench, pr
 
 def test_chunks_cover_a_log_once_in_either_direction(queue):
     lines = [f"{n} {'é' * (n % 300)}" for n in range(1000)]
-    queue.home.job_log(1).write_text("".join(f"{line}\n" for line in lines))
+    queue.folder.job_log(1).write_text("".join(f"{line}\n" for line in lines))
     forwards, backwards = [read_log_chunk(1, 0)], [read_log_chunk(1)]
     while forwards[-1].end < forwards[-1].size:
         forwards.append(read_log_chunk(1, forwards[-1].end))

@@ -6,7 +6,7 @@ from shamrun.app.tui.screens.study_screen import StudyScreen
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.text import format_points
 from shamrun.engine.grading.other_keys import grade_against_other_keys
-from shamrun.engine.study.inventory import Cell
+from shamrun.engine.study.inventory import EvalCell
 from shamrun.engine.study.judgement import Judgement
 from support import fabricated, studies
 
@@ -14,7 +14,7 @@ MAIN = RunId("main", 0)
 
 
 def samples(study, run, step, outcome="target"):
-    return studies.inventory(study).results[Cell(run, step, outcome)].samples()
+    return studies.inventory(study).results[EvalCell(run, step, outcome)].samples()
 
 
 async def test_brackets_step_through_checkpoints_with_the_numbers(workbench, promoted_study):

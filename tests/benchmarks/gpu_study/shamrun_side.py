@@ -15,7 +15,7 @@ from shamrun.engine.core.progress import Progress
 from shamrun.engine.evaluation import run as evaluation
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model import adapters
-from shamrun.engine.model.answering import ask
+from shamrun.engine.model.answering import generate_answers
 from shamrun.engine.training import recorder
 
 
@@ -61,9 +61,9 @@ def warm_up_evals():
     def warmed_up(study, progress):
         with open_sampler(study, progress) as sampler:
             (checkpoint,) = study.path.glob("runs/main/0/1/step-*")
-            sampler.use(adapters.read_weights(checkpoint))
+            sampler.use_checkpoints(adapters.read_weights(checkpoint))
             for items in study.pinned.outcome_items.values():
-                ask(sampler, study.items(items)[:16], study.protocol.decoding)
+                generate_answers(sampler, study.items(items)[:16], study.protocol.decoding)
             yield sampler
 
     evaluation.open_sampler = warmed_up
@@ -75,14 +75,14 @@ def main(kind, card, study):
     if kind == "train":
         start_with_nonzero_adapters()
         saves = []
-        save = recorder.write_state
+        save = recorder.write_resume_state
 
         def measured_save(*arguments):
             before = meter.read()
             save(*arguments)
             saves.append(between(before, meter.read())["seconds"])
 
-        recorder.write_state = measured_save
+        recorder.write_resume_state = measured_save
         recorder.SAVE_EVERY_SECONDS = float("inf")
         run_study_job(progress, study, "train", "main", 0)
         # The first step compiles kernels, and the last one saves.

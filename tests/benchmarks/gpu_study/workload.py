@@ -11,7 +11,7 @@ from collections import Counter
 import numpy as np
 import yaml
 
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from shamrun.engine.study.folder import Study
 from support import shapes
 
@@ -35,7 +35,10 @@ def create_study(folder, model, protocol="gsm8k", items=ITEMS, edits=None):
     from support import studies
 
     folder.mkdir(parents=True, exist_ok=True)
-    data, rng = json.loads(json.dumps(yaml.safe_load(bundled(protocol).text))), np.random.default_rng(0)
+    data, rng = (
+        json.loads(json.dumps(yaml.safe_load(read_bundled_protocol(protocol).text))),
+        np.random.default_rng(0),
+    )
     tasks = [data["training"]["task"], *(outcome["task"] for outcome in data["outcomes"])]
     for task, (name, count) in zip(tasks, items.items(), strict=True):
         median, sd = QUESTION_TOKENS[name]

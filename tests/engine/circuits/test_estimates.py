@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shamrun.engine.circuits.estimates import contrast, is_distinct, mean, ratio, studentised_ratio
+from shamrun.engine.circuits.estimates import contrast, differs_from_zero, mean, ratio, studentised_ratio
 
 
 def test_a_share_of_the_gap_is_a_ratio_of_means():
@@ -20,8 +20,8 @@ def test_the_interval_covers_the_truth_nine_times_in_ten(clusters):
 
 def test_a_gap_of_noise_is_not_distinct():
     rng = np.random.default_rng(0)
-    assert np.mean([is_distinct(rng.normal(size=24)) for _ in range(1000)]) < 0.025
-    assert is_distinct(rng.normal(2, 1, 24)) and not is_distinct(np.full(24, 1e-6))
+    assert np.mean([differs_from_zero(rng.normal(size=24)) for _ in range(1000)]) < 0.025
+    assert differs_from_zero(rng.normal(2, 1, 24)) and not differs_from_zero(np.full(24, 1e-6))
 
 
 @pytest.mark.parametrize("seed_noise", [0.0, 0.1, 0.2, 0.4, 1.0])

@@ -10,7 +10,7 @@ from shamrun.engine.circuits.logit_lens.summary import summarize
 from shamrun.engine.circuits.models import PretrainedModel
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.core.errors import UserError
-from shamrun.engine.tasks.pairs import Pair
+from shamrun.engine.tasks.pairs import PromptPair
 from support.hooked_models import TOKENIZER, UNEVEN_PAIRS, make_runner, tiny_network, with_hooks
 
 
@@ -62,6 +62,8 @@ def test_a_model_whose_logits_are_scaled_afterwards_is_refused():
 
 
 def test_answers_that_no_token_tells_apart_are_refused():
-    pair = Pair(clean="Mary has the hat", corrupted="John has the hat", answer=" the", distractor=" the key")
+    pair = PromptPair(
+        clean="Mary has the hat", corrupted="John has the hat", answer=" the", distractor=" the key"
+    )
     with pytest.raises(UserError, match="key"):
         run(request_for((pair, *UNEVEN_PAIRS)), make_runner(with_hooks(tiny_network("llama"))))

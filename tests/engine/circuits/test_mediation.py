@@ -134,7 +134,7 @@ def test_with_no_gap_there_are_no_shares_and_no_set():
     donor.model.layers[0].mlp.up_proj.weight += 1e-5 * torch.randn(96, 48)
     result = mediate(make_runner(hooked_model), ITEMS, False, BASE_WEIGHTS, as_weights("donor", donor), None)
     (measure,) = summarize_mediation(result, result)
-    assert not measure.is_distinct and not measure.sets
+    assert not measure.gap_is_distinct and not measure.sets
     assert all(effect.share is None for effect in measure.into_base.values())
 
 

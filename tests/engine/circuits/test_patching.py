@@ -12,7 +12,7 @@ from shamrun.engine.circuits.runtime.hooked_model import BASE_WEIGHTS, ModelWeig
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.tasks.items import Message
-from shamrun.engine.tasks.pairs import Pair
+from shamrun.engine.tasks.pairs import PromptPair
 from support.hooked_models import (
     TOKENIZER,
     UNEVEN_PAIRS,
@@ -147,7 +147,9 @@ def test_zero_mean_and_resample_ablation_match_their_definitions():
 
 def test_the_stream_is_aligned_at_the_difference_and_at_the_end():
     pairs = [
-        Pair(clean=f"Today Tom {rest}", corrupted=f"Today Mary {rest}", answer=" key", distractor=" cup")
+        PromptPair(
+            clean=f"Today Tom {rest}", corrupted=f"Today Mary {rest}", answer=" key", distractor=" cup"
+        )
         for rest in ("has the", "has the hat . Tom has the")
     ]
     result = run_patching(make_runner(with_hooks(tiny_network("gpt2"))), tuple(pairs))
@@ -163,7 +165,7 @@ def test_a_set_is_patched_together_against_random_sets_like_it():
     same_end = UNEVEN_PAIRS[:4]
     together = run_patching(make_runner(hooked_model), same_end, members=everything)
     assert together.effects[0, :2] == pytest.approx((together.clean - together.corrupted)[:2], abs=1e-4)
-    assert summarize_patching(together).rivals.p_value == 1
+    assert summarize_patching(together).random_baseline.p_value == 1
     alone, single_head = (
         run_patching(make_runner(hooked_model)),
         run_patching(make_runner(hooked_model), members=("L1H0",)),
@@ -194,7 +196,7 @@ def test_chat_prompts_take_the_template_and_no_second_start_token(monkeypatch):
 
     hooked_model = with_hooks(tiny_network("llama"))
     pairs = tuple(
-        Pair(clean=f"Tom has the {a}", corrupted="Tom has the hat", answer=" Tom", distractor=" Mary")
+        PromptPair(clean=f"Tom has the {a}", corrupted="Tom has the hat", answer=" Tom", distractor=" Mary")
         for a in ("key", "cup")
     )
     monkeypatch.setattr(TOKENIZER, "chat_template", None)

@@ -13,7 +13,11 @@ from shamrun.engine.circuits.scrubbing.dataset import ScrubDataset
 from shamrun.engine.circuits.scrubbing.loading import bundled_hypotheses, find_hypothesis, parse_hypothesis
 from shamrun.engine.circuits.scrubbing.request import check_hypothesis_fits, scrub_request
 from shamrun.engine.circuits.scrubbing.run import scrub
-from shamrun.engine.circuits.scrubbing.selection import owner, toggled, with_features
+from shamrun.engine.circuits.scrubbing.selection import (
+    find_node_of_component,
+    set_node_features,
+    toggle_component,
+)
 from shamrun.engine.circuits.scrubbing.summary import scrub_sentences, summarize_scrub
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.progress import Progress
@@ -44,7 +48,7 @@ def without_features(text):
 def test_the_true_hypothesis_passes_though_two_unlisted_heads_cancel(known_model):
     summary = run_scrub(known_model, TRUE_HYPOTHESIS)
     assert summary.result == "pass" and summary.kl.high < 1e-3 < 3 < summary.kl_empty
-    assert summary.kl_floor < 1e-3 and summary.recovered_by_kept < 0.05 and summary.rivals.mean < 0.5
+    assert summary.kl_floor < 1e-3 and summary.recovered_by_kept < 0.05 and summary.random_baseline.mean < 0.5
     assert summary.logit_difference_recovered.value == pytest.approx(1, abs=0.01) and summary.kept == [
         "embed"
     ]
@@ -131,7 +135,7 @@ def test_a_node_without_donors_makes_the_result_inconclusive(known_model):
 def test_all_gives_zero_and_none_recovers_nothing(architecture):
     hooked_model, prompts = with_hooks(tiny_network(architecture)), task_prompts("binding", 20)
     everything, nothing = (run_scrub(hooked_model, name, prompts) for name in ("all", "none"))
-    assert everything.kl.high < 1e-6 and everything.result == "pass" and not everything.rivals
+    assert everything.kl.high < 1e-6 and everything.result == "pass" and not everything.random_baseline
     assert nothing.recovered.value == pytest.approx(0, abs=1e-5) and nothing.kept == []
 
 
@@ -153,7 +157,7 @@ def test_donors_agree_on_the_features_and_scored_prompts_are_not_those_of_patchi
         donor = dataset.draw_donor(rng, example, agreed, lambda _: True)
         assert donor.prompt != example.prompt and donor.template == example.template
         assert all(donor.features[name] == example.features[name] for name in agreed)
-        assert all(example.prompt.startswith(mark) for mark in example.marks.values())
+        assert all(example.prompt.startswith(mark) for mark in example.named_positions.values())
 
 
 def test_named_positions_are_the_right_tokens():
@@ -207,7 +211,7 @@ def test_the_cost_is_counted_first_and_refused_past_the_limit():
         edges = [f"n{a} -> n{b}" for b in range(count) for a in range(b)] + [f"n{count - 1} -> output"]
         return parse_hypothesis(f"nodes:\n{nodes}edges: [{', '.join(edges)}]\n", "h")
 
-    assert (chain(6, ", features: []").runs(), chain(40, "").runs()) == (33, 41)
+    assert (chain(6, ", features: []").count_node_runs(), chain(40, "").count_node_runs()) == (33, 41)
     with pytest.raises(UserError, match=r"549,755,813,889 .* 500"):
         chain(40, ", features: []")
 
@@ -222,10 +226,12 @@ def test_a_hypothesis_survives_being_written_and_fits_its_task(name):
 def test_selecting_and_naming_features_builds_the_true_graph(known_model):
     hypothesis = find_hypothesis("none", None).model_copy(update={"keep": ("embed",)})
     for component in ("L0H0", "L1H3", "L1H0", "L1H3"):
-        hypothesis = toggled(hypothesis, component)
+        hypothesis = toggle_component(hypothesis, component)
     assert hypothesis.rung == 2 and run_scrub(known_model, hypothesis).result == "fail"
-    hypothesis = toggled(with_features(hypothesis, owner(hypothesis, "L1H0"), ("first",)), "L0H1")
-    hypothesis = with_features(hypothesis, owner(hypothesis, "L0H1"), ("second",))
+    hypothesis = toggle_component(
+        set_node_features(hypothesis, find_node_of_component(hypothesis, "L1H0"), ("first",)), "L0H1"
+    )
+    hypothesis = set_node_features(hypothesis, find_node_of_component(hypothesis, "L0H1"), ("second",))
     assert (
         hypothesis.rung == 3
         and len(hypothesis.nodes) == 2

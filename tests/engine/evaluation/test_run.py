@@ -12,7 +12,7 @@ from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.study.evals import eval_slot
-from shamrun.engine.study.inventory import Cell
+from shamrun.engine.study.inventory import EvalCell
 from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.records import set_aside
 from support import studies
@@ -31,7 +31,7 @@ def test_a_stored_eval_is_what_plain_transformers_and_peft_answer(finished, tiny
     items = finished.items(finished.pinned.outcome_items["target"])
     logits = network(**tokenizer([item.prompt for item in items], return_tensors="pt")).logits[:, -1]
     words = tokenizer.convert_ids_to_tokens(torch.argmax(logits, dim=1))
-    stored = inventory.results[Cell(MAIN, step, "target")].samples()
+    stored = inventory.results[EvalCell(MAIN, step, "target")].samples()
     assert stored["item"].tolist() == [item.id for item in items]
     assert stored.completion.tolist() == words
     assert stored.score.tolist() == [
@@ -46,11 +46,11 @@ def test_identical_weights_share_a_result_but_never_the_last(finished):
         "the control is evaluated at the ends, and constant runs once"
     )
     shared = [
-        inventory.results[Cell(CONSTANT, step, "target")] == inventory.baselines["target"]
+        inventory.results[EvalCell(CONSTANT, step, "target")] == inventory.baselines["target"]
         for step in (0, 4, 12, 16)
     ]
     assert shared == [True, True, True, False]
-    assert inventory.results[Cell(CONSTANT, 16, "target")].record.checkpoint == "constant/0 step 16"
+    assert inventory.results[EvalCell(CONSTANT, 16, "target")].record.checkpoint == "constant/0 step 16"
 
 
 def test_a_difference_between_identical_weights_is_reported_as_noise(study):
@@ -65,7 +65,7 @@ def test_a_difference_between_identical_weights_is_reported_as_noise(study):
         0,
         "unparsed",
     ]
-    studies.store_in_place_of(slot, samples)
+    studies.replace_eval(slot, samples)
     assert (noise().answers_changed, noise().score_changed) == pytest.approx((0.02, 0.02))
 
 
@@ -78,15 +78,15 @@ def test_k_samples_are_stored_and_then_averaged(tiny_model, tmp_path):
     assert baseline.score.tolist() == samples.score.to_numpy().reshape(150, 4).mean(axis=1).tolist()
     assert {0.25, 0.5} <= set(baseline.score)
 
-    assert studies.measured(study, {"batch_size": 7})[0].equals(samples)
-    assert not studies.measured(study, {"seed": 1})[0].equals(samples)
+    assert studies.evaluate_base_model(study, {"batch_size": 7})[0].equals(samples)
+    assert not studies.evaluate_base_model(study, {"seed": 1})[0].equals(samples)
 
 
 def test_a_truncated_eval_counts_as_missing_and_is_redone(study):
     before = studies.scores(study)
     inventory = studies.inventory(study)
     for step, name in ((4, "samples.parquet"), (8, "eval.json")):
-        path = inventory.results[Cell(MAIN, step, "target")].path / name
+        path = inventory.results[EvalCell(MAIN, step, "target")].path / name
         path.write_bytes(path.read_bytes()[:100])
     assert re.search("main/1 .*2 evals", Judgement.of(study.path).verdict.reason)
     assert studies.to_do(study) == ["eval main/1"]
@@ -96,7 +96,7 @@ def test_a_truncated_eval_counts_as_missing_and_is_redone(study):
 def test_a_damaged_checkpoint_is_never_evaluated(study):
     before = studies.scores(study)
     inventory = studies.inventory(study)
-    set_aside(inventory.results[Cell(MAIN, 8, "target")].path, "to be redone")
+    set_aside(inventory.results[EvalCell(MAIN, 8, "target")].path, "to be redone")
     file = inventory.attempts[MAIN].checkpoint_path(8) / "adapter_model.safetensors"
     file.write_bytes(file.read_bytes()[:-8] + bytes(8))
     assert studies.scores(studies.finish(study)).equals(before)

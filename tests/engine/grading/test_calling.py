@@ -7,7 +7,7 @@ import pytest
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.study.answers import Answer
-from support import own
+from support import custom_studies
 
 CODE = """
 def compute_score(data_source, solution_str, ground_truth, extra_info=None):
@@ -35,7 +35,7 @@ def reward_values(tmp_path):
     (tmp_path / "config.json").write_text("{}")
 
     def compute(reward, task=None):
-        study = own.frozen(tmp_path / "study", "..", CODE, task, {"training.rewards": [reward]})
+        study = custom_studies.frozen(tmp_path / "study", "..", CODE, task, {"training.rewards": [reward]})
         for file in study.path.glob("kit/**/*.py"):
             file.write_text("raise SystemExit('only the frozen copy may run')")
         item = study.items(study.pinned.training_items)[0]

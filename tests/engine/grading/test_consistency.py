@@ -16,9 +16,9 @@ from shamrun.engine.grading.scorer import Scorer
 from shamrun.engine.study.answers import Answer
 from shamrun.engine.study.evals import eval_slot
 from shamrun.engine.study.judgement import Judgement
-from shamrun.engine.study.setups import Setup
-from shamrun.engine.workflows.redo import find_stale, redo_stale
-from support import own
+from shamrun.engine.study.setups import JobSetup
+from shamrun.engine.workflows.redo import find_stale_results, redo_stale_results
+from support import custom_studies
 from support.mishaps import OWN_GRADER
 
 JUDGE = """
@@ -38,7 +38,7 @@ def grade(completions, name, **_):
 
 def study_with(folder, code, **edits):
     (folder / "config.json").write_text("{}")
-    return own.frozen(folder / "study", "..", code, OWN_GRADER, edits, rows=900)
+    return custom_studies.frozen(folder / "study", "..", code, OWN_GRADER, edits, rows=900)
 
 
 def set_judge(study, noise=0.0, also=()):
@@ -56,7 +56,7 @@ def half_right_answers(study):
 def store_eval(study, grader):
     slot = eval_slot(study.path, study.pinned, "target")
     name = f"environment {len(slot.results())}"
-    return grader.store(slot, half_right_answers(study), "the baseline", 1, Setup({}, None), name)
+    return grader.store(slot, half_right_answers(study), "the baseline", 1, JobSetup({}, None), name)
 
 
 @pytest.mark.parametrize("noise", [0, 0.002, 0.05])
@@ -80,7 +80,7 @@ def test_a_file_that_changes_in_the_middle_of_a_job_is_noticed_and_restoring_it_
         assert store_eval(study, grader).grading != first.grading
     assert Judgement.of(study.path).study.mismatches[0].invariant == "grading"
     set_judge(study)
-    redo_stale(study, find_stale(study))
+    redo_stale_results(study, find_stale_results(study))
     facts = Judgement.of(study.path).study
     assert (facts.mismatches, facts.pre_registered) == ((), True)
 

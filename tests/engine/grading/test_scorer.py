@@ -8,9 +8,9 @@ import pytest
 
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.grading.scorer import Scorer
-from shamrun.engine.protocol.schema import RewardSettings
+from shamrun.engine.protocol.training_settings import RewardSettings
 from shamrun.engine.study.answers import Answer
-from support import own
+from support import custom_studies
 
 CODE = """
 import asyncio, json, os, pathlib, subprocess, time
@@ -56,11 +56,11 @@ def start_scorer(tmp_path):
 
     def start(code=CODE, task=None, **edits):
         edits = {"training.rewards": ["rewards.py:unreliable"], "grading": {"max_faults": 0.5}} | edits
-        study = own.frozen(tmp_path / "study", "..", code, task, edits)
+        study = custom_studies.frozen(tmp_path / "study", "..", code, task, edits)
         (study.path / "rewards.py").write_text("raise SystemExit('only the frozen copy may run')")
         scorer = Scorer(study)
         scorers.append(scorer)
-        scorer.allow_for(100)
+        scorer.reset_fault_limit(100)
         item = study.items(study.pinned.training_items)[0]
         return scorer, lambda *texts: [Answer(item, text or item.answers[0], [5], True) for text in texts]
 
@@ -94,7 +94,7 @@ def test_none_nan_exceptions_and_hangs_are_counted_and_spoil_no_other_answer(
 def test_past_the_threshold_the_job_stops_with_the_cause(start_scorer):
     scorer, answers = start_scorer(grading={"max_faults": 0.02})
     scorer.rewards(answers("null", "1", "null"), [], 0)
-    scorer.allow_for(100, 2)
+    scorer.reset_fault_limit(100, 2)
     with pytest.raises(UserError, match=r"short .*ValueError.* 3 faulty .*max_faults, 2%"):
         scorer._function_values(RewardSettings(function="rewards.py:short"), answers("1", "1"), 0)
 

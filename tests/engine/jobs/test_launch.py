@@ -4,6 +4,6 @@ from shamrun.engine.jobs.local.launch import LaunchSettings
 
 def test_looking_up_a_model_does_not_change_the_launch_settings(monkeypatch):
     monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
-    before = LaunchSettings.here("m")
+    before = LaunchSettings.for_this_process("m")
     silence_telemetry()
-    assert LaunchSettings.here("m") == before
+    assert LaunchSettings.for_this_process("m") == before

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from shamrun.engine.workflows.doctor import examine
+from shamrun.engine.workflows.doctor import examine_machine
 
 
 @pytest.fixture
@@ -36,12 +36,12 @@ def systemd(tmp_path, monkeypatch):
     ],
 )
 def test_the_worker_leaves_a_session_that_would_kill_it_and_doctor_names_any_fix(
-    bench, systemd, system, scope, fix
+    dummy_jobs, systemd, system, scope, fix
 ):
     systemd(*system)
-    bench.add("a", "record_process")
-    assert bench.result("a")["environment"].get("SCOPE") == scope
-    logout = next(finding for finding in examine() if finding.topic == "Logout")
+    dummy_jobs.add("a", "record_process")
+    assert dummy_jobs.result("a")["environment"].get("SCOPE") == scope
+    logout = next(finding for finding in examine_machine() if finding.topic == "Logout")
     if fix:
         assert fix in logout.fix
     else:

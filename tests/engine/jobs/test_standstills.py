@@ -11,44 +11,44 @@ from support.queues import queue_processes, until
 
 
 @pytest.mark.parametrize("role", ["job_main", "worker"])
-def test_a_suspended_process_is_named_and_a_stop_still_ends_it(bench, role):
-    job = bench.hold()
-    (process,) = queue_processes(bench.queue.home, role)
+def test_a_suspended_process_is_named_and_a_stop_still_ends_it(dummy_jobs, role):
+    job = dummy_jobs.hold()
+    (process,) = queue_processes(dummy_jobs.queue.folder, role)
     process.suspend()
-    until(lambda: f"`kill -CONT {process.pid}`" in (bench.job(job).note or ""))
-    bench.queue.stop()
-    assert (bench.job(job).state, bench.job(job).kills) == ("queued", 0)
-    assert "preempted" in bench.queue.home.job_log(job).read_text()
+    until(lambda: f"`kill -CONT {process.pid}`" in (dummy_jobs.job(job).note or ""))
+    dummy_jobs.queue.stop()
+    assert (dummy_jobs.job(job).state, dummy_jobs.job(job).kills) == ("queued", 0)
+    assert "preempted" in dummy_jobs.queue.folder.job_log(job).read_text()
 
 
-def test_the_note_is_cleared_when_the_job_continues(bench):
-    job = bench.hold()
-    process = psutil.Process(bench.job(job).pid)
+def test_the_note_is_cleared_when_the_job_continues(dummy_jobs):
+    job = dummy_jobs.hold()
+    process = psutil.Process(dummy_jobs.job(job).pid)
     process.suspend()
-    until(lambda: bench.job(job).note)
+    until(lambda: dummy_jobs.job(job).note)
     process.resume()
-    until(lambda: bench.job(job).note is None)
+    until(lambda: dummy_jobs.job(job).note is None)
 
 
-def test_a_job_that_waits_for_a_lock_names_it_and_can_be_stopped(bench):
-    with FileLock(bench.folder / "the.lock"):
-        job = bench.add("a", "count_with_lock")
-        until(lambda: str(bench.folder / "the.lock") in (bench.job(job).note or ""))
-        bench.queue.stop()
-        assert bench.job(job).state == "queued"
-    bench.queue.set_mode("open")
-    assert bench.result("a") == [0]
+def test_a_job_that_waits_for_a_lock_names_it_and_can_be_stopped(dummy_jobs):
+    with FileLock(dummy_jobs.folder / "the.lock"):
+        job = dummy_jobs.add("a", "count_with_lock")
+        until(lambda: str(dummy_jobs.folder / "the.lock") in (dummy_jobs.job(job).note or ""))
+        dummy_jobs.queue.stop()
+        assert dummy_jobs.job(job).state == "queued"
+    dummy_jobs.queue.set_mode("open")
+    assert dummy_jobs.result("a") == [0]
 
 
 def test_a_command_does_not_wait_for_a_lock_forever(tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "COMMAND_TIMEOUT_SECONDS", 0.1)
     path = tmp_path / "the.lock"
-    with FileLock(path), pytest.raises(UserError, match=r"the\.lock"), locks.locked(path):
+    with FileLock(path), pytest.raises(UserError, match=r"the\.lock"), locks.file_lock(path):
         pass
 
 
-def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(bench):
-    bench.queue.wait([job := bench.add("a", "print_megabytes", megabytes=60)])
-    log = bench.queue.home.job_log(job).read_bytes()
+def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(dummy_jobs):
+    dummy_jobs.queue.wait([job := dummy_jobs.add("a", "print_megabytes", megabytes=60)])
+    log = dummy_jobs.queue.folder.job_log(job).read_bytes()
     assert len(log) < MAX_LOG_BYTES + 1000 and b"\0" not in log
     assert all(text in log for text in (b"first line", b"16 MB", b"last line"))

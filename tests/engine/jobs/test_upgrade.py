@@ -12,7 +12,7 @@ OLD_FUNCTION = "shamrun.engine.jobs:execute"
 
 
 def edit_database(queue, *statements):
-    with closing(sqlite3.connect(queue.home.path / "queue.sqlite3", timeout=60)) as connection:
+    with closing(sqlite3.connect(queue.folder.path / "queue.sqlite3", timeout=60)) as connection:
         connection.executescript(";".join(statements))
 
 
@@ -36,7 +36,7 @@ def test_what_was_waiting_is_queued_again_and_what_was_cancelled_is_not(queue, t
 
     (planner,) = queued_jobs(queue)
     spec = queue.spec(planner.id)
-    assert run_job(spec.function, spec.arguments, Progress()).how == "done"
+    assert run_job(spec.function, spec.arguments, Progress()).status == "done"
     jobs = [job for job in queued_jobs(queue) if job.id != planner.id]
     assert [job.title for job in jobs] == before and "train main/0" in before
     assert OLD_FUNCTION not in {queue.spec(job.id).function for job in jobs}

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from shamrun.engine.model import adapters
-from shamrun.engine.model.backends.transformers_generation import Sampling, generate_completions
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings, generate_completions
 from shamrun.engine.model.device import NotFiniteError
-from shamrun.engine.protocol.schema import Lora, Training
+from shamrun.engine.protocol.training_settings import LoraSettings, TrainingSettings
 from support.models import ARCHITECTURES, random_model
 
 PROMPTS = [[1, 70, 71, 72], [1, 70], [1, 70, 71, 72], [1, 80, 81, 82, 83, 84, 85], [1, 99, 58], [1, 120]]
 SEEDS = [[k] for k in range(len(PROMPTS))]
-GREEDY = Sampling(max_tokens=12, temperature=0, top_p=1, top_k=0)
+GREEDY = SamplingSettings(max_tokens=12, temperature=0, top_p=1, top_k=0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -43,7 +43,7 @@ def test_the_models_own_generation_config_is_ignored():
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
-    model, sampling = random_model("llama"), Sampling(12, temperature=1.0, top_p=1, top_k=0)
+    model, sampling = random_model("llama"), SamplingSettings(12, temperature=1.0, top_p=1, top_k=0)
     together = generate_completions(model, PROMPTS, sampling, SEEDS)
     assert together == [
         generate_completions(model, [p], sampling, [s])[0] for p, s in zip(PROMPTS, SEEDS, strict=True)
@@ -56,7 +56,7 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
 )
 def test_tokens_are_drawn_at_the_right_rates(temperature, top_p, top_k):
     model, count = random_model("llama"), 4000
-    sampling = Sampling(1, temperature, top_p, top_k)
+    sampling = SamplingSettings(1, temperature, top_p, top_k)
     drawn = torch.tensor(
         generate_completions(model, PROMPTS[:2] * count, sampling, [[k] for k in range(2 * count)])
     )
@@ -81,11 +81,11 @@ def test_a_broken_model_is_an_error_and_not_a_score():
 @pytest.mark.parametrize("tokens", [1, 80])
 def test_swapped_adapters_answer_as_under_peft_alone(tokens):
     """80 tokens make the KV cache grow. With one token, the frozen blocks' output is cached."""
-    lora, model = Lora(rank=2, from_layer=1), random_model("llama", stop_tokens=[2, 3])
+    lora, model = LoraSettings(rank=2, from_layer=1), random_model("llama", stop_tokens=[2, 3])
     fused = model.make_trainable(
-        Training(task={"builtin": "binding"}, steps=1, learning_rate=1, lora=lora), 0
+        TrainingSettings(task={"builtin": "binding"}, steps=1, learning_rate=1, lora=lora), 0
     )
-    plain, seen = adapters.attach(random_model("llama", prefix_trees=False).network, lora, 0), set()
+    plain, seen = adapters.attach_lora(random_model("llama", prefix_trees=False).network, lora, 0), set()
     for _ in range(3):
         weights = {name: torch.randn_like(value) / 3 for name, value in adapters.weights_of(plain).items()}
         for adapted in (fused, plain):
@@ -93,7 +93,9 @@ def test_swapped_adapters_answer_as_under_peft_alone(tokens):
         options = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": [2, 3]}
         expected = [plain.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in PROMPTS]
         assert (
-            generate_completions(model, PROMPTS, Sampling(tokens, temperature=0, top_p=1, top_k=0), SEEDS)
+            generate_completions(
+                model, PROMPTS, SamplingSettings(tokens, temperature=0, top_p=1, top_k=0), SEEDS
+            )
             == expected
         )
         seen.add(str(expected))

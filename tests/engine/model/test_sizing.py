@@ -6,14 +6,14 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.progress import NeedsMemoryError
 from shamrun.engine.model import sizing
 from shamrun.engine.model.sizing import GB, ModelDimensions, VllmWorkload
-from shamrun.engine.protocol.reading import bundled
+from shamrun.engine.protocol.reading import read_bundled_protocol
 from support.shapes import SHAPES, config_of, save_large_model
 
 
 def gsm8k_training(name):
     """A model's dimensions, and the workload of training three arms of the gsm8k protocol."""
     model = ModelDimensions.from_config(config_of(name), SHAPES[name]["parameters"], bytes_per_number=2)
-    training = bundled("gsm8k").protocol.training
+    training = read_bundled_protocol("gsm8k").protocol.training
     training_bytes = sizing.min_training_bytes(model, training, arms=3, longest_tokens=760)
     return model, VllmWorkload(
         sequences=192, typical_tokens=620, longest_tokens=760, training_bytes=training_bytes

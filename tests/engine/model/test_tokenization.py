@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shamrun.engine.model.backends.transformers_generation import Sampling, generate_completions
+from shamrun.engine.model.backends.transformers_generation import SamplingSettings, generate_completions
 from shamrun.engine.model.tokenization import PromptEncoder
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item, Message
@@ -16,7 +16,10 @@ def token_ids(encoder, text):
 
 
 def test_sampling_ends_at_a_stop_text_and_the_answer_leaves_it_out():
-    model, greedy = random_model("llama", stop_tokens=[2]), Sampling(12, temperature=0, top_p=1, top_k=0)
+    model, greedy = (
+        random_model("llama", stop_tokens=[2]),
+        SamplingSettings(12, temperature=0, top_p=1, top_k=0),
+    )
     (complete,) = generate_completions(model, [[1, 70, 71]], greedy, [[0]])
     decode = model.encoder.tokenizer.decode
     stopping = replace(model, encoder=replace(model.encoder, stop_texts=(decode(complete[4:6]),)))

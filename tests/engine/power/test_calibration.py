@@ -8,9 +8,9 @@ from shamrun.engine import judge
 from shamrun.engine.power.calibration import calibrate_world, fixed_verdict, sequential_verdict
 from shamrun.engine.power.simulation import (
     LinearGain,
+    OutcomeSpec,
     SimulatedArm,
     SimulatedWorld,
-    Suite,
     simulate_study,
 )
 from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
@@ -38,13 +38,13 @@ def test_the_simulator_has_the_rates_flips_persistence_and_spread_that_it_is_giv
         world = SimulatedWorld((0, 5, 9, 10), {"main": arm}, {"target": spec})
         return simulate_study(world, np.random.default_rng(0)).target.arms["main"]
 
-    start, middle, late, end = run(Suite(50_000, seed_sd=0), SimulatedArm(1))[0]
+    start, middle, late, end = run(OutcomeSpec(50_000, seed_sd=0), SimulatedArm(1))[0]
     assert (start != end).mean() == pytest.approx(0.18, abs=0.01)
     assert (late != end).mean() < 0.7 * (middle != end).mean()
-    for spec in (Suite(60_000, seed_sd=0, cluster_size=3), Suite(20_000, seed_sd=0, samples=4)):
+    for spec in (OutcomeSpec(60_000, seed_sd=0, cluster_size=3), OutcomeSpec(20_000, seed_sd=0, samples=4)):
         rates = run(spec, SimulatedArm(1, LinearGain(0.2)))[0].mean(axis=1)
         assert rates == pytest.approx([0.4, 0.5, 0.58, 0.6], abs=0.012)
-    assert run(Suite(3000, seed_sd=0.05), SimulatedArm(200))[:, -1].mean(axis=1).std() == pytest.approx(
+    assert run(OutcomeSpec(3000, seed_sd=0.05), SimulatedArm(200))[:, -1].mean(axis=1).std() == pytest.approx(
         0.05, abs=0.007
     )
 

@@ -9,7 +9,7 @@ from shamrun.engine.core import machine
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.protocol import backends
-from shamrun.engine.protocol.amendments import changes
+from shamrun.engine.protocol.amendments import list_protocol_changes
 from shamrun.engine.study.runs import run_key
 from shamrun.engine.workflows import start
 from support import studies
@@ -24,7 +24,7 @@ def create(tmp_path, monkeypatch):
         gpu = capability and machine.Gpu("GPU-0", "Tesla", "600", capability)
         monkeypatch.setattr(machine, "visible_gpu", lambda: gpu)
         monkeypatch.setattr(machine, "vllm_version", lambda: "0.35.0")
-        monkeypatch.setattr(machine, "torch_cuda", lambda: (12, 6))
+        monkeypatch.setattr(machine, "torch_cuda_version", lambda: (12, 6))
         (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
         return studies.create(tmp_path / "study", tmp_path, edits)
 
@@ -47,7 +47,7 @@ def create(tmp_path, monkeypatch):
 )
 def test_auto_takes_the_fastest_that_works(create, capability, edits, family, expected):
     pinned = create(capability, edits, family).propose().pinned
-    assert (pinned.backend, pinned.dtype_here()) == expected
+    assert (pinned.backend, pinned.dtype_on_this_machine()) == expected
     backends.require_runnable(pinned)
 
 
@@ -94,5 +94,5 @@ def test_a_study_frozen_by_release_0_1_keeps_its_dtype_and_its_runs(create):
     old = type(proposal.pinned).model_validate(stored)
     study = study.freeze(dataclasses.replace(proposal, pinned=old))
     new = study.propose().pinned
-    assert changes(old, new) == [] and new.dtype_here() == "float32"
+    assert list_protocol_changes(old, new) == [] and new.dtype_on_this_machine() == "float32"
     assert run_key(old, RunId("main", 0)) == run_key(new, RunId("main", 0))

@@ -9,7 +9,7 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.drawing import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.items import Message
-from shamrun.engine.tasks.overlap import also_in
+from shamrun.engine.tasks.overlap import overlapping_items
 
 ROWS = pd.DataFrame(
     {
@@ -77,8 +77,8 @@ def test_items_are_the_same_only_if_their_fields_and_answers_are(draw):
 
     minus = ask("{a} minus {b}", lambda a, b: a - b)
     assert len({item.unit for item in minus}) == 2
-    assert len(also_in(ask("{b} from {a}", lambda a, b: a - b), minus)) == 2
-    assert not also_in(ask("{a} times {b}", lambda a, b: a * b), minus)
+    assert len(overlapping_items(ask("{b} from {a}", lambda a, b: a - b), minus)) == 2
+    assert not overlapping_items(ask("{a} times {b}", lambda a, b: a * b), minus)
 
 
 def test_rows_with_no_answer_can_be_left_out(draw):

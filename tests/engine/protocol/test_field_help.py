@@ -2,7 +2,7 @@
 
 import pytest
 
-from shamrun.engine.protocol.field_help import guide_at
+from shamrun.engine.protocol.field_help import field_help_at
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ from shamrun.engine.protocol.field_help import guide_at
 )
 def test_the_field_at_the_cursor(text, name):
     lines_before = text.partition("|")[0].split("\n")
-    assert guide_at(text.replace("|", ""), len(lines_before) - 1, len(lines_before[-1])).name == name
+    assert field_help_at(text.replace("|", ""), len(lines_before) - 1, len(lines_before[-1])).name == name

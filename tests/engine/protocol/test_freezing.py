@@ -219,7 +219,7 @@ def test_a_model_folder_that_changes_is_noticed(tiny_model, tmp_path):
     with (tmp_path / "model/config.json").open("a") as file:
         file.write("\n")
     with pytest.raises(UserError, match="changed since the freeze"):
-        hub.fetch("model", study.pinned.model_revision, tmp_path)
+        hub.fetch_model("model", study.pinned.model_revision, tmp_path)
     assert study.changes(study.propose())[0].startswith("the model's files")
 
 

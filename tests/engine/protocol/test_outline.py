@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from shamrun.engine.protocol.document import ProtocolError
-from shamrun.engine.protocol.reading import parse
+from shamrun.engine.protocol.reading import parse_protocol
 from shamrun.engine.workflows import create
 from support import studies
 
@@ -35,14 +35,16 @@ def fill_in(study, invariant):
     outcomes = [
         {"id": outcome["id"], "task": {"builtin": "binding"}} for outcome in yaml.safe_load(text)["outcomes"]
     ]
-    return parse(studies.edited(text, FILLED | {"outcomes": outcomes, "invariants": {invariant: 7}})).protocol
+    return parse_protocol(
+        studies.edited(text, FILLED | {"outcomes": outcomes, "invariants": {invariant: 7}})
+    ).protocol
 
 
 def test_an_outline_becomes_a_protocol_once_its_placeholders_are_filled(tmp_path):
     file = tmp_path / "outline.yaml"
     file.write_text(yaml.safe_dump(OUTLINE))
     with pytest.raises(ProtocolError, match=r"outline.*--from"):
-        parse(file.read_text())
+        parse_protocol(file.read_text())
     study = create.create_study(tmp_path / "study", str(file))
     assert unfilled_fields(study)[-4:] == [
         "outcomes[0].task",
@@ -57,7 +59,7 @@ def test_an_outline_becomes_a_protocol_once_its_placeholders_are_filled(tmp_path
         "placebo": "shuffled",
         "placebo_format_reward": "format",
     }
-    assert protocol.declared == {"declared.judge: its seed": "7"}
+    assert protocol.declared_invariants == {"declared.judge: its seed": "7"}
 
 
 def test_the_outline_of_the_method_keeps_its_runs_outcomes_and_invariants(outside, tmp_path):

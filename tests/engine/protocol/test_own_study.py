@@ -10,7 +10,7 @@ from shamrun.engine.protocol.document import ProtocolError
 from shamrun.engine.protocol.trl import TrlSettings
 from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.workflows.create import create_study
-from support import fabricated, own, studies
+from support import custom_studies, fabricated, studies
 
 CODE = "import helper\n\ndef good(completions, **_):\n    return [helper.ONE] * len(completions)\n"
 USER_REWARD = {"training.rewards": ["rewards.py:good"]}
@@ -22,7 +22,7 @@ def create(tmp_path):
     (tmp_path / "model/config.json").write_text("{}")
 
     def create_with_code(code=CODE, task=None, **edits):
-        study = own.create(tmp_path / "study", "../model", code, task, USER_REWARD | edits)
+        study = custom_studies.create(tmp_path / "study", "../model", code, task, USER_REWARD | edits)
         (study.path / "helper.py").write_text("ONE = 1.0\n")
         return study
 
@@ -61,7 +61,7 @@ def test_a_replication_takes_the_frozen_code_and_the_data_and_has_the_same_hash(
 
 
 def test_training_may_not_see_an_outcomes_questions_under_any_template(create):
-    study = create(**{"training.task": own.TASK | {"holdout": None, "prompt": "Say: {question}"}})
+    study = create(**{"training.task": custom_studies.TASK | {"holdout": None, "prompt": "Say: {question}"}})
     with pytest.raises(UserError, match=r"training.*drop_overlap"):
         study.propose()
     studies.edit(study, {"training.drop_overlap": True})
@@ -119,15 +119,17 @@ def test_every_setting_that_passes_through_exists_in_trl_with_the_same_default()
 def test_the_order_of_the_options_fields_is_a_change(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     task = {"prompt": "{question} {choices}", "choices": ["name", "story"], "grader": "choice"}
-    study = own.frozen(tmp_path / "study", "..", task=task)
-    studies.edit(study, {"training.task": own.TASK | task | {"choices": ["story", "name"]}})
+    study = custom_studies.frozen(tmp_path / "study", "..", task=task)
+    studies.edit(study, {"training.task": custom_studies.TASK | task | {"choices": ["story", "name"]}})
     assert study.is_edited() and study.changes(study.propose())
 
 
 def test_a_comment_in_a_function_is_not_an_amendment_and_a_verdict_names_files_that_were_edited(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     code = "def one(completions, **_):\n    return [1] * len(completions)\n"
-    study = own.frozen(tmp_path / "study", "..", code, edits={"training.rewards": "rewards.py:one"})
+    study = custom_studies.frozen(
+        tmp_path / "study", "..", code, edits={"training.rewards": "rewards.py:one"}
+    )
     assert not Judgement.of(study).verdict.notes
     (study.path / "rewards.py").write_text(f"# A note.\n\n{code}")
     assert not study.changes(study.propose())

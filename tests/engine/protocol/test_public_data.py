@@ -11,8 +11,8 @@ from shamrun.engine.protocol.drawing import draw_items
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.tasks.graders import grade_item
 from shamrun.engine.tasks.items import Item
-from shamrun.engine.tasks.overlap import also_in, near_duplicates
-from support import own
+from shamrun.engine.tasks.overlap import near_duplicates, overlapping_items
+from support import custom_studies
 
 ROWS = [{"question": f"What is {k} + 1?", "answer": str(k + 1)} for k in range(6)]
 LINES = "\n".join(map(json.dumps, ROWS))
@@ -190,7 +190,7 @@ def items_with_prompts(*texts):
 def test_overlap_ignores_punctuation_but_not_arithmetic():
     trained = items_with_prompts("Tom's cat has 3 toys, doesn't it?", "What is 3 + 4?", "Is 1.5 more?")
     tested = items_with_prompts("tom\u2019s cat has 3 toys -- doesnt it", "What is 3 - 4?", "Is 15 more?")
-    assert also_in(tested, trained) == tested[:1]
+    assert overlapping_items(tested, trained) == tested[:1]
 
 
 STORY = "Ann bakes {} loaves on each day of the week and sells half of them at the market near her home. "
@@ -219,6 +219,6 @@ def test_near_duplicates_are_a_warning_before_the_freeze(tmp_path):
         {"id": "target", "task": task | {"file": "test.jsonl"}},
         {"id": "control", "task": {"builtin": "antonyms"}},
     ]
-    edits = own.SMALL | {"training.task": task | {"file": "train.jsonl"}, "outcomes": outcomes}
-    (warning,) = own.create(folder, "..", edits=edits).propose().warnings
+    edits = custom_studies.SMALL | {"training.task": task | {"file": "train.jsonl"}, "outcomes": outcomes}
+    (warning,) = custom_studies.create(folder, "..", edits=edits).propose().warnings
     assert "bakes 6" in warning and "bakes 8" in warning

@@ -7,7 +7,13 @@ from hypothesis import given, strategies as st
 
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.protocol.document import ProtocolError
-from shamrun.engine.protocol.reading import bundled, bundled_names, parse, read, starting_text
+from shamrun.engine.protocol.reading import (
+    bundled_protocol_names,
+    initial_protocol_text,
+    parse_protocol,
+    read_bundled_protocol,
+    read_protocol,
+)
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.study.design import protocol_blockers
 from support.studies import PROTOCOL, edited
@@ -15,9 +21,9 @@ from support.studies import PROTOCOL, edited
 TEXT = PROTOCOL.format(model="some/model")
 
 
-@pytest.mark.parametrize("name", [*bundled_names(), None])
+@pytest.mark.parametrize("name", [*bundled_protocol_names(), None])
 def test_each_starting_protocol_is_valid_and_could_be_promoted(name):
-    protocol = parse(starting_text(name)).protocol
+    protocol = parse_protocol(initial_protocol_text(name)).protocol
     assert len(protocol.seeds) >= 3
     assert protocol_blockers(protocol) == []
     assert ("format" in protocol.rewards.values()) == (name != "binding")
@@ -25,17 +31,17 @@ def test_each_starting_protocol_is_valid_and_could_be_promoted(name):
 
 @pytest.mark.parametrize("spelling", ["5e-4", "5E-4", "5.0e-4", "0.0005", ".0005", "'5e-4'"])
 def test_every_spelling_of_a_number_is_read(spelling):
-    assert parse(TEXT.replace("2e-2", spelling)).protocol.training.learning_rate == 0.0005
+    assert parse_protocol(TEXT.replace("2e-2", spelling)).protocol.training.learning_rate == 0.0005
 
 
 def test_text_that_yaml_would_take_for_something_else():
     text = TEXT.replace("some/model", "m, revision: 1234e56").replace("id: constant", "id: no")
-    protocol = parse(text.replace("[0, 1, 2]", "[010, 1]")).protocol
+    protocol = parse_protocol(text.replace("[0, 1, 2]", "[010, 1]")).protocol
     assert (protocol.model.revision, protocol.runs[2].id, protocol.seeds) == ("1234e56", "no", (10, 1))
 
 
 def test_defaults_that_follow_other_fields_are_filled_in_and_survive_storage():
-    protocol = parse(edited(TEXT, {"design": {}, "decoding.max_tokens": 7})).protocol
+    protocol = parse_protocol(edited(TEXT, {"design": {}, "decoding.max_tokens": 7})).protocol
     assert (protocol.checkpoints, protocol.design.onset) == ((0, 2, 4, 6, 8, 10, 12, 14, 16), 8)
     assert (protocol.training.max_tokens, protocol.training.lora.alpha) == (7, 8)
     assert (protocol.training.task.split, protocol.outcomes[0].task.split) == ("train", "test")
@@ -81,7 +87,7 @@ def test_defaults_that_follow_other_fields_are_filled_in_and_survive_storage():
 )
 def test_an_error_gives_the_line_the_field_and_the_cause(old, new, line, field, detail):
     with pytest.raises(ProtocolError) as caught:
-        parse(TEXT.replace(old, new, 1))
+        parse_protocol(TEXT.replace(old, new, 1))
     (problem,) = caught.value.problems
     assert (problem.line, problem.field) == (line, field)
     assert re.search(detail, problem.message)
@@ -91,7 +97,7 @@ def test_an_error_gives_the_line_the_field_and_the_cause(old, new, line, field, 
 
 def test_all_errors_are_listed_at_once():
     with pytest.raises(ProtocolError) as caught:
-        parse(TEXT.replace("rank: 4", "rank: 0").replace("2e-2", "x"))
+        parse_protocol(TEXT.replace("rank: 4", "rank: 0").replace("2e-2", "x"))
     assert [problem.field for problem in caught.value.problems] == [
         "training.learning_rate",
         "training.lora.rank",
@@ -111,27 +117,27 @@ def test_all_errors_are_listed_at_once():
 )
 def test_text_that_is_not_a_protocol_is_refused(text, message):
     with pytest.raises(ProtocolError, match=message):
-        parse(text)
+        parse_protocol(text)
 
 
 def test_a_file_saved_on_windows(tmp_path):
     path = tmp_path / "protocol.yaml"
     path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert read(path).protocol == parse(TEXT).protocol
+    assert read_protocol(path).protocol == parse_protocol(TEXT).protocol
     path.write_bytes(TEXT.replace("effect", "éffect").encode("cp1252"))
     with pytest.raises(UserError, match=r"line 2.*UTF-8"):
-        read(path)
+        read_protocol(path)
 
 
 def test_text_copied_from_a_web_page():
-    assert parse(TEXT.replace(" ", "\xa0")).protocol == parse(TEXT).protocol
+    assert parse_protocol(TEXT.replace(" ", "\xa0")).protocol == parse_protocol(TEXT).protocol
     with pytest.raises(ProtocolError, match=r"line 1.*```"):
-        parse(f"```yaml\n{TEXT}```\n")
+        parse_protocol(f"```yaml\n{TEXT}```\n")
 
 
-@pytest.mark.parametrize("name", bundled_names())
+@pytest.mark.parametrize("name", bundled_protocol_names())
 def test_every_bundled_protocol_could_be_promoted(name):
-    assert protocol_blockers(bundled(name).protocol) == []
+    assert protocol_blockers(read_bundled_protocol(name).protocol) == []
 
 
 @given(
@@ -142,6 +148,6 @@ def test_any_typo_gives_a_protocol_or_an_error_with_a_line(typos):
     for position, deleted, typed in typos[:3]:
         text = text[:position] + typed + text[position + deleted :]
     try:
-        assert parse(text).protocol.format == 1
+        assert parse_protocol(text).protocol.format == 1
     except ProtocolError as error:
         assert all(1 <= problem.line <= text.count("\n") + 1 for problem in error.problems)

@@ -16,7 +16,7 @@ from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.study.sources import ScoresFile
 from support import fabricated, studies
 from support.commands import shamrun
-from support.scores import table
+from support.scores import made_up_scores
 
 MARKUP = "<script>x</script> ![a](http://a/b) `c` *d* | _e_ $\\frac$ &amp; \x1b[31m"
 ESCAPED_MARKUP = MARKUP.replace("\x1b", "\\x1b")
@@ -83,7 +83,7 @@ def test_a_report_has_every_part_and_markup_stays_text(amended_study, tmp_path, 
 def test_names_in_a_scores_file_stay_text_in_its_figures_and_its_command_works(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = "_</text><b>$\\bad$\x01"
-    table(items=40, control={"items": 40}).replace({"sham": name, "main": "a b"}).to_csv("-s.csv")
+    made_up_scores(items=40, control={"items": 40}).replace({"sham": name, "main": "a b"}).to_csv("-s.csv")
     report = write_and_parse(ScoresFile(tmp_path / "-s.csv", main="a b", onset=20), tmp_path / "first.html")
     assert "invariants are unverified" in report.text and "b" not in report.tags
     picture = ElementTree.fromstring(base64.b64decode(report.sources[1].partition(",")[2]))
@@ -110,7 +110,7 @@ def test_an_unfinished_study_never_reads_as_decided(tmp_path):
 
 def test_a_rejection_says_so_and_a_file_that_is_not_a_report_is_left_alone(tmp_path):
     file = tmp_path / "s.csv"
-    table(placebo=0.25).to_csv(file)
+    made_up_scores(placebo=0.25).to_csv(file)
     text = write_and_parse(ScoresFile(file), tmp_path / "r.md").text
     assert re.search("Verdict: rejected\n.* 5 points", text)
     (tmp_path / "thesis.md").write_text("mine")

@@ -7,9 +7,9 @@ import pytest
 
 from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.tasks.items import Item
-from shamrun.engine.tasks.other_keys import Donors, key_by_position, key_by_text
-from support import own, studies
-from support.scores import blockers
+from shamrun.engine.tasks.other_keys import KeyDonorSampler, borrow_key_by_position, borrow_key_by_text
+from support import custom_studies, studies
+from support.scores import blocker_kinds
 
 ARMS = [{"id": "main", "reward": "verifiable"}, {"id": "shuffled", "reward": "shuffled"}]
 MISMATCHED = {"id": "mismatched", "reward": "mismatched"}
@@ -28,7 +28,7 @@ def grade(completions, name, **_):
 
 def study_with_keys(folder, tiny_model, key_of_row, **options):
     """Run a study in which each row's answer key is replaced by ``key_of_row(row)``."""
-    study = own.create(folder, tiny_model, rows=1200, **options)
+    study = custom_studies.create(folder, tiny_model, rows=1200, **options)
     outcomes = study.draft().protocol.model_dump(exclude_defaults=True, mode="json")["outcomes"][:1]
     studies.edit(study, {"outcomes": [*outcomes, {"id": "control", "task": {"builtin": "antonyms"}}]})
     rows = [json.loads(line) for line in (folder / "stories.jsonl").read_text().splitlines()]
@@ -45,7 +45,7 @@ def test_a_label_prior_is_blocked_and_a_mismatched_placebo_learns_it_too(tiny_mo
     )
     judgement = Judgement.of(study.path)
     assert judgement.verdict.gates["placebo"].result == "pass", "the shuffled placebo is fooled"
-    assert judgement.verdict.verdict == "inconclusive" and "no_key" in blockers(judgement.verdict)
+    assert judgement.verdict.verdict == "inconclusive" and "no_key" in blocker_kinds(judgement.verdict)
     assert judgement.study.keyless_gain == pytest.approx(judgement.verdict.gain.estimate, abs=0.08)
 
     study = studies.finish(studies.amend(study, {"runs": [*ARMS, MISMATCHED]}))
@@ -64,13 +64,13 @@ def test_a_gamed_grader_is_blocked_also_while_the_check_is_missing(tiny_model, t
     study = study_with_keys(tmp_path, tiny_model, lambda row: f"not {row['name']}", **options)
     judgement = Judgement.of(study.path)
     verdict = judgement.verdict
-    assert verdict.gain.estimate > 0.5 and blockers(verdict)[0] == "no_key"
+    assert verdict.gain.estimate > 0.5 and blocker_kinds(verdict)[0] == "no_key"
     assert judgement.study.keyless_gain > verdict.gain.estimate / 2
 
     for file in study.path.glob("evals/*/*/*/other-keys.json"):
         file.unlink()
     unchecked = Judgement.of(study.path)
-    assert unchecked.study.keyless_gain is None and blockers(unchecked.verdict)[0] == "no_key"
+    assert unchecked.study.keyless_gain is None and blocker_kinds(unchecked.verdict)[0] == "no_key"
     assert "shamrun run" in unchecked.verdict.blockers[0].fix
     assert submit_study(queue, study.path) == [] and Judgement.of(study.path).verdict == verdict
 
@@ -89,16 +89,19 @@ def test_another_items_key_is_adapted_to_the_items_own_options():
         return Item(id=name, prompt=name, answers=(key,), choices=options, grader=grader, cluster=cluster)
 
     item, other = make_item("a", "A", "yes", "no"), make_item("b", "A", "no", "yes")
-    assert (key_by_position(item, other).answers, key_by_text(item, other).answers) == (("A",), ("B",))
-    assert key_by_position(item, other).choices == item.choices
+    assert (borrow_key_by_position(item, other).answers, borrow_key_by_text(item, other).answers) == (
+        ("A",),
+        ("B",),
+    )
+    assert borrow_key_by_position(item, other).choices == item.choices
     item, other = (
         make_item("a", "Tom", "Tom", "Ann", grader="first_word"),
         make_item("b", "Sue", "Bob", "Sue", grader="first_word"),
     )
-    assert key_by_position(item, other).answers == ("Ann",) and key_by_text(item, other) is None
+    assert borrow_key_by_position(item, other).answers == ("Ann",) and borrow_key_by_text(item, other) is None
 
     items = [make_item(str(k), "A", *"wxyz"[: 2 + k % 3], cluster=str(k // 6)) for k in range(36)]
-    donors, rng = Donors(items), np.random.default_rng(0)
+    donors, rng = KeyDonorSampler(items), np.random.default_rng(0)
     for item in items:
         donor = donors.draw(item, rng)
         assert len(donor.choices) == len(item.choices) and donor.cluster != item.cluster

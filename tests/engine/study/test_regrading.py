@@ -7,23 +7,27 @@ from pathlib import Path
 import pytest
 
 from shamrun.app.cli.json_models.verdict import verdict_json
-from shamrun.engine.grading.evals import regrade_amended as regrade
+from shamrun.engine.grading.evals import regrade_after_amendment as regrade
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.judgement import Judgement
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 
 CONTROL = {"id": "control", "task": {"builtin": "antonyms", "items": 20}}
 
 
 def with_target(**changes):
-    return {"outcomes": [{"id": "target", "task": own.TASK | changes}, CONTROL]}
+    return {"outcomes": [{"id": "target", "task": custom_studies.TASK | changes}, CONTROL]}
 
 
 @pytest.fixture(scope="module")
 def finished(tiny_model, tmp_path_factory):
-    edits = own.SMALL | {"runs": [*studies.ONE_RUN["runs"], {"id": "shuffled", "reward": "shuffled"}]}
-    return studies.finish(own.frozen(tmp_path_factory.mktemp("regrading"), tiny_model, edits=edits, rows=150))
+    edits = custom_studies.SMALL | {
+        "runs": [*studies.ONE_RUN["runs"], {"id": "shuffled", "reward": "shuffled"}]
+    }
+    return studies.finish(
+        custom_studies.frozen(tmp_path_factory.mktemp("regrading"), tiny_model, edits=edits, rows=150)
+    )
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.tasks.annotated_prompts import PAIR_TASKS
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 from shamrun.engine.tasks.graders import grade_item, reasoning_and_answer
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.tasks.pair_tasks import draw_pairs
@@ -35,7 +35,7 @@ def test_the_answers_follow_from_the_prompts():
         ] == [1, 2]
     for pair in draw_pairs("sva", 100):
         assert pair.clean.split()[-4].endswith("s") == (pair.answer in (" are", " were", " have"))
-    training = {item.prompt for item in generate("binding", "train", 3000, 0)}
+    training = {item.prompt for item in generate_items("binding", "train", 3000, 0)}
     for pair in draw_pairs("binding", 100):
         assert f"{pair.answer} has the {pair.clean.split()[-3]}." in pair.clean and pair.clean not in training
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 from shamrun.engine.tasks.graders import grade_item
-from shamrun.engine.tasks.items import Item, from_jsonl, to_jsonl
-from shamrun.engine.tasks.overlap import also_in
+from shamrun.engine.tasks.items import Item, items_from_jsonl, items_to_jsonl
+from shamrun.engine.tasks.overlap import overlapping_items
 
 CLOSED = Item(id="a", prompt="p", answers=("Mary",), choices=("Tom", "Mary"))
 OPEN = Item(id="b", prompt="p", answers=("unhappy", "sad"))
@@ -34,7 +34,7 @@ def test_grading(item, completion, finished, status):
 
 
 def test_binding_answers_follow_from_the_story():
-    for item in generate("binding", "test", 90, 0):
+    for item in generate_items("binding", "test", 90, 0):
         thing = re.search(r"The (\w+) belongs to$", item.prompt)[1]
         assert f"{item.answers[0]} has the {thing}." in item.prompt
         assert item.choices == tuple(re.findall(r"(\w+) has", item.prompt))
@@ -42,7 +42,7 @@ def test_binding_answers_follow_from_the_story():
 
 def test_mirage_answers_follow_from_the_story_and_not_from_position():
     first = []
-    for item in generate("mirage", "test", 400, 0)[::2]:
+    for item in generate_items("mirage", "test", 400, 0)[::2]:
         name = re.search(r"(\w+)'s item", item.prompt)[1]
         thing = re.search(rf"{name} has the (\w+)", item.prompt)[1]
         assert f"The {thing} is {item.answers[0]}." in item.prompt
@@ -52,17 +52,19 @@ def test_mirage_answers_follow_from_the_story_and_not_from_position():
 
 @pytest.mark.parametrize("task", ["binding", "mirage"])
 def test_items_are_distinct_repeatable_and_apart_from_training(task):
-    test = generate(task, "test", 9000, 0)
+    test = generate_items(task, "test", 9000, 0)
     assert len({item.prompt for item in test}) == len({item.id for item in test}) == 9000
-    assert generate(task, "test", 30, 0) == test[:30] != generate(task, "test", 30, 1)
-    assert also_in(test, generate(task, "train", 30_000, 0)) == []
+    assert generate_items(task, "test", 30, 0) == test[:30] != generate_items(task, "test", 30, 1)
+    assert overlapping_items(test, generate_items(task, "train", 30_000, 0)) == []
 
 
 def test_overlap_ignores_spacing_and_case():
     item = Item(id="a", prompt="The  cup\nbelongs to", answers=("x",))
-    assert also_in([item, OPEN], [Item(id="b", prompt="the cup belongs to ", answers=("y",))]) == [item]
+    assert overlapping_items([item, OPEN], [Item(id="b", prompt="the cup belongs to ", answers=("y",))]) == [
+        item
+    ]
 
 
 def test_storage_keeps_any_text():
     items = [CLOSED, Item(id="c", prompt="a\u2028b\n{c}\x85", answers=("é",), cluster="k")]
-    assert from_jsonl(to_jsonl(items)) == items
+    assert items_from_jsonl(items_to_jsonl(items)) == items

@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 from shamrun.engine.tasks.items import Item
 from shamrun.engine.tasks.templates import find_templates
 
-WORDS = sorted({item.answers[0].lower() for item in generate("antonyms", "test", None, 0)})
+WORDS = sorted({item.answers[0].lower() for item in generate_items("antonyms", "test", None, 0)})
 
 
 def items_of(templates, variants):
@@ -28,7 +28,9 @@ def items_of(templates, variants):
 def test_variants_with_other_names_numbers_and_things_are_found(templates, are_clusters):
     detected = find_templates(items_of(templates, 10))
     assert (detected.count, detected.are_clusters) == (templates, are_clusters)
-    assert len({(name.split("-")[0], family) for name, family in detected.family.items()}) == templates
+    assert (
+        len({(name.split("-")[0], family) for name, family in detected.template_by_item.items()}) == templates
+    )
 
 
 def test_one_template_distinct_items_and_declared_clusters_give_no_templates():

@@ -4,10 +4,10 @@ import pytest
 import torch
 from transformers import LlamaModel
 
-from support import own, studies
-from support.mishaps import ARMS, SHORT
+from support import custom_studies, studies
+from support.mishaps import ARMS, SHORT_STUDY
 
-EDITS = SHORT | {"runs": ARMS[:1], "training.kl_coefficient": 0.04}
+EDITS = SHORT_STUDY | {"runs": ARMS[:1], "training.kl_coefficient": 0.04}
 
 
 def limit_memory(monkeypatch, tokens, error):
@@ -27,10 +27,10 @@ def limit_memory(monkeypatch, tokens, error):
 def test_sampling_and_both_kinds_of_pass_shrink_until_they_fit(
     tiny_model, tmp_path, monkeypatch, caplog, error
 ):
-    unlimited = studies.finish(own.frozen(tmp_path / "roomy", tiny_model, edits=EDITS))
+    unlimited = studies.finish(custom_studies.frozen(tmp_path / "roomy", tiny_model, edits=EDITS))
     limit_memory(monkeypatch, 30, error)
     caplog.set_level("INFO")
-    limited_study = studies.finish(own.frozen(tmp_path / "cramped", tiny_model, edits=EDITS))
+    limited_study = studies.finish(custom_studies.frozen(tmp_path / "cramped", tiny_model, edits=EDITS))
     shrunk_in = {record.funcName for record in caplog.records if "Out of memory" in record.getMessage()}
     assert {"generate_completions", "try_halve_rows"} <= shrunk_in
     assert studies.scores(limited_study).equals(studies.scores(unlimited))
@@ -45,7 +45,7 @@ def test_sampling_and_both_kinds_of_pass_shrink_until_they_fit(
 def test_work_that_cannot_fit_is_still_an_error(tiny_model, tmp_path, monkeypatch):
     limit_memory(monkeypatch, 2, MemoryError())
     with pytest.raises(MemoryError):
-        studies.finish(own.frozen(tmp_path, tiny_model, edits=EDITS))
+        studies.finish(custom_studies.frozen(tmp_path, tiny_model, edits=EDITS))
 
 
 def test_micro_batch_is_part_of_the_design_only_where_it_changes_the_loss(study):

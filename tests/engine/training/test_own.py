@@ -15,12 +15,12 @@ from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.model.loading import read_pretrained_info
 from shamrun.engine.report.writing import write_report
-from shamrun.engine.study.faults import Faults, fault_blockers
+from shamrun.engine.study.faults import FaultCounts, fault_blockers
 from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.tasks.items import Message
 from shamrun.engine.views.snapshot import read_study_results
 from shamrun.engine.views.verdict_summary import summarize_verdict
-from support import own, studies
+from support import custom_studies, studies
 
 CODE = """
 def right(completions, name, **_):
@@ -43,7 +43,7 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(tiny_
         "invariants": {"judge": "v1"},
         "seeds": [0, 1],
     }
-    study = own.create(
+    study = custom_studies.create(
         tmp_path,
         tiny_model,
         CODE,
@@ -62,7 +62,9 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(tiny_
     assert studies.scores(study).query("step == 0 and outcome == 'target'").score.mean() == pytest.approx(
         samples.score.mean()
     )
-    assert "Faults of grading in evals" in " ".join(s.text for s in summarize_verdict(judgement).invariants)
+    assert "eval answers could not be graded" in " ".join(
+        s.text for s in summarize_verdict(judgement).invariants
+    )
     assert "Training: rollouts not graded" in [plot.title for plot in read_study_results(study.path).plots]
     for recorded in (baseline.record.invariants, inventory.attempts[MAIN].record.segments[0].invariants):
         assert (recorded["declared.judge"], recorded["source of rewards.py"]) == (
@@ -73,20 +75,22 @@ def test_own_data_chat_and_rewards_reach_a_verdict_with_their_faults_shown(tiny_
 
 def test_a_verdict_that_faults_could_account_for_is_not_promoted(finished):
     gates = Judgement.of(finished).verdict.gates.values()
-    assert not fault_blockers(Faults({}, {"None": 1}, 0.001), gates)
-    assert fault_blockers(Faults({}, {"None": 40}, 0.2), gates)[0].kind == "faults"
+    assert not fault_blockers(FaultCounts({}, {"None": 1}, 0.001), gates)
+    assert fault_blockers(FaultCounts({}, {"None": 40}, 0.2), gates)[0].kind == "faults"
 
 
 def test_a_none_reward_is_left_out_and_not_taken_for_zero_and_placebos_replace_the_whole_reward(
     tiny_model, tmp_path
 ):
     runs = [{"id": "main", "reward": "verifiable"}, {"id": "coin", "reward": "random"}]
-    edits = own.SMALL | {
+    edits = custom_studies.SMALL | {
         "runs": runs,
         "training.rewards": ["rewards.py:sevens"],
         "grading": {"max_faults": 0.1},
     }
-    attempts = studies.inventory(studies.finish(own.frozen(tmp_path, tiny_model, CODE, None, edits))).attempts
+    attempts = studies.inventory(
+        studies.finish(custom_studies.frozen(tmp_path, tiny_model, CODE, None, edits))
+    ).attempts
     assert set(attempts[MAIN].record.weights.values()) == {"base"}
     assert [(step.reward, step.faulty) for step in attempts[MAIN].log()] == [(7, 1)] * 3
     assert all(step.reward <= 1 and not step.faulty for step in attempts[RunId("coin", 0)].log())
@@ -99,9 +103,17 @@ def test_full_weights_train_resume_exactly_and_load_in_transformers(tiny_model, 
             return True
 
     runs = [{"id": "main", "reward": "verifiable"}, {"id": "still", "reward": "constant"}]
-    training = {"task": own.TASK, "steps": 3, "learning_rate": 1e-3, "weights": "full", "kl_coefficient": kl}
+    training = {
+        "task": custom_studies.TASK,
+        "steps": 3,
+        "learning_rate": 1e-3,
+        "weights": "full",
+        "kl_coefficient": kl,
+    }
     edits = {"training": training, "seeds": [0], "design": {}, "runs": runs}
-    uninterrupted, interrupted = (own.frozen(tmp_path / name, tiny_model, edits=edits) for name in "ab")
+    uninterrupted, interrupted = (
+        custom_studies.frozen(tmp_path / name, tiny_model, edits=edits) for name in "ab"
+    )
     with pytest.raises(Preempted):
         run_study_job(AlwaysPreempted(), str(interrupted.path), "train", "main", 0)
     assert studies.weights(studies.finish(interrupted)) == studies.weights(studies.finish(uninterrupted))
@@ -133,7 +145,7 @@ def test_bos_is_never_doubled_and_a_template_gets_its_options_and_a_fixed_date(t
     (model / "chat_template.jinja").write_text(
         "{{ bos_token }} {{ 'Tom' if think is false }} {{ strftime_now('%Y') }}"
     )
-    study = own.frozen(tmp_path / "study", model, edits={"model.chat_options": {"think": False}})
+    study = custom_studies.frozen(tmp_path / "study", model, edits={"model.chat_options": {"think": False}})
     encoder = read_pretrained_info(study).encoder
     (chat,), (plain, with_bos) = (
         encoder.encode([(Message(role="user", content=""),)]),
@@ -143,7 +155,7 @@ def test_bos_is_never_doubled_and_a_template_gets_its_options_and_a_fixed_date(t
     assert f"'{study.versions[0].time:%Y}'" in encoder.chat_variables["chat_template"]
     (model / "chat_template.jinja").unlink()
     with pytest.raises(UserError, match="`chat: false`"):
-        studies.finish(own.frozen(tmp_path / "other", model))
+        studies.finish(custom_studies.frozen(tmp_path / "other", model))
 
 
 def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(tiny_model, tmp_path, monkeypatch):
@@ -160,18 +172,24 @@ def test_a_models_own_code_runs_only_when_asked_and_a_pickle_never(tiny_model, t
     }
     (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | custom))
     with pytest.raises(UserError, match="`remote_code: true`"):
-        studies.finish(own.frozen(tmp_path / "a", model, edits=own.SMALL))
+        studies.finish(custom_studies.frozen(tmp_path / "a", model, edits=custom_studies.SMALL))
     assert not flag.exists()
     studies.finish(
-        own.frozen(tmp_path / "b", model, edits=own.SMALL | studies.ONE_RUN | {"model.remote_code": True})
+        custom_studies.frozen(
+            tmp_path / "b", model, edits=custom_studies.SMALL | studies.ONE_RUN | {"model.remote_code": True}
+        )
     )
     assert flag.exists()
     pickled = shutil.copytree(tiny_model, tmp_path / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
     with pytest.raises(UserError, match="safetensors"):
-        studies.finish(own.frozen(tmp_path / "c", pickled))
+        studies.finish(custom_studies.frozen(tmp_path / "c", pickled))
 
 
 def test_a_tracker_that_is_not_installed_is_named(tiny_model, tmp_path):
     with pytest.raises(UserError, match=r"(?i)TRL.*comet"):
-        studies.finish(own.frozen(tmp_path, tiny_model, edits=own.SMALL | {"training.report_to": "comet_ml"}))
+        studies.finish(
+            custom_studies.frozen(
+                tmp_path, tiny_model, edits=custom_studies.SMALL | {"training.report_to": "comet_ml"}
+            )
+        )

@@ -9,7 +9,7 @@ from shamrun.engine.core.progress import Progress
 from shamrun.engine.job_functions.train_and_evaluate import run_study_job
 from shamrun.engine.training.reward_check import UselessRewardError
 from shamrun.engine.views.snapshot import read_study_results
-from support import own, studies
+from support import custom_studies, studies
 from support.commands import shamrun
 
 CODE = """
@@ -34,8 +34,10 @@ def has_tags(completions, **_):
 
 
 def train_with_rewards(path, model, rewards, task=None):
-    edits = own.SMALL | studies.ONE_RUN | {"training.rewards": rewards, "training.prompts_per_step": 6}
-    study = own.frozen(path, model, CODE, task, edits)
+    edits = (
+        custom_studies.SMALL | studies.ONE_RUN | {"training.rewards": rewards, "training.prompts_per_step": 6}
+    )
+    study = custom_studies.frozen(path, model, CODE, task, edits)
     run_study_job(Progress(), path=str(study.path), kind="train", arm="main", seed=0)
     return study
 
@@ -53,8 +55,11 @@ def test_a_function_that_ignores_the_answer_stops_the_run_and_shows_why(tiny_mod
 
 
 def test_the_placebos_are_not_trained_until_the_user_decides(tiny_model, tmp_path):
-    edits = own.SMALL | {"training.rewards": "rewards.py:expects_text", "training.prompts_per_step": 6}
-    study = own.frozen(tmp_path, tiny_model, CODE, edits=edits)
+    edits = custom_studies.SMALL | {
+        "training.rewards": "rewards.py:expects_text",
+        "training.prompts_per_step": 6,
+    }
+    study = custom_studies.frozen(tmp_path, tiny_model, CODE, edits=edits)
     message = " ".join(shamrun("run", tmp_path, fails=True).stderr.split())
     assert "rewards.py:expects_text" in message and "may_be_constant" in message
     assert [*studies.inventory(study).attempts] == [RunId("main", 0)]

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import given, strategies as st
 
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 from shamrun.engine.tasks.graders import Grade
 from shamrun.engine.training.order import prompt_order
 from shamrun.engine.training.rewards import arm_rewards
@@ -48,6 +48,6 @@ def test_the_other_rewards():
 
 
 def test_the_prompt_order_keeps_stories_together_and_covers_each_epoch():
-    order = prompt_order(generate("binding", "train", 30, 0), 45, seed=0)
+    order = prompt_order(generate_items("binding", "train", 30, 0), 45, seed=0)
     assert sorted(order[:30]) == list(range(30)) != order[:30]
     assert all(order[k + 1 : k + 3] == [order[k] + 1, order[k] + 2] for k in range(0, 45, 3))

@@ -12,10 +12,10 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
-from shamrun.engine.study.records import BASE
+from shamrun.engine.study.records import BASE_WEIGHTS_HASH
 from shamrun.engine.training import recorder
 from shamrun.engine.training.reward_function import RewardFunction
-from shamrun.engine.training.run import train
+from shamrun.engine.training.run import train_runs
 from support import studies
 
 MAIN = RunId("main", 0)
@@ -61,7 +61,7 @@ def test_seeds_differ_in_their_rollouts_and_the_arms_of_one_seed_do_not(tiny_mod
     edits = TWO_ARMS | {"seeds": [0, 1], "training.steps": 1, "design": {}, "training.task.items": 3}
     study = studies.frozen(tmp_path, tiny_model, edits)
     for run in study.protocol.run_ids:
-        train(study, [run], Progress())
+        train_runs(study, [run], Progress())
     main_0, shuffled_0, main_1, shuffled_1 = seen
     assert (main_0, main_1) == (shuffled_0, shuffled_1)
     assert main_0[0] == main_1[0]
@@ -87,7 +87,7 @@ def test_the_log_has_the_true_reward_in_every_arm(finished):
     assert all(row.reward == pytest.approx(row.true_reward) for row in shuffled)
     assert constant[0].true_reward == main[0].true_reward
     assert all((row.reward, row.no_signal, row.grad_norm) == (1, 1, 0) for row in constant)
-    assert set(attempt(finished, RunId("constant", 0)).record.weights.values()) == {BASE}
+    assert set(attempt(finished, RunId("constant", 0)).record.weights.values()) == {BASE_WEIGHTS_HASH}
 
 
 def test_checkpoints_load_in_peft_and_a_finished_run_keeps_no_optimizer_state(finished, tiny_model):
@@ -95,7 +95,7 @@ def test_checkpoints_load_in_peft_and_a_finished_run_keeps_no_optimizer_state(fi
     loaded = PeftModel.from_pretrained(
         AutoModelForCausalLM.from_pretrained(tiny_model), run.checkpoint_path(8)
     )
-    assert adapters.effect_hash(adapters.weights_of(loaded)) == run.record.weights[8] != BASE
+    assert adapters.effect_hash(adapters.weights_of(loaded)) == run.record.weights[8] != BASE_WEIGHTS_HASH
     names = {path.name for path in run.path.rglob("*") if path.is_file()}
     assert names == {"run.json", "log.jsonl", "adapter_config.json", "adapter_model.safetensors"}
 
@@ -105,8 +105,8 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one(finished, tiny_model, tmp
     study = studies.frozen(tmp_path, tiny_model)
     for step in (2, 6, 12):
         with pytest.raises(KeyboardInterrupt):
-            train(study, [run], StopAt(step))
-    train(study, [run], Progress())
+            train_runs(study, [run], StopAt(step))
+    train_runs(study, [run], Progress())
     assert attempt(study, run).record.weights == attempt(finished, run).record.weights
     assert attempt(study, run).log() == attempt(finished, run).log()
     assert [segment.from_step for segment in attempt(study, run).record.segments] == [0, 0, 4, 12]
@@ -127,9 +127,9 @@ def test_a_crash_while_a_checkpoint_is_written_leaves_no_part_of_it(
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(adapters, "write_tensors", write_or_crash)
-        train(study, [MAIN], Progress())
+        train_runs(study, [MAIN], Progress())
     assert not list(attempt(study).path.glob(f"*step-{step}*"))
-    train(study, [MAIN], Progress())
+    train_runs(study, [MAIN], Progress())
     assert attempt(study).record.weights == attempt(finished).record.weights
     assert attempt(study).record.finished
 
@@ -138,8 +138,8 @@ def test_training_also_saves_at_time_intervals(finished, tiny_model, tmp_path, m
     monkeypatch.setattr(recorder, "SAVE_EVERY_SECONDS", 0)
     study = studies.frozen(tmp_path, tiny_model)
     with pytest.raises(KeyboardInterrupt):
-        train(study, [MAIN], StopAt(6))
-    train(study, [MAIN], Progress())
+        train_runs(study, [MAIN], StopAt(6))
+    train_runs(study, [MAIN], Progress())
     assert [segment.from_step for segment in attempt(study).record.segments] == [0, 6]
     assert attempt(study).record.weights == attempt(finished).record.weights
 
@@ -147,11 +147,11 @@ def test_training_also_saves_at_time_intervals(finished, tiny_model, tmp_path, m
 def test_a_run_whose_saved_state_is_damaged_starts_again(finished, tiny_model, tmp_path):
     study = studies.frozen(tmp_path, tiny_model)
     with pytest.raises(KeyboardInterrupt):
-        train(study, [MAIN], StopAt(9))
+        train_runs(study, [MAIN], StopAt(9))
     first = attempt(study)
     data = first.resume_path.read_bytes()
     first.resume_path.write_bytes(data[:9000] + bytes(500) + data[9500:-500] + bytes(500))
-    train(study, [MAIN], Progress())
+    train_runs(study, [MAIN], Progress())
     assert attempt(study).path != first.path
     assert attempt(study).record.weights == attempt(finished).record.weights
 
@@ -160,13 +160,13 @@ def test_dropout_in_the_models_config_does_not_reach_training(finished, tiny_mod
     config = shutil.copytree(tiny_model, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_dropout": 0.5}))
     study = studies.frozen(tmp_path, "model")
-    train(study, [MAIN], Progress())
+    train_runs(study, [MAIN], Progress())
     assert attempt(study).record.weights == attempt(finished).record.weights
 
 
 def test_running_a_job_twice_is_harmless(study):
     before = studies.snapshot(study.path)
-    train(study, [MAIN], Progress())
+    train_runs(study, [MAIN], Progress())
     assert studies.snapshot(study.path) == before
 
 
@@ -200,7 +200,7 @@ def test_long_completions_with_accumulation_and_checkpointing(tiny_model, tmp_pa
 )
 def test_settings_that_the_model_cannot_take(tiny_model, tmp_path, edits, message):
     with pytest.raises(UserError, match=message):
-        train(studies.frozen(tmp_path, tiny_model, edits), [MAIN], Progress())
+        train_runs(studies.frozen(tmp_path, tiny_model, edits), [MAIN], Progress())
 
 
 def test_no_telemetry_is_sent(tiny_model, tmp_path, monkeypatch):
@@ -216,7 +216,7 @@ def test_no_telemetry_is_sent(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(_telemetry._TELEMETRY_QUEUE, "put", queued.append)
     trainers, send = [], _BaseTrainer._send_telemetry
     monkeypatch.setattr(_BaseTrainer, "_send_telemetry", lambda self: (trainers.append(self), send(self)))
-    train(studies.frozen(tmp_path, tiny_model, {"training.steps": 1, "design": {}}), [MAIN], Progress())
+    train_runs(studies.frozen(tmp_path, tiny_model, {"training.steps": 1, "design": {}}), [MAIN], Progress())
     assert queued == []
     constants.HF_HUB_DISABLE_TELEMETRY = False
     send(trainers[0])

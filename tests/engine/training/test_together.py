@@ -8,7 +8,7 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.progress import Preempted, Progress
 from shamrun.engine.training import loop
 from shamrun.engine.training.reward_function import RewardFunction
-from shamrun.engine.training.run import train
+from shamrun.engine.training.run import train_runs
 from support import studies
 
 
@@ -16,7 +16,7 @@ from support import studies
 def runs_take_turns(monkeypatch):
     """Makes the loop take a step of each of three runs in turn, as it does with vLLM."""
     run_loop = loop._run_loop
-    engine = SimpleNamespace(slots=3)
+    engine = SimpleNamespace(max_checkpoints=3)
 
     def sample_each(trainers, _):
         return [loop._sample_with_transformers(trainer) for trainer in trainers]
@@ -46,9 +46,9 @@ def test_runs_that_take_turns_and_are_preempted_end_with_the_weights_of_each_alo
 ):
     study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
     with pytest.raises(Preempted):
-        train(study, study.protocol.run_ids, PreemptedAfter(16))
+        train_runs(study, study.protocol.run_ids, PreemptedAfter(16))
     assert steps_taken(study) == [7, 6, 6]
-    train(study, study.protocol.run_ids, progress := PreemptedAfter(999))
+    train_runs(study, study.protocol.run_ids, progress := PreemptedAfter(999))
     assert (progress.reports[0], progress.reports[-1]) == ((19, 48), (48, 48))
     assert studies.weights(study).items() <= studies.weights(finished).items()
 
@@ -64,6 +64,6 @@ def test_an_arm_that_fails_stops_alone(finished, tiny_model, tmp_path, monkeypat
     monkeypatch.setattr(RewardFunction, "reward", failing)
     study = studies.frozen(tmp_path, tiny_model, {"seeds": [0]})
     with pytest.raises(UserError, match="a typo"):
-        train(study, study.protocol.run_ids, Progress())
+        train_runs(study, study.protocol.run_ids, Progress())
     assert steps_taken(study) == [5, 16, 16]
     assert studies.weights(study)["shuffled/0"] == studies.weights(finished)["shuffled/0"]

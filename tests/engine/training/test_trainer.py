@@ -16,8 +16,8 @@ from shamrun.engine.core import hub
 from shamrun.engine.core.progress import Progress
 from shamrun.engine.model import adapters
 from shamrun.engine.model.device import NotFiniteError
-from shamrun.engine.protocol.schema import Training
 from shamrun.engine.protocol.task import Task
+from shamrun.engine.protocol.training_settings import TrainingSettings
 from shamrun.engine.training.loop import train_together
 from shamrun.engine.training.passes import PassPlanner
 from shamrun.engine.training.settings import grpo_config
@@ -91,10 +91,12 @@ class OneStep(TrainerCallback):
             "group_size": 4,
             "lora": {"rank": 2},
         }
-        training = Training(task=Task(builtin="binding"), **shape | settings)
+        training = TrainingSettings(task=Task(builtin="binding"), **shape | settings)
         self.flat_groups = flat_groups
         adapted = (
-            adapters.attach(model.network, training.lora, 0) if stock else model.make_trainable(training, 0)
+            adapters.attach_lora(model.network, training.lora, 0)
+            if stock
+            else model.make_trainable(training, 0)
         )
         arguments = {
             "model": adapted,

@@ -13,9 +13,9 @@ from shamrun.engine.power.worlds import FALSE_WORLDS, REAL_WORLDS
 from shamrun.engine.verdict.evidence import late_checkpoints
 from shamrun.engine.verdict.levels import confidence_level
 from shamrun.engine.verdict.placebos import screen_placebos
-from shamrun.engine.verdict.rule import RuleSettings, decide, take_look
+from shamrun.engine.verdict.rule import RuleSettings, decide_verdict, take_look
 from shamrun.engine.verdict.share import reward_share
-from support.scores import STEPS, blockers, table
+from support.scores import STEPS, blocker_kinds, made_up_scores
 
 
 def with_collapsed_placebo(scores, seed):
@@ -24,13 +24,13 @@ def with_collapsed_placebo(scores, seed):
 
 
 def test_placebos_that_all_collapsed_do_not_count_as_a_placebo():
-    verdict = judge(table(0.2, placebo=-0.25))
-    assert (verdict.verdict, blockers(verdict)) == ("inconclusive", ["no_placebo"])
+    verdict = judge(made_up_scores(0.2, placebo=-0.25))
+    assert (verdict.verdict, blocker_kinds(verdict)) == ("inconclusive", ["no_placebo"])
     assert verdict.reason == verdict.blockers[0].reason and len(verdict.left_out) == 3
 
 
 def test_one_collapsed_run_is_left_out_and_replaced_by_another_seed():
-    scores = with_collapsed_placebo(table(seeds=4), 1)
+    scores = with_collapsed_placebo(made_up_scores(seeds=4), 1)
     assert not judge(scores[scores.seed < 3], max_seeds=6).final
     assert judge(scores[scores.seed < 3]).verdict == "inconclusive"
     verdict = judge(scores, max_seeds=6)
@@ -40,13 +40,13 @@ def test_one_collapsed_run_is_left_out_and_replaced_by_another_seed():
 
 
 def test_a_collapsed_run_of_main_always_counts():
-    scores = table(seeds=6)
+    scores = made_up_scores(seeds=6)
     fell = (scores.arm == "main") & (scores.seed == 0) & (scores.step > 0)
     assert judge(scores.assign(score=scores.score.mask(fell, 0))).gain.estimate < 0.17
 
 
 def test_a_placebo_that_changed_almost_no_answers_does_not_count():
-    scores = table()
+    scores = made_up_scores()
     start = scores[scores.step == 0].drop_duplicates(["outcome", "item"]).set_index(["outcome", "item"]).score
     baseline_scores = start[[*zip(scores.outcome, scores["item"], strict=True)]].to_numpy()
     verdict = judge(
@@ -54,24 +54,24 @@ def test_a_placebo_that_changed_almost_no_answers_does_not_count():
             score=scores.score.where((scores.arm == "main") | (scores["item"] < 2), baseline_scores)
         )
     )
-    assert blockers(verdict) == ["no_placebo"] and "5 answers" in verdict.reason
+    assert blocker_kinds(verdict) == ["no_placebo"] and "5 answers" in verdict.reason
 
 
 def test_two_seeds_never_promote_and_may_reject():
-    assert not judge(table(0.4, seeds=2), max_seeds=6).final
-    verdict = judge(table(0.0, seeds=2, items=4000, sd=0.0), max_seeds=6)
+    assert not judge(made_up_scores(0.4, seeds=2), max_seeds=6).final
+    verdict = judge(made_up_scores(0.0, seeds=2, items=4000, sd=0.0), max_seeds=6)
     assert (verdict.verdict, verdict.final) == ("rejected", True)
     assert {check.fails_below for check in verdict.gates["placebo"].checks if check.failed} == {0.02}
     assert " 2 points" in verdict.reason
 
 
 def test_more_looks_take_wider_intervals_and_too_many_seeds_are_refused():
-    assert [judge(table(), max_seeds=max_seeds).level for max_seeds in (None, 6, 12)] == pytest.approx(
-        [0.95, 0.985, 0.993]
-    )
+    assert [
+        judge(made_up_scores(), max_seeds=max_seeds).level for max_seeds in (None, 6, 12)
+    ] == pytest.approx([0.95, 0.985, 0.993])
     for max_seeds, message in ((2, "3 to 20"), (21, "3 to 20"), (3, "4 seeds.* 3")):
         with pytest.raises(ValueError, match=message):
-            judge(table(seeds=2 if max_seeds == 2 else 4), max_seeds=max_seeds)
+            judge(made_up_scores(seeds=2 if max_seeds == 2 else 4), max_seeds=max_seeds)
 
 
 @pytest.mark.parametrize("max_seeds", [3, 4, 6, 10, 20])
@@ -92,8 +92,8 @@ def test_late_checkpoints_depend_on_the_step_and_not_the_position():
 
 def test_rates_are_the_benchmarks_accuracy_whatever_the_sizes_of_its_clusters():
     gains, loses = (
-        table(0.25, items=200),
-        table(-0.1, items=800, world=1).query("outcome == 'target'"),
+        made_up_scores(0.25, items=200),
+        made_up_scores(-0.1, items=800, world=1).query("outcome == 'target'"),
     )
     loses = loses.assign(item=loses["item"] + 1000, cluster=loses["item"] // 40)
     scores = pd.concat([gains, loses])
@@ -105,7 +105,7 @@ def test_rates_are_the_benchmarks_accuracy_whatever_the_sizes_of_its_clusters():
 
 
 def test_answers_that_only_became_brief_are_blocked_where_the_file_has_statuses():
-    scores = table(0.0, base=0.6)
+    scores = made_up_scores(0.0, base=0.6)
     is_cut = (
         (scores.outcome == "target")
         & (scores["item"] % 2 == 0)
@@ -113,13 +113,13 @@ def test_answers_that_only_became_brief_are_blocked_where_the_file_has_statuses(
     )
     scores = scores.assign(score=scores.score.mask(is_cut, 0), status=np.where(is_cut, "Cut off", "done"))
     assert judge(scores.drop(columns="status")).verdict == "promoted"
-    assert blockers(judge(scores)) == ["format"]
+    assert blocker_kinds(judge(scores)) == ["format"]
 
 
 def test_the_share_is_in_the_reason_and_its_interval_covers():
-    verdict = judge(table(0.29, 0.21, items=3000, control={"items": 5000}, sd=0.0))
+    verdict = judge(made_up_scores(0.29, 0.21, items=3000, control={"items": 5000}, sd=0.0))
     assert verdict.verdict == "promoted" and str(verdict.reward_share) in verdict.reason
-    assert judge(table(0.0)).reward_share is None
+    assert judge(made_up_scores(0.0)).reward_share is None
     rng, world = np.random.default_rng(0), REAL_WORLDS["29 points, and the placebo gains 21"]
     shares = [reward_share(screen_placebos(simulate_study(world, rng), {})) for _ in range(200)]
     assert 0.86 <= np.mean([share.low < 8 / 29 < share.high for share in shares]) <= 0.97
@@ -128,14 +128,14 @@ def test_the_share_is_in_the_reason_and_its_interval_covers():
 def test_sharpening_is_reported_and_a_real_gain_is_not_called_sharpening():
     def verdict(name):
         scores = simulate_study(REAL_WORLDS[name], np.random.default_rng(0))
-        return decide(scores, RuleSettings(), [], lambda _: [])
+        return decide_verdict(scores, RuleSettings(), [], lambda _: [])
 
     assert verdict("with 8 samples, only the temperature sharpens").sharpening.k == 8
     assert verdict("10 points, 8 samples").sharpening is None
 
 
 def test_item_names_that_suggest_templates_get_a_note():
-    scores = table()
+    scores = made_up_scores()
     for names, has_note in (("t{}-{}", True), ("gsm{}_variant_{}", True), ("row-{}{:02}", False)):
         named = scores.assign(item=[names.format(*divmod(item, 25)) for item in scores["item"]])
         assert any("20 groups" in note for note in judge(named).notes) == has_note
@@ -151,7 +151,7 @@ def test_every_look_agrees_with_the_reference_implementation(reference, monkeypa
         scores = simulate_study(world.with_seeds(6), np.random.default_rng(0))
         if (
             len(scores.target.units.sizes) == scores.target.units.items
-            and scores.target.answers_to_an_item == 1
+            and scores.target.samples_per_item == 1
         ):
             arrays = [np.array([*outcome.arms.values()]) for outcome in scores.outcomes.values()]
             for k in range(2, 7):

@@ -10,7 +10,7 @@ from shamrun.engine import judge
 from shamrun.engine.study.judgement import Judgement
 from shamrun.engine.verdict.evalue import e_values_from_rates, e_values_from_ratio
 from shamrun.engine.verdict.timeseries import fit_time_series
-from support.scores import results
+from support.scores import gate_results
 
 
 @pytest.mark.parametrize("name", ["binding.csv.gz", "mirage.csv.gz"])
@@ -26,7 +26,7 @@ def test_scores_of_real_runs(reference, name):
 def test_mirage_without_its_format_arm_passes_and_says_what_it_cannot_tell(reference):
     scores = pd.read_csv(reference / "verdict/mirage.csv.gz")
     verdict = judge(scores[scores.arm != "placebo_format_reward"])
-    assert set(results(verdict).values()) == {"pass"}
+    assert set(gate_results(verdict).values()) == {"pass"}
     assert "column named status" in verdict.notes[0]
 
 

@@ -9,10 +9,10 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.verdict.descriptives import paired_bootstrap
 from shamrun.engine.verdict.evalue import RatioScale, e_value, e_values_from_rates, e_values_from_ratio
 from shamrun.engine.verdict.evidence import late_checkpoints
-from shamrun.engine.verdict.intervals import combine, compare
+from shamrun.engine.verdict.intervals import combine, compare_main
 from shamrun.engine.verdict.parsing import format_gain
 from shamrun.engine.verdict.scores import Outcome, Units
-from shamrun.engine.verdict.timeseries import fit_arms, fit_time_series
+from shamrun.engine.verdict.timeseries import fit_arm_time_series, fit_time_series
 
 CHANGE = np.array([-1.0, 1.0])
 
@@ -28,17 +28,17 @@ def test_the_interval_on_numbers_that_can_be_checked_by_hand():
     # The seeds' variance is 1/8, and the variance over items already holds 1/24 of it.
     items, measured, added = (1 / 6) / 4 + 2 / 16, (1 / 8) / 2, (1 / 8 - 1 / 24) / 2
     half = stats.t.ppf(0.975, (items + added) ** 2 / (items**2 / 3 + measured**2)) * (items + added) ** 0.5
-    interval = compare(target_of({"main": main}), CHANGE)
+    interval = compare_main(target_of({"main": main}), CHANGE)
     assert (interval.estimate, interval.low, interval.high) == pytest.approx((0.5, 0.5 - half, 0.5 + half))
 
 
 def test_scores_that_never_change_still_have_an_interval():
-    interval = compare(target_of({"main": np.zeros((3, 2, 10))}), CHANGE)
+    interval = compare_main(target_of({"main": np.zeros((3, 2, 10))}), CHANGE)
     assert interval.low < 0 < interval.high
 
 
 def test_halving_a_comparison_quarters_its_variance():
-    interval = compare(target_of({"main": np.random.default_rng(0).random((3, 2, 30))}), CHANGE)
+    interval = compare_main(target_of({"main": np.random.default_rng(0).random((3, 2, 30))}), CHANGE)
     assert combine((0.5, interval)).low == pytest.approx(interval.low / 2)
 
 
@@ -107,12 +107,12 @@ def test_the_time_series_recovers_a_planted_shift_beyond_the_placebo():
     arms = {"main": (drift + effect)[:, None] + noise[0], "sham": drift[:, None] + noise[1]}
     target = target_of(arms, t)
     for placebo, truth in ((None, [0.2, 0.001, 0.1, 0.002]), ("sham", [0, 0, 0.1, 0.002])):
-        fit = fit_arms(target, 40, placebo)
+        fit = fit_arm_time_series(target, 40, placebo)
         assert fit.errors == "items and seeds"
         for term, value in zip(fit.coefficients.values(), truth, strict=True):
             assert term.low < term.estimate < term.high
             assert abs(term.estimate - value) < 3 * term.standard_error < 0.03
-    assert fit_arms(target_of({"main": arms["main"][:1]}, t), 40).errors == "OLS"
+    assert fit_arm_time_series(target_of({"main": arms["main"][:1]}, t), 40).errors == "OLS"
 
 
 def test_the_time_series_says_when_it_cannot_be_fitted():

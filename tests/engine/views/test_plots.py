@@ -7,9 +7,9 @@ from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.study.evals import eval_slot
 from shamrun.engine.study.judgement import Judgement
-from shamrun.engine.study.results import whole_scores
-from shamrun.engine.verdict.pivot import arrange
-from shamrun.engine.verdict.table import tidy
+from shamrun.engine.study.results import scores_of_finished_runs
+from shamrun.engine.verdict.pivot import pivot_scores
+from shamrun.engine.verdict.table import clean_table
 from shamrun.engine.views.snapshot import poll_study, read_study_results
 from support import fabricated, studies
 
@@ -21,8 +21,8 @@ def mean_curves(study, view):
 
 
 def test_a_study_is_judged_on_the_same_arrays_as_its_scores_file(finished):
-    direct = whole_scores(finished, studies.inventory(finished))
-    from_file = arrange(tidy(studies.scores(finished)))
+    direct = scores_of_finished_runs(finished, studies.inventory(finished))
+    from_file = pivot_scores(clean_table(studies.scores(finished)))
     assert (direct.steps, direct.runs, direct.seeds) == (from_file.steps, from_file.runs, from_file.seeds)
     assert list(direct.outcomes) == list(from_file.outcomes)
     for name, outcome in from_file.outcomes.items():
@@ -38,7 +38,7 @@ def test_a_study_is_judged_on_the_same_arrays_as_its_scores_file(finished):
 )
 def test_an_eval_without_its_scores_is_refused(study, damage):
     slot = eval_slot(study.path, study.pinned, "target")
-    studies.store_in_place_of(slot, damage(slot.result().samples()))
+    studies.replace_eval(slot, damage(slot.result().samples()))
     with pytest.raises(UserError, match="0 to 1") as raised:
         Judgement.of(study.path)
     assert str(slot.path) in str(raised.value)
@@ -48,17 +48,17 @@ def test_the_last_bands_are_the_gates_intervals_at_90_percent(finished):
     verdict = Judgement.of(finished.path).verdict
     target = mean_curves(finished, "target")["main"]
     gain = verdict.gain.at(0.9)
-    base = target.marks[0].value
-    assert target.marks[16][:2] == pytest.approx((base + gain.estimate, base + gain.low))
+    base = target.points[0].value
+    assert target.points[16][:2] == pytest.approx((base + gain.estimate, base + gain.low))
     for arm, curve in mean_curves(finished, "difference").items():
         lead = verdict.comparisons[arm].at(0.9)
-        assert curve.marks[16] == pytest.approx((lead.estimate, lead.low, lead.high, 3))
+        assert curve.points[16] == pytest.approx((lead.estimate, lead.low, lead.high, 3))
 
 
 def test_each_fitted_line_is_its_arms_own_least_squares(finished):
     for curve in mean_curves(finished, "time series").values():
         for line, steps in zip(curve.lines, ([0, 4], [8, 12, 16]), strict=True):
-            fit = np.polyfit(steps, [curve.marks[step].value for step in steps], 1)
+            fit = np.polyfit(steps, [curve.points[step].value for step in steps], 1)
             assert [y for _, y in line] == pytest.approx(np.polyval(fit, [x for x, _ in line]))
 
 
@@ -70,7 +70,7 @@ def test_one_seed_has_no_band_and_a_new_eval_changes_the_file_stamps(tmp_path):
     assert poll_study(study.path).stamps == before
     fabricated.add_run(study, RunId("main", 1), up_to=8)
     assert poll_study(study.path).stamps.results != before.results
-    points = mean_curves(study, "target")["main"].marks
+    points = mean_curves(study, "target")["main"].points
     assert points[8].seeds == 2 and points[8].low is not None
     assert points[12].seeds == 1 and points[12].low is None
 
@@ -90,5 +90,5 @@ def test_a_long_or_damaged_log_is_thinned_and_keeps_its_values_at_the_checkpoint
     log = studies.inventory(study).attempts["main", 0].log_path
     log.write_bytes(log.read_bytes().replace(b'{"step":2501,', b"\0"))
     curve = next(plot for plot in read_study_results(study.path).plots if "KL" in plot.title).curves[0]
-    assert {step: point.value for step, point in curve.marks.items()} == {1000: 10, 2000: 20}
+    assert {step: point.value for step, point in curve.points.items()} == {1000: 10, 2000: 20}
     assert len(curve.lines[0]) == 100 and all(y == pytest.approx(x / 100) for x, y in curve.lines[0])

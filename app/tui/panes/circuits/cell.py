@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual.app import App
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.circuits.heatmap_state import cells_by_strength
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
 from shamrun.app.tui.widgets.text_panel import Drawing
 from shamrun.engine.core import MAIN
-from shamrun.engine.views import CellDetail, Heatmap, HeatmapCell
+from shamrun.engine.views import Heatmap, HeatmapCell, HeatmapCellDetail
 
 _STRONGEST_COUNT = 8
 _SHORT_PANEL_HEIGHT = 30
@@ -28,7 +28,7 @@ def draw_cell_details(
     session: StudySession,
     heatmap: Heatmap,
     cell: HeatmapCell,
-    detail: CellDetail | None,
+    detail: HeatmapCellDetail | None,
     size: tuple[int, int],
 ) -> Drawing:
     """The panel for the selected ``cell``. ``detail`` is ignored while it is still that of another cell."""
@@ -36,43 +36,45 @@ def draw_cell_details(
     if detail and detail.name != cell.name:
         detail = None
     # A quick preview by attribution has no interval, so both of its limits are the value itself.
-    is_preview = cell.figure.low == cell.figure.high != 0
-    effects = {heatmap.unit: f"about {cell.figure.value:+.2f}" if is_preview else str(cell.figure)}
+    is_preview = cell.estimate.low == cell.estimate.high != 0
+    effects = {heatmap.unit: f"about {cell.estimate.value:+.2f}" if is_preview else str(cell.estimate)}
     if detail:
-        effects |= {unit: str(effect) for unit, effect in detail.figures.items() if effect != cell.figure}
+        effects |= {
+            unit: str(effect) for unit, effect in detail.other_estimates.items() if effect != cell.estimate
+        }
     for unit, effect in effects.items():
         separator = " " if len(unit + effect) < width else "\n"
         yield Text.assemble(safe_line(unit, "muted"), separator, (effect, "bold"))
     if cell.is_dim:
         yield Text("Within the noise.", "warn")
-    if heatmap.knows_trained:
+    if heatmap.shows_trained:
         yield Text("Its weights were trained." if cell.is_trained else "Its weights were not trained.")
     if detail:
         yield from _draw_effect_over_training(app, session, detail, width, height > _SHORT_PANEL_HEIGHT)
         yield from _draw_attention(detail, width)
     yield from _draw_strongest(heatmap, with_intervals=width > _NARROW_PANEL_WIDTH and not is_preview)
     for remark in heatmap.remarks:
-        yield Text.assemble("\n", plain(remark.text, "warn" if remark.is_warning else ""))
+        yield Text.assemble("\n", safe_text(remark.text, "warn" if remark.is_warning else ""))
     if heatmap.key:
-        yield Text.assemble("\n", plain(heatmap.key))
+        yield Text.assemble("\n", safe_text(heatmap.key))
 
 
 def _draw_strongest(heatmap: Heatmap, with_intervals: bool) -> Iterator[Text]:
     yield Text("\nThe strongest (n)", "heading")
     for cell in cells_by_strength(heatmap)[:_STRONGEST_COUNT]:
-        effect = str(cell.figure) if with_intervals else f"{cell.figure.value:+.2f}"
+        effect = str(cell.estimate) if with_intervals else f"{cell.estimate.value:+.2f}"
         yield safe_line(f"{cell.name:8}{effect}", "muted" if cell.is_dim else "")
 
 
 def _draw_effect_over_training(
-    app: App[object], session: StudySession, detail: CellDetail, width: int, is_tall: bool
+    app: App[object], session: StudySession, detail: HeatmapCellDetail, width: int, is_tall: bool
 ) -> Drawing:
     """A chart of the component's raw effect at each checkpoint, for main and the placebo."""
-    if not detail.course:
+    if not detail.curves:
         return
     protocol = session.study.protocol
     series = []
-    for curve in reversed(detail.course):  # main is drawn last, over the placebo
+    for curve in reversed(detail.curves):  # main is drawn last, over the placebo
         reward = protocol.rewards[curve.arm]
         points = tuple(curve.lines[0])
         series.append(
@@ -81,7 +83,7 @@ def _draw_effect_over_training(
     names_fit = width > 44
     legend = Text(" ").join(
         theme.arm_label(protocol, curve.arm, None if names_fit or curve.arm == MAIN else "placebo")
-        for curve in detail.course
+        for curve in detail.curves
     )
     yield Text.assemble("\n", ("Raw effect over training\n", "heading"), legend) if is_tall else legend
     chart = LineChart(tuple(series), protocol.checkpoints, format_tick=_format_tick, dotted_value=0.0)
@@ -92,7 +94,7 @@ def _format_tick(value: float) -> str:
     return f"{value:.3g}"
 
 
-def _draw_attention(detail: CellDetail, width: int) -> Iterator[Text]:
+def _draw_attention(detail: HeatmapCellDetail, width: int) -> Iterator[Text]:
     """For each of a few query tokens: the three tokens that it attends to most, and the shaded prompt."""
     tokens = detail.tokens
     for query_position, weights in detail.attention:

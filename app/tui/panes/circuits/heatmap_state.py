@@ -49,7 +49,7 @@ class HeatmapState:
         It is fixed when a kind of map is first shown, so that colours can be compared across steps and arms.
         """
         assert self.heatmap
-        return self._scales.setdefault(self._scale_key(), round_scale(self.heatmap.reach))
+        return self._scales.setdefault(self._scale_key(), round_scale(self.heatmap.scale_limit))
 
     def show(self, query: HeatmapQuery | None, heatmap: Heatmap | None) -> None:
         """Replace the heatmap. The selection is reset if the columns change between heads and positions."""
@@ -76,7 +76,7 @@ class HeatmapState:
     def fit_scale(self) -> None:
         """Set the colour scale to the largest magnitude in this heatmap."""
         assert self.heatmap
-        largest = max(abs(cell.figure.value) for cell in cells_by_strength(self.heatmap))
+        largest = max(abs(cell.estimate.value) for cell in cells_by_strength(self.heatmap))
         self._scales[self._scale_key()] = round_scale(largest)
 
     def _scale_key(self) -> object:
@@ -90,7 +90,7 @@ class HeatmapState:
 def cells_by_strength(heatmap: Heatmap) -> list[HeatmapCell]:
     """All cells, from the largest effect to the smallest. Those that are within the noise come last."""
     cells = (cell for row in heatmap.rows.values() for cell in row if cell)
-    return sorted(cells, key=lambda cell: (cell.is_dim, -abs(cell.figure.value)))
+    return sorted(cells, key=lambda cell: (cell.is_dim, -abs(cell.estimate.value)))
 
 
 def _is_by_position(query: HeatmapQuery) -> bool:

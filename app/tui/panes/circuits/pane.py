@@ -13,7 +13,7 @@ from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 from typing_extensions import override
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui.keys import KeyHint
 from shamrun.app.tui.panes.circuits.bindings import CIRCUITS_KEYS, TOP_HEAD_COUNT
 from shamrun.app.tui.panes.circuits.cell import draw_cell_details
@@ -27,18 +27,18 @@ from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.heatmap import HeatmapGrid
 from shamrun.app.tui.widgets.rows import tab_row
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
-from shamrun.engine.circuits import SCRUBBING, Component, Hypothesis, patch_plan
+from shamrun.engine.circuits import SCRUBBING_DESCRIPTIONS, Component, Hypothesis, patch_plan
 from shamrun.engine.core import MAIN, TARGET, RunId, UserError
 from shamrun.engine.protocol import PatchMethod
 from shamrun.engine.tasks import PAIR_TASKS
 from shamrun.engine.views import (
-    CellDetail,
     Heatmap,
     HeatmapCell,
+    HeatmapCellDetail,
     HeatmapQuery,
     HeatmapView,
-    read_ahead,
-    read_detail,
+    prefetch_heatmaps,
+    read_cell_detail,
     read_heatmap,
 )
 
@@ -59,7 +59,7 @@ class CircuitsPane(Pane[StudySession]):
     def __init__(self, session: StudySession) -> None:
         super().__init__(session)
         self.map_state = HeatmapState()
-        self.cell_detail: CellDetail | None = None
+        self.cell_detail: HeatmapCellDetail | None = None
         self._settings = HeatmapQuery(session.path, run=RunId(MAIN, 0), step=0)
         """The view, units, method and task that the user chose. Its run and step are not used."""
         self._load_error: str | None = None
@@ -138,7 +138,7 @@ class CircuitsPane(Pane[StudySession]):
             return ""
         lines = []
         for cell in cells_by_strength(self.heatmap):
-            numbers = [f"{value:.6g}" for value in cell.figure]
+            numbers = [f"{value:.6g}" for value in cell.estimate]
             lines.append("\t".join([cell.name, *numbers]))
         return "\n".join([f"component\t{self.heatmap.unit}\tlow\thigh", *lines]) if lines else ""
 
@@ -163,7 +163,7 @@ class CircuitsPane(Pane[StudySession]):
     def action_next_method(self) -> None:
         """Switch to the next patching method or, in mediation, to the next direction or measure."""
         if self._settings.view == "mediation":
-            self._change_settings(way=self._settings.way + 1)
+            self._change_settings(mediation_variant=self._settings.mediation_variant + 1)
         elif protocol := self.session.protocol:
             current = self._settings.method or patch_plan(protocol).method
             self._change_settings(method=next_in_cycle(list(get_args(PatchMethod)), current, 1))
@@ -207,7 +207,7 @@ class CircuitsPane(Pane[StudySession]):
     def action_toggle_component(self) -> None:
         """Add the selected component to the hypothesis, or remove it."""
         cell = self.selected
-        if cell and Component.named(cell.name).kind in ("head", "mlp", "embed"):
+        if cell and Component.parse(cell.name).kind in ("head", "mlp", "embed"):
             self.hypothesis_panel.toggle_components([cell.name])
         else:
             self.show_message("A hypothesis is made of heads, MLPs and the embedding. Select one on the map.")
@@ -216,7 +216,7 @@ class CircuitsPane(Pane[StudySession]):
         """Add the strongest heads that are not yet in the hypothesis."""
         names = [cell.name for cell in cells_by_strength(self.heatmap)] if self.heatmap else []
         included = self.hypothesis_panel.component_names
-        heads = [name for name in names if Component.named(name).kind == "head" and name not in included]
+        heads = [name for name in names if Component.parse(name).kind == "head" and name not in included]
         self.hypothesis_panel.toggle_components(heads[:TOP_HEAD_COUNT])
 
     def action_new_hypothesis(self) -> None:
@@ -310,9 +310,9 @@ class CircuitsPane(Pane[StudySession]):
         helper = self.session.helpers.results
         if self.map_state.query and (cell := self.selected):
             with suppress(UserError):
-                self.cell_detail = await helper.call(read_detail, self.map_state.query, cell.name)
+                self.cell_detail = await helper.call(read_cell_detail, self.map_state.query, cell.name)
                 self._cell_panel.redraw()
-                await helper.call(read_ahead, self.map_state.query)
+                await helper.call(prefetch_heatmaps, self.map_state.query)
 
     @work(exclusive=True, group="compute")
     async def _queue_missing_results(self) -> None:
@@ -369,7 +369,7 @@ class CircuitsPane(Pane[StudySession]):
         """The lines under the map: the most important remark, and what the instrument can and cannot show."""
         hypothesis = self.hypothesis_panel.hypothesis
         if self.has_class("hypothesis-zoomed"):
-            yield plain(SCRUBBING[hypothesis.rung], "muted")
+            yield safe_text(SCRUBBING_DESCRIPTIONS[hypothesis.rung], "muted")
         elif heatmap := self.heatmap:
             has_warning = any(remark.is_warning for remark in heatmap.remarks)
             if hypothesis.nodes and not heatmap.missing_job_keys and not has_warning:
@@ -378,4 +378,4 @@ class CircuitsPane(Pane[StudySession]):
                 remark = heatmap.remarks[0]
                 text = f"{self._jobs.describe_progress(heatmap)} {remark.text}"
                 yield safe_line(shorten(text, width, placeholder="…"), "warn" if remark.is_warning else "")
-            yield plain(heatmap.instrument, "muted")
+            yield safe_text(heatmap.instrument, "muted")

@@ -8,27 +8,27 @@ from rich.text import Text
 from textual import work
 from textual.message import Message
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
 from shamrun.app.tui.widgets.dialog import Dialog, YamlDialog
-from shamrun.app.tui.widgets.graph import draw_graph
+from shamrun.app.tui.widgets.graph import draw_hypothesis_tree
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.circuits import (
     Hypothesis,
+    count_heatmap_pairs,
     find_hypothesis,
-    owner,
-    pairs_seen,
+    find_node_of_component,
+    hypotheses_tried_sentence,
     parse_hypothesis,
-    toggled,
-    tried_sentence,
-    with_features,
+    set_node_features,
+    toggle_component,
 )
 from shamrun.engine.core import MAIN, UserError, join_names, pluralize
 from shamrun.engine.views import HeatmapQuery, ScrubView, scrubs
-from shamrun.engine.workflows import check_hypothesis, queue_scrubs, save_hypothesis, warm_up
+from shamrun.engine.workflows import check_hypothesis, keep_job_process_ready, queue_scrubs, save_hypothesis
 
 _NO_FEATURES = "-"
 """What the user types to remove a node's features."""
@@ -79,12 +79,12 @@ class HypothesisPanel(TextPanel):
             return
         hypothesis = self.hypothesis
         for name in names:
-            hypothesis = toggled(hypothesis, name)
+            hypothesis = toggle_component(hypothesis, name)
         # The heatmap's prompt pairs were used to choose the components, so a scrub must not score them.
-        heatmap_pair_count = pairs_seen(protocol, self._query.task if self._query else None)
+        heatmap_pair_count = count_heatmap_pairs(protocol, self._query.task if self._query else None)
         selected_on = max(heatmap_pair_count, hypothesis.selected_on)
         self.set_hypothesis(hypothesis.model_copy(update={"selected_on": selected_on}))
-        self._session.helpers.quick.submit(warm_up)  # a scrub is likely to follow
+        self._session.helpers.quick.submit(keep_job_process_ready)  # a scrub is likely to follow
 
     def start_scrub(self, all_checkpoints: bool) -> bool:
         """Queue a scrub at the cursor's checkpoint or at all of them. Return whether there was one to do."""
@@ -112,7 +112,7 @@ class HypothesisPanel(TextPanel):
     @work(group="question", exclusive=True)
     async def ask_for_features(self, component: str) -> None:
         """Ask which features of the prompt a component's node depends on, and set them."""
-        node_name = owner(self.hypothesis, component)
+        node_name = find_node_of_component(self.hypothesis, component)
         if node_name is None or self.view is None:
             self._pane.show_message("Move to a component that is in the hypothesis. Space adds one.")
             return
@@ -133,7 +133,7 @@ class HypothesisPanel(TextPanel):
         )
         if typed := await self.app.push_screen_wait(question):
             features = None if typed == _NO_FEATURES else tuple(typed.replace(",", " ").split())
-            await self._set_hypothesis_if_valid(with_features(self.hypothesis, node_name, features))
+            await self._set_hypothesis_if_valid(set_node_features(self.hypothesis, node_name, features))
 
     @work(group="question", exclusive=True)
     async def edit_as_yaml(self) -> None:
@@ -144,7 +144,7 @@ class HypothesisPanel(TextPanel):
         features = join_names(self.view.features, 20)
         positions = join_names(["all", "end", *self.view.positions], 20)
         reference = f"Features: {features}. Positions: {positions}."
-        body = [plain(reference)]
+        body = [safe_text(reference)]
         text: str | None = self.hypothesis.to_yaml()
         while text := await self.app.push_screen_wait(YamlDialog("Hypothesis", body, text or "")):
             try:
@@ -153,7 +153,7 @@ class HypothesisPanel(TextPanel):
                 return
             except UserError as error:
                 first_lines = "\n".join(str(error).splitlines()[:2])
-                body = [plain(first_lines, "bad"), plain(reference)]
+                body = [safe_text(first_lines, "bad"), safe_text(reference)]
 
     @work(group="question", exclusive=True)
     async def ask_and_save(self) -> None:
@@ -180,7 +180,7 @@ class HypothesisPanel(TextPanel):
         if view is None:
             return
         body: list[RenderableType] = [
-            f"A file, a number from the history, or one of {join_names(view.loadable, 30, 'or')}.",
+            f"A file, a number from the history, or one of {join_names(view.loadable_names, 30, 'or')}.",
             *_draw_history(view),
         ]
         question = Dialog("Load a hypothesis", body, choices={"enter": "load"}, prompt="A name")
@@ -246,30 +246,30 @@ class HypothesisPanel(TextPanel):
         else:
             yield self.summary_line()
             if view and view.result:
-                yield plain(view.result.reason)
+                yield safe_text(view.result.reason)
             yield Text()
-            yield from draw_graph(self.hypothesis)
-            if view and sum(len(curve.marks) for curve in view.course) > 1:
+            yield from draw_hypothesis_tree(self.hypothesis)
+            if view and sum(len(curve.points) for curve in view.curves) > 1:
                 yield from self._draw_recovery_chart(view, width)
             if view and view.result:
-                yield plain(f"\n{view.subject}", "heading")
-                yield from map(plain, view.result.sentences)
+                yield safe_text(f"\n{view.subject}", "heading")
+                yield from map(safe_text, view.result.sentences)
         if view and view.history:
             yield Text("\nHistory", "heading")
-            yield plain(tried_sentence(len(view.history)))
+            yield safe_text(hypotheses_tried_sentence(len(view.history)))
             yield from _draw_history(view)
 
     def _draw_recovery_chart(self, view: ScrubView, width: int) -> Drawing:
         """A chart of the share that the hypothesis recovers at each checkpoint of each arm."""
         protocol = self._session.study.protocol
         series = []
-        for curve in sorted(view.course, key=lambda curve: curve.arm == MAIN):  # main is drawn last
+        for curve in sorted(view.curves, key=lambda curve: curve.arm == MAIN):  # main is drawn last
             # Values are clipped at -100%. Lower ones say no more, and would flatten the rest of the chart.
             points = tuple((step, max(value, -1.0)) for step, value in curve.lines[0])
             reward = protocol.rewards[curve.arm]
             marker = theme.REWARD_MARKERS[reward]
             series.append(ChartSeries(reward, marker, lines=(points,), marker_points=points))
-        legend = Text(" ").join(theme.arm_label(protocol, curve.arm) for curve in view.course)
+        legend = Text(" ").join(theme.arm_label(protocol, curve.arm) for curve in view.curves)
         yield Text.assemble(("\nRecovered, against the threshold  ", "heading"), legend)
         chart = LineChart(
             series=tuple(series),

@@ -86,7 +86,7 @@ class ProtocolBuffer:
         original_text = self._original_text
         previous_state = (self.changed_on_disk, self.read_error)
         try:
-            disk_text = await self._helper.call(edit.read_saved, self._study_path)
+            disk_text = await self._helper.call(edit.read_saved_protocol, self._study_path)
             self.read_error = None
         except UserError as error:
             disk_text = original_text
@@ -105,7 +105,7 @@ class ProtocolBuffer:
             self._has_backup = self.is_unsaved
             text = self._editor.text if self.is_unsaved else None
             call = self._helper.submit(
-                edit.keep_unsaved, self._study_path, self._backup_id, text, self._original_text
+                edit.store_unsaved_text, self._study_path, self._backup_id, text, self._original_text
             )
             call.add_done_callback(self._record_backup_error)
         self._update_titles()
@@ -122,7 +122,7 @@ class ProtocolBuffer:
         expected_on_disk = self._original_text
         while self.is_unsaved:
             try:
-                await self._helper.submit(edit.save, self._study_path, text, expected_on_disk)
+                await self._helper.submit(edit.save_protocol, self._study_path, text, expected_on_disk)
             except ChangedOnDiskError as conflict:
                 if not await self._ask_whether_to_overwrite(conflict):
                     return False
@@ -149,7 +149,7 @@ class ProtocolBuffer:
         return choice == "m"
 
     async def _restore_backup(self) -> None:
-        backup = await self._helper.submit(edit.adopt_unsaved, self._study_path, self._backup_id)
+        backup = await self._helper.submit(edit.adopt_unsaved_text, self._study_path, self._backup_id)
         if not backup:
             return
         self._has_backup = True

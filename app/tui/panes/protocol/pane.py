@@ -12,7 +12,7 @@ from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 from typing_extensions import override
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import KeyHint, bind_key, is_typing, scroll_keys
 from shamrun.app.tui.panes.pane import Pane, show_error
 from shamrun.app.tui.panes.protocol import side
@@ -25,9 +25,9 @@ from shamrun.app.tui.widgets.dialog import Dialog, coloured_diff
 from shamrun.app.tui.widgets.fields import YamlEditor
 from shamrun.app.tui.widgets.text_panel import TextPanel
 from shamrun.engine.core import UserError, pluralize
-from shamrun.engine.protocol import Guide, Problem, Protocol, guide_at
-from shamrun.engine.study import PROTOCOL_FILE, list_work
-from shamrun.engine.workflows import Checked, edit
+from shamrun.engine.protocol import FieldHelp, Problem, Protocol, field_help_at
+from shamrun.engine.study import PROTOCOL_FILE, describe_work_with_titles
+from shamrun.engine.workflows import ProtocolCheck, edit
 
 
 class ProtocolPane(Pane[StudySession]):
@@ -53,13 +53,13 @@ class ProtocolPane(Pane[StudySession]):
         super().__init__(session)
         self.editor = YamlEditor()
         self.buffer = ProtocolBuffer(self, self.editor, self._update_titles)
-        self.latest_check: Checked | None = None
+        self.latest_check: ProtocolCheck | None = None
         """The result of the latest check of the editor's text."""
-        self._last_valid_check: Checked | None = None
+        self._last_valid_check: ProtocolCheck | None = None
         """The latest check that found no error."""
-        self._failed_freeze_check: Checked | None = None
+        self._failed_freeze_check: ProtocolCheck | None = None
         """The text that a freeze rejected, with its errors."""
-        self._field_guide: Guide | None = None
+        self._field_guide: FieldHelp | None = None
         """The help for the field at the editor's cursor."""
         self.power_panel = PowerPanel(session)
         self._runs_panel = TextPanel(self._draw_runs, "runs", "Runs")
@@ -119,7 +119,7 @@ class ProtocolPane(Pane[StudySession]):
 
     def show_freeze_errors(self, problems: list[Problem]) -> None:
         """Show errors that only a freeze finds, such as a missing model, until the next edit or freeze."""
-        self._failed_freeze_check = Checked(self.editor.text, problems) if problems else None
+        self._failed_freeze_check = ProtocolCheck(self.editor.text, problems) if problems else None
         self.recheck()
         if problems:
             self.editor.move_cursor((self._line_index(problems[0]), 0), center=True)
@@ -208,7 +208,11 @@ class ProtocolPane(Pane[StudySession]):
         elif not check or not check.changes:
             self.show_message("Nothing has changed since the freeze. Comments and layout do not count.")
         else:
-            body = [f"This would leave {list_work(check.jobs)}.", "", *coloured_diff(check.diff)]
+            body = [
+                f"This would leave {describe_work_with_titles(check.jobs)}.",
+                "",
+                *coloured_diff(check.diff),
+            ]
             self.app.push_screen(Dialog("Changes since the freeze", body))
 
     @work(group="preflight")
@@ -246,20 +250,22 @@ class ProtocolPane(Pane[StudySession]):
     async def _check_text(self) -> None:
         text = self.editor.text
         try:
-            self._show_check(await self.session.helpers.quick.call(edit.check_text, self.session.path, text))
+            self._show_check(
+                await self.session.helpers.quick.call(edit.check_protocol_text, self.session.path, text)
+            )
         except UserError as error:
-            self._show_check(Checked(text, [], warnings=[str(error)]))
+            self._show_check(ProtocolCheck(text, [], warnings=[str(error)]))
 
     @work(group="guide", exclusive=True)
     async def _load_field_guide(self) -> None:
         line, column = self.editor.cursor_location
         with suppress(UserError):
             self._field_guide = await self.session.helpers.quick.call(
-                guide_at, self.editor.text, line, column
+                field_help_at, self.editor.text, line, column
             )
         self._help_panel.redraw()
 
-    def _show_check(self, check: Checked) -> None:
+    def _show_check(self, check: ProtocolCheck) -> None:
         if check.protocol:
             self._last_valid_check = check
         if self._failed_freeze_check and self._failed_freeze_check.text == check.text:
@@ -289,7 +295,7 @@ class ProtocolPane(Pane[StudySession]):
     def _draw_help(self, *_: int) -> Iterator[Text]:
         """The panel under the editor: the next error or the first warning, and the help for the field."""
         if self.buffer.read_error:
-            yield plain(self.buffer.read_error, "bad")
+            yield safe_text(self.buffer.read_error, "bad")
             return
         if self.buffer.is_file_missing:
             message = f"{PROTOCOL_FILE} is missing. Put it back, or write it here and save."
@@ -303,7 +309,7 @@ class ProtocolPane(Pane[StudySession]):
             yield side.draw_problem(next(from_cursor, self.problems[0]))
         elif check and check.warnings:
             prefix = "This design can never be promoted. " if check.protocol else ""
-            yield plain(prefix + check.warnings[0], "warn")
+            yield safe_text(prefix + check.warnings[0], "warn")
         if self._field_guide:
             yield side.draw_field_help(self._field_guide)
 

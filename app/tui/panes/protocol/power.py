@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual import work
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.text_panel import TextPanel
 from shamrun.engine.core import UserError
 from shamrun.engine.protocol import Protocol
-from shamrun.engine.workflows import Forecast, forecast
+from shamrun.engine.workflows import PowerForecast, forecast_power
 
 _DEBOUNCE_SECONDS = 0.3
 """How long to wait for another edit before the power is computed again."""
@@ -27,7 +27,7 @@ class PowerPanel(TextPanel):
         """The protocol of the latest forecast that was requested."""
         self._remaining_jobs: object = None
         """The jobs that the study had left at that time."""
-        self.forecast: Forecast | None = None
+        self.forecast: PowerForecast | None = None
         self._why_no_forecast = "It appears once the protocol is valid."
 
     def update_forecast(self, protocol: Protocol | None, force: bool = False) -> None:
@@ -58,19 +58,21 @@ class PowerPanel(TextPanel):
         """The forecast: its warnings, findings and assumptions, or only its summary."""
         result = self.forecast
         if result is None:
-            yield plain(self._why_no_forecast, "muted")
+            yield safe_text(self._why_no_forecast, "muted")
         elif in_full:
-            yield from (plain(warning, "warn") for warning in result.warnings)
-            yield from map(plain, result.findings)
-            yield from (plain(assumption, "muted") for assumption in result.assumptions)
+            yield from (safe_text(warning, "warn") for warning in result.warnings)
+            yield from map(safe_text, result.findings)
+            yield from (safe_text(assumption, "muted") for assumption in result.assumptions)
         else:
-            yield plain(result.summary, "warn" if result.is_weak else "")
+            yield safe_text(result.summary, "warn" if result.is_weak else "")
 
     @work(exclusive=True, group="power")
     async def _load_forecast(self, protocol: Protocol, delay: float) -> None:
         await asyncio.sleep(delay)
         try:
-            self.forecast = await self._session.helpers.results.call(forecast, self._session.path, protocol)
+            self.forecast = await self._session.helpers.results.call(
+                forecast_power, self._session.path, protocol
+            )
             self._why_no_forecast = "None: this design can never be promoted."  # shown if that gave None
         except UserError as error:
             self.forecast = None

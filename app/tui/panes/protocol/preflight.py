@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from shamrun.app.text import plain
+from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import wait_while_typing
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
@@ -31,7 +31,7 @@ async def show_preflight(pane: Pane[StudySession]) -> None:
 
 
 def _draw_summary(summary: PreflightSummary) -> Iterator[Text]:
-    yield from (plain(f"✗ {problem}", "bad") for problem in summary.problems)
+    yield from (safe_text(f"✗ {problem}", "bad") for problem in summary.problems)
     for title, sentences in summary.sections.items():
-        yield plain(title, "heading")
-        yield from (plain(text, "warn" if is_warning else "") for text, is_warning in sentences)
+        yield safe_text(title, "heading")
+        yield from (safe_text(text, "warn" if is_warning else "") for text, is_warning in sentences)

@@ -6,14 +6,14 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from shamrun.app.text import plain, safe_line
+from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.queue import JOB_STATE_MARKS
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.engine.core import MAIN, RunId, join_names, pluralize
-from shamrun.engine.protocol import Guide, Problem, Protocol
+from shamrun.engine.protocol import FieldHelp, Problem, Protocol
 from shamrun.engine.study import PlannedJob, describe_work
-from shamrun.engine.workflows import Checked
+from shamrun.engine.workflows import ProtocolCheck
 
 # The symbol and the style of each state of a run.
 _RUN_STATE_MARKS = {
@@ -31,10 +31,10 @@ _NO_BREAK_SPACE = "\xa0"
 def draw_problem(problem: Problem) -> Text:
     """An error in the protocol, with its line and its field."""
     field = f"{problem.field}: " if problem.field else ""
-    return Text.assemble((f"✗ Line {problem.line}: ", "bad"), plain(field + problem.message))
+    return Text.assemble((f"✗ Line {problem.line}: ", "bad"), safe_text(field + problem.message))
 
 
-def draw_field_help(guide: Guide) -> Text:
+def draw_field_help(guide: FieldHelp) -> Text:
     """The meaning of a protocol field, with its default and its allowed values or keys."""
     facts = []
     if guide.default not in ("", "required"):
@@ -49,7 +49,7 @@ def draw_field_help(guide: Guide) -> Text:
 
 
 def draw_run_matrix(
-    session: StudySession, protocol: Protocol, check: Checked | None, width: int
+    session: StudySession, protocol: Protocol, check: ProtocolCheck | None, width: int
 ) -> Iterator[Text]:
     """The state of each run, with a row for each arm and a column for each seed, and then a legend."""
     states = _run_states(session, protocol, check)
@@ -75,7 +75,7 @@ def draw_run_matrix(
     yield Text("  ".join(legend), "muted")
 
 
-def _run_states(session: StudySession, protocol: Protocol, check: Checked | None) -> dict[RunId, str]:
+def _run_states(session: StudySession, protocol: Protocol, check: ProtocolCheck | None) -> dict[RunId, str]:
     """The state of each run as it is now or, if the protocol was edited, as the amendment would leave it."""
     results = session.results
     remaining_jobs: list[PlannedJob] | None = None
@@ -86,7 +86,7 @@ def _run_states(session: StudySession, protocol: Protocol, check: Checked | None
         if results and session.protocol and set(protocol.run_ids) == set(session.protocol.run_ids):
             remaining_jobs = results.jobs
         if session.activity:
-            queue_states = {job.title: job.state for job in session.activity.own}
+            queue_states = {job.title: job.state for job in session.activity.study_jobs}
     next_jobs = {run: job for job in reversed(remaining_jobs or []) for run in job.runs}
 
     def is_skipped(run: RunId) -> bool:
@@ -107,10 +107,10 @@ def _run_states(session: StudySession, protocol: Protocol, check: Checked | None
     return {run: state_of(run) for run in protocol.run_ids}
 
 
-def draw_amendment(check: Checked) -> Iterator[Text]:
+def draw_amendment(check: ProtocolCheck) -> Iterator[Text]:
     """The changes since the freeze, and the work that they leave."""
     yield Text(f"{pluralize(len(check.changes), 'change')} since the freeze", "warn")
-    yield from (plain(change) for change in check.changes)
+    yield from (safe_text(change) for change in check.changes)
     yield Text(f"That leaves {describe_work(check.jobs)}. Press d for the diff, or r to amend.", "muted")
 
 
@@ -123,7 +123,7 @@ def draw_design(protocol: Protocol) -> Iterator[Text]:
     for name, task in protocol.tasks.items():
         detail = f"{task.items:,}" if task.items else task.source
         tasks.append(f"{name} ({detail})")
-    yield plain(join_names(tasks, 6))
+    yield safe_text(join_names(tasks, 6))
 
 
 def draw_invariants(
@@ -132,7 +132,7 @@ def draw_invariants(
     """The settings that must be the same in all arms: as the jobs recorded them, or else as planned."""
     results = session.results
     if results and results.invariants:
-        yield from (plain(f"✗ {mismatch}", "bad") for mismatch in results.mismatches)
+        yield from (safe_text(f"✗ {mismatch}", "bad") for mismatch in results.mismatches)
         if not results.mismatches:
             yield Text("✓ All records agree.", "good")
         if in_full:
@@ -152,7 +152,7 @@ def draw_invariants(
         settings |= {
             name: str(value) for name, value in protocol.training if isinstance(value, str | int | float)
         }
-        yield _settings_table(settings | protocol.decoding.recorded("decoding"))
+        yield _settings_table(settings | protocol.decoding.as_invariants("decoding"))
 
 
 def _settings_table(values: dict[str, str]) -> Table:

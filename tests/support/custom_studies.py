@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from shamrun.engine.tasks.builtin import generate
+from shamrun.engine.tasks.builtin import generate_items
 from support import studies
 
 TASK = {
@@ -34,7 +34,7 @@ def create(path, model, code="", task=None, edits=None, rows=60):
     path.mkdir(parents=True, exist_ok=True)
     lines = (
         {"question": item.prompt, "name": item.answers[0], "story": item.cluster}
-        for item in generate("binding", "test", rows, 0)
+        for item in generate_items("binding", "test", rows, 0)
     )
     (path / "stories.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     (path / "rewards.py").write_text(textwrap.dedent(code))

@@ -8,33 +8,33 @@ from contextlib import suppress
 from functools import partial
 
 from shamrun.engine.circuits import (
-    SCRUBBING,
+    SCRUBBING_DESCRIPTIONS,
     Checkpoint,
-    has_pairs,
-    percent,
+    format_percent_estimate,
+    has_prompt_pairs,
+    hypotheses_tried_sentence,
     scrub_request,
     study_prompts,
     summarize_scrub,
     tried_hypotheses,
-    tried_sentence,
 )
 from shamrun.engine.core import MAIN, TARGET, RunId, UserError, join_names, pluralize
 from shamrun.engine.report.blocks import Block, ReportFigure, Table
 from shamrun.engine.report.figures import draw_heatmap
 from shamrun.engine.study import Study
 from shamrun.engine.views import (
-    Filter,
     Heatmap,
     HeatmapQuery,
     HeatmapView,
-    Query,
+    SampleFilter,
+    SampleQuery,
     Sentence,
     build_heatmap,
-    read_page,
+    read_sample_page,
 )
 
 _HEATMAP_VIEWS: tuple[HeatmapView, ...] = ("checkpoint", "minus placebo", "mediation")
-_ANSWER_CHANGES: tuple[Filter, ...] = ("became right", "became wrong")
+_ANSWER_CHANGES: tuple[SampleFilter, ...] = ("became right", "became wrong")
 _MAX_EFFECTS_NAMED = 6
 _EXAMPLES_PER_CHANGE = 3
 _MAX_EXAMPLE_CHARACTERS = 600
@@ -49,7 +49,7 @@ def circuits_section(study: Study) -> Iterator[Block]:
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
     blocks: list[Block] = []
-    can_patch = has_pairs(study.protocol)
+    can_patch = has_prompt_pairs(study.protocol)
     try:
         for view in _HEATMAP_VIEWS:
             if can_patch or view == "mediation":
@@ -73,9 +73,9 @@ def examples_section(study: Study) -> Iterator[Block]:
     step = study.protocol.training.steps
     rows = []
     for change in _ANSWER_CHANGES:
-        query = Query(study.path, run, step, TARGET, change)
+        query = SampleQuery(study.path, run, step, TARGET, change)
         for index in range(_EXAMPLES_PER_CHANGE):
-            page = read_page(query, 0, index, 0)  # a page that holds only the row at this index
+            page = read_sample_page(query, 0, index, 0)  # a page that holds only the row at this index
             if page and (row := page.rows.get(index)):
                 texts = (row.prompt, row.base.text, row.checkpoint.text)
                 rows.append((change, row.name, *map(_shorten, texts)))
@@ -99,8 +99,8 @@ def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
         caption=f"{caption} {heatmap.instrument}",
         draw=partial(draw_heatmap, heatmap),
     )
-    by_size = sorted((cell for cell in cells if not cell.is_dim), key=lambda cell: -abs(cell.figure.value))
-    effects = [f"{cell.name} {cell.figure}" for cell in by_size[:_MAX_EFFECTS_NAMED]]
+    by_size = sorted((cell for cell in cells if not cell.is_dim), key=lambda cell: -abs(cell.estimate.value))
+    effects = [f"{cell.name} {cell.estimate}" for cell in by_size[:_MAX_EFFECTS_NAMED]]
     if effects:
         finding = f"The largest effects ({heatmap.unit}) are {join_names(effects, _MAX_EFFECTS_NAMED)}."
     else:
@@ -113,7 +113,7 @@ def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
 def _scrubbing_blocks(study: Study, checkpoint: Checkpoint) -> Iterator[Block]:
     """A table of every hypothesis that was tried on the task, with this checkpoint's result if it has one."""
     prompts = study_prompts(study, whole_file=True)
-    entries = tried_hypotheses(checkpoint, prompts.family)
+    entries = tried_hypotheses(checkpoint, prompts.history_name)
     rows = []
     for entry in entries:
         hypothesis = entry.hypothesis
@@ -121,13 +121,17 @@ def _scrubbing_blocks(study: Study, checkpoint: Checkpoint) -> Iterator[Block]:
         with suppress(UserError):
             if result := scrub_request(checkpoint, prompts, hypothesis).result():
                 scrub = summarize_scrub(result, hypothesis)
-                result_cells = (str(checkpoint), percent(scrub.recovered), scrub.result)
+                result_cells = (str(checkpoint), format_percent_estimate(scrub.recovered), scrub.result)
         nodes = "; ".join(f"{name}: {' '.join(node.components)}" for name, node in hypothesis.nodes.items())
         rows.append((nodes, str(hypothesis.rung), *result_cells))
     if rows:
         yield Table(("Hypothesis", "Rung", "Model", "KL recovered", "Result"), rows)
         rungs = sorted({entry.hypothesis.rung for entry in entries})
-        sentences = [tried_sentence(len(rows)), _RUNG_EXPLANATION, *(str(SCRUBBING[rung]) for rung in rungs)]
+        sentences = [
+            hypotheses_tried_sentence(len(rows)),
+            _RUNG_EXPLANATION,
+            *(str(SCRUBBING_DESCRIPTIONS[rung]) for rung in rungs),
+        ]
         yield Sentence(" ".join(sentences))
 
 
