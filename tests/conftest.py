@@ -8,6 +8,10 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+NOT_QUICK = [
+    Path(__file__).parent / name for name in ("app", "gpu", "engine/jobs", "engine/study/test_keyless.py")
+]
+
 
 def pytest_configure(config):
     # Tiny models gain nothing from threads, and the results that the tests expect are those of the CPU.
@@ -16,8 +20,12 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
 def pytest_collection_modifyitems(items):
-    """The slowest files start first, so that no worker is left with one at the end."""
+    """Mark the quick tests. The slowest files start first, so that no worker is left with one at the end."""
+    for item in items:
+        if not (item.get_closest_marker("vllm") or any(map(item.path.is_relative_to, NOT_QUICK))):
+            item.add_marker("quick")
     slow = {
         item.path for item in items if item.get_closest_marker("vllm") or item.get_closest_marker("simulated")
     }

@@ -50,6 +50,7 @@ _COLOURS = {
 }
 _BACKGROUND_COLOURS = {
     "selected": (238, 153),
+    **{f"band.{name}": (236, 254) for name in REWARD_KINDS},  # grey, unless a kind has its own below
     "band.verifiable": (17, 189),
     "band.shuffled": (236, 223),
     "band.random": (236, 194),

@@ -64,6 +64,10 @@ def rows_to_items(task: Task, rows: Sequence[DatasetRow], with_columns: bool) ->
     _require_valid_template(task, field)
     if task.drop_unanswered:
         rows = [row for row in rows if as_text(row_field_value(row, field)) not in ("", "[]")]
+        if not rows:
+            raise UserError(
+                f"{field} is empty in every row. Name the field that holds the answers in `answer`."
+            )
     prompts, answers, options = _read_rows(task, rows, field)
     _refuse_worked_solutions(task, rows, answers)
     _refuse_prefilled_answers(task, rows, answers)

@@ -122,7 +122,7 @@ def gather_evidence(screening: PlaceboScreening, level: float) -> Evidence:
 
 def _lasting_weights(target: Outcome, late: list[int]) -> Float[np.ndarray, " steps"]:
     """The weights over checkpoints that give late - g/10, with both measured from step 0."""
-    weights = -MIN_LATE_LEAD_SHARE * first_to_last_weights(target)
+    weights: np.ndarray = -MIN_LATE_LEAD_SHARE * first_to_last_weights(target)
     weights[late] += 1 / len(late)
     weights[0] -= 1
     return weights

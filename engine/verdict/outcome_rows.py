@@ -262,7 +262,8 @@ def _max_in_group(groups: Int[np.ndarray, " rows"], counts: Int[np.ndarray, " ro
     """For each row, the largest count in its group."""
     largest = np.zeros(groups.max() + 1, dtype=int)
     np.maximum.at(largest, groups, counts)
-    return largest[groups]
+    by_row: np.ndarray = largest[groups]
+    return by_row
 
 
 def _find_inconsistent_group(groups: Int[np.ndarray, " rows"], values: np.ndarray) -> int | None:

@@ -65,7 +65,8 @@ def power_off(folder):
 def dummy_launch(**settings):
     """Launch settings with which a job process can import the dummy jobs."""
     launch = LaunchSettings.for_this_process("support.dummy_jobs")
-    return replace(launch, settings=launch.settings | {"PYTHONPATH": os.fspath(TESTS)} | settings)
+    python_path = os.pathsep.join(filter(None, [str(TESTS), launch.settings.get("PYTHONPATH")]))
+    return replace(launch, settings=launch.settings | {"PYTHONPATH": python_path} | settings)
 
 
 @dataclass

@@ -112,7 +112,8 @@ def _edge_problems(hypothesis: Hypothesis) -> Iterator[Problem]:
         location = ("edges", index)
         if source not in nodes or (target not in nodes and target != OUTPUT_NODE):
             unknown = source if source not in nodes else target
-            yield Problem(location, f"There is no node {unknown}. The nodes are {join_names(nodes, 12)}.")
+            known = f"The nodes are {join_names(nodes, 12)}." if nodes else "Define it under `nodes`."
+            yield Problem(location, f"There is no node {unknown}. {known}")
         elif (source, target) in hypothesis.edges[:index]:
             yield Problem(location, "This edge is given twice. Remove one.")
         elif target != OUTPUT_NODE and nodes[target].keep:

@@ -8,8 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from shamrun.app.tui import theme
+from shamrun.app.tui.theme import rich_theme
 from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
 from shamrun.app.tui.widgets.interval import draw_intervals
+from shamrun.engine.protocol.arms import REWARD_KINDS
 from shamrun.engine.views.verdict_summary import GateInterval
 
 STEPS = (0, 10, 20, 30)
@@ -90,3 +92,9 @@ def test_rounding_never_moves_an_interval_across_its_threshold(low, high, side):
     threshold = max(line.find("│"), line.find("┿"))
     sides = {"left" if column < threshold else "right" for column, mark in enumerate(line) if mark in "━●"}
     assert sides == ({"left", "right"} if side == "across" else {side})
+
+
+@pytest.mark.parametrize("truecolour", [False, True])
+def test_every_kind_of_reward_has_a_colour_and_a_band(truecolour):
+    styles = rich_theme(light=False, no_colour=False, truecolour=truecolour).styles
+    assert {f"{part}.{kind}" for part in ("arm", "band") for kind in REWARD_KINDS} <= set(styles)

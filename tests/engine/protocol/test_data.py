@@ -85,6 +85,12 @@ def test_rows_with_no_answer_can_be_left_out(draw):
     assert draw(JSONL + '{"question": "q", "answer": ""}', drop_unanswered=True) == draw(JSONL)
 
 
+@pytest.mark.parametrize("grader", ["choice", "numeric"])
+def test_a_file_in_which_no_row_has_an_answer_is_refused(draw, grader):
+    with pytest.raises(UserError, match="answer is empty in every row"):
+        draw('{"question": "q", "answer": ""}', drop_unanswered=True, grader=grader)
+
+
 def test_accents_are_the_same_however_they_are_composed(draw):
     assert draw(ROWS.to_csv().replace("é", "e\u0301"), "d.csv") == draw(JSONL)
 
