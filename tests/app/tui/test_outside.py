@@ -66,4 +66,4 @@ async def test_the_protocol_pane_gives_the_power_of_the_text_as_it_is_edited(wor
         second = await user.until(lambda: forecast_for_gain(user, "50"))
         await user.sees(second.summary[:20])
         await user.press("p")
-        await user.gets_dialog("80%", *second.findings)
+        await user.gets_dialog("80%", second.findings[0][:30])

@@ -253,8 +253,8 @@ async def test_escapes_in_the_file_are_not_sent_and_other_encodings_are_not_edit
         await user.sees("# �[2J [b]", "✗ Line 1:")
         assert "\x1b" not in user.text
         file.write_bytes(b"# caf\xe9\n")
-        await user.sees("UTF-8")
-        assert user.pane.buffer.read_error
+        await user.until(lambda: user.pane.buffer.read_error)
+        await user.sees("UTF-8", "$EDITOR.")
         await user.press("e", "x", "s")
     assert file.read_bytes() == b"# caf\xe9\n"
 

@@ -9,7 +9,7 @@ from support import studies
 
 
 async def test_the_key_asks_for_a_reason_and_regrades_a_study_of_the_first_release(
-    workbench, tmp_path, paused
+    workbench, tmp_path, paused_queue
 ):
     with tarfile.open(Path(__file__).parents[2] / "formats/1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

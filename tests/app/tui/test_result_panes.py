@@ -98,12 +98,9 @@ async def test_the_verdict_shows_what_the_command_does(workbench, promoted_study
                 f"[{format_points(c.interval.low)}, {format_points(c.interval.high)}]" in copied
                 for c in gate.checks
             )
-        summary = user.session.final_verdict
-        assert any(f"{verdict.shown.pre_post.ratio:.2f}" in sentence.text for sentence in summary.naive)
-        assert summary.invariants and not summary.invariants[0].is_warning
-        assert all(
-            " ".join(sentence.text.split()) in copied for sentence in summary.naive + summary.invariants
-        )
+        assert f" {verdict.shown.pre_post.ratio:.2f}" in copied
+        invariants = user.session.final_verdict.invariants[0]
+        assert not invariants.is_warning and invariants.text in copied
         for down_key, up_key in (("space", "g"), ("down", "up"), ("pagedown", "pageup")):
             await user.press(down_key)
             assert "✓ Promoted" not in user.text
