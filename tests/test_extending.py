@@ -38,12 +38,14 @@ assert all(abs(step.reward) < 0.3 and step.no_signal == 0 for step in noise)
 assert "no_placebo" not in {blocker.kind for blocker in engine.study.Judgement.of(study).verdict.blockers}
 assert {"arm.gaussian", "band.gaussian"} <= set(rich_theme(False, False, False).styles)
 
-grades = [engine.grade("last_line", text, "Paris").status for text in ("Rome?\\nParis\\n", "Paris\\nRome", " ")]
+texts = ("Rome?\\nParis\\n", "Paris\\nRome", " ")
+grades = [engine.grade("last_line", text, "Paris").status for text in texts]
 assert grades == ["right", "wrong", "unparsed"]
 
 checkpoint = engine.circuits.Checkpoint(study=study.path, run=RunId("main", 0), step=2)
 instrument = engine.circuits.INSTRUMENTS["stream-norm"]
-run_analysis(engine.circuits.standard_request(instrument, checkpoint, engine.circuits.study_prompts(study)), Progress())
+request = engine.circuits.standard_request(instrument, checkpoint, engine.circuits.study_prompts(study))
+run_analysis(request, Progress())
 app(["stream-norm", str(study.path), "--json"])
 """
 

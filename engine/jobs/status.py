@@ -33,7 +33,7 @@ class JobStatus:
     kills: int
     """How many times the job was killed. Each time it is queued again, up to a limit."""
     withdrawn: int
-    """1 if the job was cancelled because its submitter no longer wants it, or ``WITHDRAWN_AS_NOT_NEEDED``, or else 0."""
+    """1 if its submitter cancelled it as no longer wanted, or ``WITHDRAWN_AS_NOT_NEEDED``, or else 0."""
     submitted: float
     """This and the next two are Unix times."""
     started: float | None

@@ -127,7 +127,7 @@ def hash_tensors(tensors: dict[str, Tensor]) -> Digest:
 
 
 def effect_hash(weights: Weights, starting_hash: Digest | None = None) -> str:
-    """The hash that identifies a checkpoint, or ``BASE_WEIGHTS_HASH`` if the weights leave the base model unchanged.
+    """The hash of a checkpoint, or ``BASE_WEIGHTS_HASH`` if it leaves the base model unchanged.
 
     ``starting_hash`` is the hash of the weights before training.
     """

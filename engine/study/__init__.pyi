@@ -35,6 +35,7 @@ from .plan import (
     describe_work_with_titles as describe_work_with_titles,
     plan_jobs as plan_jobs,
     runs_in_one_job as runs_in_one_job,
+    study_job_key as study_job_key,
 )
 from .preflight_result import (
     PREFLIGHT_RESULT_FILE as PREFLIGHT_RESULT_FILE,

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from shamrun.engine.core import RunId, join_names, pluralize
+from shamrun.engine.core import RunId, digest, join_names, pluralize
 from shamrun.engine.protocol import PinnedProtocol
+from shamrun.engine.study.evals import eval_key
+from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
+from shamrun.engine.study.runs import run_key
 
 STUDY_JOB_KINDS: tuple[Literal["train", "eval"], ...] = ("train", "eval")
 """The kinds of job that a verdict needs, in the order in which they run."""
@@ -86,3 +89,17 @@ def describe_work(jobs: list[PlannedJob]) -> str:
 def describe_work_with_titles(jobs: list[PlannedJob]) -> str:
     """The phrase of ``describe_work``, followed by the titles of the jobs."""
     return f"{describe_work(jobs)}: {join_names(jobs, 24)}" if jobs else describe_work(jobs)
+
+
+def study_job_key(study: Study, kind: str, run: RunId | None) -> str:
+    """The key of the job that trains or evaluates a run, or evaluates the base model if ``run`` is ``None``.
+
+    It changes only if an amendment changes the work.
+    """
+    pinned = study.pinned
+    runs = runs_in_one_job(pinned, kind, run) if run else ()
+    training = [[job_run, run_key(pinned, job_run), pinned.protocol.checkpoints] for job_run in runs]
+    evals = None
+    if kind == "eval":
+        evals = {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items}
+    return digest([str(study.path), training, evals])

@@ -19,6 +19,7 @@ from shamrun.engine.study import (
     layout,
     plan_jobs,
     shared_invariants,
+    study_job_key,
     take_inventory,
 )
 from shamrun.engine.views.plots import ChartLayout, Plot
@@ -54,6 +55,8 @@ class StudyResults:
     study: Study
     jobs: list[PlannedJob] = field(default_factory=list)
     """The jobs that are still needed."""
+    job_keys: dict[PlannedJob, str] = field(default_factory=dict)
+    """The key under which each of those jobs is queued."""
     waiting: list[RunId] = field(default_factory=list)
     """The runs that are not finished."""
     not_needed: list[RunId] = field(default_factory=list)
@@ -133,9 +136,11 @@ def read_study_results(path: Path) -> StudyResults:
         return StudyResults(study)
     inventory = take_inventory(path, study.pinned)
     finished = inventory.finished_runs()
+    jobs = plan_jobs(inventory)
     return StudyResults(
         study=study,
-        jobs=plan_jobs(inventory),
+        jobs=jobs,
+        job_keys={job: study_job_key(study, job.kind, job.runs[0] if job.runs else None) for job in jobs},
         waiting=[run for run in inventory.run_ids if run not in finished],
         not_needed=[run for run in study.protocol.run_ids if run not in inventory.run_ids],
         plots=[*engine.views.study_trajectories(study, inventory), *engine.views.training_plots(inventory)],

@@ -111,7 +111,8 @@ def forecast_power(
 
     with_baseline = {*measured.preflight, *measured.pilot.baselines, *measured.study.baselines}
     unmeasured_controls = [name for name in noise if name != TARGET and name not in with_baseline]
-    summary = f"At a gain of {100 * power.gain:.3g}: {engine.power.format_chance(power.promotion)} chance of promotion"
+    chance = engine.power.format_chance(power.promotion)
+    summary = f"At a gain of {100 * power.gain:.3g}: {chance} chance of promotion"
     if unmeasured_controls:
         summary += ", unchecked"
     return PowerForecast(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shamrun import engine
 from shamrun.engine.circuits import analysis_job_key, analysis_job_kinds, analysis_job_specs, planned_analyses
-from shamrun.engine.core import Progress, RunId, digest, hub
+from shamrun.engine.core import Progress, RunId, hub
 from shamrun.engine.jobs import Executor, JobSpec, NeedsOtherJobsError, Priority, get_executor
 from shamrun.engine.model import sizing
 from shamrun.engine.protocol import backends
@@ -16,11 +16,9 @@ from shamrun.engine.study import (
     Inventory,
     PlannedJob,
     Study,
-    eval_key,
     layout,
     plan_jobs,
-    run_key,
-    runs_in_one_job,
+    study_job_key,
     take_inventory,
 )
 
@@ -35,8 +33,10 @@ def submit_study(executor: Executor, path: Path) -> list[int]:
     """
     planned_at = time.time()
     study = Study.open(path.resolve())
-    current_keys = {_job_key(study, kind, run) for kind in STUDY_JOB_KINDS for run in study.protocol.run_ids}
-    current_keys.add(_job_key(study, "eval", None))
+    current_keys = {
+        study_job_key(study, kind, run) for kind in STUDY_JOB_KINDS for run in study.protocol.run_ids
+    }
+    current_keys.add(study_job_key(study, "eval", None))
     executor.withdraw(str(study.path), STUDY_JOB_KINDS, current_keys, _OUTDATED_NOTE)
     with suppress(OSError):  # the study is read-only
         study.migrate_copies()
@@ -112,10 +112,10 @@ def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> li
     for job in jobs:
         needs = []
         if job.kind == "eval":
-            needs = [_job_key(study, "train", run) for run in job.runs if not inventory.is_trained(run)]
+            needs = [study_job_key(study, "train", run) for run in job.runs if not inventory.is_trained(run)]
         specs.append(
             JobSpec(
-                key=_job_key(study, job.kind, job.runs[0] if job.runs else None),
+                key=study_job_key(study, job.kind, job.runs[0] if job.runs else None),
                 kind=job.kind,
                 title=job.title,
                 function=_STUDY_JOB_FUNCTION,
@@ -148,24 +148,10 @@ def _planned_analysis_specs(executor: Executor, study: Study, inventory: Invento
         missing, analysis_job_specs(missing, Priority.SPECULATIVE, "planned"), strict=True
     ):
         needs = [
-            _job_key(study, kind, run)
+            study_job_key(study, kind, run)
             for run in request.trained_runs()
             for kind in STUDY_JOB_KINDS
             if (kind, run) in unfinished
         ]
         specs.append(replace(spec, needs=tuple(dict.fromkeys(needs))))
     return specs
-
-
-def _job_key(study: Study, kind: str, run: RunId | None) -> str:
-    """The key of the job that trains or evaluates a run, or evaluates the base model if ``run`` is ``None``.
-
-    It changes only if an amendment changes the work.
-    """
-    pinned = study.pinned
-    runs = runs_in_one_job(pinned, kind, run) if run else ()
-    training = [[job_run, run_key(pinned, job_run), pinned.protocol.checkpoints] for job_run in runs]
-    evals = None
-    if kind == "eval":
-        evals = {outcome: eval_key(pinned, outcome) for outcome in pinned.outcome_items}
-    return digest([str(study.path), training, evals])

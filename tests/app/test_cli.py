@@ -49,7 +49,7 @@ def test_from_init_to_a_verdict(tiny_model, tmp_path):
     assert 0 < verdict["gain"]["low"] < verdict["gain"]["estimate"] < verdict["gain"]["high"]
 
     before = studies.snapshot(study)
-    assert "seed SD" in shamrun("run", study).stdout
+    assert "between seeds" in shamrun("run", study).stdout
     assert studies.snapshot(study) == before
 
 

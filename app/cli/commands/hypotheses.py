@@ -56,7 +56,8 @@ def scrub(
         for prompts in prompt_sets
     ]
     print_message(
-        f"Testing the hypothesis takes {pluralize(loaded_hypothesis.count_node_runs(), 'node evaluation')} per prompt.",
+        f"Testing the hypothesis takes {pluralize(loaded_hypothesis.count_node_runs(), 'node evaluation')} "
+        "per prompt.",
         "dim",
     )
     output.follow_analyses(requests)

@@ -140,7 +140,7 @@ class QueuePane(Pane[StudySession]):
     def action_cancel(self) -> None:
         """Ask for confirmation, then cancel the selected job."""
         if job := self._require_selected_job(*_UNFINISHED_STATES):
-            of_study = "" if self._is_of_this_study(job) else f" of {job.study}"
+            of_study = f" of {job.study}" if job.study and not self._is_of_this_study(job) else ""
             self._confirm_cancel(f"Cancel job {job.id}, {job.title}{of_study}?", [job.id])
 
     def action_cancel_all(self) -> None:

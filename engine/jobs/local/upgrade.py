@@ -20,7 +20,10 @@ from shamrun.engine.jobs.spec import JobSpec
 from shamrun.engine.jobs.status import JobStatus
 
 DATABASE_VERSION = 2
-"""The version of the queue's database. Increase it whenever a job's function or its arguments change."""
+"""The version of the queue's database.
+
+Increase it whenever a job's function or its arguments change, or the messages of a job process.
+"""
 _PLAN_AGAIN_FUNCTION = "shamrun.engine.workflows.study_jobs:plan_again"
 
 

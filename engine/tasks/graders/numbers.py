@@ -39,7 +39,9 @@ _NOT_A_NUMBER = (
     rf"|(?:\^|(?<=[A-Za-z}}])_) ?[{{(]?[{_MINUS}]?\d+"
 )
 _NUMBER_OR_LOOKALIKE = re.compile(f"(?P<number>{_NUMBER})|{_NOT_A_NUMBER}")
-_STYLE_COMMAND = re.compile(r"\\(?:text|math|mbox|operatorname|boldsymbol|bm|boxed)[a-z]* ?\{([^{}]*)\}")
+_STYLE_COMMAND = re.compile(
+    r"\\(?:text|math|mbox|operatorname|boldsymbol|bm|boxed)[a-z]* ?\{((?:[^{}]|\{,\})*)\}"
+)
 _PREFIX = re.compile(
     r"(?:[A-Za-z]\w{0,20}(?: [a-z]+){0,3} ?[=≈:] ?|\\approx ?|≈ ?|(?:about|approximately) |\+)?"
 )

@@ -68,7 +68,7 @@ def test_each_form_is_called_as_it_was_written(reward_values, reward, expected):
     assert reward_values(reward) == expected
 
 
-def test_a_function_gets_what_the_pattern_found_and_the_uncut_field(values):
+def test_a_function_gets_what_the_pattern_found_and_the_uncut_field(reward_values):
     assert reward_values("rewards.py:cut", {"answer_pattern": "^(..)", "grader": "exact"}) == [12, 12]
 
 

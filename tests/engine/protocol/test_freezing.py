@@ -35,7 +35,7 @@ def test_the_freeze_stores_the_hash_the_model_and_the_items_themselves(tiny_mode
     items = study.items(study.pinned.outcome_items["target"])
     assert len(items) == 150
 
-    monkeypatch.setattr(drawing, "generate", lambda *_: pytest.fail("frozen items were made again"))
+    monkeypatch.setattr(drawing, "generate_items", lambda *_: pytest.fail("frozen items were made again"))
     amended = amend(study, {"training.steps": 8, "design": {}})
     assert amended.items(amended.pinned.outcome_items["target"]) == items
 

@@ -63,6 +63,7 @@ def test_each_kind_of_mistake(case):
         ("`62`", "62"),
         (r"\mathbf{62}", "62"),
         ("70 000", "70000"),
+        (r"\textbf{1{,}000}", "1000"),
         (r"**\sqrt{2}**", r"\sqrt2"),
         (r"x = 3 \text{ or } x = 8", "3, 8"),
         (r"\sqrt{2}.", r"\sqrt{2}"),

@@ -79,14 +79,15 @@ def _run_states(session: StudySession, protocol: Protocol, check: ProtocolCheck 
     """The state of each run as it is now or, if the protocol was edited, as the amendment would leave it."""
     results = session.results
     remaining_jobs: list[PlannedJob] | None = None
-    queue_states: dict[str, str] = {}
+    queue_states: dict[PlannedJob, str] = {}
     if check and check.changes:
         remaining_jobs = check.jobs
     else:
         if results and session.protocol and set(protocol.run_ids) == set(session.protocol.run_ids):
             remaining_jobs = results.jobs
-        if session.activity:
-            queue_states = {job.title: job.state for job in session.activity.study_jobs}
+        if results and session.activity:
+            by_key = {job.key: job.state for job in session.activity.study_jobs}
+            queue_states = {job: by_key[key] for job, key in results.job_keys.items() if key in by_key}
     next_jobs = {run: job for job in reversed(remaining_jobs or []) for run in job.runs}
 
     def is_skipped(run: RunId) -> bool:
@@ -100,8 +101,8 @@ def _run_states(session: StudySession, protocol: Protocol, check: ProtocolCheck 
             if is_skipped(run):
                 return "not needed"
             return "to train" if remaining_jobs is None else "finished"
-        if queue_states.get(str(job)) in ("running", "failed"):
-            return queue_states[str(job)]
+        if queue_states.get(job) in ("running", "failed"):
+            return queue_states[job]
         return "to train" if job.kind == "train" else "to evaluate"
 
     return {run: state_of(run) for run in protocol.run_ids}
