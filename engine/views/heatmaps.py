@@ -157,7 +157,11 @@ def _difference_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
     planned_seeds = results.study.protocol.seeds
     missing_job_keys = []
     if seed_count < len(planned_seeds):
-        requests = (query.request(results.study, RunId(arm, seed), query.step) for seed in planned_seeds)
+        requests = (
+            request
+            for seed in planned_seeds
+            for request in replace(query, run=RunId(query.run.arm, seed)).needs(results.study)
+        )
         missing_job_keys = [key for request in requests for key in all_job_keys(request)]
     heatmap = replace(
         empty,

@@ -175,7 +175,8 @@ def read_scores_file_results(file: ScoresFile) -> ScoresFileResults:
 def _read_stamps(path: Path) -> FileStamps:
     results: set[object] = set()
     logs: set[object] = set()
-    for folder in (layout.frozen_folder(path), layout.runs_folder(path), layout.evals_folder(path)):
+    for folder_of in (layout.frozen_folder, layout.runs_folder, layout.evals_folder, layout.stops_folder):
+        folder = folder_of(path)
         for file in _watched_files(folder):
             group = logs if file.name == layout.TRAINING_LOG_FILE else results
             with suppress(FileNotFoundError):

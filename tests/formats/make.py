@@ -16,8 +16,13 @@ from shamrun.engine.protocol.versions import STUDY_FORMAT
 from support import custom_studies, studies
 from support.commands import shamrun
 from support.models import save_tiny_model
-from support.workloads import HYPOTHESIS
 
+HYPOTHESIS = """
+nodes:
+  early: {components: [L0H0, L0H1], features: [slot]}
+  late: {components: [L1H0], at: end, features: [answer, slot]}
+edges: [early -> late, late -> output]
+"""
 CODE = """\
 def right(completions, name, **_):
     return [float(c[0]["content"].strip() == n) for c, n in zip(completions, name)]

@@ -80,9 +80,10 @@ def same_maths(reference: str, answer: str) -> bool:
         if are_equal is not None:
             return are_equal
     expected_value, given_value = parse_number(reference), parse_number(answer)
+    if _is_finite_decimal(expected_value) and _is_finite_decimal(given_value):
+        # Neither is a rounding of the other, so no slow parsing is needed.
+        return _without_percent(expected, expected_value) == _without_percent(given, given_value)
     if ("%" in expected) == ("%" in given):
-        if _is_finite_decimal(expected_value) and _is_finite_decimal(given_value):
-            return False  # neither is a rounding of the other, so no slow parsing is needed
         expected = _as_fraction_if_exact(expected, expected_value)
         given = _as_fraction_if_exact(given, given_value)
     return _same_by_math_verify(_strip_unit(expected), _strip_unit(given))
@@ -202,6 +203,11 @@ def _is_product_of_variables(letters: str) -> bool:
 def _is_finite_decimal(value: Fraction | None) -> bool:
     """Whether a value can be written exactly as a decimal, as 1/4 can and 1/3 cannot."""
     return value is not None and pow(10, value.denominator.bit_length(), value.denominator) == 0
+
+
+def _without_percent(latex: str, value: Fraction | None) -> Fraction | None:
+    """The value of a number that may be written as a percentage, so that 25% gives 1/4."""
+    return value / 100 if value is not None and "%" in latex else value
 
 
 def _as_fraction_if_exact(latex: str, value: Fraction | None) -> str:

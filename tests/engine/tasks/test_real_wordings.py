@@ -102,6 +102,7 @@ def test_a_box_that_is_right(content, reference):
         ("3, 8", "8"),
         ("-18", "18"),
         ("x = x", "5"),
+        (r"0.0000001\%", "0.0000001001"),
     ],
 )
 def test_a_box_that_is_wrong(content, reference):
