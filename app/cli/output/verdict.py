@@ -44,7 +44,7 @@ def _sections(
         gates_note = f"provisional; {gates_note}"
     sections = {
         f"Gates ({gates_note})": list(_render_gates(verdict_summary)),
-        "In the way of promotion": _render_sentences(verdict_summary.blockers, bullet="- "),
+        "What blocks promotion": _render_sentences(verdict_summary.blockers, bullet="- "),
         "The gain": [
             *_render_sentences(verdict_summary.gain),
             *_render_comparisons(verdict),

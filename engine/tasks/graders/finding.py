@@ -158,7 +158,10 @@ def _find_boxed(_: Item, text: str) -> FoundAnswer | None:
         return None
     contents = [text[start:end].strip() for start, end in boxes]
     # Boxes that repeat a value count once.
-    contents_by_value = {parse_number(content) or content: content for content in contents}
+    contents_by_value: dict[Fraction | str, str] = {}
+    for content in contents:
+        value = parse_number(content)
+        contents_by_value[content if value is None else value] = content
     distinct_contents = list(contents_by_value.values())
     start, end = boxes[-1]
     if len(distinct_contents) == 1 and parse_number(distinct_contents[0]) is not None:

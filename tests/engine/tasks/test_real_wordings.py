@@ -113,6 +113,7 @@ def test_a_box_that_is_wrong(content, reference):
     ("completion", "value"),
     [
         ("It holds 250 cm3.", "250"),
+        (r"\boxed{0} \boxed{0.0}", "0"),
         ("It is 9.8 m/s^{2}.", "9.8"),
         ("It is 9.8 m s^-2", "9.8"),
         ("The area is 36 m**2", "36"),
