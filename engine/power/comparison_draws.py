@@ -55,7 +55,7 @@ class DrawnComparison(NamedTuple):
 
     estimate: Float[np.ndarray, " experiments"]
     parts: list[tuple[Any, Any, float]]
-    """The sources of its variance, in the form that ``variance_and_freedom`` takes."""
+    """The sources of its variance, in the form that ``variance_and_df`` takes."""
 
 
 class _Moments(NamedTuple):
