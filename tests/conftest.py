@@ -8,8 +8,20 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The tests that start a queue, the workbench or a simulated GPU, and the slowest of those that train.
 NOT_QUICK = [
-    Path(__file__).parent / name for name in ("app", "gpu", "engine/jobs", "engine/study/test_keyless.py")
+    Path(__file__).parent / name
+    for name in (
+        "app",
+        "gpu",
+        "engine/jobs",
+        "engine/grading/test_consistency.py",
+        "engine/study/test_keyless.py",
+        "engine/training/test_own.py",
+        "engine/training/test_reward_check.py",
+        "engine/training/test_trainer.py",
+        "test_extending.py",
+    )
 ]
 
 
