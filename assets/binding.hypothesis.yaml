@@ -1,6 +1,6 @@
-# A hypothesis of how SmolLM2-135M answers the binding demo after training. It has the eight heads with the
-# largest patching effects at main/0 step 45. The first four find the sentence about the queried object,
-# and the last four copy the name from that sentence.
+# A plausible hypothesis that fails, of how SmolLM2-135M answers the binding demo after training. It has the
+# eight heads with the largest patching effects at main/0 step 45. It says that the first four find the sentence
+# about the queried object, and that the last four copy the name from it. docs/hypotheses.md explains the result.
 task: binding
 threshold: 0.8
 nodes:

@@ -20,7 +20,7 @@ from .effects import (
     random_baseline_sentence as random_baseline_sentence,
     to_estimates as to_estimates,
 )
-from .estimate_type import Estimate as Estimate
+from .estimate_type import Estimate as Estimate, format_percent_estimate as format_percent_estimate
 from .job_specs import (
     all_job_keys as all_job_keys,
     analysis_job_key as analysis_job_key,
@@ -35,6 +35,8 @@ from .mediation.request import MediationRequest as MediationRequest, mediation_r
 from .mediation.result import MediationResult as MediationResult
 from .mediation.summary import (
     MeasureSummary as MeasureSummary,
+    disagrees_with_accuracy as disagrees_with_accuracy,
+    mediation_accuracy_sentence as mediation_accuracy_sentence,
     mediation_gap_sentence as mediation_gap_sentence,
     mediation_set_sentences as mediation_set_sentences,
     summarize_mediation as summarize_mediation,
@@ -42,7 +44,7 @@ from .mediation.summary import (
 from .models import (
     AnalysedModel as AnalysedModel,
     Checkpoint as Checkpoint,
-    DivergedError as DivergedError,
+    ImpossibleError as ImpossibleError,
     NotReadyError as NotReadyError,
     pin_pretrained_model as pin_pretrained_model,
 )
@@ -55,10 +57,10 @@ from .patching.summary import (
 )
 from .planning import planned_analyses as planned_analyses, reference_placebo as reference_placebo
 from .prompts import (
+    PairSource as PairSource,
     PromptPairs as PromptPairs,
     count_heatmap_pairs as count_heatmap_pairs,
     file_prompts as file_prompts,
-    has_prompt_pairs as has_prompt_pairs,
     patch_plan as patch_plan,
     study_prompts as study_prompts,
     task_prompts as task_prompts,
@@ -74,7 +76,7 @@ from .request import (
     summarize_request as summarize_request,
 )
 from .runtime.analysis import run_analysis as run_analysis
-from .scrubbing.dataset import ScrubDataset as ScrubDataset
+from .scrubbing.dataset import prompt_annotations as prompt_annotations
 from .scrubbing.description import (
     SCRUBBING_DESCRIPTIONS as SCRUBBING_DESCRIPTIONS,
     hypotheses_tried_sentence as hypotheses_tried_sentence,
@@ -85,25 +87,19 @@ from .scrubbing.hypothesis import (
     OUTPUT_NODE as OUTPUT_NODE,
     Hypothesis as Hypothesis,
     HypothesisNode as HypothesisNode,
+    ScrubMeasure as ScrubMeasure,
 )
 from .scrubbing.loading import (
     bundled_hypotheses as bundled_hypotheses,
     find_hypothesis as find_hypothesis,
     parse_hypothesis as parse_hypothesis,
 )
-from .scrubbing.request import (
-    ScrubRequest as ScrubRequest,
-    check_hypothesis_fits as check_hypothesis_fits,
-    scrub_request as scrub_request,
-)
+from .scrubbing.request import ScrubRequest as ScrubRequest, check_hypothesis_fits as check_hypothesis_fits
 from .scrubbing.selection import (
     find_node_of_component as find_node_of_component,
     set_node_features as set_node_features,
     toggle_component as toggle_component,
 )
-from .scrubbing.summary import (
-    format_percent_estimate as format_percent_estimate,
-    scrub_sentences as scrub_sentences,
-    summarize_scrub as summarize_scrub,
-)
+from .scrubbing.sentences import scrub_sentences as scrub_sentences
+from .scrubbing.summary import ScrubSummary as ScrubSummary, summarize_scrub as summarize_scrub
 from .storage import load_result as load_result

@@ -26,3 +26,9 @@ class Estimate(NamedTuple):
     def excludes_zero(self) -> bool:
         """Whether the interval excludes zero."""
         return self.low > 0 or self.high < 0
+
+
+def format_percent_estimate(estimate: Estimate) -> str:
+    """Format a share and its interval as percentages, such as ``84% [81, 87]``."""
+    value, low, high = (round(100 * number) for number in estimate)
+    return f"{value}% [{low}, {high}]"

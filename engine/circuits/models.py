@@ -11,8 +11,10 @@ from shamrun.engine.study import (
     DIVERGED_WEIGHTS_HASH,
     ChatVariables,
     RunAttempt,
+    StoredEval,
     Study,
     attempt_to_show,
+    eval_slot,
 )
 
 
@@ -26,8 +28,8 @@ class NotReadyError(UserError):
     """The study has not yet produced the checkpoint or eval that a request needs."""
 
 
-class DivergedError(NotReadyError):
-    """The run diverged before this checkpoint, so it will never exist."""
+class ImpossibleError(NotReadyError):
+    """The request can never be answered, as when its run diverged before the checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Checkpoint(FrozenModel):
             if attempt is None or self.step not in attempt.record.weights:
                 raise NotReadyError(f"{self.run} has not been trained to step {self.step} yet.")
             if attempt.record.weights[self.step] == DIVERGED_WEIGHTS_HASH:
-                raise DivergedError(
+                raise ImpossibleError(
                     f"{self.run} diverged at step {attempt.record.diverged_at}. Choose an earlier step."
                 )
             adapter = attempt.checkpoint_path(self.step)
@@ -110,6 +112,13 @@ class Checkpoint(FrozenModel):
             adapter_hash=adapter_hash,
             chat_variables=ChatVariables.of(study),
         )
+
+    def stored_eval(self, study: Study, outcome: str) -> StoredEval | None:
+        """The study's own eval of this checkpoint, if it has one."""
+        attempt = self.attempt(study)
+        if self.step and (attempt is None or self.step not in attempt.record.weights):
+            return None
+        return eval_slot(study.path, study.pinned, outcome, attempt, self.step).result()
 
     def __str__(self) -> str:
         return f"{self.run} step {self.step}" if self.step else "the base model"

@@ -3,6 +3,7 @@
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from shamrun.engine.circuits.item_prompts import ItemPrompts
 from shamrun.engine.circuits.models import FrozenModel
 from shamrun.engine.core import TARGET, Digest, UserError, digest, join_names, resolve_path
 from shamrun.engine.protocol import PatchPlan, Protocol
@@ -43,6 +44,8 @@ class PromptPairs(FrozenModel):
         return digest(self.model_dump(mode="json", exclude={"name": True, "pairs": {"__all__": {"line"}}}))
 
 
+PairSource = PromptPairs | ItemPrompts
+"""Where an instrument's pairs come from."""
 _OVERSAMPLING = 4
 """This many times the wanted pairs are drawn, since a tokenizer may split words and misalign a pair."""
 
@@ -68,12 +71,6 @@ def patch_plan(protocol: Protocol) -> PatchPlan:
     return protocol.circuits.patch or PatchPlan()
 
 
-def has_prompt_pairs(protocol: Protocol) -> bool:
-    """Whether the protocol gives pairs of prompts to patch, by a file or a built-in task."""
-    plan = patch_plan(protocol)
-    return bool(plan.pairs or plan.task or protocol.tasks[TARGET].builtin)
-
-
 def count_heatmap_pairs(protocol: Protocol, task: str | None) -> int:
     """How many pairs of the protocol's file the heatmap was computed on, or 0 for a built-in task.
 
@@ -89,16 +86,20 @@ def study_prompts(
     count: int | None = None,
     chat: bool = False,
     whole_file: bool = False,
-) -> PromptPairs:
-    """The pairs for an analysis of a study. The task and the count default to the protocol's."""
-    plan = patch_plan(study.protocol)
+) -> PairSource:
+    """The pairs for an analysis of a study. ``task`` is a built-in task or one of the study's outcomes.
+
+    By default they are those that the protocol names, or else those of its target.
+    """
+    protocol = study.protocol
+    plan = patch_plan(protocol)
     if task is None and plan.pairs:
         limit = None if whole_file else (count or plan.prompts)
         return file_prompts(resolve_path(study.path, plan.pairs), limit, chat)
-    task = task or plan.task or study.protocol.tasks[TARGET].builtin
-    if task is None:
-        raise UserError(
-            "Your own task has no pairs of prompts to patch. Name a file of them in "
-            "circuits.patch.pairs, or use mediation, which needs none."
-        )
-    return task_prompts(task, count or plan.prompts, chat)
+    task = task or plan.task or protocol.tasks[TARGET].builtin or TARGET
+    if task.lower() in PAIR_TASKS:
+        return task_prompts(task.lower(), count or plan.prompts, chat)
+    if task not in protocol.tasks:
+        known = join_names([*protocol.tasks, *PAIR_TASKS], 20, "or")
+        raise UserError(f"There is no outcome or task {task}. Choose {known}, or give --pairs FILE.")
+    return ItemPrompts(study=study.path, outcome=task, keep=count or plan.prompts)

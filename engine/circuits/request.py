@@ -8,12 +8,12 @@ from shamrun.engine.circuits.descriptions import InstrumentSummary
 from shamrun.engine.circuits.models import (
     AnalysedModel,
     Checkpoint,
-    DivergedError,
     FrozenModel,
+    ImpossibleError,
     ModelRef,
     NotReadyError,
 )
-from shamrun.engine.circuits.prompts import PromptPairs
+from shamrun.engine.circuits.prompts import PairSource
 from shamrun.engine.circuits.registry import INSTRUMENTS, Instrument
 from shamrun.engine.circuits.storage import StoredResult, load_result
 from shamrun.engine.core import Digest, RunId, UserError, digest
@@ -78,12 +78,23 @@ class AnalysisRequest(FrozenModel, Generic[ResultT]):
             return self.result() is not None
         return False
 
-    def has_diverged(self) -> bool:
-        """Whether it is about a checkpoint that its run never reached."""
+    def is_outdated(self, result: ResultT) -> bool:
+        """Whether a stored result lacks something that a new one would have. It is shown until replaced."""
+        return False
+
+    def needs_computing(self) -> bool:
+        """Whether the result is missing or outdated."""
+        with suppress(NotReadyError):
+            result = self.result()
+            return result is None or self.is_outdated(result)
+        return True
+
+    def is_impossible(self) -> bool:
+        """Whether it can never be computed, as for a checkpoint that its run never reached."""
         try:
             self.key()
         except NotReadyError as error:
-            return isinstance(error, DivergedError)
+            return isinstance(error, ImpossibleError)
         return False
 
     def trained_runs(self) -> list[RunId]:
@@ -94,7 +105,7 @@ class AnalysisRequest(FrozenModel, Generic[ResultT]):
 class PairsRequest(AnalysisRequest[ResultT], Generic[ResultT]):
     """A request to run an instrument on pairs of prompts."""
 
-    prompts: PromptPairs
+    prompts: PairSource
 
     def key_parts(self) -> list[object]:
         """The hash of the prompts. A subclass adds its own settings."""
@@ -102,7 +113,7 @@ class PairsRequest(AnalysisRequest[ResultT], Generic[ResultT]):
 
 
 def standard_request(
-    instrument: Instrument, model: AnalysedModel, prompts: PromptPairs
+    instrument: Instrument, model: AnalysedModel, prompts: PairSource
 ) -> AnalysisRequest[Any]:
     """The request of an instrument that needs only a model and prompts."""
     return instrument.request_type().model_validate({"model": model, "prompts": prompts})

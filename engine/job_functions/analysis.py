@@ -3,7 +3,7 @@
 import logging
 import time
 
-from shamrun.engine.circuits import INSTRUMENTS, DivergedError, run_analysis
+from shamrun.engine.circuits import INSTRUMENTS, ImpossibleError, run_analysis
 from shamrun.engine.core import Progress
 
 _LOG = logging.getLogger(__name__)
@@ -14,6 +14,6 @@ def run_analysis_job(progress: Progress, instrument: str, request: str) -> None:
     start_time = time.monotonic()
     try:
         run_analysis(INSTRUMENTS[instrument].request_type().model_validate_json(request), progress)
-    except DivergedError as error:  # the job was queued before the run was trained
+    except ImpossibleError as error:  # the job was queued before the run was trained
         _LOG.warning(f"There is nothing to analyse. {error}")
     _LOG.info(f"It took {time.monotonic() - start_time:.1f} s.")

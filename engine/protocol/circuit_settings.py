@@ -17,7 +17,8 @@ class PatchPlan(Section):
     """Which checkpoints get activation patching, and on which pairs of prompts."""
 
     task: PairTask | None = Field(
-        None, description="The built-in task that gives the pairs of prompts. By default the target's task."
+        None,
+        description="A built-in task that gives the pairs of prompts. By default they come from the target.",
     )
     pairs: str | None = Field(
         None,

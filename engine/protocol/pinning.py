@@ -21,7 +21,7 @@ from shamrun.engine.protocol.reading import ProtocolDraft
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import Task, function_file, is_user_function
 from shamrun.engine.protocol.versions import PinnedProtocol
-from shamrun.engine.tasks import GRADER_HASH, Item, Split, overlapping_items, read_pairs
+from shamrun.engine.tasks import GRADER_HASH, ColumnsByItem, Item, Split, overlapping_items, read_pairs
 
 _NEW_PIN = "new"
 """Stands for a commit or a hash that has not been worked out. No stored result has it."""
@@ -40,6 +40,8 @@ class FreezeProposal:
     warnings: list[str] = field(default_factory=list)
     modules: dict[str, list[FrozenModule]] = field(default_factory=dict)
     """For each file or installed module of functions, the modules that it is known to load."""
+    columns: dict[Digest, ColumnsByItem] = field(default_factory=dict)
+    """The dataset's rows for each outcome that was drawn anew, by the hash of its items."""
 
     @property
     def outcomes(self) -> dict[str, list[Item]]:
@@ -81,6 +83,8 @@ class _DrawnItems(NamedTuple):
 
     training: list[Item]
     outcomes: dict[str, list[Item]]
+    columns: dict[str, ColumnsByItem]
+    """The dataset's rows for each outcome that was drawn anew."""
     dataset_commits: dict[str, str]
     has_new: bool
     """Whether any of them were drawn anew rather than read from the frozen version."""
@@ -147,6 +151,7 @@ def propose_freeze(
         code={code_hashes[file]: sources for file, sources in code.items()},
         warnings=list(item_warnings(protocol, drawn.training, drawn.outcomes)) if drawn.has_new else [],
         modules=modules,
+        columns={pinned.outcome_items[name]: columns for name, columns in drawn.columns.items()},
     )
 
 
@@ -283,17 +288,23 @@ def _draw_study_items(
     has_new = any(request not in reusable for request in requests)
     commits = dict(frozen.pinned.datasets) if frozen else {}
 
-    def read_or_draw(request: _ItemRequest, location: Location) -> list[Item]:
+    def read_or_draw(request: _ItemRequest, location: Location, with_columns: bool) -> list[Item]:
         if frozen and request in reusable:
             return frozen.items(reusable[request])
         with problems.catch_at(*location):
-            return draw_items(request.task, folder, request.with_columns, commits, request.default_split)
+            return draw_items(request.task, folder, with_columns, commits, request.default_split)
         return []
 
     outcomes = {}
+    columns = {}
     for k, (name, request) in enumerate(outcome_requests.items()):
-        outcomes[name] = read_or_draw(request, ("outcomes", k, "task"))[: request.task.items]
-    training = read_or_draw(training_request, ("training", "task"))
+        items = read_or_draw(request, ("outcomes", k, "task"), with_columns=True)[: request.task.items]
+        if not request.with_columns:  # the rows are stored apart, so that they are no part of the items' hash
+            if request not in reusable and not request.task.builtin:
+                columns[name] = {item.id: item.columns for item in items}
+            items = [item.model_copy(update={"columns": {}}) for item in items]
+        outcomes[name] = items
+    training = read_or_draw(training_request, ("training", "task"), training_request.with_columns)
     if has_new and protocol.training.drop_overlap:
         evaluated = [item for items in outcomes.values() for item in items]
         overlapping_ids = {item.id for item in overlapping_items(training, evaluated)}
@@ -307,6 +318,7 @@ def _draw_study_items(
     return _DrawnItems(
         training=training,
         outcomes=outcomes,
+        columns=columns,
         dataset_commits={key: commit for key, commit in commits.items() if key in datasets_in_use},
         has_new=has_new,
     )

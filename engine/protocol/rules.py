@@ -148,17 +148,8 @@ def _check_circuits(protocol: Protocol) -> Iterator[Problem]:
                 ("circuits", name, "steps"), plan.steps, protocol.checkpoints, "checkpoints"
             )
             yield from _check_among(("circuits", name, "seeds"), plan.seeds, protocol.seeds, "seeds")
-    if patch:
-        has_builtin_target = any(
-            outcome.id == TARGET and outcome.task.builtin for outcome in protocol.outcomes
-        )
-        if not (patch.task or patch.pairs or has_builtin_target):
-            yield Problem(
-                ("circuits", "patch"),
-                "Your own task has no pairs of prompts. Give a file of them as `pairs`.",
-            )
-        if patch.task and patch.pairs:
-            yield Problem(("circuits", "patch", "pairs"), "`task` is given too. Keep one of the two.")
+    if patch and patch.task and patch.pairs:
+        yield Problem(("circuits", "patch", "pairs"), "`task` is given too. Keep one of the two.")
     if mediate:
         if mediate.outcome not in protocol.tasks:
             yield Problem(

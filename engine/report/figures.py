@@ -80,7 +80,8 @@ def _arm_colour(arm_index: int) -> str:
 
 def _draw_seed_curve(axes: Axes, curve: Curve, arm_index: int) -> None:
     for line in curve.lines:
-        axes.plot(*zip(*line, strict=True), color=_arm_colour(arm_index), linewidth=0.5, alpha=0.45)
+        style = "-" if len(line) > 1 else "_"  # a point with no neighbour is a short dash
+        axes.plot(*zip(*line, strict=True), style, color=_arm_colour(arm_index), linewidth=0.5, alpha=0.45)
 
 
 def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...]:
@@ -97,12 +98,12 @@ def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...
     points = curve.points
     values = [point.value for point in points.values()]
     (markers,) = axes.plot(list(points), values, marker, markersize=4, color=colour, zorder=zorder)
-    band = [(step, point.low, point.high) for step, point in points.items() if point.low is not None]
-    if band:
-        if 0 in points:  # the band starts from the baseline's value
-            band.insert(0, (0, points[0].value, points[0].value))
+    for band in curve.bands():
         steps, lows, highs = np.array(band).T
-        axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        if len(band) == 1:
+            axes.vlines(steps, lows, highs, color=colour, alpha=0.3, linewidth=4)
+        else:
+            axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
     return (*lines[:1], markers)
 
 

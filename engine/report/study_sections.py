@@ -10,10 +10,11 @@ from functools import partial
 from shamrun.engine.circuits import (
     SCRUBBING_DESCRIPTIONS,
     Checkpoint,
+    ScrubMeasure,
+    ScrubRequest,
+    ScrubSummary,
     format_percent_estimate,
-    has_prompt_pairs,
     hypotheses_tried_sentence,
-    scrub_request,
     study_prompts,
     summarize_scrub,
     tried_hypotheses,
@@ -49,15 +50,12 @@ def circuits_section(study: Study) -> Iterator[Block]:
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
     blocks: list[Block] = []
-    can_patch = has_prompt_pairs(study.protocol)
     try:
         for view in _HEATMAP_VIEWS:
-            if can_patch or view == "mediation":
-                heatmap = build_heatmap(HeatmapQuery(study.path, checkpoint.run, checkpoint.step, view))
-                if heatmap.rows and not heatmap.is_preview:
-                    blocks += _heatmap_blocks(view, heatmap)
-        if can_patch:
-            blocks += _scrubbing_blocks(study, checkpoint)
+            heatmap = build_heatmap(HeatmapQuery(study.path, checkpoint.run, checkpoint.step, view))
+            if heatmap.rows and not heatmap.is_preview:
+                blocks += _heatmap_blocks(view, heatmap)
+        blocks += _scrubbing_blocks(study, checkpoint)
     except UserError as error:
         blocks.append(Sentence(f"Circuit results could not be read. {error}", is_warning=True))
     if blocks:
@@ -115,24 +113,35 @@ def _scrubbing_blocks(study: Study, checkpoint: Checkpoint) -> Iterator[Block]:
     prompts = study_prompts(study, whole_file=True)
     entries = tried_hypotheses(checkpoint, prompts.history_name)
     rows = []
+    rungs = set()
     for entry in entries:
         hypothesis = entry.hypothesis
-        result_cells = (entry.model, f"{entry.recovered:.0%}", "")  # from the model that it was tried on
+        rung = hypothesis.rung
+        cells: tuple[str, ...] = (entry.model, "", "", entry.result or "")  # the model that it was tried on
         with suppress(UserError):
-            if result := scrub_request(checkpoint, prompts, hypothesis).result():
+            if result := ScrubRequest(model=checkpoint, prompts=prompts, hypothesis=hypothesis).result():
                 scrub = summarize_scrub(result, hypothesis)
-                result_cells = (str(checkpoint), format_percent_estimate(scrub.recovered), scrub.result)
+                rung = scrub.rung
+                shares = (_explained_share(scrub, "behaviour"), _explained_share(scrub, "kl"))
+                cells = (str(checkpoint), *shares, f"{scrub.result}: {scrub.reason}")
+        rungs.add(rung)
         nodes = "; ".join(f"{name}: {' '.join(node.components)}" for name, node in hypothesis.nodes.items())
-        rows.append((nodes, str(hypothesis.rung), *result_cells))
+        rows.append((nodes, str(rung), *cells))
     if rows:
-        yield Table(("Hypothesis", "Rung", "Model", "KL recovered", "Result"), rows)
-        rungs = sorted({entry.hypothesis.rung for entry in entries})
+        yield Table(
+            ("Hypothesis", "Rung", "Model", "Logit difference explained", "KL explained", "Result"), rows
+        )
         sentences = [
             hypotheses_tried_sentence(len(rows)),
             _RUNG_EXPLANATION,
-            *(str(SCRUBBING_DESCRIPTIONS[rung]) for rung in rungs),
+            *(str(SCRUBBING_DESCRIPTIONS[rung]) for rung in sorted(rungs)),
         ]
         yield Sentence(" ".join(sentences))
+
+
+def _explained_share(scrub: ScrubSummary, measure: ScrubMeasure) -> str:
+    figures = scrub.figures.measures.get(measure) if scrub.figures else None
+    return format_percent_estimate(figures.explained) if figures and figures.explained else ""
 
 
 def _shorten(text: str) -> str:

@@ -3,6 +3,7 @@
 from . import keyless as keyless, layout as layout, pruning as pruning
 from .answers import Answer as Answer, stored_answers as stored_answers
 from .chat import ChatVariables as ChatVariables
+from .columns import read_columns as read_columns
 from .design import protocol_blockers as protocol_blockers
 from .evals import (
     EvalSlot as EvalSlot,

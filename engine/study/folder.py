@@ -1,6 +1,7 @@
 """The ``Study`` class. A study is a folder with one protocol and everything that the protocol produced."""
 
 import difflib
+import json
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -267,6 +268,9 @@ class Study:
         pinned = proposal.pinned
         for items_hash, mode in self._item_file_modes(pinned).items():
             write_text(self._items_path(items_hash), items_to_jsonl(proposal.items[items_hash]), mode)
+            if items_hash in proposal.columns:
+                columns = json.dumps(proposal.columns[items_hash])
+                write_text(layout.columns_file(self.path, items_hash), columns, mode)
         for file, code_hash in pinned.code.items():
             sources = proposal.code[code_hash]
             if digest(sources) == code_hash:  # not so if a formatter rewrote a copy of format 1

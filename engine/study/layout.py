@@ -61,6 +61,11 @@ def items_file(study: Path, items_hash: Digest) -> Path:
     return frozen_folder(study) / "items" / f"{items_hash[:16]}.jsonl"
 
 
+def columns_file(study: Path, items_hash: Digest) -> Path:
+    """The dataset's rows for the frozen items of one outcome."""
+    return frozen_folder(study) / "columns" / f"{items_hash[:16]}.json"
+
+
 def code_folder(study: Path, code_hash: Digest) -> Path:
     """The frozen source of one file of the user's functions."""
     return frozen_folder(study) / "code" / code_hash[:16]

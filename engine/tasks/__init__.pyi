@@ -25,6 +25,7 @@ from .graders import (
     GRADER_HASH as GRADER_HASH,
     PARSED_STATUSES as PARSED_STATUSES,
     Grade as Grade,
+    answer_span as answer_span,
     grade as grade,
     grade_item as grade_item,
     grading_can_hang as grading_can_hang,
@@ -39,8 +40,16 @@ from .graders.references import (
     is_worked_solution as is_worked_solution,
     prepare_reference as prepare_reference,
 )
+from .item_annotations import (
+    ANSWER as ANSWER,
+    AnnotatedItem as AnnotatedItem,
+    annotate_items as annotate_items,
+    find_occurrences as find_occurrences,
+    question_text as question_text,
+)
 from .items import (
     BuiltinGrader as BuiltinGrader,
+    ColumnsByItem as ColumnsByItem,
     Item as Item,
     Message as Message,
     items_from_jsonl as items_from_jsonl,

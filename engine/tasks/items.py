@@ -7,6 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 BuiltinGrader = Literal["first_word", "last_word", "exact", "numeric", "choice", "regex", "boxed"]
+ColumnsByItem = dict[str, dict[str, Any]]
+"""Each item's row of the dataset, by the item's id."""
 
 
 class Message(BaseModel):

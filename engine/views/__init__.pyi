@@ -22,6 +22,7 @@ from .plots import (
     PlotPoint as PlotPoint,
     PlotUnit as PlotUnit,
     PlotView as PlotView,
+    curve_through as curve_through,
 )
 from .preflight_summary import (
     PreflightSummary as PreflightSummary,

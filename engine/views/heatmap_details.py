@@ -49,7 +49,7 @@ def _effect_over_training(results: HeatmapResults, arms: list[str], name: str) -
             if effects := _raw_effects(results, arm, step, name):
                 points[step] = PlotPoint(float(np.mean(effects)), seeds=len(effects))
         if points:
-            curves.append(curve_through(arm, None, points))
+            curves.append(curve_through(arm, None, points, results.study.protocol.checkpoints))
     return curves
 
 

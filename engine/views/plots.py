@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
+from itertools import cycle, groupby
 from typing import Literal, NamedTuple
 
 from shamrun.engine.core import MAIN, RunId
@@ -37,6 +37,22 @@ class Curve:
     """The lines to draw, each as pairs of step and value. A fitted time series has two."""
     label: str = ""
     """The name in the legend. If it is empty, the arm's name is used."""
+
+    def bands(self) -> list[list[tuple[float, float, float]]]:
+        """The confidence band of each line, as step, low and high. At step 0 it starts with no width."""
+        bands = []
+        for line in self.lines:
+            points = [(step, self.points[int(step)]) for step, _ in line if step in self.points]
+            band = [
+                (step, point.low, point.high)
+                for step, point in points
+                if point.low is not None and point.high is not None
+            ]
+            if band and line[0][0] == 0 < band[0][0]:
+                band.insert(0, (0, line[0][1], line[0][1]))
+            if band:
+                bands.append(band)
+        return bands
 
 
 @dataclass(frozen=True)
@@ -82,7 +98,13 @@ class ChartLayout:
         return tuple(dict.fromkeys(run.seed for run in self.run_ids))
 
 
-def curve_through(arm: str, seed: int | None, points: dict[int, PlotPoint], label: str = "") -> Curve:
-    """A curve whose one line joins these points, which are given by step."""
-    line: list[tuple[float, float]] = [(step, point.value) for step, point in points.items()]
-    return Curve(arm=arm, seed=seed, points=points, lines=[line], label=label)
+def curve_through(
+    arm: str, seed: int | None, points: dict[int, PlotPoint], steps: Sequence[int], label: str = ""
+) -> Curve:
+    """A curve that joins these points, which are given by step. It breaks at each of ``steps`` without one."""
+    lines: list[list[tuple[float, float]]] = [
+        [(step, points[step].value) for step in run]
+        for has_point, run in groupby(sorted({*steps, *points}), points.__contains__)
+        if has_point
+    ]
+    return Curve(arm=arm, seed=seed, points=points, lines=lines, label=label)

@@ -12,11 +12,10 @@ from shamrun.engine.circuits import (
     Estimate,
     Hypothesis,
     NotReadyError,
-    ScrubDataset,
     ScrubHistoryEntry,
     ScrubRequest,
     bundled_hypotheses,
-    scrub_request,
+    prompt_annotations,
     study_prompts,
     tried_hypotheses,
 )
@@ -33,10 +32,10 @@ class ScrubAtCursor:
     word: str
     """``pass``, ``fail`` or ``inconclusive``."""
     reason: str
-    kl: float
-    """The KL divergence between the model's output and the scrubbed model's."""
-    recovered: Estimate
-    """The share of the empty hypothesis's KL divergence that this hypothesis removes."""
+    rung: int
+    """The level in Pearl's causal hierarchy that the result has earned."""
+    explained: Estimate | None
+    """The share of the deciding measure that the hypothesis explains, if there is one."""
     sentences: list[str]
     """The details of the result."""
 
@@ -51,7 +50,7 @@ class ScrubView:
     result: ScrubAtCursor | None
     """``None`` if the hypothesis was not scrubbed at the cursor."""
     curves: list[Curve]
-    """The share that is recovered at each checkpoint of each arm, in the cursor's seed."""
+    """The share that is explained at each checkpoint of each arm, in the cursor's seed."""
     history: list[ScrubHistoryEntry]
     """The hypotheses that were already tried on this task."""
     features: list[str]
@@ -76,25 +75,26 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
         if result is None:
             continue
         summary = engine.circuits.summarize_scrub(result, hypothesis)
-        value, low, high = summary.recovered
-        points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = PlotPoint(value, low, high)
+        if summary.explained and not request.is_outdated(result):
+            points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = PlotPoint(*summary.explained)
         if checkpoint == request.model:
             at_cursor = ScrubAtCursor(
                 word=summary.result,
                 reason=summary.reason,
-                kl=summary.kl.value,
-                recovered=summary.recovered,
+                rung=summary.rung,
+                explained=summary.explained,
                 sentences=list(engine.circuits.scrub_sentences(summary)),
             )
-    dataset = ScrubDataset(request.prompts)
+    annotations = prompt_annotations(request.prompts)
+    steps = study.protocol.checkpoints
     return ScrubView(
         hypothesis=hypothesis,
         subject=f"{request.prompts.name} on {request.model}",
         result=at_cursor,
-        curves=[curve_through(arm, None, points) for arm, points in points_by_arm.items()],
+        curves=[curve_through(arm, None, points, steps) for arm, points in points_by_arm.items()],
         history=tried_hypotheses(request.model, request.prompts.history_name),
-        features=dataset.features,
-        positions=dataset.positions,
+        features=annotations.features,
+        positions=annotations.positions,
         loadable_names=[*layout.saved_hypotheses(study.path), *bundled_hypotheses()],
     )
 
@@ -102,7 +102,8 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
 def request_at_cursor(study: Study, query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubRequest:
     """The request to scrub a hypothesis at the query's checkpoint, on its task."""
     checkpoint = Checkpoint(study=study.path, run=query.run, step=query.step)
-    return scrub_request(checkpoint, study_prompts(study, query.task, whole_file=True), hypothesis)
+    prompts = study_prompts(study, query.task, whole_file=True)
+    return ScrubRequest(model=checkpoint, prompts=prompts, hypothesis=hypothesis)
 
 
 def checkpoints_of_seed(study: Study, query: HeatmapQuery) -> list[Checkpoint]:

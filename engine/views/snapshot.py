@@ -32,7 +32,7 @@ SLOW_MODULES = (
     "shamrun.engine.views.training_curves",
     "shamrun.engine.views.heatmaps",
     "shamrun.engine.views.heatmap_details",
-    "shamrun.engine.circuits.scrubbing.summary",
+    "shamrun.engine.circuits.scrubbing.sentences",
     "shamrun.engine.power.advice",
     "shamrun.engine.power.pilot",
 )
@@ -181,7 +181,9 @@ def _read_stamps(path: Path) -> FileStamps:
             group = logs if file.name == layout.TRAINING_LOG_FILE else results
             with suppress(FileNotFoundError):
                 group.add((file.path, file_stamp(file)))
-    logs.update(file.path for file in _watched_files(layout.circuits_folder(path)))
+    for file in _watched_files(layout.circuits_folder(path)):
+        with suppress(FileNotFoundError):
+            logs.add((file.path, file_stamp(file)))
     with suppress(FileNotFoundError):
         results.add(file_stamp(path / layout.PROTOCOL_FILE))
     return FileStamps(results=hash(frozenset(results)), logs=hash(frozenset(logs)))

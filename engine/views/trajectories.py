@@ -3,7 +3,7 @@
 The intervals use the same variance as the gates, over both items and seeds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -38,7 +38,8 @@ _BAND_CAPTION = "The band is the 90% interval of the change from step 0, over it
 def study_trajectories(study: Study, inventory: Inventory) -> Iterator[Plot]:
     """The charts of a study's scores, including those of runs that are not finished."""
     pairs = {outcome: _read_pairs(study, inventory, outcome) for outcome in inventory.pinned.outcome_items}
-    return _trajectories(pairs, scores_of_finished_runs(study, inventory), study.protocol.design.onset)
+    finished = scores_of_finished_runs(study, inventory)
+    return _trajectories(pairs, finished, study.protocol.checkpoints, study.protocol.design.onset)
 
 
 def scores_file_trajectories(scores: Scores, onset: int | None) -> Iterator[Plot]:
@@ -55,22 +56,24 @@ def scores_file_trajectories(scores: Scores, onset: int | None) -> Iterator[Plot
         name: {arm: pairs_of_arm(outcome, arm) for arm in scores.seeds}
         for name, outcome in scores.outcomes.items()
     }
-    return _trajectories(pairs, scores, onset)
+    return _trajectories(pairs, scores, scores.steps, onset)
 
 
-def _trajectories(pairs: dict[str, _PairsByArm], finished: Scores, onset: int | None) -> Iterator[Plot]:
+def _trajectories(
+    pairs: dict[str, _PairsByArm], finished: Scores, steps: Sequence[int], onset: int | None
+) -> Iterator[Plot]:
     """All charts. ``pairs`` is by outcome, and ``finished`` has the scores of the finished runs only."""
-    target_plot = _score_plot("target", "Target", pairs[TARGET], finished.target.units, _MIN_SPAN)
+    target_plot = _score_plot("target", "Target", pairs[TARGET], finished.target.units, steps, _MIN_SPAN)
     yield target_plot
     yield _time_series_plot(finished, list(pairs[TARGET]), onset or default_onset(finished.steps))
-    yield _difference_plot(pairs[TARGET], finished.target.units)
+    yield _difference_plot(pairs[TARGET], finished.target.units, steps)
 
     values = [point.value for curve in target_plot.curves for point in curve.points.values()] or [0.0]
     target_span = max(max(values) - min(values), _MIN_SPAN)
     controls = [name for name in pairs if name != TARGET]
     for name in controls:
         title = f"{name}, on the target's scale"
-        yield _score_plot("control", title, pairs[name], finished.outcomes[name].units, target_span)
+        yield _score_plot("control", title, pairs[name], finished.outcomes[name].units, steps, target_span)
     if not controls:
         caption = "There is no negative control. Add an outcome that the training should not affect."
         yield Plot(view="control", title="Control", unit="rate", caption=caption, curves=[])
@@ -128,31 +131,33 @@ def _mean_score(units: Units, step: int, by_seed: _PairsBySeed) -> PlotPoint:
     )
 
 
-def _score_plot(view: PlotView, title: str, pairs: _PairsByArm, units: Units, min_span: float) -> Plot:
+def _score_plot(
+    view: PlotView, title: str, pairs: _PairsByArm, units: Units, steps: Sequence[int], min_span: float
+) -> Plot:
     """The chart of one outcome, with a curve for each arm's mean and for each run."""
     curves = []
     for arm, by_step in pairs.items():
         if by_step:
             means = {step: _mean_score(units, step, by_seed) for step, by_seed in by_step.items()}
-            curves.append(curve_through(arm, None, means))
+            curves.append(curve_through(arm, None, means, steps))
         for seed in by_step.get(0, ()):
             points = {
                 step: PlotPoint(float(by_seed[seed][1].mean()))
                 for step, by_seed in by_step.items()
                 if seed in by_seed
             }
-            curves.append(curve_through(arm, seed, points))
+            curves.append(curve_through(arm, seed, points, steps))
     caption = _BAND_CAPTION if curves else "There are no scores to draw yet."
     return Plot(view=view, title=title, unit="rate", caption=caption, curves=curves, min_span=min_span)
 
 
-def _difference_plot(pairs: _PairsByArm, units: Units) -> Plot:
+def _difference_plot(pairs: _PairsByArm, units: Units, checkpoints: Sequence[int]) -> Plot:
     """The chart of main's gain minus each placebo's gain."""
     main = pairs.get(MAIN, {})
     curves: list[Curve] = []
     for arm, placebo in pairs.items():
         if arm != MAIN:
-            curves += _difference_curves(arm, main, placebo, units)
+            curves += _difference_curves(arm, main, placebo, units, checkpoints)
     return Plot(
         view="difference",
         title="Main minus each placebo",
@@ -165,7 +170,9 @@ def _difference_plot(pairs: _PairsByArm, units: Units) -> Plot:
     )
 
 
-def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, units: Units) -> Iterator[Curve]:
+def _difference_curves(
+    arm: str, main: _PairsByStep, placebo: _PairsByStep, units: Units, checkpoints: Sequence[int]
+) -> Iterator[Curve]:
     """Main's gain minus that of the placebo ``arm``: the mean, and then each seed that both arms have."""
     steps = [step for step in placebo if step in main and step > 0]
     if not steps:
@@ -173,7 +180,7 @@ def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, unit
     label = f"{MAIN} - {arm}"
     means = {0: PlotPoint(0.0, seeds=len(placebo[0]))}
     means |= {step: _mean_change(units, main[step], placebo[step]) for step in steps}
-    yield curve_through(arm, None, means, label)
+    yield curve_through(arm, None, means, checkpoints, label)
     for seed in placebo[0]:
         points = {}
         for step in (0, *steps):
@@ -181,7 +188,7 @@ def _difference_curves(arm: str, main: _PairsByStep, placebo: _PairsByStep, unit
                 lead_per_item = _CHANGE_WEIGHTS @ (main[step][seed] - placebo[step][seed])
                 points[step] = PlotPoint(float(lead_per_item.mean()))
         if points:
-            yield curve_through(arm, seed, points, label)
+            yield curve_through(arm, seed, points, checkpoints, label)
 
 
 def _time_series_plot(scores: Scores, arms: list[str], onset: int) -> Plot:

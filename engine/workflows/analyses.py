@@ -34,7 +34,7 @@ def await_analyses(
     """
     for request in requests:
         request.key()  # refuses a checkpoint that the study does not have
-    missing = [request for request in requests if not request.has_result()]
+    missing = [request for request in requests if request.needs_computing()]
     if missing:
         yield from await_jobs(get_executor(), analysis_job_specs(missing, Priority.INTERACTIVE, "asked"))
     for request in missing:
@@ -83,6 +83,6 @@ def _without_result(requests: list[PatchRequest | MediationRequest]) -> list[Pat
     by_key = {}
     for request in requests:
         with suppress(NotReadyError):
-            if not request.has_result():
+            if request.needs_computing():
                 by_key[request.key()] = request
     return list(by_key.values())

@@ -35,7 +35,7 @@ def queue_scrubs(query: HeatmapQuery, hypothesis: Hypothesis, all_checkpoints: b
             with suppress(NotReadyError):
                 request = at_cursor.model_copy(update={"model": checkpoint})
                 requests_by_key.setdefault(request.key(), request)
-    missing = [request for request in requests_by_key.values() if not request.result()]
+    missing = [request for request in requests_by_key.values() if request.needs_computing()]
     urgent = [request for request in missing if request is at_cursor]
     later = [request for request in missing if request is not at_cursor]
     specs = analysis_job_specs(urgent, Priority.INTERACTIVE, "asked")

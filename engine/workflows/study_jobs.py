@@ -141,7 +141,7 @@ def _planned_analysis_specs(executor: Executor, study: Study, inventory: Invento
     ]
     current_keys = [analysis_job_key(request, "planned") for request in requests]
     executor.withdraw(str(study.path), analysis_job_kinds("planned"), current_keys, _OUTDATED_NOTE)
-    missing = [request for request in requests if not (request.has_result() or request.has_diverged())]
+    missing = [request for request in requests if not (request.has_result() or request.is_impossible())]
     unfinished = {(job.kind, run) for job in plan_jobs(inventory) for run in job.runs}
     specs = []
     for request, spec in zip(

@@ -13,11 +13,13 @@ from shamrun.engine.circuits.planning import planned_analyses
 from shamrun.engine.circuits.prompts import study_prompts
 from shamrun.engine.circuits.scrubbing import history
 from shamrun.engine.circuits.scrubbing.loading import find_hypothesis
-from shamrun.engine.circuits.scrubbing.request import scrub_request
+from shamrun.engine.circuits.scrubbing.request import ScrubRequest
+from shamrun.engine.circuits.scrubbing.summary import summarize_scrub
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.model import adapters
 from shamrun.engine.protocol.versions import STUDY_FORMAT
 from shamrun.engine.report.writing import write_report
+from shamrun.engine.study.columns import read_columns
 from shamrun.engine.study.exporting import export_scores
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.judgement import Judgement
@@ -67,7 +69,12 @@ def test_its_circuits_are_found_and_it_can_be_shown_with_nothing_written(old_stu
     last = Checkpoint(study=old_study.path, run=RunId("main", 0), step=16)
     prompts = study_prompts(old_study)
     assert len(requests) == 5 and all(request.has_result() for request in requests)
-    assert scrub_request(last, prompts, find_hypothesis("two", old_study.path)).result()
+    scrub = ScrubRequest(model=last, prompts=prompts, hypothesis=find_hypothesis("two", old_study.path))
+    assert summarize_scrub(scrub.result(), scrub.hypothesis).figures.kl_empty > 0
+    if old_study.versions[-1].format == 1:  # its nodes were not tested, and its answers had one spelling
+        assert summarize_scrub(scrub.result(), scrub.hypothesis).result == "inconclusive"
+        assert scrub.needs_computing() and requests[-1].needs_computing()
+        assert {"question", "name", "story"} == set(next(iter(read_columns(old_study, "target").values())))
     assert len(history.tried_hypotheses(last, "binding")) == 1 and read_study_results(old_study.path).plots
     write_report(old_study, tmp_path / "report.md")
     assert "Mediation on target" in (tmp_path / "report.md").read_text()

@@ -12,7 +12,7 @@ from shamrun import engine
 from shamrun.engine.core import MAIN, RunId, UserError
 
 if TYPE_CHECKING:
-    from shamrun.engine.circuits import AnalysedModel, Checkpoint, PromptPairs
+    from shamrun.engine.circuits import AnalysedModel, Checkpoint, PairSource
     from shamrun.engine.study import Study
 
 
@@ -40,7 +40,8 @@ TasksOption = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME...",
-        help="Built-in tasks to take pairs of prompts from: ioi, sva, binding, mirage or antonyms.",
+        help="Where to take pairs of prompts from: outcomes of the study, or the built-in tasks ioi, sva, "
+        "binding, mirage and antonyms. By default the study's target.",
         show_default=False,
     ),
 ]
@@ -128,21 +129,19 @@ def chosen_prompts(
     count: int | None,
     chat: bool,
     whole_file: bool = False,
-) -> "list[PromptPairs]":
+) -> "list[PairSource]":
     """The prompts of each task and of the pairs file, or the study's own if neither is given.
 
     With ``whole_file``, all pairs of a file are read, whatever ``count`` is.
     """
-    if count:
-        count_per_task = count
-    elif study:
-        count_per_task = engine.circuits.patch_plan(study.protocol).prompts
-    else:
-        count_per_task = _DEFAULT_PROMPT_COUNT
-    prompt_sets = [
-        engine.circuits.task_prompts(task.lower(), count_per_task, chat)
-        for task in dict.fromkeys(split_words(tasks))
-    ]
+    prompt_sets: list[PairSource] = []
+    for task in dict.fromkeys(split_words(tasks)):
+        if study:
+            prompt_sets.append(engine.circuits.study_prompts(study, task, count, chat))
+        else:
+            prompt_sets.append(
+                engine.circuits.task_prompts(task.lower(), count or _DEFAULT_PROMPT_COUNT, chat)
+            )
     if pairs:
         prompt_sets.append(engine.circuits.file_prompts(pairs, None if whole_file else count, chat))
     if prompt_sets:

@@ -11,7 +11,7 @@ from shamrun.app.cli.console import JsonFlag, get_console, print_json
 from shamrun.engine.core import MAIN, RunId, UserError, join_names
 
 if TYPE_CHECKING:
-    from shamrun.engine.circuits import Checkpoint, MediationRequest, PromptPairs
+    from shamrun.engine.circuits import Checkpoint, MediationRequest, PairSource, PromptPairs
     from shamrun.engine.study import Study
 
 
@@ -126,20 +126,30 @@ def mediate(
     if study:
         checkpoint = options.chosen_checkpoint(study, run, step)
         study_request = _study_mediation(study, checkpoint, placebo, outcome, count)
-        if tasks or pairs or chat:
-            prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat)
-            requests = [study_request.model_copy(update={"items": prompts}) for prompts in prompt_sets]
-        else:
-            requests = [study_request]
+        prompt_sets = (
+            options.chosen_prompts(study, tasks, pairs, count, chat) if tasks or pairs or chat else []
+        )
+        requests = [study_request.model_copy(update={"items": prompts}) for prompts in _listed(prompt_sets)]
+        requests = requests or [study_request]
     else:
         prompt_sets = options.chosen_prompts(None, tasks, pairs, count, chat)
-        requests = _pretrained_mediations(str(model), str(base), placebo, prompt_sets)
+        requests = _pretrained_mediations(str(model), str(base), placebo, _listed(prompt_sets))
     # A placebo's effects are shares of main's gap, so each request also needs the analysis of main.
     output.follow_analyses([needed for request in requests for needed in (request.for_main(), request)])
     if json:
         print_json({"results": [json_models.mediation_json(request) for request in requests]}, indent=None)
     else:
         get_console().print(*map(output.render_mediation, requests))
+
+
+def _listed(prompt_sets: "list[PairSource]") -> "list[PromptPairs]":
+    """The pairs of built-in tasks and files. Mediation takes an outcome's items as they are, and unpaired."""
+    listed = [prompts for prompts in prompt_sets if isinstance(prompts, engine.circuits.PromptPairs)]
+    if len(listed) < len(prompt_sets):
+        raise UserError(
+            "To mediate on the study's own items, give --outcome and leave out --tasks and --chat."
+        )
+    return listed
 
 
 def _study_mediation(

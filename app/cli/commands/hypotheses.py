@@ -47,17 +47,20 @@ def scrub(
     loaded_hypothesis = engine.circuits.find_hypothesis(hypothesis, study.path if study else None)
     if not tasks and not pairs and loaded_hypothesis.task:
         tasks = [loaded_hypothesis.task]
-    prompt_sets = options.chosen_prompts(study, tasks, pairs, count, chat, whole_file=True)
+    # The count is of the prompts to score. These come after the pairs that patching uses by default.
+    prompt_sets = options.chosen_prompts(study, tasks, pairs, None, chat, whole_file=True)
     for prompts in prompt_sets:
         engine.circuits.check_hypothesis_fits(loaded_hypothesis, prompts)
     analysed_model = options.chosen_model(study, model, run, step)
     requests = [
-        engine.circuits.scrub_request(analysed_model, prompts, loaded_hypothesis, count)
+        engine.circuits.ScrubRequest(
+            model=analysed_model, prompts=prompts, hypothesis=loaded_hypothesis, count=count
+        )
         for prompts in prompt_sets
     ]
     print_message(
         f"Testing the hypothesis takes {pluralize(loaded_hypothesis.count_node_runs(), 'node evaluation')} "
-        "per prompt.",
+        "per prompt, and more to test each node and feature.",
         "dim",
     )
     output.follow_analyses(requests)
@@ -141,7 +144,7 @@ def _print_scrub(request: "ScrubRequest") -> None:
     get_console().print(*tui.draw_hypothesis_tree(request.hypothesis), "", sep="\n")
     for sentence in engine.circuits.scrub_sentences(summary):
         print_result(sentence)
-    print_result(f"\n{engine.circuits.SCRUBBING_DESCRIPTIONS[request.hypothesis.rung]}", "dim")
+    print_result(f"\n{engine.circuits.SCRUBBING_DESCRIPTIONS[summary.rung]}", "dim")
     hypothesis_count = len(engine.circuits.tried_hypotheses(request.model, request.prompts.history_name))
     print_result(engine.circuits.hypotheses_tried_sentence(hypothesis_count), "dim")
     print_result(f"Result: {summary.result}. {summary.reason}\n", "bold")

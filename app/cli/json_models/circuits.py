@@ -18,6 +18,7 @@ from shamrun.engine.circuits import (
     PatchRequest,
     PatchResult,
     ScrubRequest,
+    disagrees_with_accuracy,
     discovered_heads,
     summarize_mediation,
     summarize_patching,
@@ -92,24 +93,51 @@ class WorstPromptJson(JsonModel):
     scrubbed_says: str
 
 
-class ScrubJson(JsonModel):
-    """The result of causal scrubbing. ``scrub_json`` flattens its three estimates."""
+class NodeTestJson(JsonModel):
+    """What the explained share loses without a node, or without one of its features."""
 
-    result: str
-    reason: str
-    prompts: int
+    node: str
+    feature: str | None
+    loss: EstimateJson
+    status: str
+
+
+class ScrubMeasureJson(JsonModel):
+    """What a hypothesis explains of one measure, beyond the kept components."""
+
+    explained: EstimateJson | None
+    kept_alone: float | None
+    rivals: RandomBaselineJson | None = Field(validation_alias="random_baseline")
+
+
+class ScrubFiguresJson(JsonModel):
+    """The estimates of a scrub. ``scrub_json`` puts them beside the result, and flattens the first three."""
+
     kl: EstimateJson
-    kl_empty: float
     recovered: EstimateJson
     logit_difference_recovered: EstimateJson | None
-    kept: list[str]
+    kl_empty: float
     recovered_by_kept: float
     kl_floor: float | None
     recovered_at_floor: float | None
     rivals: RandomBaselineJson | None = Field(validation_alias="random_baseline")
+    measures: dict[str, ScrubMeasureJson]
+    worst: list[WorstPromptJson]
+
+
+class ScrubJson(JsonModel):
+    """The result of causal scrubbing."""
+
+    result: str
+    reason: str
+    measure: str
+    explained: EstimateJson | None
+    node_tests: list[NodeTestJson]
+    prompts: int
+    left_out: int
+    kept: list[str]
     without_donor: dict[str, float]
     interchanges: dict[str, InterchangeJson]
-    worst: list[WorstPromptJson]
 
 
 class EdgeJson(JsonModel):
@@ -169,7 +197,16 @@ def mediation_json(request: MediationRequest) -> dict[str, Any]:
 
     def donor_json(result: MediationResult, name: object) -> dict[str, Any]:
         measures = [MediationMeasureJson.dump(each) for each in summarize_mediation(result, main)]
-        return {"model": str(name), "trained": result.trained, "measures": measures}
+        accuracy = None
+        if result.stored_accuracy:
+            base, donor = result.stored_accuracy
+            accuracy = {"base": base, "donor": donor, "agrees": not disagrees_with_accuracy(result)}
+        return {
+            "model": str(name),
+            "trained": result.trained,
+            "measures": measures,
+            "stored_accuracy": accuracy,
+        }
 
     return {
         "task": request.items_name,
@@ -184,13 +221,17 @@ def scrub_json(request: ScrubRequest) -> dict[str, Any]:
     """The result of scrubbing one hypothesis on one task."""
     summary = summarize_scrub(request.require_result(), request.hypothesis)
     document = {"task": request.prompts.name, **ScrubJson.dump(summary)}
+    if summary.figures:
+        document |= ScrubFiguresJson.dump(summary.figures)
+    else:
+        document |= dict.fromkeys(ScrubFiguresJson.model_fields)
     for name in ("kl", "recovered", "logit_difference_recovered"):
         estimate = document[name]
         document[name] = estimate["value"] if estimate else None
         document[f"{name}_interval"] = [estimate["low"], estimate["high"]] if estimate else []
     return document | {
         "threshold": request.hypothesis.threshold,
-        "instrument": SCRUBBING_DESCRIPTIONS[request.hypothesis.rung].as_json(),
+        "instrument": SCRUBBING_DESCRIPTIONS[summary.rung].as_json(),
         "hypotheses_tried": len(tried_hypotheses(request.model, request.prompts.history_name)),
     }
 

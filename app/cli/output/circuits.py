@@ -16,6 +16,8 @@ from shamrun.engine.circuits import (
     MediationRequest,
     PatchRequest,
     PatchResult,
+    disagrees_with_accuracy,
+    mediation_accuracy_sentence,
     mediation_gap_sentence,
     mediation_set_sentences,
     random_baseline_sentence,
@@ -76,6 +78,8 @@ def render_mediation(request: MediationRequest) -> RenderableType:
     for index, main in enumerate(summarize_mediation(main_result, main_result)):
         placebo = summarize_mediation(placebo_result, main_result)[index] if placebo_result else None
         parts.append(safe_text(f"\n{mediation_gap_sentence(main, placebo)}"))
+        if sentence := mediation_accuracy_sentence(main_result):
+            parts.append(safe_text(sentence, "yellow" if disagrees_with_accuracy(main_result) else ""))
         parts += _render_measure(main, placebo, main_result.trained)
     return Group(*parts, safe_text(f"\n{MEDIATION_DESCRIPTION}\n", "dim"))
 

@@ -16,7 +16,7 @@ from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
 from shamrun.app.tui.state.session import Session, next_in_cycle
-from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
 from shamrun.app.tui.widgets.rows import tab_row, table_row
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import MAIN, escape_csv_formula, format_coefficient, format_points, pluralize
@@ -178,7 +178,7 @@ class TrajectoriesPane(Pane[Session]):
         curves = [curve for curve in plot.curves if (curve.seed is not None) == by_seed]
         curves.sort(key=lambda curve: curve.arm == MAIN)  # main is drawn last, over the others
         chart = LineChart(
-            series=tuple(map(self._chart_series, curves)),
+            series=tuple(series_of(curve, self.session.layout.rewards[curve.arm]) for curve in curves),
             steps=self.session.layout.checkpoints,
             format_tick=_TICK_FORMATS[plot.unit],
             dotted_value=0.0 if plot.unit == "points" else None,
@@ -186,24 +186,6 @@ class TrajectoriesPane(Pane[Session]):
             min_span=plot.min_span,
         )
         return draw_chart(chart, self.app.console, width, height, self.session.step, self.app.no_color)
-
-    def _chart_series(self, curve: Curve) -> ChartSeries:
-        reward = self.session.layout.rewards[curve.arm]
-        band = [
-            (step, point.low, point.high)
-            for step, point in curve.points.items()
-            if point.low is not None and point.high is not None
-        ]
-        if band and 0 in curve.points:  # the band starts at step 0, with no width
-            baseline = curve.points[0].value
-            band.insert(0, (0, baseline, baseline))
-        return ChartSeries(
-            reward=reward,
-            marker=theme.REWARD_MARKERS[reward],
-            lines=tuple(map(tuple, curve.lines)),
-            marker_points=tuple((step, point.value) for step, point in curve.points.items()),
-            band=tuple(band),
-        )
 
     def _draw_numbers(self, width: int, height: int) -> Drawing:
         """The panel of numbers. If it is tall, it gives each arm several rows and adds the caption."""

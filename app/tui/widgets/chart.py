@@ -21,6 +21,10 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
+from shamrun.app.tui.theme import REWARD_MARKERS
+from shamrun.engine.protocol import RewardKindName
+from shamrun.engine.views import Curve
+
 _Point = tuple[float, float]
 _MAX_MAGNITUDE = 1e15
 _MIN_WIDTH = 16
@@ -47,8 +51,19 @@ class ChartSeries(NamedTuple):
     marker: str
     lines: tuple[tuple[_Point, ...], ...]
     marker_points: tuple[_Point, ...] = ()
-    band: tuple[tuple[float, float, float], ...] = ()
-    """The confidence band, as ``(step, low, high)``."""
+    bands: tuple[tuple[tuple[float, float, float], ...], ...] = ()
+    """The parts of the confidence band, each as points of ``(step, low, high)``."""
+
+
+def series_of(curve: Curve, reward: RewardKindName) -> ChartSeries:
+    """A curve as a series, with the colour and the marker of this kind of reward."""
+    return ChartSeries(
+        reward=reward,
+        marker=REWARD_MARKERS[reward],
+        lines=tuple(map(tuple, curve.lines)),
+        marker_points=tuple((step, point.value) for step, point in curve.points.items()),
+        bands=tuple(map(tuple, curve.bands())),
+    )
 
 
 @dataclass(frozen=True)
@@ -181,7 +196,7 @@ def _plot_rows(chart: LineChart, width: int, height: int) -> tuple[list[_ChartRo
 
     band_codes = [[_NO_BAND] * width for _ in range(height)]
     for index, series in enumerate(chart.series):
-        for column, row_from_bottom in _band_cells(canvas, series):
+        for column, row_from_bottom in (cell for band in series.bands for cell in _band_cells(canvas, band)):
             band_codes[canvas.rows - 1 - row_from_bottom][margin + column] = _series_code(index)
     rows = []
     for line, codes in zip(figure.build().string().split("\n"), band_codes, strict=False):
@@ -238,12 +253,14 @@ def _claim_column(
     return column
 
 
-def _band_cells(canvas: _Canvas, series: ChartSeries) -> Iterator[tuple[int, int]]:
-    """The cells of a series' band, as ``(column, row from the bottom)``.
+def _band_cells(canvas: _Canvas, points: Sequence[tuple[float, float, float]]) -> Iterator[tuple[int, int]]:
+    """The cells of a band, as ``(column, row from the bottom)``. A single point gives one column.
 
     plotext does not draw the band, because it would leave a hole wherever a line passes through it.
     """
-    band = [point for point in series.band if all(map(math.isfinite, point))]
+    band = [point for point in points if all(map(math.isfinite, point))]
+    if len(band) == 1:
+        band = [band[0], band[0]]
     xs, lows = canvas.positions([(step, low) for step, low, _ in band], canvas.columns)
     _, highs = canvas.positions([(step, high) for step, _, high in band], canvas.columns)
     for i in range(len(xs) - 1):
@@ -297,7 +314,7 @@ def _x_position(chart: LineChart, step: float) -> float:
 def _y_limits(chart: LineChart) -> tuple[float, float]:
     """The bottom and the top of the y axis. They are finite and differ, whatever the data."""
     values = [y for series in chart.series for line in (*series.lines, series.marker_points) for _, y in line]
-    values += [y for series in chart.series for point in series.band for y in point[1:]]
+    values += [y for series in chart.series for band in series.bands for point in band for y in point[1:]]
     if chart.dotted_value is not None:
         values.append(chart.dotted_value)
     values = [min(max(value, -_MAX_MAGNITUDE), _MAX_MAGNITUDE) for value in values if math.isfinite(value)]

@@ -3,7 +3,7 @@
 from typing_extensions import override
 
 from shamrun.engine.circuits.discovery.result import DiscoveryResult
-from shamrun.engine.circuits.prompts import PromptPairs
+from shamrun.engine.circuits.prompts import PairSource, PromptPairs
 from shamrun.engine.circuits.request import PairsRequest
 
 
@@ -21,9 +21,9 @@ class DiscoveryRequest(PairsRequest[DiscoveryResult]):
         return [self.prompts.hash, self.threshold, self.seconds]
 
 
-def discovery_prompts(prompts: PromptPairs) -> PromptPairs:
+def discovery_prompts(prompts: PairSource) -> PairSource:
     """The pairs that discovery uses. Of a file it takes the first half, and leaves the rest for a scrub."""
-    if prompts.keep:  # a built-in task
+    if not isinstance(prompts, PromptPairs) or prompts.keep:
         return prompts
     first_half = prompts.pairs[: max(2, len(prompts.pairs) // 2)]
     return prompts.model_copy(update={"pairs": first_half})

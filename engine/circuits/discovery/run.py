@@ -14,7 +14,7 @@ from shamrun.engine.circuits.discovery.request import DiscoveryRequest
 from shamrun.engine.circuits.discovery.result import DiscoveredEdge, DiscoveryResult
 from shamrun.engine.circuits.estimates import differs_from_zero
 from shamrun.engine.circuits.runtime.edge_patching import EdgeGraph
-from shamrun.engine.circuits.runtime.encoding import encode_pairs
+from shamrun.engine.circuits.runtime.item_pairs import encode_pairs
 from shamrun.engine.circuits.runtime.pair_experiments import pair_experiment
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.circuits.runtime.stream_columns import assign_columns

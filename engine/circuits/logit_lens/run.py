@@ -11,10 +11,10 @@ from shamrun.engine.circuits.runtime.encoding import (
     EncodedPair,
     Tokens,
     decode_tokens,
-    encode_pairs,
     format_tokens,
 )
 from shamrun.engine.circuits.runtime.hooked_model import TOLERANCE, HookedModel, relative_error
+from shamrun.engine.circuits.runtime.item_pairs import encode_pairs
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.core import UserError
 

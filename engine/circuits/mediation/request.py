@@ -1,17 +1,19 @@
 """The request for a mediation analysis, and the items that it scores."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from typing_extensions import override
 
+from shamrun.engine.circuits.answer_format import default_lead_in
+from shamrun.engine.circuits.mediation.description import ANSWER_MEASURE
 from shamrun.engine.circuits.mediation.result import MediationResult
 from shamrun.engine.circuits.models import AnalysedModel, Checkpoint, FrozenModel, ModelRef, NotReadyError
+from shamrun.engine.circuits.outcome_items import first_items
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.circuits.request import METHODS_VERSION, AnalysisRequest
-from shamrun.engine.core import MAIN, Digest, RunId, UserError, digest, join_names
+from shamrun.engine.core import MAIN, Digest, RunId, UserError, digest
 from shamrun.engine.protocol import MediatePlan
-from shamrun.engine.study import Study, eval_slot
+from shamrun.engine.study import Study, eval_key
 from shamrun.engine.tasks import Item, Message, reasoning_and_answer
 
 
@@ -69,6 +71,17 @@ class MediationRequest(AnalysisRequest[MediationResult]):
         items = [item.model_dump(mode="json") for item in self.scored_items()]
         return digest([METHODS_VERSION, self.instrument.name, identities, items, self.is_chat])
 
+    @override
+    def is_outdated(self, result: MediationResult) -> bool:
+        return result.measures[0].name == ANSWER_MEASURE and result.spelling_key != self.spelling_key()
+
+    def spelling_key(self) -> str | None:
+        """What decides which spellings of an answer are scored. A file of pairs gives its own, and has none."""
+        if isinstance(self.items, PromptPairs):
+            return "common spellings" if self.items.keep else None
+        assert isinstance(self.model, Checkpoint)
+        return eval_key(Study.open(self.model.study).pinned, self.items.outcome)
+
     @property
     @override
     def title(self) -> str:
@@ -105,7 +118,7 @@ class MediationRequest(AnalysisRequest[MediationResult]):
 def _outcome_mediation_items(model: Checkpoint, wanted: OutcomeItems) -> list[MediationItem]:
     """An outcome's items, with the model's own reasoning if most have some, or else reference answers."""
     study = Study.open(model.study)
-    items = _first_items(study, wanted)
+    items = first_items(study, wanted.outcome, wanted.count)
     if study.protocol.decoding.max_tokens > 1:
         completions = _first_completions(study, model, wanted.outcome)
         with_reasoning = []
@@ -119,22 +132,10 @@ def _outcome_mediation_items(model: Checkpoint, wanted: OutcomeItems) -> list[Me
         raise UserError(
             f"{wanted.outcome} has no reference answers to measure. Name their field in its `answer`."
         )
-    return [_to_mediation_item(item, _spaced_answers(item)) for item in items]
-
-
-def _first_items(study: Study, wanted: OutcomeItems) -> list[Item]:
-    """The first items of an outcome, rounded up to complete clusters."""
-    if wanted.outcome not in study.pinned.outcome_items:
-        raise UserError(
-            f"The study has no outcome {wanted.outcome}. It has {join_names(study.pinned.outcome_items, 9)}."
-        )
-    all_items = study.items(study.pinned.outcome_items[wanted.outcome])
-    items: list[Item] = []
-    for _, cluster in groupby(all_items, lambda item: item.unit):
-        if len(items) >= wanted.count:
-            break
-        items += cluster
-    return items
+    return [
+        _to_mediation_item(item, tuple(default_lead_in(item) + answer for answer in item.answers))
+        for item in items
+    ]
 
 
 def _to_mediation_item(item: Item, answers: tuple[str, ...], reasoning: str = "") -> MediationItem:
@@ -143,17 +144,10 @@ def _to_mediation_item(item: Item, answers: tuple[str, ...], reasoning: str = ""
     )
 
 
-def _spaced_answers(item: Item) -> tuple[str, ...]:
-    """The reference answers, with a space in front if the prompt is plain text that ends without one."""
-    needs_space = isinstance(item.prompt, str) and not item.prompt[-1].isspace()
-    return tuple(f" {answer}" if needs_space else answer for answer in item.answers)
-
-
 def _first_completions(study: Study, model: Checkpoint, outcome: str) -> dict[str, str]:
     """Each item's first completion in the checkpoint's stored eval, by the item's id."""
-    attempt = model.attempt(study)
-    model.ref_in(study, attempt)  # raises if the checkpoint does not exist
-    result = eval_slot(study.path, study.pinned, outcome, attempt, model.step).result()
+    model.ref()  # raises if the checkpoint does not exist
+    result = model.stored_eval(study, outcome)
     if result is None:
         raise NotReadyError(f"{model} has not been evaluated on {outcome} yet.")
     first = result.samples(["item", "completion"]).drop_duplicates("item")

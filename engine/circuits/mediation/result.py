@@ -52,3 +52,7 @@ class MediationResult(StoredResult):
     units: list[int]
     """The index of each item's cluster. Odd clusters are held out when a set is chosen."""
     measures: list[MeasureResult]
+    spelling_key: str | None = None
+    """What decided the spellings of the answers. ``None`` if each was scored in one spelling."""
+    stored_accuracy: tuple[float, float] | None = None
+    """The scores of the base model and of the donor on these items, in the study's own evals."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from shamrun.engine.circuits.answer_format import written_answers
 from shamrun.engine.circuits.components import (
     NON_LAYER_COMPONENTS,
     RANDOM_SET_COUNT,
@@ -21,7 +22,7 @@ from shamrun.engine.circuits.mediation.description import (
     REASONING_MEASURE,
     REQUIRED_SHARE,
 )
-from shamrun.engine.circuits.mediation.request import MediationItem, MediationRequest
+from shamrun.engine.circuits.mediation.request import MediationItem, MediationRequest, OutcomeItems
 from shamrun.engine.circuits.mediation.result import (
     MAINS_SET,
     OWN_SET,
@@ -30,14 +31,26 @@ from shamrun.engine.circuits.mediation.result import (
     MediationResult,
 )
 from shamrun.engine.circuits.mediation.set_search import find_smallest_set
+from shamrun.engine.circuits.mediation.spellings import (
+    AnswerSpellings,
+    common_spellings,
+    graded_spellings,
+    shortest_sequences,
+)
+from shamrun.engine.circuits.models import Checkpoint
+from shamrun.engine.circuits.outcome_items import first_items
+from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.circuits.runtime.checkpoints import load_model_weights
 from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens
 from shamrun.engine.circuits.runtime.experiment import Donor, ScoredSequence, ScoreTerm
 from shamrun.engine.circuits.runtime.hooked_model import ModelWeights
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.core import UserError
+from shamrun.engine.study import EvalScoreReader, Study
 
 _MIN_CLUSTERS = 4
+_SignedTerm = tuple[ScoreTerm, int]
+"""A term, and the sign with which its probability counts towards that of the right answer."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +58,8 @@ class _MediationExperiment:
     """Two models, and the tokenised items on which activations are moved between them."""
 
     runner: PatchRunner
-    terms_by_item: list[list[ScoreTerm]]
-    """A term for each right answer, or one for the reasoning and one for the answer after it."""
+    terms_by_item: Sequence[list[_SignedTerm]]
+    """A term for each spelling of the answer, or one for the reasoning and one for the answer after it."""
     has_reasoning: bool
     base: ModelWeights
     trained: ModelWeights
@@ -67,17 +80,19 @@ class _MediationExperiment:
         recipient, source = (self.base, self.trained) if into_base else (self.trained, self.base)
         hooked_model.swap_weights(recipient)
         donor = Donor.from_weights(hooked_model, source)
-        terms = [term for index in item_indices for term in self.terms_by_item[index]]
+        terms, signs = zip(
+            *(term for index in item_indices for term in self.terms_by_item[index]), strict=True
+        )
         log_probs = self.runner.sweep(terms, [frozenset(), *patch_sets], donor, progress_range).astype(float)
         if self.has_reasoning:
             answer_probabilities = np.exp(log_probs[:, 1::2])
             reasoning_log_probs = log_probs[:, ::2]
             measures = np.stack([answer_probabilities, reasoning_log_probs])
         else:
-            # Add up the probabilities of each item's right answers.
+            # Add up the probabilities of each item's spellings.
             term_counts = [len(self.terms_by_item[index]) for index in item_indices]
             first_terms = np.cumsum([0, *term_counts])[:-1]
-            measures = np.add.reduceat(np.exp(log_probs), first_terms, axis=1)[None]
+            measures = np.add.reduceat(np.exp(log_probs) * signs, first_terms, axis=1)[None]
         sign = 1 if into_base else -1
         measures[:, 1:] = (measures[:, 1:] - measures[:, :1]) * sign
         return measures
@@ -89,7 +104,28 @@ def run(request: MediationRequest, runner: PatchRunner) -> MediationResult:
     trained_model = request.placebo or request.model
     trained = load_model_weights(trained_model.ref(), request.base.ref(), runner.hooked_model)
     main = request.for_main().result() if request.placebo else None
-    return mediate(runner, request.scored_items(), request.is_chat, base, trained, main)
+    items = request.scored_items()
+    spellings = accuracy = None
+    if isinstance(request.items, OutcomeItems) and not items[0].reasoning:
+        assert isinstance(request.base, Checkpoint) and isinstance(trained_model, Checkpoint)
+        spellings, accuracy = _read_study_answers(runner, request.items, (request.base, trained_model))
+    elif isinstance(request.items, PromptPairs) and request.items.keep:
+        items = [item.model_copy(update={"answers": common_spellings(item.answers[0])}) for item in items]
+    result = mediate(runner, items, request.is_chat, base, trained, main, spellings)
+    return result.model_copy(update={"spelling_key": request.spelling_key(), "stored_accuracy": accuracy})
+
+
+def _read_study_answers(
+    runner: PatchRunner, wanted: OutcomeItems, models: tuple[Checkpoint, Checkpoint]
+) -> tuple[list[AnswerSpellings], tuple[float, ...] | None]:
+    """The spellings of the items' answers, and the two models' stored scores on them if both have any."""
+    study = Study.open(models[0].study)
+    items = first_items(study, wanted.outcome, wanted.count)
+    evals = [result for model in models if (result := model.stored_eval(study, wanted.outcome))]
+    written = [each for result in evals for each in written_answers(study, result)]
+    reader = EvalScoreReader(study, wanted.outcome)
+    scores = tuple(float(reader.scores(result)[: len(items)].mean()) for result in evals)
+    return graded_spellings(runner.hooked_model, study, items, written), scores if len(scores) == 2 else None
 
 
 def mediate(
@@ -99,16 +135,22 @@ def mediate(
     base: ModelWeights,
     trained: ModelWeights,
     main: MediationResult | None,
+    spellings: Sequence[AnswerSpellings] | None = None,
 ) -> MediationResult:
     """Move each component in both directions, and search for a small set that carries the gap.
 
-    If ``main`` is given, the trained model is a placebo's, and shares are taken of main's gap.
+    If ``main`` is given, the trained model is a placebo's, and shares are taken of main's gap. ``spellings``
+    are scored in place of the items' own answers.
     """
     hooked_model = runner.hooked_model
+    if spellings:
+        terms_by_item = [_spelling_terms(each) for each in spellings]
+    else:
+        terms_by_item = [[(term, 1) for term in _item_terms(runner, item, chat)] for item in items]
     units = _number_clusters(items)
     experiment = _MediationExperiment(
         runner=runner,
-        terms_by_item=[_item_terms(runner, item, chat) for item in items],
+        terms_by_item=terms_by_item,
         has_reasoning=bool(items[0].reasoning),
         base=base,
         trained=trained,
@@ -223,14 +265,17 @@ def _item_terms(runner: PatchRunner, item: MediationItem, chat: bool) -> list[Sc
         encodings = {tuple(tokenizer.encode_parts(text, strict=False)) for text in item.answers}
     except UserError as error:
         raise UserError(f"{item.name}: {error}") from None
-    sequences = sorted((prompt + answer, prompt, answer) for prompt, answer in encodings)
-    terms = []
-    for tokens, prompt, answer in sequences:
-        # An answer that begins with another answer is already counted in that one's probability.
-        extends_another = any(other != tokens and tokens[: len(other)] == other for other, _, _ in sequences)
-        if not extends_another:
-            terms.append(_log_prob_term(prompt, answer))
-    return terms
+    prompt_by_sequence = {prompt + answer: prompt for prompt, answer in sorted(encodings)}
+    return [
+        _log_prob_term(prompt_by_sequence[tokens], tokens[len(prompt_by_sequence[tokens]) :])
+        for tokens in shortest_sequences(prompt_by_sequence)
+    ]
+
+
+def _spelling_terms(spellings: AnswerSpellings) -> list[_SignedTerm]:
+    """A term for each spelling. An answer that cannot be written within the token limit has probability 0."""
+    signs = spellings.signs or {spellings.prompt[-1:]: 0}
+    return [(_log_prob_term(spellings.prompt, tokens), sign) for tokens, sign in signs.items()]
 
 
 def _log_prob_term(prompt: Tokens, continuation: Tokens, weight: float = 1.0) -> ScoreTerm:

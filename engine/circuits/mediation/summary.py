@@ -30,6 +30,9 @@ from shamrun.engine.circuits.mediation.result import (
 )
 from shamrun.engine.core import pluralize
 
+_MIN_CLEAR_GAIN = 0.05
+_MAX_DISTANCE_FROM_SCORE = 0.2
+
 
 @dataclass(frozen=True)
 class SetSummary:
@@ -105,6 +108,31 @@ def _summarize_set(chosen: ChosenSet, gap: np.ndarray, units: np.ndarray) -> Set
         into_donor=into_donor,
         random_baseline=baseline,
     )
+
+
+def disagrees_with_accuracy(result: MediationResult) -> bool:
+    """Whether the probability of the right answer tells another story than the study's own scores do."""
+    if result.stored_accuracy is None:
+        return False
+    base_score, donor_score = result.stored_accuracy
+    base, donor = float(result.measures[0].base.mean()), float(result.measures[0].donor.mean())
+    gain = donor_score - base_score
+    has_other_sign = abs(gain) > _MIN_CLEAR_GAIN and gain * (donor - base) <= 0
+    return has_other_sign or abs(donor - donor_score) > _MAX_DISTANCE_FROM_SCORE
+
+
+def mediation_accuracy_sentence(result: MediationResult) -> str | None:
+    """A sentence that holds the measure against the study's own scores, if these are known."""
+    if result.stored_accuracy is None:
+        return None
+    base_score, donor_score = result.stored_accuracy
+    sentence = f"The study's own score on these items goes from {base_score:.0%} to {donor_score:.0%}."
+    if disagrees_with_accuracy(result):
+        sentence += (
+            " The probability does not match that, so its shares may not be shares of the gain. Ablate "
+            "measures the score itself."
+        )
+    return sentence
 
 
 def mediation_gap_sentence(main: MeasureSummary, placebo: MeasureSummary | None) -> str:

@@ -1,7 +1,9 @@
 """Runs activation patching or path patching on pairs of prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import ne
+from statistics import median
 
 import numpy as np
 import torch
@@ -13,12 +15,15 @@ from shamrun.engine.circuits.components import (
     draw_random_sets,
     singleton_sets,
 )
+from shamrun.engine.circuits.item_prompts import ItemPrompts
 from shamrun.engine.circuits.patching.request import PatchRequest
 from shamrun.engine.circuits.patching.result import AttributionPreview, PatchResult
+from shamrun.engine.circuits.prompts import PairSource
 from shamrun.engine.circuits.runtime.edge_patching import patch_paths_into
-from shamrun.engine.circuits.runtime.encoding import EncodedPair, Tokens, decode_tokens, encode_pairs
+from shamrun.engine.circuits.runtime.encoding import EncodedPair, Tokens, decode_tokens
 from shamrun.engine.circuits.runtime.experiment import Donor
 from shamrun.engine.circuits.runtime.hooked_model import HookedModel
+from shamrun.engine.circuits.runtime.item_pairs import encode_pairs
 from shamrun.engine.circuits.runtime.pair_experiments import logit_difference_term, pair_experiment
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 from shamrun.engine.circuits.runtime.plain_patching import pad_right
@@ -41,10 +46,7 @@ def patch(
     columns = assign_columns(pairs, whole_prompt=method not in ("denoise", "noise"))
     labels = [] if request.into else column_labels(hooked_model, pairs, columns)
     terms, donor, notes = pair_experiment(hooked_model, pairs, columns, method)
-    if len(pairs) < (request.prompts.keep or 0):
-        notes.append(
-            f"{request.prompts.name} has only {len(pairs)} pairs whose prompts align in this tokenizer."
-        )
+    notes += _notes_on_pairs(request.prompts, pairs)
     sites, patch_sets = _sites_to_patch(hooked_model, request, len(labels))
 
     # Denoising should raise the corrupted run's score. The other methods should lower the clean run's.
@@ -75,6 +77,24 @@ def patch(
         patterns=_attention_patterns(hooked_model, first_pair.clean, queries),
         notes=notes,
     )
+
+
+def _notes_on_pairs(prompts: PairSource, pairs: Sequence[EncodedPair]) -> Iterator[str]:
+    """What the user should know about pairs that they did not write themselves."""
+    if isinstance(prompts, ItemPrompts):
+        differing = median(sum(map(ne, pair.clean, pair.corrupted)) for pair in pairs)
+        length = median(len(pair.clean) for pair in pairs)
+        note = (
+            f"Each item of {prompts.name} is paired with the nearest one of equal length that has another "
+            f"answer. A typical pair differs in {differing:.0f} of its {length:.0f} tokens."
+        )
+        if 4 * differing > length:
+            note += (
+                " With so many, the map shows all that tells two items apart, and not one step of the task."
+            )
+        yield note
+    if len(pairs) < (prompts.keep or 0):
+        yield f"{prompts.name} has only {len(pairs)} usable pairs."
 
 
 def _sites_to_patch(

@@ -58,7 +58,7 @@ class PromptTokenizer:
             if joined[: len(previous)] == previous:
                 parts.append(joined[len(previous) :])
             elif not strict:
-                parts.append(tuple(self._hooked_model.tokenizer(text, add_special_tokens=False)["input_ids"]))
+                parts.append(encode_text(self._hooked_model, text))
             else:
                 raise UserError(
                     f"{text[:40]!r} does not start a new token: "
@@ -75,6 +75,15 @@ class PromptTokenizer:
             )
         return parts
 
+    def encode_as_in_eval(self) -> Tokens:
+        """The prompt's tokens as an eval has them. Unlike in ``encode_parts``, a last space stays in it."""
+        return self._encode(self.text)
+
+    def encode_continuation(self, text: str) -> Tokens | None:
+        """The tokens of a text after the prompt, or ``None`` if it would change the prompt's last token."""
+        prompt, joined = self._encode(self.text), self._encode(self.text + text)
+        return joined[len(prompt) :] if joined[: len(prompt)] == prompt else None
+
     def last_token_of(self, prefix: str) -> int:
         """The index of the token in which this prefix of the prompt's text ends."""
         if self._is_chat:  # include what the chat template puts before it
@@ -85,7 +94,7 @@ class PromptTokenizer:
         return tuple(self._encoder.tokenize_prompts([text], self._is_chat)[0])
 
 
-def encode_pairs(hooked_model: HookedModel, prompts: PromptPairs) -> list[EncodedPair]:
+def encode_listed_pairs(hooked_model: HookedModel, prompts: PromptPairs) -> list[EncodedPair]:
     """Tokenise pairs. An unusable pair is an error in a file, and is skipped in a built-in task."""
     encoded: list[EncodedPair] = []
     errors = []
@@ -103,6 +112,21 @@ def encode_pairs(hooked_model: HookedModel, prompts: PromptPairs) -> list[Encode
             lines.append(f"... and {len(errors) - len(lines)} more.")
         raise UserError("\n".join(lines))
     return encoded
+
+
+def encode_text(hooked_model: HookedModel, text: str) -> Tokens:
+    """The tokens of a text by itself, with no special tokens."""
+    return tuple(hooked_model.tokenizer(text, add_special_tokens=False)["input_ids"])
+
+
+def count_shared_spaces(hooked_model: HookedModel, first: Tokens, second: Tokens) -> int:
+    """How many tokens of white space both answers start with. Many tokenizers put one before a number."""
+    count = 0
+    for token, other in zip(first[:-1], second[:-1], strict=False):
+        if token != other or decode_tokens(hooked_model, [token])[0].strip():
+            break
+        count += 1
+    return count
 
 
 def decode_tokens(hooked_model: HookedModel, tokens: Sequence[int]) -> list[str]:

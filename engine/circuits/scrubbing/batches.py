@@ -4,20 +4,28 @@ A donor is another prompt of the same template and length, whose activations rep
 """
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
 from shamrun.engine.circuits.runtime.decomposed_block import DecomposedBlock
-from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens
+from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens, count_shared_spaces
 from shamrun.engine.circuits.scrubbing.dataset import ScrubDataset
 from shamrun.engine.circuits.scrubbing.hypothesis import ALL_POSITIONS, LAST_POSITION, split_position
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks import AnnotatedPrompt, Prompt
+
+
+class EncodedExample(NamedTuple):
+    """A prompt's tokens, with the next token of its answer and that of its distractor."""
+
+    tokens: Tokens
+    answer: int
+    distractor: int
 
 
 @dataclass
@@ -34,6 +42,10 @@ class PromptBatch:
     """
     _position_masks: dict[tuple[str, ...], Tensor] = field(default_factory=dict)
 
+    def differs_from(self, other: "PromptBatch") -> list[bool]:
+        """For each row, whether the two batches have different prompts."""
+        return [mine is not theirs for mine, theirs in zip(self.examples, other.examples, strict=True)]
+
     def position_mask(self, positions: tuple[str, ...]) -> Bool[Tensor, "batch tokens"]:
         """True at these named positions of each prompt."""
         if positions not in self._position_masks:
@@ -46,31 +58,22 @@ class PromptBatch:
 
 
 class PromptBatcher:
-    """Makes the batches of one scrub, and counts how often no donor was found."""
+    """Makes the batches of one scrub."""
 
     def __init__(self, block: DecomposedBlock, dataset: ScrubDataset, chat: bool) -> None:
         self.block = block
         self.dataset = dataset
         self._chat = chat
-        self.draws: Counter[str | None] = Counter()
-        """How many donors were drawn, by node, or under ``None`` for random prompts."""
-        self.draws_without_donor: Counter[str | None] = Counter()
-        """How many of those draws found no donor except the prompt itself."""
-        self._token_cache: dict[Prompt, Tokens] = {}
+        self._encodings: dict[Prompt, EncodedExample] = {}
 
     def tokens(self, example: AnnotatedPrompt) -> Tokens:
-        """The tokens of an example's prompt."""
-        if example.prompt not in self._token_cache:
-            prompt_tokens, _ = self._tokenizer(example.prompt).encode_parts(example.answer, strict=False)
-            self._token_cache[example.prompt] = prompt_tokens
-        return self._token_cache[example.prompt]
+        """The tokens that the model reads before the first one that tells the two answers apart."""
+        return self._encode(example).tokens
 
     def answer_tokens(self, example: AnnotatedPrompt) -> tuple[int, int]:
         """The first token of the answer, and that of the distractor."""
-        tokenizer = self._tokenizer(example.prompt)
-        _, answer = tokenizer.encode_parts(example.answer, strict=False)
-        _, distractor = tokenizer.encode_parts(example.distractor, strict=False)
-        return answer[0], distractor[0]
+        encoded = self._encode(example)
+        return encoded.answer, encoded.distractor
 
     def make_batch(self, examples: list[AnnotatedPrompt], seeds: list[str] | None = None) -> PromptBatch:
         """Batch examples of equal length. By default each is seeded by its own prompt."""
@@ -82,12 +85,10 @@ class PromptBatcher:
             seeds=seeds or [repr(example.prompt) for example in examples],
         )
 
-    def draw_donors(
-        self, batch: PromptBatch, features: Sequence[str], node: str | None, seed_suffix: str
-    ) -> PromptBatch:
-        """For each prompt, draw a donor that agrees with it on these features.
+    def draw_donors(self, batch: PromptBatch, features: Sequence[str], seed_suffix: str) -> PromptBatch:
+        """For each prompt, draw a donor that agrees with it on these features. One without any stays.
 
-        The draws are counted under ``node``. ``seed_suffix`` extends each seed, so its wording decides them.
+        ``seed_suffix`` extends each seed, so its wording decides the draws.
         """
         length = batch.tokens.shape[1]
         seeds = [f"{seed} {seed_suffix}" for seed in batch.seeds]
@@ -99,10 +100,6 @@ class PromptBatcher:
             self.dataset.draw_donor(random.Random(seed), example, features, has_same_length)
             for example, seed in zip(batch.examples, seeds, strict=True)
         ]
-        self.draws[node] += len(donors)
-        self.draws_without_donor[node] += sum(
-            donor is example for donor, example in zip(donors, batch.examples, strict=True)
-        )
         return self.make_batch(donors, seeds)
 
     def token_index(self, example: AnnotatedPrompt, position: str) -> int:
@@ -120,6 +117,20 @@ class PromptBatcher:
                 f"The position {position} lies outside the {length} tokens of {str(example.prompt)[:80]!r}."
             )
         return index
+
+    def _encode(self, example: AnnotatedPrompt) -> EncodedExample:
+        if example.prompt not in self._encodings:
+            if parts := self.dataset.tokens_of(example):
+                prompt, answer, distractor = parts
+            else:
+                tokenizer = self._tokenizer(example.prompt)
+                prompt, answer = tokenizer.encode_parts(example.answer, strict=False)
+                _, distractor = tokenizer.encode_parts(example.distractor, strict=False)
+            start = count_shared_spaces(self.block.hooked_model, answer, distractor)
+            self._encodings[example.prompt] = EncodedExample(
+                prompt + answer[:start], answer[start], distractor[start]
+            )
+        return self._encodings[example.prompt]
 
     def _tokenizer(self, prompt: Prompt) -> PromptTokenizer:
         return PromptTokenizer(self.block.hooked_model, prompt, self._chat)

@@ -1,11 +1,15 @@
 """The prompts of a scrub: those that are scored, and the donors whose activations replace theirs."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import cast
+from typing import NamedTuple, cast
 
-from shamrun.engine.circuits.prompts import PromptPairs
+from typing_extensions import override
+
+from shamrun.engine.circuits.item_prompts import ItemPrompts
+from shamrun.engine.circuits.prompts import PairSource, PromptPairs
 from shamrun.engine.core import UserError
 from shamrun.engine.tasks import (
     PROMPT_FAMILIES,
@@ -19,63 +23,18 @@ from shamrun.engine.tasks import (
 _MAX_DONOR_DRAWS = 200
 
 
-class ScrubDataset:
-    """All prompts that a built-in task can generate, or both prompts of every pair in a file."""
+TokenParts = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+"""The tokens of a prompt, of its answer and of its distractor."""
+DEFAULT_SCRUB_PROMPTS = 64
+"""How many prompts of a built-in task or an outcome are scored. Of a file, all are."""
 
-    def __init__(self, prompts: PromptPairs) -> None:
-        self._prompts = prompts
-        self._generator = PROMPT_FAMILIES[prompts.name] if prompts.keep is not None else None
-        """What generates a built-in task's prompts. ``None`` for a file."""
-        if self._generator:
-            examples = [self._generator.sample(random.Random(0))]  # one shows the features and positions
-        else:
-            examples = [example for pair in prompts.pairs for example in _examples_of_pair(pair)]
-        # A repeated prompt has the annotations of its first occurrence, and the place of its last.
-        by_prompt = {example.prompt: example for example in reversed(examples)}
-        self._examples = list(reversed(by_prompt.values()))
-        self.features = [
-            name for name in examples[0].features if all(name in example.features for example in examples)
-        ]
-        """The names of the features that every prompt has."""
-        self.positions = [
-            name
-            for name in examples[0].named_positions
-            if all(name in example.named_positions for example in examples)
-        ]
-        """The named positions that every prompt has."""
-        self._groups: dict[tuple[str, ...], dict[tuple[str, ...], list[AnnotatedPrompt]]] = {}
-        """For a file, by feature names: its examples, grouped by template and by those features' values."""
 
+class ScrubDataset(ABC):
+    """The prompts that a scrub can score, and can draw donors from."""
+
+    @abstractmethod
     def examples_to_score(self, skip: int, count: int | None) -> list[AnnotatedPrompt]:
-        """Prompts that were not used to choose the hypothesis.
-
-        That excludes the first ``skip`` pairs and, for a built-in task, the pairs that patching uses.
-        """
-        prompts = self._prompts
-        excluded = self._prompts_used_for_selection(skip)
-        if self._generator is None:
-            clean_examples = {
-                pair.clean: next(_examples_of_pair(pair))
-                for pair in prompts.pairs
-                if pair.clean not in excluded
-            }
-            examples = list(clean_examples.values())[:count]
-            if len(examples) < 2:
-                raise UserError(
-                    f"{prompts.name} has too few prompts besides those that were used to choose the "
-                    "hypothesis."
-                )
-            return examples
-
-        rng = random.Random(f"{self._prompts.name} scrubs")
-        count = count or prompts.keep or 0
-        drawn = [self._generator.sample(rng) for _ in range(20 * count)]
-        by_prompt = {example.prompt: example for example in drawn}
-        unused = (example for prompt, example in by_prompt.items() if prompt not in excluded)
-        examples = list(islice(unused, count))
-        if len(examples) < 2:
-            raise UserError(f"Patching uses nearly all of {prompts.name}'s prompts. Ask for fewer.")
-        return examples
+        """Up to ``count`` prompts that are in neither the first ``skip`` pairs nor those that patching uses."""
 
     def draw_donor(
         self,
@@ -91,29 +50,71 @@ class ScrubDataset:
                 return candidate
         return example
 
-    def counterfactual(self, example: AnnotatedPrompt, changes: PromptFeatures) -> AnnotatedPrompt | None:
-        """The prompt that differs from ``example`` in exactly these features, if there is one."""
-        features = {name: example.features[name] for name in self.features} | dict(changes)
-        if self._generator:
-            return self._generator.example(features | {"template": example.template})
-        return next(self._matching_examples(random.Random(0), example.template, features), None)
+    @abstractmethod
+    def counterfactual(
+        self, example: AnnotatedPrompt, source: AnnotatedPrompt, features: Sequence[str]
+    ) -> AnnotatedPrompt | None:
+        """A prompt with the answer that ``example`` would have with the source's values of these features."""
 
-    def _prompts_used_for_selection(self, skip: int) -> set[object]:
-        prompts = self._prompts
-        pairs: Sequence[PromptPair]
-        if prompts.keep:
-            pairs = draw_pairs(cast(PairTask, prompts.name), 2 * max(skip, prompts.keep))
-        else:
-            pairs = prompts.pairs[:skip]
-        return {prompt for pair in pairs for prompt in (pair.clean, pair.corrupted)}
+    def tokens_of(self, example: AnnotatedPrompt) -> TokenParts | None:
+        """An example's tokens, if they are not simply those of its texts."""
+        return None
 
+    @abstractmethod
     def _matching_examples(
         self, rng: random.Random, template: str, values: PromptFeatures
     ) -> Iterator[AnnotatedPrompt]:
         """Examples with this template and these values of features, in random order."""
-        if self._generator:
-            fixed = {**values, "template": template}
-            return (self._generator.sample(rng, fixed) for _ in range(_MAX_DONOR_DRAWS))
+
+
+class GeneratedDataset(ScrubDataset):
+    """All prompts that a built-in task can generate."""
+
+    def __init__(self, prompts: PromptPairs) -> None:
+        self._prompts = prompts
+        self._family = PROMPT_FAMILIES[prompts.name]
+
+    @override
+    def examples_to_score(self, skip: int, count: int | None) -> list[AnnotatedPrompt]:
+        name = self._prompts.name
+        used_pairs = draw_pairs(cast(PairTask, name), 2 * max(skip, self._prompts.keep or 0))
+        excluded = _prompts_of(used_pairs)
+        rng = random.Random(f"{name} scrubs")
+        count = count or DEFAULT_SCRUB_PROMPTS
+        drawn = [self._family.sample(rng) for _ in range(20 * count)]
+        by_prompt = {example.prompt: example for example in drawn}
+        examples = list(islice((each for prompt, each in by_prompt.items() if prompt not in excluded), count))
+        if len(examples) < 2:
+            raise UserError(f"Patching uses nearly all of {name}'s prompts. Ask for fewer.")
+        return examples
+
+    @override
+    def counterfactual(
+        self, example: AnnotatedPrompt, source: AnnotatedPrompt, features: Sequence[str]
+    ) -> AnnotatedPrompt | None:
+        changes = {name: source.features[name] for name in features}
+        return self._family.example({**example.features, **changes, "template": example.template})
+
+    @override
+    def _matching_examples(
+        self, rng: random.Random, template: str, values: PromptFeatures
+    ) -> Iterator[AnnotatedPrompt]:
+        fixed = {**values, "template": template}
+        return (self._family.sample(rng, fixed) for _ in range(_MAX_DONOR_DRAWS))
+
+
+class ListedDataset(ScrubDataset):
+    """A fixed list of prompts."""
+
+    def __init__(self, examples: list[AnnotatedPrompt]) -> None:
+        self._examples = examples
+        self._groups: dict[tuple[str, ...], dict[tuple[str, ...], list[AnnotatedPrompt]]] = {}
+        """By feature names: the examples, grouped by template and by those features' values."""
+
+    @override
+    def _matching_examples(
+        self, rng: random.Random, template: str, values: PromptFeatures
+    ) -> Iterator[AnnotatedPrompt]:
         names = tuple(values)
         if names not in self._groups:
             self._groups[names] = {}
@@ -121,6 +122,70 @@ class ScrubDataset:
                 key = (example.template, *(example.features[name] for name in names))
                 self._groups[names].setdefault(key, []).append(example)
         return _in_random_order(rng, self._groups[names].get((template, *values.values()), []))
+
+
+class FileDataset(ListedDataset):
+    """Both prompts of every pair in a file. Only the clean ones are scored."""
+
+    def __init__(self, prompts: PromptPairs) -> None:
+        # A repeated prompt has the annotations of its first occurrence, and the place of its last.
+        by_prompt = {example.prompt: example for example in reversed(_examples_of_file(prompts))}
+        super().__init__(list(reversed(by_prompt.values())))
+        self._prompts = prompts
+        self._features = prompt_annotations(prompts).features
+
+    @override
+    def examples_to_score(self, skip: int, count: int | None) -> list[AnnotatedPrompt]:
+        pairs = self._prompts.pairs
+        excluded = _prompts_of(pairs[:skip])
+        clean = {pair.clean: next(_examples_of_pair(pair)) for pair in pairs if pair.clean not in excluded}
+        return require_enough_examples(list(clean.values())[:count], self._prompts.name)
+
+    @override
+    def counterfactual(
+        self, example: AnnotatedPrompt, source: AnnotatedPrompt, features: Sequence[str]
+    ) -> AnnotatedPrompt | None:
+        values = {name: (source if name in features else example).features[name] for name in self._features}
+        return next(self._matching_examples(random.Random(0), example.template, values), None)
+
+
+class PromptAnnotations(NamedTuple):
+    """The names that a hypothesis can use on some prompts."""
+
+    features: list[str]
+    positions: list[str]
+
+
+def prompt_annotations(prompts: PairSource) -> PromptAnnotations:
+    """The features and the named positions of a built-in task, a file or an outcome."""
+    if isinstance(prompts, ItemPrompts):
+        items = prompts.annotated_items()
+        positions = dict.fromkeys(name for item in items for name in item.spans)
+        return PromptAnnotations(list(items[0].features), list(positions))
+    if prompts.keep:
+        examples = [PROMPT_FAMILIES[prompts.name].sample(random.Random(0))]
+    else:
+        examples = _examples_of_file(prompts)
+    first = examples[0]
+    return PromptAnnotations(
+        [name for name in first.features if all(name in each.features for each in examples)],
+        [name for name in first.named_positions if all(name in each.named_positions for each in examples)],
+    )
+
+
+def require_enough_examples(examples: list[AnnotatedPrompt], name: str) -> list[AnnotatedPrompt]:
+    """Return the examples that are left to score, or raise ``UserError`` if they are too few."""
+    if len(examples) < 2:
+        raise UserError(f"{name} has too few prompts besides those that were used to choose the hypothesis.")
+    return examples
+
+
+def _prompts_of(pairs: Sequence[PromptPair]) -> set[object]:
+    return {prompt for pair in pairs for prompt in (pair.clean, pair.corrupted)}
+
+
+def _examples_of_file(prompts: PromptPairs) -> list[AnnotatedPrompt]:
+    return [example for pair in prompts.pairs for example in _examples_of_pair(pair)]
 
 
 def _in_random_order(rng: random.Random, examples: list[AnnotatedPrompt]) -> Iterator[AnnotatedPrompt]:

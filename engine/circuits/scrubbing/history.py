@@ -26,9 +26,12 @@ class ScrubHistoryEntry(BaseModel):
     hypothesis: Hypothesis
     recovered: float
     """1 minus the ratio of the scrubbed model's KL to that of the empty hypothesis."""
+    explained: float | None = None
+    """The share that decided the result, if there was one."""
+    result: str | None = None
 
 
-def record_scrub(request: ScrubRequest, result: ScrubResult) -> None:
+def record_scrub(request: ScrubRequest, result: ScrubResult, decision: str, explained: float | None) -> None:
     """Append a finished scrub to the history."""
     entry = ScrubHistoryEntry(
         time=utc_now(),
@@ -37,6 +40,8 @@ def record_scrub(request: ScrubRequest, result: ScrubResult) -> None:
         task=request.prompts.history_name,
         hypothesis=request.hypothesis,
         recovered=1 - result.kl.mean() / result.kl_empty.mean(),
+        explained=explained,
+        result=decision,
     )
     folder = writable_folder(request.model.study)
     folder.mkdir(exist_ok=True)
@@ -53,8 +58,7 @@ def tried_hypotheses(model: AnalysedModel, task: str) -> list[ScrubHistoryEntry]
     history_id = _history_id(model)
     first_by_hash: dict[str, ScrubHistoryEntry] = {}
     for entry in sorted(_read_history(model.study), key=lambda entry: entry.time):
-        is_baseline = not entry.hypothesis.nodes or entry.hypothesis.is_whole_model
-        if entry.of == history_id and entry.task == task and not is_baseline:
+        if entry.of == history_id and entry.task == task and not entry.hypothesis.is_baseline:
             first_by_hash.setdefault(entry.hypothesis.hash, entry)
     return list(first_by_hash.values())
 

@@ -20,6 +20,7 @@ ALL_POSITIONS = "all"
 """The position that stands for every token of a prompt."""
 LAST_POSITION = "end"
 MAX_NODES = 300
+ScrubMeasure = Literal["behaviour", "kl"]
 _COMPONENT_GROUPS = ("heads", "mlps")
 _POSITION_PATTERN = re.compile(r"(.+?)([+-]\d{1,3})?")
 
@@ -37,6 +38,11 @@ def _none_as_empty(value: Any) -> Any:
 def _split_arrow(value: Any) -> Any:
     """Accept ``a -> b`` in place of a pair."""
     return [name.strip() for name in re.split("->|→", value)] if isinstance(value, str) else value
+
+
+def _normalize_measure(value: Any) -> Any:
+    """Accept ``KL``, and the American spelling of ``behaviour``."""
+    return value.lower().replace("behavior", "behaviour") if isinstance(value, str) else value
 
 
 _WordList = BeforeValidator(_split_words)
@@ -84,7 +90,9 @@ class Hypothesis(BaseModel):
     task: str | None = None
     """The built-in task to test it on, if the command names none."""
     threshold: float = Field(0.8, gt=0, le=1)
-    """The share of the KL that it must recover to pass."""
+    """The share that it must explain to pass, of what the kept components do not give by themselves."""
+    measure: Annotated[ScrubMeasure, BeforeValidator(_normalize_measure)] = "behaviour"
+    """What it must explain: the logit difference on the task, or the whole next-token distribution."""
     keep: Annotated[tuple[Literal["embed", "mlps"], ...], _WordList, BeforeValidator(_none_as_empty)] = (
         "embed",
         "mlps",
@@ -98,8 +106,20 @@ class Hypothesis(BaseModel):
 
     @property
     def hash(self) -> Digest:
-        """The hash of all its fields. So lowering the threshold counts as trying another hypothesis."""
-        return digest([self.model_dump(mode="json"), *self.nodes])
+        """The hash of all its fields. So another threshold or measure counts as trying another hypothesis."""
+        # Stored results are named by this hash, and study format 1 had no measure.
+        left_out = {"measure"} if self.measure == "behaviour" else None
+        return digest([self.model_dump(mode="json", exclude=left_out), *self.nodes])
+
+    @property
+    def positions(self) -> set[str]:
+        """The names of the positions that any of its nodes is at, without their offsets."""
+        return {split_position(position)[0] for node in self.nodes.values() for position in node.at}
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it claims nothing, because it has no nodes or is the whole model."""
+        return not self.nodes or self == WHOLE_MODEL_HYPOTHESIS
 
     @property
     def features(self) -> list[str]:
@@ -107,18 +127,22 @@ class Hypothesis(BaseModel):
         return list(dict.fromkeys(name for node in self.nodes.values() for name in node.features or ()))
 
     @property
-    def is_whole_model(self) -> bool:
-        """Whether it is the built-in hypothesis ``all``, which scrubs nothing."""
-        return self == WHOLE_MODEL_HYPOTHESIS
-
-    @property
     def rung(self) -> int:
-        """Its level in Pearl's causal hierarchy: 3 (counterfactual) with features, else 2 (intervention)."""
-        return 3 if any(node.features is not None for node in self.nodes.values()) else 2
+        """The level in Pearl's causal hierarchy that it claims: 3 with features, and otherwise 2."""
+        return 3 if self.features else 2
 
     def inputs(self, name: str) -> list[str]:
         """The names of the nodes that feed this node."""
         return [source for source, target in self.edges if target == name]
+
+    def ancestors(self) -> dict[str, frozenset[str]]:
+        """For each node and the output, the nodes that feed it directly or through others."""
+
+        @cache
+        def ancestors_of(name: str) -> frozenset[str]:
+            return frozenset(self.inputs(name)).union(*map(ancestors_of, self.inputs(name)))
+
+        return {name: ancestors_of(name) for name in (*self.nodes, OUTPUT_NODE)}
 
     def count_node_runs(self) -> int:
         """How many times a node is computed per scored prompt. Nodes that share a prompt run once on it."""
@@ -138,11 +162,11 @@ class Hypothesis(BaseModel):
         return count_from(OUTPUT_NODE)
 
     def to_yaml(self) -> str:
-        """The text of a hypothesis file. The threshold and ``keep`` are written even at their defaults."""
+        """The text of a hypothesis file. Its three settings are written even at their defaults."""
         settings = self.model_dump(mode="json", exclude_defaults=True)
         nodes = settings.pop("nodes", {})
         settings.pop("edges", None)
-        settings |= {"threshold": self.threshold, "keep": list(self.keep)}
+        settings |= {"threshold": self.threshold, "measure": self.measure, "keep": list(self.keep)}
         edges = [" -> ".join(edge) for edge in self.edges]
         return (
             yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, width=100)

@@ -36,7 +36,7 @@ def run_interchanges(
 ) -> list[InterchangeTrial]:
     """Intervene on one node. A prompt is skipped if the task has no prompt with the changed features."""
     block = batcher.block
-    sources = batcher.draw_donors(batch, features=(), node=None, seed_suffix="as a source")
+    sources = batcher.draw_donors(batch, features=(), seed_suffix="as a source")
     n_layers = 1 + max(component.layer for component in correspondence[name])
     hooks: list[PlacedHook] = []
     for site, source_activation in block.run_with_cache(sources.tokens, n_layers).items():
@@ -48,8 +48,9 @@ def run_interchanges(
 
     trials = []
     for example, source, example_logits in zip(batch.examples, sources.examples, logits, strict=True):
-        changes = {feature: source.features[feature] for feature in features}
-        if counterfactual := batcher.dataset.counterfactual(example, changes):
+        if source is not example and (
+            counterfactual := batcher.dataset.counterfactual(example, source, features)
+        ):
             expected_answer, expected_distractor = batcher.answer_tokens(counterfactual)
             original_answer, original_distractor = batcher.answer_tokens(example)
             choices = [expected_answer, expected_distractor, original_answer, original_distractor]

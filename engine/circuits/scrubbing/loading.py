@@ -68,6 +68,8 @@ def _explain_pydantic_error(detail: Any) -> str:
         return f"Unknown key. Use one of {', '.join(model.model_fields)}."
     if location[0] == "edges":
         return f"Write each edge on its own line, as in `- movers -> {OUTPUT_NODE}`."
+    if location == ("measure",):
+        return "Write behaviour, for the logit difference on the task, or kl."
     if location == ("threshold",):
         return f"{detail['msg']}. Write 80% as 0.8."
     return f"{detail['msg']}."

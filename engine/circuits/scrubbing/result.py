@@ -17,6 +17,15 @@ class InterchangeCounts(BaseModel):
     """The trials that are both right and changing."""
 
 
+class NodeTestScores(StoredResult):
+    """The scores of a scrub without one node, or without one feature of a node, for each prompt."""
+
+    node: str
+    feature: str | None
+    kl: Array
+    logit_difference: Array
+
+
 class ScrubResult(StoredResult):
     """The result of a scrub for each prompt.
 
@@ -34,12 +43,18 @@ class ScrubResult(StoredResult):
     kl_kept: Array
     """To the model with only the kept components, and every other node scrubbed away."""
     kl_floor: Array | None
-    """To the whole model on a donor that agrees on all of the hypothesis's features. ``None`` at rung 2."""
+    """To the whole model on a donor that agrees on all features, or NaN without one. ``None`` at rung 2."""
     kl_random: Array
     """Random hypotheses by prompts: to the model as each random hypothesis scrubs it."""
     logit_differences: Array
-    """Three rows: the model's, the scrubbed model's and the empty hypothesis's."""
+    """A row each for the model, the scrubbed model, the empty hypothesis and the kept components alone."""
     without_donor: dict[str, float]
-    """By node, the share of its draws that found no donor. The empty name stands for the random prompts."""
+    """By node, the share of prompts for which it found no donor. The empty name stands for the random prompts."""
     interchanges: dict[str, InterchangeCounts]
     """By node, for the nodes that have features."""
+    has_donors: list[bool] | None = None
+    """For each prompt, whether all of its draws found a donor. The other prompts are left out."""
+    random_logit_differences: Array | None = None
+    """Random hypotheses by prompts."""
+    node_tests: list[NodeTestScores] | None = None
+    """``None`` in a result of study format 1, which also lacks the two fields above and the kept row."""

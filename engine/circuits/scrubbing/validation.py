@@ -39,7 +39,11 @@ def require_valid_hypothesis(
     for name, node in hypothesis.nodes.items():
         for feature in node.features or ():
             if feature not in features:
-                hint = f"It has {join_names(features, 20)}." if features else 'Give its pairs "features".'
+                hint = (
+                    f"It has {join_names(features, 20)}."
+                    if features
+                    else 'A pairs file gives them as "features".'
+                )
                 raise UserError(
                     f"The node {name} depends on {feature}, and {task} has no such feature. {hint}"
                 )

@@ -109,18 +109,20 @@ def grading_can_hang(item: Item) -> bool:
     return item.pattern is not None or item.grader == "boxed"
 
 
+def answer_span(item: Item, completion: str) -> tuple[int, int] | None:
+    """Where the answer starts and ends in a completion, or ``None`` if it has none."""
+    start = thinking.answer_start(completion, thinking.is_opened_by(item.prompt))
+    answer = None if start is None else find_answer(item, completion, start)
+    return (answer.start, answer.end) if answer else None
+
+
 def reasoning_and_answer(item: Item, completion: str) -> tuple[str, str] | None:
     """Split a completion into the text before its answer, and the answer.
 
     Returns ``None`` if there is no answer, or if no word comes before it.
     """
-    start = thinking.answer_start(completion, thinking.is_opened_by(item.prompt))
-    if start is None:
+    span = answer_span(item, completion)
+    if span is None or not any(map(str.isalnum, completion[: span[0]])):
         return None
-    answer = find_answer(item, completion, start)
-    if answer is None:
-        return None
-    reasoning = completion[: answer.start]
-    if not any(map(str.isalnum, reasoning)):
-        return None
-    return reasoning, completion[answer.start : answer.end]
+    start, end = span
+    return completion[:start], completion[start:end]

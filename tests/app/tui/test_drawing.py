@@ -27,7 +27,7 @@ def chart_rows(*series, size=(60, 12), cursor=None, no_colour=False, **options):
 
 def series(values, marker="●", band=()):
     points = tuple(zip(STEPS, values, strict=False))
-    return ChartSeries("verifiable", marker, (points,), points, band)
+    return ChartSeries("verifiable", marker, (points,), points, (band,))
 
 
 @pytest.mark.parametrize(

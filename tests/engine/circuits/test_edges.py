@@ -9,7 +9,7 @@ from shamrun.engine.circuits.discovery.run import run as discover
 from shamrun.engine.circuits.discovery.to_hypothesis import circuit_to_hypothesis
 from shamrun.engine.circuits.models import PretrainedModel
 from shamrun.engine.circuits.scrubbing.loading import parse_hypothesis
-from shamrun.engine.circuits.scrubbing.request import scrub_request
+from shamrun.engine.circuits.scrubbing.request import ScrubRequest
 from shamrun.engine.circuits.scrubbing.run import scrub
 from shamrun.engine.core.errors import UserError
 from shamrun.engine.core.progress import Progress
@@ -88,5 +88,7 @@ def test_discovery_finds_the_known_circuit_and_its_hypothesis_can_be_scrubbed(se
     assert discovered.faithfulness == pytest.approx(1, abs=1e-3)
     assert all((edge.effect is None) == (seconds == 0) for edge in discovered.edges)
     hypothesis = parse_hypothesis(circuit_to_hypothesis(request, discovered).to_yaml(), "h")
-    result = scrub(hooked_model, scrub_request(MODEL, circuit.PROMPTS, hypothesis), Progress())
+    result = scrub(
+        hooked_model, ScrubRequest(model=MODEL, prompts=circuit.PROMPTS, hypothesis=hypothesis), Progress()
+    )
     assert result.kl.max() < 1e-3 and result.prompts == [pair.clean for pair in circuit.PROMPTS.pairs[48:]]

@@ -9,7 +9,7 @@ from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.circuits.heatmap_state import cells_by_strength
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
 from shamrun.app.tui.widgets.text_panel import Drawing
 from shamrun.engine.core import MAIN
 from shamrun.engine.views import Heatmap, HeatmapCell, HeatmapCellDetail
@@ -73,13 +73,8 @@ def _draw_effect_over_training(
     if not detail.curves:
         return
     protocol = session.study.protocol
-    series = []
-    for curve in reversed(detail.curves):  # main is drawn last, over the placebo
-        reward = protocol.rewards[curve.arm]
-        points = tuple(curve.lines[0])
-        series.append(
-            ChartSeries(reward, theme.REWARD_MARKERS[reward], lines=(points,), marker_points=points)
-        )
+    # Main is drawn last, over the placebo.
+    series = [series_of(curve, protocol.rewards[curve.arm]) for curve in reversed(detail.curves)]
     names_fit = width > 44
     legend = Text(" ").join(
         theme.arm_label(protocol, curve.arm, None if names_fit or curve.arm == MAIN else "placebo")

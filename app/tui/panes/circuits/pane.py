@@ -369,7 +369,7 @@ class CircuitsPane(Pane[StudySession]):
         """The lines under the map: the most important remark, and what the instrument can and cannot show."""
         hypothesis = self.hypothesis_panel.hypothesis
         if self.has_class("hypothesis-zoomed"):
-            yield safe_text(SCRUBBING_DESCRIPTIONS[hypothesis.rung], "muted")
+            yield safe_text(SCRUBBING_DESCRIPTIONS[self.hypothesis_panel.rung], "muted")
         elif heatmap := self.heatmap:
             has_warning = any(remark.is_warning for remark in heatmap.remarks)
             if hypothesis.nodes and not heatmap.missing_job_keys and not has_warning:

@@ -12,7 +12,7 @@ from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets.chart import ChartSeries, LineChart, draw_chart
+from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
 from shamrun.app.tui.widgets.dialog import Dialog, YamlDialog
 from shamrun.app.tui.widgets.graph import draw_hypothesis_tree
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
@@ -27,7 +27,7 @@ from shamrun.engine.circuits import (
     toggle_component,
 )
 from shamrun.engine.core import MAIN, UserError, join_names, pluralize
-from shamrun.engine.views import HeatmapQuery, ScrubView, scrubs
+from shamrun.engine.views import HeatmapQuery, PlotPoint, ScrubView, curve_through, scrubs
 from shamrun.engine.workflows import check_hypothesis, keep_job_process_ready, queue_scrubs, save_hypothesis
 
 _NO_FEATURES = "-"
@@ -56,6 +56,12 @@ class HypothesisPanel(TextPanel):
     def component_names(self) -> set[str]:
         """The components in the hypothesis, spelt as the heatmap spells them."""
         return {name if name == "embed" else name.upper() for name in _components_of(self.hypothesis)}
+
+    @property
+    def rung(self) -> int:
+        """The rung that the hypothesis has earned at the cursor or, before its scrub, the one that it claims."""
+        view = self._current_view()
+        return view.result.rung if view and view.result else self.hypothesis.rung
 
     def set_query(self, query: HeatmapQuery) -> None:
         """Show the results for the checkpoint and the task of this heatmap."""
@@ -97,12 +103,12 @@ class HypothesisPanel(TextPanel):
     def summary_line(self) -> Text:
         """The size of the hypothesis, its rung on the ladder of causation, and its result or progress."""
         size = pluralize(len(self.component_names), "component")
-        line = Text(f"{size}, rung {self.hypothesis.rung}: ")
         view = self._current_view()
-        if view and view.result:
-            result = view.result
-            numbers = f"KL {result.kl:.2f}, {result.recovered.value:.0%} recovered "
-            line += Text.assemble(numbers, theme.result_label(result.word))
+        result = view.result if view else None
+        line = Text(f"{size}, rung {self.rung}: ")
+        if result:
+            share = f"{result.explained.value:.0%} explained " if result.explained else ""
+            line += Text.assemble(share, theme.result_label(result.word))
         else:
             line += safe_line(self._describe_progress())
         line.no_wrap = True
@@ -260,17 +266,16 @@ class HypothesisPanel(TextPanel):
             yield from _draw_history(view)
 
     def _draw_recovery_chart(self, view: ScrubView, width: int) -> Drawing:
-        """A chart of the share that the hypothesis recovers at each checkpoint of each arm."""
+        """A chart of the share that the hypothesis explains at each checkpoint of each arm."""
         protocol = self._session.study.protocol
         series = []
         for curve in sorted(view.curves, key=lambda curve: curve.arm == MAIN):  # main is drawn last
             # Values are clipped at -100%. Lower ones say no more, and would flatten the rest of the chart.
-            points = tuple((step, max(value, -1.0)) for step, value in curve.lines[0])
-            reward = protocol.rewards[curve.arm]
-            marker = theme.REWARD_MARKERS[reward]
-            series.append(ChartSeries(reward, marker, lines=(points,), marker_points=points))
+            points = {step: PlotPoint(max(point.value, -1.0)) for step, point in curve.points.items()}
+            clipped = curve_through(curve.arm, None, points, protocol.checkpoints)
+            series.append(series_of(clipped, protocol.rewards[curve.arm]))
         legend = Text(" ").join(theme.arm_label(protocol, curve.arm) for curve in view.curves)
-        yield Text.assemble(("\nRecovered, against the threshold  ", "heading"), legend)
+        yield Text.assemble(("\nExplained  ", "heading"), legend, ("  ┄ threshold", "muted"))
         chart = LineChart(
             series=tuple(series),
             steps=protocol.checkpoints,
@@ -289,9 +294,8 @@ def _draw_history(view: ScrubView) -> Iterator[Text]:
     """One numbered line for each hypothesis that has been tried, with the latest first."""
     for number, entry in reversed(list(enumerate(view.history, 1))):
         components = " ".join(_components_of(entry.hypothesis))
-        yield safe_line(
-            f"{number:3} {entry.recovered:5.0%} rung {entry.hypothesis.rung}, {entry.model}: {components}"
-        )
+        share = "" if entry.explained is None else f"{entry.explained:.0%} "
+        yield safe_line(f"{number:3} {share}{entry.result or 'by release 0.1'}, {entry.model}: {components}")
 
 
 def _format_percent(value: float) -> str:
