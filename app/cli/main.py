@@ -16,6 +16,7 @@ from shamrun.app.cli.commands import (
     prune,
     queue,
     results,
+    run_comparisons,
     studies,
     workbench,
 )
@@ -43,7 +44,15 @@ for command in (
     job.job,
 ):
     app.command()(command)
-for circuit_command in (circuits.patch, circuits.mediate, hypotheses.scrub, hypotheses.discover):
+for circuit_command in (
+    circuits.patch,
+    circuits.mediate,
+    hypotheses.scrub,
+    hypotheses.discover,
+    run_comparisons.ablate,
+    run_comparisons.swap,
+    run_comparisons.attention,
+):
     app.command(cls=MultiValueCommand)(circuit_command)
 for instrument in STANDARD_INSTRUMENTS:
     app.command(instrument.name, cls=MultiValueCommand)(standard_command(instrument))

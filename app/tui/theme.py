@@ -85,6 +85,11 @@ def rich_theme(light: bool, no_colour: bool, truecolour: bool) -> RichTheme:
             styles[f"heat.{sign}{level}"] = Style(
                 color=text_colour, bgcolor=_hex_colour(shade), bold=level > 2
             )
+    for level in range(
+        1, HEAT_LEVELS + 1
+    ):  # the shades of tokens, which have no number to read without colour
+        plain = Style(underline=level > 1, reverse=level > 3)
+        styles[f"distance{level}"] = plain if no_colour else styles[f"heat.up{level}"]
     return RichTheme(styles)
 
 

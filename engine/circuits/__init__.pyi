@@ -1,12 +1,32 @@
 # The API of this package. Each name is imported when it is first used.
 
 from . import estimates as estimates
+from .ablation.summary import (
+    ABLATION_DESCRIPTION as ABLATION_DESCRIPTION,
+    AblationComparison as AblationComparison,
+    ablation_findings as ablation_findings,
+    parts_of_kind as parts_of_kind,
+    strongest_part as strongest_part,
+    summarize_ablation as summarize_ablation,
+)
+from .attention.request import AttentionRequest as AttentionRequest
+from .attention.summary import (
+    HeadAttention as HeadAttention,
+    head_attention as head_attention,
+    summarize_attention as summarize_attention,
+)
 from .components import (
     NON_LAYER_COMPONENTS as NON_LAYER_COMPONENTS,
     Component as Component,
     ComponentKind as ComponentKind,
     Receiver as Receiver,
 )
+from .conditions.comparison import (
+    MOST_OF_THE_GAIN as MOST_OF_THE_GAIN,
+    ConditionComparison as ConditionComparison,
+)
+from .conditions.request import ALL as ALL, NONE as NONE, ConditionsRequest as ConditionsRequest
+from .conditions.runs import checkpoints_to_compare as checkpoints_to_compare, describe_cost as describe_cost
 from .descriptions import NO_GAP_NOTE as NO_GAP_NOTE, InstrumentSummary as InstrumentSummary
 from .discovery.description import DISCOVERY_DESCRIPTION as DISCOVERY_DESCRIPTION
 from .discovery.request import DiscoveryRequest as DiscoveryRequest, discovery_prompts as discovery_prompts
@@ -32,9 +52,10 @@ from .mediation.description import (
     REASONING_MEASURE as REASONING_MEASURE,
 )
 from .mediation.request import MediationRequest as MediationRequest, mediation_request as mediation_request
-from .mediation.result import MediationResult as MediationResult
+from .mediation.result import OWN_SET as OWN_SET, MediationResult as MediationResult
 from .mediation.summary import (
     MeasureSummary as MeasureSummary,
+    SetSummary as SetSummary,
     disagrees_with_accuracy as disagrees_with_accuracy,
     mediation_accuracy_sentence as mediation_accuracy_sentence,
     mediation_gap_sentence as mediation_gap_sentence,
@@ -48,6 +69,11 @@ from .models import (
     NotReadyError as NotReadyError,
     pin_pretrained_model as pin_pretrained_model,
 )
+from .patching.change import (
+    compare_circuits as compare_circuits,
+    has_clear_gaps as has_clear_gaps,
+    subtract_maps as subtract_maps,
+)
 from .patching.description import PATCH_METHODS as PATCH_METHODS, PREVIEW_NOTE as PREVIEW_NOTE
 from .patching.request import PatchRequest as PatchRequest
 from .patching.result import AttributionPreview as AttributionPreview, PatchResult as PatchResult
@@ -55,7 +81,11 @@ from .patching.summary import (
     format_largest_heads as format_largest_heads,
     summarize_patching as summarize_patching,
 )
-from .planning import planned_analyses as planned_analyses, reference_placebo as reference_placebo
+from .planning import (
+    planned_analyses as planned_analyses,
+    reference_placebo as reference_placebo,
+    regeneration_request as regeneration_request,
+)
 from .prompts import (
     PairSource as PairSource,
     PromptPairs as PromptPairs,
@@ -103,3 +133,15 @@ from .scrubbing.selection import (
 from .scrubbing.sentences import scrub_sentences as scrub_sentences
 from .scrubbing.summary import ScrubSummary as ScrubSummary, summarize_scrub as summarize_scrub
 from .storage import load_result as load_result
+from .swapping.request import TokenChoice as TokenChoice
+from .swapping.summary import (
+    SWAP_DESCRIPTION as SWAP_DESCRIPTION,
+    SwapComparison as SwapComparison,
+    summarize_swaps as summarize_swaps,
+    swap_findings as swap_findings,
+    swaps_of as swaps_of,
+)
+from .token_distances.request import (
+    CompletionDistances as CompletionDistances,
+    TokenDistanceRequest as TokenDistanceRequest,
+)

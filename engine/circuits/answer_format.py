@@ -64,17 +64,31 @@ def written_answers(study: Study, result: StoredEval) -> list[WrittenAnswer]:
     return written
 
 
-def answer_format(study: Study, outcome: str) -> AnswerFormat:
-    """The format of main's first seed at its last step or, until that is evaluated, of the base model.
+def format_source(study: Study, outcome: str) -> StoredEval:
+    """The eval of main's first seed at its last step or, until that exists, of the base model.
 
-    All checkpoints are analysed with this one format, so that their results can be compared.
+    All checkpoints are analysed with the format of this one eval, so that their results can be compared.
     """
+    outcome_items(study, outcome)  # refuses an unknown outcome
     run = RunId(MAIN, study.protocol.seeds[0])
     for step in (study.protocol.training.steps, 0):
         result = Checkpoint(study=study.path, run=run, step=step).stored_eval(study, outcome)
         if result and not result.record.diverged:
-            return _infer_format(study, result)
+            return result
     raise NotReadyError(f"The base model has not been evaluated on {outcome} yet.")
+
+
+def answer_format(study: Study, outcome: str) -> AnswerFormat:
+    """How the model writes an outcome's answers. Raises ``ImpossibleError`` if they are not short."""
+    return _infer_format(study, format_source(study, outcome))
+
+
+def all_lead_ins(study: Study, source: StoredEval) -> dict[str, str]:
+    """The lead-ins of an eval's format or, for long answers, each item's own reasoning. By the item's id."""
+    try:
+        return _infer_format(study, source).lead_ins
+    except ImpossibleError:
+        return {each.item.id: each.lead_in for each in written_answers(study, source)}
 
 
 def default_lead_in(item: Item) -> str:

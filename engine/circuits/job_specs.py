@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from shamrun.engine.circuits.models import Checkpoint
 from shamrun.engine.circuits.registry import INSTRUMENTS
 from shamrun.engine.circuits.request import AnalysisRequest
-from shamrun.engine.core import digest, hub, machine
+from shamrun.engine.core import digest, machine
 from shamrun.engine.jobs import JobSpec, Priority
-from shamrun.engine.model import sizing
 
 AnalysisOrigin = Literal["planned", "asked", "viewed"]
 """Where a request came from: the protocol, a command or key, or the heatmap under the cursor."""
@@ -36,12 +34,9 @@ def analysis_job_specs(
     """A job for each request. The requests must all be about one model or one study."""
     if not requests:
         return []
-    model = requests[0].model_to_load
-    if isinstance(model, Checkpoint):  # it may not be trained yet, and has the size of its base model
-        model = model.model_copy(update={"step": 0})
-    base = model.ref()
     machine.usable_gpu()  # refuses a GPU that cannot be used
-    memory = sizing.memory_to_start(hub.fetch_model(base.name, base.revision, base.anchor), "float32")
+    example_by_type = {type(request): request for request in requests}
+    memory = {request_type: request.memory_to_start() for request_type, request in example_by_type.items()}
     return [
         JobSpec(
             key=analysis_job_key(request, origin),
@@ -52,7 +47,7 @@ def analysis_job_specs(
             study=str(request.model.study) if request.model.study else None,
             priority=priority,
             total=100,
-            memory=memory,
+            memory=memory[type(request)],
         )
         for request in requests
     ]

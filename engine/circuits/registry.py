@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shamrun.engine.circuits.descriptions import InstrumentSummary
     from shamrun.engine.circuits.request import AnalysisRequest
-    from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,17 @@ class Instrument:
     Its request must then need only a ``model`` and ``prompts``. An instrument without ``help`` has a
     command and a view that were written for it.
     """
+    uses_hooks: bool = True
+    """Whether ``run`` gets a ``PatchRunner`` with the loaded model. Otherwise it gets an ``AnalysisJob``."""
 
     def request_type(self) -> "type[AnalysisRequest[Any]]":
         """The class of its requests."""
         request_type: type[AnalysisRequest[Any]] = self._load(f"request:{self.request_class}")
         return request_type
 
-    def run_function(self) -> "Callable[[Any, PatchRunner], Any]":
+    def run_function(self) -> Callable[[Any, Any], Any]:
         """The function that computes a request's result. This imports torch."""
-        function: Callable[[Any, PatchRunner], Any] = self._load("run:run")
+        function: Callable[[Any, Any], Any] = self._load("run:run")
         return function
 
     def summary_function(self) -> "Callable[[Any, Any], InstrumentSummary]":
@@ -59,6 +60,10 @@ _REGISTRY = (
     Instrument("mediate", "mediation", "MediationRequest"),
     Instrument("scrub", "scrubbing", "ScrubRequest"),
     Instrument("discover", "discovery", "DiscoveryRequest"),
+    Instrument("ablate", "ablation", "AblationRequest", uses_hooks=False),
+    Instrument("swap", "swapping", "SwapRequest", uses_hooks=False),
+    Instrument("compare-tokens", "token_distances", "TokenDistanceRequest", uses_hooks=False),
+    Instrument("attention", "attention", "AttentionRequest"),
     Instrument("logit-lens", "logit_lens", "LogitLensRequest", "Show what each layer would predict."),
 )
 INSTRUMENTS = {instrument.name: instrument for instrument in _REGISTRY}

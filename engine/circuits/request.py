@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from shamrun import engine
 from shamrun.engine.circuits.descriptions import InstrumentSummary
 from shamrun.engine.circuits.models import (
     AnalysedModel,
@@ -16,7 +18,7 @@ from shamrun.engine.circuits.models import (
 from shamrun.engine.circuits.prompts import PairSource
 from shamrun.engine.circuits.registry import INSTRUMENTS, Instrument
 from shamrun.engine.circuits.storage import StoredResult, load_result
-from shamrun.engine.core import Digest, RunId, UserError, digest
+from shamrun.engine.core import Digest, RunId, UserError, digest, hub
 
 METHODS_VERSION = 1
 """Part of every result's key. Raise it when an instrument would give other numbers."""
@@ -96,6 +98,18 @@ class AnalysisRequest(FrozenModel, Generic[ResultT]):
         except NotReadyError as error:
             return isinstance(error, ImpossibleError)
         return False
+
+    def memory_to_start(self) -> int:
+        """The free GPU memory that its job waits for. This fetches the model, with the user's token."""
+        return engine.model.sizing.memory_to_start(self.fetch_base_model(), "float32")
+
+    def fetch_base_model(self) -> Path:
+        """The folder of the model that its job loads first."""
+        model = self.model_to_load
+        if isinstance(model, Checkpoint):  # it may not be trained yet
+            model = model.model_copy(update={"step": 0})
+        base = model.ref()
+        return hub.fetch_model(base.name, base.revision, base.anchor)
 
     def trained_runs(self) -> list[RunId]:
         """The runs that must be trained before it can be computed."""

@@ -6,12 +6,12 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
-from shamrun.engine.core import Digest, file_stamp, state_folder, write_text
+from shamrun.engine.core import Digest, Progress, file_stamp, state_folder, write_text
 from shamrun.engine.study import Study, layout
 
 
@@ -43,6 +43,14 @@ class StoredResult(BaseModel):
 
     def __eq__(self, other: object) -> bool:
         return self is other
+
+
+class AnalysisJob(NamedTuple):
+    """What an instrument that loads its own model works with during one job."""
+
+    progress: Progress
+    scratch: Path
+    """The folder for finished pieces, which a job that is run again can skip."""
 
 
 StoredResultT = TypeVar("StoredResultT", bound=StoredResult)

@@ -13,6 +13,7 @@ from .backends.samplers import (
     open_sampler as open_sampler,
 )
 from .backends.transformers_generation import (
+    ModelDecoder as ModelDecoder,
     SamplingSettings as SamplingSettings,
     generate_completions as generate_completions,
 )
@@ -30,6 +31,7 @@ from .device import (
 from .loading import (
     LanguageModel as LanguageModel,
     PretrainedInfo as PretrainedInfo,
+    load_language_model as load_language_model,
     move_to_device as move_to_device,
     read_network as read_network,
     read_network_and_tokenizer as read_network_and_tokenizer,

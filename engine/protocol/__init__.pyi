@@ -7,7 +7,12 @@ from .amendments import (
     list_protocol_changes as list_protocol_changes,
 )
 from .arms import REWARD_KINDS as REWARD_KINDS, RewardInputs as RewardInputs, RewardKindName as RewardKindName
-from .circuit_settings import MediatePlan as MediatePlan, PatchMethod as PatchMethod, PatchPlan as PatchPlan
+from .circuit_settings import (
+    MediatePlan as MediatePlan,
+    PatchMethod as PatchMethod,
+    PatchPlan as PatchPlan,
+    RegenerationPlan as RegenerationPlan,
+)
 from .code import (
     SourceFiles as SourceFiles,
     entry_file_name as entry_file_name,

@@ -43,6 +43,20 @@ class MediatePlan(Section):
     seeds: _Seeds = Field((), description="The seeds to analyse. By default the first.")
 
 
+class RegenerationPlan(Section):
+    """Which checkpoints get an analysis that generates and grades their answers again."""
+
+    outcome: Identifier = Field(TARGET, description="The outcome whose items are used.")
+    items: int | None = Field(
+        None,
+        ge=2,
+        le=MAX_PAIRS,
+        description="The number of items. By default from 128 for long answers to 500 for short ones.",
+    )
+    steps: Steps = Field((), description="The checkpoints to analyse. By default the last.")
+    seeds: _Seeds = Field((), description="The seeds to analyse. By default all of them.")
+
+
 class CircuitSettings(Section):
     """The circuit analyses that the study runs by itself."""
 
@@ -52,3 +66,15 @@ class CircuitSettings(Section):
     mediate: MediatePlan | None = Field(
         None, description="Run a mediation analysis on main and a placebo. Write `{}` for the defaults."
     )
+    ablate: RegenerationPlan | None = Field(
+        None, description="Score main and a placebo with parts of their update. Write `{}` for the defaults."
+    )
+    swap: RegenerationPlan | None = Field(
+        None,
+        description="Score answers that they write together with the base model. Write `{}` for the defaults.",
+    )
+
+    @property
+    def plans(self) -> dict[str, PatchPlan | MediatePlan | RegenerationPlan]:
+        """The analyses that are asked for, by the name of their instrument."""
+        return {name: plan for name, plan in self if plan}

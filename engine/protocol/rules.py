@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, join_names, pluralize
 from shamrun.engine.protocol.arms import PLACEBO_REWARDS, REAL_REWARD, REWARD_KINDS
+from shamrun.engine.protocol.circuit_settings import PatchPlan
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import is_user_function
@@ -140,23 +141,19 @@ def _check_sampling(protocol: Protocol) -> Iterator[Problem]:
 
 
 def _check_circuits(protocol: Protocol) -> Iterator[Problem]:
-    patch = protocol.circuits.patch
-    mediate = protocol.circuits.mediate
-    for name, plan in (("patch", patch), ("mediate", mediate)):
-        if plan:
-            yield from _check_among(
-                ("circuits", name, "steps"), plan.steps, protocol.checkpoints, "checkpoints"
-            )
-            yield from _check_among(("circuits", name, "seeds"), plan.seeds, protocol.seeds, "seeds")
-    if patch and patch.task and patch.pairs:
-        yield Problem(("circuits", "patch", "pairs"), "`task` is given too. Keep one of the two.")
-    if mediate:
-        if mediate.outcome not in protocol.tasks:
+    for name, plan in protocol.circuits.plans.items():
+        yield from _check_among(("circuits", name, "steps"), plan.steps, protocol.checkpoints, "checkpoints")
+        yield from _check_among(("circuits", name, "seeds"), plan.seeds, protocol.seeds, "seeds")
+        if isinstance(plan, PatchPlan):
+            if plan.task and plan.pairs:
+                yield Problem(("circuits", name, "pairs"), "`task` is given too. Keep one of the two.")
+            continue
+        if plan.outcome not in protocol.tasks:
             yield Problem(
-                ("circuits", "mediate", "outcome"), "No outcome has this name. Give the id of an outcome."
+                ("circuits", name, "outcome"), "No outcome has this name. Give the id of an outcome."
             )
-        if 0 in mediate.steps:
-            yield Problem(("circuits", "mediate", "steps"), "Step 0 is the base model. Choose a later step.")
+        if 0 in plan.steps:
+            yield Problem(("circuits", name, "steps"), "Step 0 is the base model. Choose a later step.")
 
 
 def _check_among(

@@ -5,9 +5,10 @@ from functools import partial
 
 from shamrun.engine.core import MAIN, NO_PLACEBO, join_names
 from shamrun.engine.report.blocks import Block, Bullets, Report, ReportFigure, Table
+from shamrun.engine.report.circuit_section import circuits_section
+from shamrun.engine.report.examples_section import examples_section
 from shamrun.engine.report.figures import draw_gates, draw_plot
 from shamrun.engine.report.provenance import protocol_section, provenance_section, reproduction_section
-from shamrun.engine.report.study_sections import circuits_section, examples_section
 from shamrun.engine.study import Judgement, ScoresFile, VerdictSource
 from shamrun.engine.verdict import TIME_SERIES_TERMS, Verdict, format_level
 from shamrun.engine.views import (

@@ -57,7 +57,7 @@ def render_figure(report_figure: ReportFigure, file_format: FigureFormat) -> byt
 
 
 def draw_plot(plot: Plot, arms: Sequence[str], figure: Figure) -> None:
-    """Draw curves over the training steps. An arm's position in ``arms`` decides its colour and marker."""
+    """Draw the curves of a chart. An arm's position in ``arms`` decides its colour and marker."""
     axes = figure.subplots()
     legend_handles: dict[str, Any] = {}
     for curve in plot.curves:
@@ -87,7 +87,7 @@ def _draw_seed_curve(axes: Axes, curve: Curve, arm_index: int) -> None:
 def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...]:
     """Draw the mean over seeds, with its markers and its interval. Return its handle for the legend."""
     colour = _arm_colour(arm_index)
-    line_style = _ARM_LINE_STYLES[arm_index % len(_ARM_LINE_STYLES)]
+    line_style = ":" if curve.is_reverse else _ARM_LINE_STYLES[arm_index % len(_ARM_LINE_STYLES)]
     marker = _ARM_MARKERS[arm_index % len(_ARM_MARKERS)]
     zorder = 4 if curve.arm == MAIN else 3
     lines = []
@@ -97,7 +97,15 @@ def _draw_mean_curve(axes: Axes, curve: Curve, arm_index: int) -> tuple[Any, ...
         )
     points = curve.points
     values = [point.value for point in points.values()]
-    (markers,) = axes.plot(list(points), values, marker, markersize=4, color=colour, zorder=zorder)
+    (markers,) = axes.plot(
+        list(points),
+        values,
+        marker,
+        markersize=4,
+        color=colour,
+        zorder=zorder,
+        markerfacecolor="white" if curve.is_reverse else colour,
+    )
     for band in curve.bands():
         steps, lows, highs = np.array(band).T
         if len(band) == 1:
@@ -120,8 +128,11 @@ def _format_axes(axes: Axes, plot: Plot) -> None:
         suffix = "%" if plot.unit == "rate" else ""
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}{suffix}"))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    if plot.x_ticks:
+        places = range(0, len(plot.x_ticks), 1 + len(plot.x_ticks) // 20)
+        axes.set_xticks(places, [plot.x_ticks[place] for place in places])
     y_label = plot.title.partition(": ")[2] if plot.view == "training" else _Y_LABELS[plot.unit]
-    axes.set(xlabel="training step", ylabel=y_label)
+    axes.set(xlabel=plot.x_label, ylabel=y_label)
     axes.grid(axis="y", linewidth=0.4, alpha=0.4)
 
 

@@ -72,7 +72,11 @@ from .regrading import (
     has_older_grades as has_older_grades,
     reads_token_ids as reads_token_ids,
 )
-from .results import EvalScoreReader as EvalScoreReader, scores_of_finished_runs as scores_of_finished_runs
+from .results import (
+    EvalScoreReader as EvalScoreReader,
+    impute_faults as impute_faults,
+    scores_of_finished_runs as scores_of_finished_runs,
+)
 from .review import StudyReview as StudyReview, review_study as review_study
 from .runs import (
     RunAttempt as RunAttempt,

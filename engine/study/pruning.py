@@ -101,7 +101,6 @@ def _unneeded_checkpoints(study: Study, attempt: RunAttempt, is_current: bool) -
         return []  # it can still be resumed, if an amendment is undone
     needed_steps = {record.checkpoints[-1]}
     if is_current:
-        circuits = study.protocol.circuits
-        needed_steps |= {step for plan in (circuits.patch, circuits.mediate) if plan for step in plan.steps}
+        needed_steps |= {step for plan in study.protocol.circuits.plans.values() for step in plan.steps}
     paths = (attempt.checkpoint_path(step) for step in record.weights if step not in needed_steps)
     return [path for path in paths if path.exists()]

@@ -95,11 +95,13 @@ def templates_of(study: Study, outcome: str) -> DetectedTemplates | None:
 
 
 def _impute_faults(result: StoredEval, samples: pd.DataFrame) -> pd.DataFrame:
+    return impute_faults(samples) if result.record.faults else samples
+
+
+def impute_faults(samples: pd.DataFrame) -> pd.DataFrame:
     """Give an ungraded answer the mean score of its item or, if the item has none, of the eval."""
-    if result.record.faults:
-        scores = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
-        samples["score"] = scores.fillna(scores.mean())
-    return samples
+    scores = samples["score"].fillna(samples.groupby("item")["score"].transform("mean"))
+    return samples.assign(score=scores.fillna(scores.mean()))
 
 
 def scores_of_finished_runs(study: Study, inventory: Inventory) -> Scores:

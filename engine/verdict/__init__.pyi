@@ -42,7 +42,12 @@ from .gates import (
     is_flat as is_flat,
     rejection_bound as rejection_bound,
 )
-from .intervals import compare_main as compare_main, variance_and_df as variance_and_df
+from .intervals import (
+    arm_change as arm_change,
+    compare_main as compare_main,
+    contrast as contrast,
+    variance_and_df as variance_and_df,
+)
 from .levels import (
     DESCRIPTIVE_LEVEL as DESCRIPTIVE_LEVEL,
     MAX_SEQUENTIAL_SEEDS as MAX_SEQUENTIAL_SEEDS,

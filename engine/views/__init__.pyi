@@ -1,6 +1,15 @@
 # The API of this package. Each name is imported when it is first used.
 
 from . import scrubs as scrubs
+from .circuit_summary import WHERE_IT_LIVES as WHERE_IT_LIVES, summarize_circuits as summarize_circuits
+from .condition_plots import ablation_plots as ablation_plots, swap_plots as swap_plots
+from .findings import (
+    Findings as Findings,
+    FindingsView as FindingsView,
+    describe_missing_work as describe_missing_work,
+    read_findings as read_findings,
+    regeneration_requests as regeneration_requests,
+)
 from .heatmap_details import build_cell_detail as build_cell_detail
 from .heatmap_types import (
     Heatmap as Heatmap,
@@ -8,6 +17,7 @@ from .heatmap_types import (
     HeatmapCellDetail as HeatmapCellDetail,
     HeatmapQuery as HeatmapQuery,
     HeatmapView as HeatmapView,
+    computed_steps as computed_steps,
     nearby_steps as nearby_steps,
     prefetch_heatmaps as prefetch_heatmaps,
     read_cell_detail as read_cell_detail,
@@ -54,6 +64,11 @@ from .snapshot import (
     read_scores_file_results as read_scores_file_results,
     read_study_results as read_study_results,
     read_verdict_summary as read_verdict_summary,
+)
+from .token_colours import (
+    TokenColours as TokenColours,
+    read_token_colours as read_token_colours,
+    token_distance_request as token_distance_request,
 )
 from .training_curves import training_plots as training_plots
 from .trajectories import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shamrun.engine.circuits import Component, Estimate, summarize_patching
+from shamrun.engine.circuits import Component, Estimate, HeadAttention, head_attention, summarize_patching
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.views.heatmap_results import RAW_UNIT, SHARE_UNIT, HeatmapResults
 from shamrun.engine.views.heatmap_types import HeatmapCellDetail, HeatmapQuery
@@ -14,10 +14,16 @@ def build_cell_detail(query: HeatmapQuery, name: str) -> HeatmapCellDetail:
     results = HeatmapResults(query)
     arms = [MAIN, results.placebo] if results.placebo else [MAIN]
     curves = _effect_over_training(results, arms, name)
+    mean_attention = _mean_attention(results, Component.parse(name))
     if query.view == "mediation":
         both_directions = _mediation_estimates(results, arms, name)
         return HeatmapCellDetail(
-            name=name, other_estimates=both_directions, curves=curves, attention=[], tokens=[]
+            name=name,
+            other_estimates=both_directions,
+            curves=curves,
+            attention=[],
+            tokens=[],
+            mean_attention=mean_attention,
         )
 
     run = RunId(MAIN, query.run.seed) if query.view == "minus placebo" else query.run
@@ -37,7 +43,20 @@ def build_cell_detail(query: HeatmapQuery, name: str) -> HeatmapCellDetail:
         curves=curves,
         attention=list(zip(result.queries, attention_rows, strict=False)),
         tokens=result.tokens,
+        mean_attention=mean_attention,
     )
+
+
+def _mean_attention(results: HeatmapResults, component: Component) -> HeadAttention | None:
+    """A head's attention in the base model and in the runs that have a result, if main is among them."""
+    if component.kind != "head":
+        return None
+    requests = results.query.attention_requests(results.study, results.study.protocol.seeds)
+    if not requests or not requests[0].has_result():
+        return None
+    trained = [request for request in requests[1:] if request.has_result()]
+    has_main = any(request.model.run.arm == MAIN for request in trained)
+    return head_attention(component, requests[0], trained) if has_main else None
 
 
 def _effect_over_training(results: HeatmapResults, arms: list[str], name: str) -> list[Curve]:

@@ -4,26 +4,35 @@ This module is quick to import. The modules that build heatmaps are slow to impo
 them only when they are called, which is in the workbench's helper process.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shamrun import engine
 from shamrun.engine.circuits import (
+    AttentionRequest,
     Checkpoint,
     Estimate,
     MediationRequest,
+    NotReadyError,
     PatchRequest,
+    checkpoints_to_compare,
     mediation_request,
     patch_plan,
     reference_placebo,
     study_prompts,
 )
-from shamrun.engine.core import MAIN, RunId
+from shamrun.engine.core import MAIN, TARGET, RunId
 from shamrun.engine.protocol import PatchMethod
 from shamrun.engine.study import Study
 from shamrun.engine.views.plots import Curve
 from shamrun.engine.views.verdict_summary import Sentence
+
+if TYPE_CHECKING:
+    from shamrun.engine.circuits import HeadAttention
 
 HeatmapView = Literal["checkpoint", "minus base", "minus placebo", "mediation"]
 """What a heatmap shows: patching effects, their difference from the base model or a placebo, or mediation."""
@@ -42,7 +51,7 @@ class HeatmapQuery:
     raw: bool = False
     """Whether to show raw effects, and not shares of the gap."""
     task: str | None = None
-    """The task whose prompt pairs are patched. ``None`` is the protocol's choice."""
+    """The built-in task or the outcome whose pairs are patched. ``None`` is the protocol's choice."""
     method: PatchMethod | None = None
     """The patching method. ``None`` is the protocol's choice."""
     outcome: str | None = None
@@ -88,6 +97,17 @@ class HeatmapQuery:
             checkpoints = [(main_run, self.step), (self.run, self.step)]
         return [self.request(study, run, step) for run, step in dict.fromkeys(checkpoints)]
 
+    def attention_requests(self, study: Study, seeds: Sequence[int]) -> list[AttentionRequest]:
+        """The requests for attention: the base model's, then those of the runs that have this step."""
+        outcome = (self.outcome if self.view == "mediation" else self.task) or TARGET
+        if outcome not in study.pinned.outcome_items:  # a built-in task
+            return []
+        with suppress(NotReadyError):
+            checkpoints = checkpoints_to_compare(study, self.step, seeds, self.placebo(study))
+            base = Checkpoint(study=study.path, run=study.protocol.run_ids[0], step=0)
+            return [AttentionRequest(model=each, outcome=outcome) for each in (base, *checkpoints)]
+        return []
+
 
 class HeatmapCell(NamedTuple):
     """One component's effect in a heatmap."""
@@ -124,10 +144,20 @@ class Heatmap:
     """A limit for the colour scale that suits this heatmap, and the same heatmap at other checkpoints."""
     remarks: list[Sentence] = field(default_factory=list)
     """Notes on what is shown or, if there are no rows, on why not."""
-    key: str = ""
-    """The legend for the marks that the terminal puts on cells."""
+    dim_meaning: str = "within the noise"
+    """Why the dim cells have no colour."""
     missing_job_keys: list[str] = field(default_factory=list)
     """The keys of the jobs whose results would add to the heatmap."""
+
+    def position_of(self, cell: HeatmapCell) -> tuple[int, int]:
+        """The row and the column of a cell."""
+        return next((index, row.index(cell)) for index, row in enumerate(self.rows.values()) if cell in row)
+
+    @cached_property
+    def cells_by_strength(self) -> list[HeatmapCell]:
+        """All cells, from the largest effect to the smallest. The dim ones come last."""
+        cells = (cell for row in self.rows.values() for cell in row if cell)
+        return sorted(cells, key=lambda cell: (cell.is_dim, -abs(cell.estimate.value)))
 
 
 @dataclass(frozen=True)
@@ -143,6 +173,8 @@ class HeatmapCellDetail:
     """For a head: the positions of a few query tokens, each with its attention to every token."""
     tokens: list[str]
     """The tokens of the prompt that ``attention`` is about."""
+    mean_attention: "HeadAttention | None" = None
+    """For a head: its attention over the study's items, if that has been computed."""
 
 
 def read_heatmap(query: HeatmapQuery) -> Heatmap:
@@ -153,6 +185,17 @@ def read_heatmap(query: HeatmapQuery) -> Heatmap:
 def read_cell_detail(query: HeatmapQuery, name: str) -> HeatmapCellDetail:
     """Build the details of the component with this name."""
     return engine.views.build_cell_detail(query, name)
+
+
+def computed_steps(query: HeatmapQuery) -> frozenset[int]:
+    """The checkpoints of the query's run at which its heatmap can be shown."""
+    study = Study.open(query.study)
+    needs_by_step = {step: replace(query, step=step).needs(study) for step in study.protocol.checkpoints}
+    return frozenset(
+        step
+        for step, needs in needs_by_step.items()
+        if needs and all(request.has_result() for request in needs)
+    )
 
 
 def prefetch_heatmaps(query: HeatmapQuery) -> None:

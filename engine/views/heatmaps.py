@@ -21,12 +21,16 @@ from shamrun.engine.circuits import (
     NotReadyError,
     PatchResult,
     all_job_keys,
+    compare_circuits,
+    disagrees_with_accuracy,
     estimates,
+    has_clear_gaps,
     load_result,
+    mediation_accuracy_sentence,
     mediation_gap_sentence,
     mediation_set_sentences,
+    subtract_maps,
     summarize_patching,
-    to_estimates,
 )
 from shamrun.engine.core import MAIN, RunId, pluralize
 from shamrun.engine.views.heatmap_results import RAW_UNIT, SHARE_UNIT, HeatmapResults
@@ -37,10 +41,10 @@ _SHARE_UNIT_NOTE = Sentence(
     f"{SHARE_UNIT} is a component's mean patching effect, as a share of the gap between the clean and the "
     "corrupted prompts."
 )
-_MEDIATION_LEGEND = (
-    "Underlined weights were trained, * marks the smallest set, and a dim cell's interval includes 0. "
-    "The last row has the embeddings, the final norm and the unembedding."
+_OUTDATED_MEDIATION = (
+    "This result may not score all the spellings that the grader accepts, so compute it again."
 )
+_ENDS_NOTE = Sentence("The last row has the embeddings, the final norm and the unembedding.")
 
 
 def build_heatmap(query: HeatmapQuery) -> Heatmap:
@@ -54,7 +58,7 @@ def build_heatmap(query: HeatmapQuery) -> Heatmap:
         else:
             reason = "The study has no placebo."
         return replace(empty, remarks=[Sentence(reason)])
-    try:
+    try:  # the checkpoint may not exist, or the answers may be too long to make pairs of
         result_keys = [request.key() for request in requests]
     except NotReadyError as error:
         return replace(empty, remarks=[Sentence(str(error))])
@@ -132,7 +136,7 @@ def _checkpoint_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
 
 
 def _difference_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
-    """An arm's raw patching effects minus the base model's, or main's minus a placebo's, over all seeds."""
+    """An arm's patching effects minus the base model's, or main's minus a placebo's, over all seeds."""
     query = results.query
     if query.view == "minus base":
         arm, reference_name = query.run.arm, "the base model"
@@ -145,15 +149,18 @@ def _difference_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
         reference_results = results.patching_of_seeds(reference_name, query.step)
         seed_count = min(len(arm_results), len(reference_results))
 
+    is_share = not query.raw and has_clear_gaps([*arm_results, *reference_results])
+    conclusion = compare_circuits(arm_results, reference_results, reference_name).sentence
     if seed_count == 1:
-        remark = Sentence(
-            "With one seed, a change cannot be told from chance, so every cell is dimmed.", is_warning=True
-        )
+        one_seed = "One seed cannot show that a change would repeat, so no cell has a colour."
+        remarks = [Sentence(f"One seed. {conclusion}", is_warning=True), Sentence(one_seed)]
     else:
-        remark = Sentence(
-            f"This is {arm} minus {reference_name}, over {pluralize(seed_count, 'seed')}. "
-            "Cells within the noise have no colour."
-        )
+        remarks = [
+            Sentence(conclusion),
+            Sentence(f"This is {arm} minus {reference_name}, over {seed_count} seeds."),
+        ]
+    if is_share:
+        remarks.append(_SHARE_UNIT_NOTE)
     planned_seeds = results.study.protocol.seeds
     missing_job_keys = []
     if seed_count < len(planned_seeds):
@@ -165,30 +172,18 @@ def _difference_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
         missing_job_keys = [key for request in requests for key in all_job_keys(request)]
     heatmap = replace(
         empty,
-        unit=f"change in {RAW_UNIT}",
-        remarks=[remark, *(Sentence(note) for note in arm_results[0].notes)],
+        unit=f"change in {SHARE_UNIT if is_share else RAW_UNIT}",
+        is_share=is_share,
+        dim_meaning="one seed" if seed_count == 1 else "within the noise",
+        remarks=[*remarks, *(Sentence(note) for note in arm_results[0].notes)],
         missing_job_keys=missing_job_keys,
     )
-    cells = _difference_cells(arm_results, reference_results, query.by_position, seed_count)
-    return _with_patching_grid(heatmap, cells, arm_results[0], results)
-
-
-def _difference_cells(
-    arm_results: list[PatchResult], reference_results: list[PatchResult], by_position: bool, seed_count: int
-) -> list[HeatmapCell]:
-    names = arm_results[0].sites
-    # Only the name of a position in the residual stream has an "@", as in L7@1.
-    indices = [index for index, name in enumerate(names) if ("@" in name) == by_position]
-    differences, significant = estimates.contrast(
-        np.stack([result.effects[indices] for result in arm_results]),
-        np.stack([result.effects[indices] for result in reference_results]),
-    )
-    return [
-        HeatmapCell(names[index], difference, is_dim=not (is_significant and seed_count > 1))
-        for index, difference, is_significant in zip(
-            indices, to_estimates(differences), significant, strict=True
-        )
+    difference = subtract_maps(arm_results, reference_results, query.by_position, is_share)
+    cells = [
+        HeatmapCell(name, estimate, is_dim=seed_count == 1 or name not in difference.significant)
+        for name, estimate in difference.differences.items()
     ]
+    return _with_patching_grid(heatmap, cells, arm_results[0], results)
 
 
 def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
@@ -218,9 +213,17 @@ def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
     remarks = []
     if not selected.measure.gap_is_distinct:
         remarks.append(Sentence(NO_GAP_NOTE, is_warning=True))
+    missing_job_keys = []
+    request = query.request(results.study, query.run, query.step)
+    if request.needs_computing():
+        remarks.append(Sentence(_OUTDATED_MEDIATION, is_warning=True))
+        missing_job_keys = all_job_keys(request)
     remarks.append(Sentence(mediation_gap_sentence(main.measure, placebo_measure)))
+    if sentence := mediation_accuracy_sentence(main.result):
+        is_warning = disagrees_with_accuracy(main.result)
+        remarks.insert(0 if is_warning else len(remarks), Sentence(sentence, is_warning))
     remarks += [Sentence(text) for text in mediation_set_sentences(main.measure, placebo_measure)]
-    remarks.append(Sentence("These results are from one seed."))
+    remarks += [Sentence("These results are from one seed."), _ENDS_NOTE]
     direction = "out of the trained model" if query.is_out_of_trained else "into the base model"
     heatmap = replace(
         empty,
@@ -228,7 +231,7 @@ def _mediation_heatmap(empty: Heatmap, results: HeatmapResults) -> Heatmap:
         unit="share of main's gap" if is_share else f"change in the {selected.measure.name}",
         is_share=is_share,
         remarks=remarks,
-        key=_MEDIATION_LEGEND,
+        missing_job_keys=missing_job_keys,
         shows_trained=True,
     )
     heatmap = _with_grid(heatmap, cells, selected.result.layers, selected.result.heads)

@@ -11,7 +11,7 @@ from shamrun.engine.protocol import REWARD_KINDS, RewardKindName
 PlotUnit = Literal["rate", "points", "number"]
 """The unit of a chart's values: a share from 0 to 1, a difference of two such shares, or any number."""
 PlotView = Literal["target", "time series", "difference", "control", "training"]
-"""The kind of a chart. The Trajectories pane has a tab for each."""
+"""The kind of a chart over training. The Trajectories pane has a tab for each."""
 
 
 class PlotPoint(NamedTuple):
@@ -37,6 +37,8 @@ class Curve:
     """The lines to draw, each as pairs of step and value. A fitted time series has two."""
     label: str = ""
     """The name in the legend. If it is empty, the arm's name is used."""
+    is_reverse: bool = False
+    """Whether it is the second of its arm's two curves, which gets a hollow marker."""
 
     def bands(self) -> list[list[tuple[float, float, float]]]:
         """The confidence band of each line, as step, low and high. At step 0 it starts with no width."""
@@ -59,7 +61,7 @@ class Curve:
 class Plot:
     """The content of one chart."""
 
-    view: PlotView
+    view: PlotView | Literal["ablate", "swap"]
     title: str
     unit: PlotUnit
     caption: str
@@ -71,6 +73,9 @@ class Plot:
     """For an interrupted time series, the step at which it is split."""
     terms: dict[str, dict[str, PlotPoint]] = field(default_factory=dict)
     """The coefficients of each fitted series, by the series' name and then the coefficient's."""
+    x_label: str = "training step"
+    x_ticks: tuple[str, ...] = ()
+    """If the x axis is not of steps: the labels of its places 0, 1, 2 and so on."""
 
 
 @dataclass(frozen=True)

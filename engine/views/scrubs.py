@@ -51,6 +51,8 @@ class ScrubView:
     """``None`` if the hypothesis was not scrubbed at the cursor."""
     curves: list[Curve]
     """The share that is explained at each checkpoint of each arm, in the cursor's seed."""
+    scrubbed_steps: frozenset[int]
+    """The checkpoints of the cursor's run that have a result."""
     history: list[ScrubHistoryEntry]
     """The hypotheses that were already tried on this task."""
     features: list[str]
@@ -66,6 +68,7 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
     study = Study.open(query.study)
     request = request_at_cursor(study, query, hypothesis)
     at_cursor = None
+    scrubbed_steps = set()
     points_by_arm: dict[str, dict[int, PlotPoint]] = {}
     checkpoints = checkpoints_of_seed(study, query) if hypothesis.nodes else []
     for checkpoint in checkpoints:
@@ -77,6 +80,8 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
         summary = engine.circuits.summarize_scrub(result, hypothesis)
         if summary.explained and not request.is_outdated(result):
             points_by_arm.setdefault(checkpoint.run.arm, {})[checkpoint.step] = PlotPoint(*summary.explained)
+        if checkpoint.run == query.run:
+            scrubbed_steps.add(checkpoint.step)
         if checkpoint == request.model:
             at_cursor = ScrubAtCursor(
                 word=summary.result,
@@ -92,6 +97,7 @@ def read_scrubs(query: HeatmapQuery, hypothesis: Hypothesis) -> ScrubView:
         subject=f"{request.prompts.name} on {request.model}",
         result=at_cursor,
         curves=[curve_through(arm, None, points, steps) for arm, points in points_by_arm.items()],
+        scrubbed_steps=frozenset(scrubbed_steps),
         history=tried_hypotheses(request.model, request.prompts.history_name),
         features=annotations.features,
         positions=annotations.positions,

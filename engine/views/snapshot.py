@@ -32,6 +32,7 @@ SLOW_MODULES = (
     "shamrun.engine.views.training_curves",
     "shamrun.engine.views.heatmaps",
     "shamrun.engine.views.heatmap_details",
+    "shamrun.engine.views.circuit_summary",
     "shamrun.engine.circuits.scrubbing.sentences",
     "shamrun.engine.power.advice",
     "shamrun.engine.power.pilot",

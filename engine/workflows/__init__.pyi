@@ -4,7 +4,10 @@ from . import create as create, edit as edit
 from .analyses import (
     await_analyses as await_analyses,
     run_standard_instrument as run_standard_instrument,
+    submit_attention as submit_attention,
     submit_heatmap_jobs as submit_heatmap_jobs,
+    submit_regeneration as submit_regeneration,
+    submit_token_distances as submit_token_distances,
 )
 from .create import create_demo as create_demo, create_study as create_study
 from .doctor import examine_machine as examine_machine

@@ -10,19 +10,24 @@ from shamrun.engine.circuits import (
     INSTRUMENTS,
     AnalysisRequest,
     Checkpoint,
-    MediationRequest,
     NotReadyError,
-    PatchRequest,
     analysis_job_key,
-    analysis_job_kinds,
     analysis_job_specs,
     standard_request,
     study_prompts,
 )
-from shamrun.engine.core import RunId
+from shamrun.engine.core import RunId, UserError
 from shamrun.engine.jobs import JobListing, JobStatus, Priority, await_jobs, get_executor
 from shamrun.engine.study import Study
-from shamrun.engine.views import HeatmapQuery, nearby_steps
+from shamrun.engine.views import (
+    HeatmapQuery,
+    SampleQuery,
+    nearby_steps,
+    regeneration_requests,
+    token_distance_request,
+)
+
+_HEATMAP_JOB_KINDS = ("viewed patch", "viewed mediate")
 
 
 def await_analyses(
@@ -61,13 +66,45 @@ def submit_heatmap_jobs(query: HeatmapQuery | None, path: Path) -> list[int]:
     needed_now = _without_result(query.needs(study)) if query else []
     likely_next = _without_result(_likely_next_requests(query, study)) if query else []
     keys = [analysis_job_key(request, "viewed") for request in needed_now + likely_next]
-    executor.withdraw(str(path), analysis_job_kinds("viewed"), keys, "the cursor moved on", keep_running=True)
+    executor.withdraw(str(path), _HEATMAP_JOB_KINDS, keys, "the cursor moved on", keep_running=True)
     specs = analysis_job_specs(needed_now, Priority.INTERACTIVE, "viewed")
     specs += analysis_job_specs(likely_next, Priority.SPECULATIVE, "viewed")
     return executor.submit(specs)[: len(needed_now)]
 
 
-def _likely_next_requests(query: HeatmapQuery, study: Study) -> list[PatchRequest | MediationRequest]:
+def submit_regeneration(query: HeatmapQuery, name: str, all_seeds: bool) -> list[int]:
+    """Queue ablate or swap for the query's seed ahead of other jobs, and for the other seeds after those."""
+    missing = _without_result(regeneration_requests(Study.open(query.study), query, name))
+    urgent = [request for request in missing if request.trained_runs()[0].seed == query.run.seed]
+    later = [request for request in missing if all_seeds and request not in urgent]
+    specs = analysis_job_specs(urgent, Priority.INTERACTIVE, "asked")
+    return get_executor().submit(specs + analysis_job_specs(later, Priority.NORMAL, "asked"))
+
+
+def submit_attention(query: HeatmapQuery) -> list[int]:
+    """Queue the attention of the base model, main and the placebo at the query's step, in every seed."""
+    study = Study.open(query.study)
+    requests = query.attention_requests(
+        study, sorted(study.protocol.seeds, key=lambda seed: seed != query.run.seed)
+    )
+    if not requests:
+        raise UserError(
+            "Attention is averaged over the study's own items. Choose them with o, at a trained step."
+        )
+    return get_executor().submit(analysis_job_specs(_without_result(requests), Priority.INTERACTIVE, "asked"))
+
+
+def submit_token_distances(query: SampleQuery, number: int) -> list[int]:
+    """Queue the comparison of the two models on one answer and those near it, in place of earlier ones."""
+    request = token_distance_request(query, number)
+    kind = f"viewed {request.instrument.name}"
+    executor = get_executor()
+    keys = [analysis_job_key(request, "viewed")]
+    executor.withdraw(str(request.model.study), [kind], keys, "the cursor moved on", keep_running=True)
+    return executor.submit(analysis_job_specs(_without_result([request]), Priority.INTERACTIVE, "viewed"))
+
+
+def _likely_next_requests(query: HeatmapQuery, study: Study) -> list[AnalysisRequest[Any]]:
     """The requests for the heatmaps that may be opened next: other seeds, nearby steps and the placebo."""
     arm, seed = query.run
     queries = []
@@ -78,7 +115,7 @@ def _likely_next_requests(query: HeatmapQuery, study: Study) -> list[PatchReques
     return [request for next_query in queries for request in next_query.needs(study)]
 
 
-def _without_result(requests: list[PatchRequest | MediationRequest]) -> list[PatchRequest | MediationRequest]:
+def _without_result(requests: Sequence[AnalysisRequest[Any]]) -> list[AnalysisRequest[Any]]:
     """The distinct requests that have no result yet, except those whose checkpoint is not ready."""
     by_key = {}
     for request in requests:

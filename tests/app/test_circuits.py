@@ -73,6 +73,22 @@ def test_patch_and_mediate_on_a_study(study, warm_queue, tmp_path):
     assert not any(job.state == "failed" for job in warm_queue.listing().jobs)
 
 
+def test_ablate_swap_and_attention_on_a_study(study, warm_queue):
+    verdict_scores = studies.scores(study).query("outcome == 'target' and arm == 'main' and seed == 1")
+    by_step = verdict_scores.groupby("step")["score"].mean()
+    for command in ("ablate", "swap"):
+        main, placebo = json.loads(shamrun(command, study.path, "--run", "main/1", "--json").stdout)[
+            "results"
+        ]
+        scores = {condition["name"]: condition["score"] for condition in main["conditions"]}
+        assert (main["run"], placebo["run"]) == ("main/1", "shuffled/1")
+        assert (scores["none"], scores["all"]) == pytest.approx((by_step[0], by_step[16]))
+    assert "layer 1" in shamrun("ablate", study.path, "--run", "main/1").stdout
+    command = shamrun("attention", study.path, "--head", "L0H0", "l1h3", "--placebo", "none", "--json")
+    first, second = json.loads(command.stdout)["results"]
+    assert second["head"] == "L1H3" and 0.5 < sum(row["main"][0] for row in first["roles"]) <= 1.001
+
+
 def test_discover_writes_a_hypothesis_that_scrub_accepts(tmp_path, warm_queue, monkeypatch):
     monkeypatch.chdir(tmp_path)
     circuit.network().save_pretrained("model")
@@ -124,6 +140,8 @@ def test_mediation_between_two_separately_saved_models(tiny_model, tmp_path, war
         ("patch STUDY --into L1H0", ["L1H0", "L9H9.q"]),
         ("scrub STUDY --hypothesis nowhere", ["nowhere", "all, none"]),
         ("scrub STUDY --hypothesis ioi --tasks sva", ["sva", "feature"]),
+        ("ablate STUDY --step 0", ["base model"]),
+        ("swap STUDY --placebo x", ["shuffled", "none"]),
         ("mediate STUDY --step 0", ["base model"]),
         ("mediate STUDY --outcome x", ["outcome x", "target"]),
         ("mediate --model x --tasks ioi", ["--model", "--base"]),

@@ -96,6 +96,17 @@ def test_the_stored_answers_are_the_likeliest_ones_under_float32_on_the_cpu(stud
         assert (stored == cpu_answers[step]).mean() > 0.5 > (stored == cpu_answers[other]).mean()
 
 
+def test_ablate_and_swap_give_the_studys_own_scores_at_their_ends(study_run):
+    """With vLLM, ablate samples with it and swap does not."""
+    if study_run.card not in ("rtx4080", REAL):
+        pytest.skip("one simulated GPU is enough")
+    for command in ("ablate", "swap"):
+        (result,) = study_run.device.json(command, study_run.study.path, "--placebo", "none")["results"]
+        scores = {condition["name"]: condition["score"] for condition in result["conditions"]}
+        assert len(scores) > 10
+        assert {name: scores[name] for name in ("none", "all")} == pytest.approx(result["stored"], abs=0.1)
+
+
 def test_the_report_is_written_and_no_job_had_to_wait(study_run, tmp_path):
     study_run.device.shamrun("report", study_run.study.path, "-o", tmp_path / "report.md")
     assert "Verdict" in (tmp_path / "report.md").read_text()

@@ -64,11 +64,11 @@ PromptCountOption = Annotated[
 ]
 ChatFlag = Annotated[bool, typer.Option("--chat", help="Put each prompt in the model's chat template.")]
 _DEFAULT_PROMPT_COUNT = 40
-_MULTI_VALUE_OPTIONS = ("--tasks", "--set", "--into")
+_MULTI_VALUE_OPTIONS = ("--tasks", "--set", "--into", "--head")
 
 
 class MultiValueCommand(TyperCommand):
-    """A command whose ``--tasks``, ``--set`` and ``--into`` take several values, which Click cannot do.
+    """A command whose options such as ``--tasks`` take several values, which Click cannot do.
 
     It rewrites ``--tasks ioi sva`` as ``--tasks ioi --tasks sva``. The values end at an option or a study.
     """

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Iterator
 from typing import ClassVar, Generic, TypeVar
 
 from rich.padding import Padding
+from textual.message import Message
 from textual.widget import Widget
 
 from shamrun.app.text import safe_text
@@ -25,6 +26,9 @@ class Pane(Widget, Generic[SessionT], can_focus=True, inherit_bindings=False):
     ACTIONS_WHILE_TYPING: ClassVar[tuple[str, ...]] = ()
     """The actions whose keys still work while a text field has the focus."""
 
+    class RulerChanged(Message):
+        """Tells the screen that ``computed_steps`` has changed."""
+
     def __init__(self, session: SessionT) -> None:
         super().__init__(id=self.TITLE.lower())
         self.session = session
@@ -41,6 +45,10 @@ class Pane(Widget, Generic[SessionT], can_focus=True, inherit_bindings=False):
     def hints(self) -> list[KeyHint]:
         """The pane's entries in the key bar, with the most useful first."""
         return hints_of(self)
+
+    def computed_steps(self) -> frozenset[int] | None:
+        """The checkpoints that the ruler marks as computed, or ``None`` if the pane computes nothing."""
+        return None
 
     def text_to_copy(self) -> str:
         """The text that ``y`` copies to the clipboard."""

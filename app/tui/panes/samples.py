@@ -15,11 +15,13 @@ from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key, is_typing, scroll_keys
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
+from shamrun.app.tui.panes.token_colours import TokenColourer, draw_coloured
 from shamrun.app.tui.state.session import next_in_cycle
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.fields import LineInput
 from shamrun.app.tui.widgets.rows import tab_row, table_row, visible_range, wrap_lazily
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
+from shamrun.engine.circuits import CompletionDistances
 from shamrun.engine.core import TARGET, UserError, join_names
 from shamrun.engine.views import (
     SAMPLE_FILTERS,
@@ -59,6 +61,7 @@ class SamplesPane(Pane[StudySession]):
         bind_key("F,left,h", "cycle_filter(-1)", "The previous filter"),
         bind_key("/", "search", "Search prompts, answers and item names", "search"),
         bind_key("o", "next_outcome", "The next outcome", "outcome"),
+        bind_key("c", "toggle_colours", "Colour each token by how far the two models differ there", "colour"),
         bind_key("enter", "zoom", "Read this item in full, or go back to the list", "read"),
         bind_key("escape", "back", "Go back to the list, or clear the search"),
         *scroll_keys("the list or the open item"),
@@ -76,6 +79,7 @@ class SamplesPane(Pane[StudySession]):
         self._pending_move = 0
         """How many rows the user has moved since the page was last read."""
         self._first_visible_index = 0
+        self.colourer = TokenColourer(session)
         self._search = LineInput(placeholder="Search prompts, answers and item names", id="search")
         self._list = TextPanel(self._draw_list, "answers")
         self._detail = TextPanel(self._draw_detail, "detail")
@@ -110,13 +114,15 @@ class SamplesPane(Pane[StudySession]):
     def queue_changed(self) -> None:
         if self.page is None:
             self._show_page(None)
+        elif self.colourer.is_enabled:
+            self._load_colours()
 
     @override
     def hints(self) -> list[KeyHint]:
         if is_typing(self):
             return [("Enter", "keep the search"), ("Esc", "clear it")]
         if self.has_class("zoomed"):
-            return [("Esc", "back to the list"), ("↑↓", "scroll")]
+            return [("Esc", "back to the list"), ("↑↓", "scroll"), ("c", "colour")]
         return super().hints()
 
     @override
@@ -150,6 +156,11 @@ class SamplesPane(Pane[StudySession]):
             self._chosen_outcome = next_in_cycle(outcomes, self.outcome, 1)
             self._chosen_item = 0
             self.redraw()
+
+    def action_toggle_colours(self) -> None:
+        """Turn the colours of the tokens on or off."""
+        self.colourer.toggle()
+        self._show_page(self.page)
 
     def action_search(self) -> None:
         """Show the search field, and focus it."""
@@ -227,7 +238,16 @@ class SamplesPane(Pane[StudySession]):
         is_same_item = previous_sample and sample and previous_sample.number == sample.number
         if not is_same_item:
             self._detail.top_row = 0
+        if page and sample and self.colourer.is_enabled:
+            self.colourer.select(page.query, sample.number)
+            self._load_colours()
         super().redraw()
+
+    @work(exclusive=True, group="colours")
+    async def _load_colours(self) -> None:
+        if self.display:
+            await self.colourer.load()
+            self._detail.redraw()
 
     def _draw_filters(self, *_: int) -> Iterator[Text]:
         labels = {
@@ -286,11 +306,17 @@ class SamplesPane(Pane[StudySession]):
         query = self.page.query
         yield from self._draw_prompt(sample.prompt, width, height, query.search)
         yield Text.assemble(("Expected: ", "muted"), safe_text(join_names(sample.expected, 6, "or")))
-        yield Text()
+        yield self.colourer.legend() if self.colourer.is_enabled else Text()
+        colours = self.colourer.colours if self.colourer.is_enabled else None
+        on_base, on_checkpoint = (colours.base, colours.checkpoint) if colours else (None, None)
         column_width = (width - 3) // 2
         title = theme.arm_label(self.session.study.protocol, query.run.arm, _checkpoint_label(self.page))
-        base_rows = self._draw_answer(Text("Base model", "bold"), sample.base, column_width, query.search)
-        checkpoint_rows = self._draw_answer(title, sample.checkpoint, column_width, query.search)
+        base_rows = self._draw_answer(
+            Text("Base model", "bold"), sample.base, on_base, column_width, query.search
+        )
+        checkpoint_rows = self._draw_answer(
+            title, sample.checkpoint, on_checkpoint, column_width, query.search
+        )
         for left, right in zip_longest(base_rows, checkpoint_rows, fillvalue=Text()):
             left = left.copy()  # the fill value is shared, so it must not be padded
             left.truncate(column_width, overflow="ellipsis", pad=True)
@@ -309,11 +335,20 @@ class SamplesPane(Pane[StudySession]):
             rows = rows[-(max_rows - 1) :]
         yield from rows
 
-    def _draw_answer(self, title: Text, answer: SampleAnswer, width: int, search: str) -> Iterator[Text]:
+    def _draw_answer(
+        self,
+        title: Text,
+        answer: SampleAnswer,
+        distances: CompletionDistances | None,
+        width: int,
+        search: str,
+    ) -> Iterator[Text]:
         symbol, style = _STATUS_MARKS.get(answer.status, ("?", ""))
         yield title
         yield safe_line(f"{symbol} {_status_label(answer)}", style)
-        if answer.text:
+        if distances:
+            yield from draw_coloured(self.app.console, answer.text, distances, width)
+        elif answer.text:
             yield from wrap_lazily(self.app.console, answer.text, width, search)
         else:
             yield Text("(empty)", "muted")

@@ -1,6 +1,6 @@
 """Draws the lines around the panes: the header, the tabs, and the ruler of checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from rich.text import Text
@@ -70,7 +70,7 @@ def draw_tabs(session: Session, titles: Mapping[int, str], current_title: str, w
     return _align_left_and_right(tabs, device, width)
 
 
-def draw_ruler(session: Session, width: int) -> Text:
+def draw_ruler(session: Session, computed_steps: Collection[int] | None, width: int) -> Text:
     """The line that shows the cursor: its run, and its step among as many checkpoints as fit."""
     if not session.has_layout:
         return Text()
@@ -79,17 +79,19 @@ def draw_ruler(session: Session, width: int) -> Text:
     run = theme.arm_label(session.layout, session.run.arm, str(session.run))
     run.truncate(width // 2, overflow="ellipsis")
     prefix = Text.assemble(run, ("  step ", "muted"))
+    legend = Text("  • computed" if computed_steps else "", "muted")
     step_width = len(str(steps[-1])) + 3
-    capacity = max(1, (width - prefix.cell_len - 2) // step_width)
+    capacity = max(1, (width - prefix.cell_len - legend.cell_len - 3) // step_width)
     first = max(0, min(steps.index(cursor_step) - capacity // 2, len(steps) - capacity))
-    step_labels = [
-        Text(f"[{step}]", "current") if step == cursor_step else Text(f" {step} ")
-        for step in steps[first : first + capacity]
-    ]
+    step_labels = []
+    for step in steps[first : first + capacity]:
+        mark = "•" if step in (computed_steps or ()) else ""
+        is_cursor = step == cursor_step
+        step_labels.append(Text(f"[{step}{mark}]", "current") if is_cursor else Text(f" {step}{mark or ' '}"))
     separator = Text.assemble(("─", "line"))
     more_before = "…" if first > 0 else ""
     more_after = "…" if first + capacity < len(steps) else ""
-    return Text.assemble(prefix, more_before, separator.join(step_labels), more_after)
+    return Text.assemble(prefix, more_before, separator.join(step_labels), more_after, legend)
 
 
 def _version_label(study: Study) -> Text:

@@ -81,7 +81,9 @@ class PanesScreen(Screen[None], inherit_bindings=False):
         titles = {number: pane_class.TITLE for number, pane_class in self.PANES.items()}
         self._header = TextPanel(lambda width, _: [draw_header(session, width)], "header")
         self._tabs = TextPanel(lambda width, _: [draw_tabs(session, titles, self.pane.TITLE, width)], "tabs")
-        self._ruler = TextPanel(lambda width, _: [draw_ruler(session, width)], "ruler")
+        self._ruler = TextPanel(
+            lambda width, _: [draw_ruler(session, self.pane.computed_steps(), width)], "ruler"
+        )
         self._hint_bar = TextPanel(self._draw_key_bar, "keys")
 
     @override
@@ -116,6 +118,10 @@ class PanesScreen(Screen[None], inherit_bindings=False):
             for panel in (self._header, self._tabs, self._hint_bar):
                 panel.redraw()
             self.pane.queue_changed()
+
+    def on_pane_ruler_changed(self) -> None:
+        """Redraw the ruler's marks."""
+        self._ruler.redraw()
 
     def show_pane(self, pane_class: type[Pane[Any]]) -> None:
         """Switch to a pane, and give it the focus."""

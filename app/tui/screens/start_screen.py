@@ -156,12 +156,24 @@ class StartScreen(Screen[None], inherit_bindings=False):
         default: str,
         opener: Callable[[Path], VerdictSource],
     ) -> None:
+        opened: list[VerdictSource] = []
+
+        async def open_path(typed: str) -> None:
+            # Accept ~ as a shell does, and the quotes that a file manager adds to a copied path.
+            path = Path(os.path.expanduser(typed.strip("'\"")))  # noqa: PTH111
+            opened.append(await self._helper.submit(opener, path))
+
         def on_answer(typed: str | None) -> None:
-            if typed:  # accept ~ as a shell does, and the quotes that a file manager adds to a copied path
-                self._open(opener, Path(os.path.expanduser(typed.strip("'\""))))  # noqa: PTH111
+            if typed:
+                self.post_message(self.SourceChosen(opened[0], run_at_once=False))
 
         dialog = Dialog(
-            title, [explanation], choices={"enter": enter_label}, prompt="The study's folder", value=default
+            title,
+            [explanation],
+            choices={"enter": enter_label},
+            prompt="The study's folder",
+            value=default,
+            accept=open_path,
         )
         self.app.push_screen(dialog, on_answer)
 

@@ -55,11 +55,21 @@ class ChartSeries(NamedTuple):
     """The parts of the confidence band, each as points of ``(step, low, high)``."""
 
 
+def format_percent(value: float) -> str:
+    """The label of a tick that is a share."""
+    return f"{value:.0%}"
+
+
+def marker_of(curve: Curve, reward: RewardKindName) -> str:
+    """The marker of a curve whose arm has this kind of reward."""
+    return "○" if curve.is_reverse else REWARD_MARKERS[reward]
+
+
 def series_of(curve: Curve, reward: RewardKindName) -> ChartSeries:
     """A curve as a series, with the colour and the marker of this kind of reward."""
     return ChartSeries(
         reward=reward,
-        marker=REWARD_MARKERS[reward],
+        marker=marker_of(curve, reward),
         lines=tuple(map(tuple, curve.lines)),
         marker_points=tuple((step, point.value) for step, point in curve.points.items()),
         bands=tuple(map(tuple, curve.bands())),
@@ -82,6 +92,12 @@ class LineChart:
     """Where to draw a vertical dotted line."""
     min_span: float = 0.0
     """The smallest range of the y axis, so that noise does not fill the chart."""
+    step_labels: tuple[str, ...] = ()
+    """If the x axis is not of training steps: the labels of its places 0, 1, 2 and so on."""
+
+    def label_of(self, step: int) -> str:
+        """The label of a place on the x axis."""
+        return self.step_labels[step] if self.step_labels else str(step)
 
 
 class _ChartRow(NamedTuple):
@@ -211,7 +227,9 @@ def _plot_axes(figure: Any, canvas: _Canvas, y_ticks: list[float], y_labels: lis
     steps = _steps_to_label(chart, canvas.columns)
     _, y_positions = canvas.positions([(0, tick) for tick in y_ticks], canvas.columns)
     figure.axes(False, axis="x", side="upper").axes(False, axis="y", side="right").legend(False)
-    figure.ruler("x").lim(0, 1).ticks(list(map(canvas.column_position, steps)), list(map(str, steps)))
+    figure.ruler("x").lim(0, 1).ticks(
+        list(map(canvas.column_position, steps)), list(map(chart.label_of, steps))
+    )
     figure.ruler("y").lim(0, 1).ticks(y_positions, y_labels)
     if chart.dotted_value is not None:
         _, (y_position,) = canvas.positions([(0, chart.dotted_value)], canvas.columns)
@@ -348,7 +366,7 @@ def _steps_to_label(chart: LineChart, columns: int) -> list[int]:
     for step in reversed(chart.steps):
         if labelled:
             distance = (_x_position(chart, labelled[-1]) - _x_position(chart, step)) * columns
-            if distance <= len(str(labelled[-1])) + 2:
+            if distance <= len(chart.label_of(labelled[-1])) + 2:
                 continue
         labelled.append(step)
     return labelled[::-1]

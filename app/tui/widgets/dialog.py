@@ -1,7 +1,7 @@
 """Dialogs that ask a question or show a page of text. Esc always closes one, with the result ``None``."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rich.console import RenderableType
@@ -17,15 +17,19 @@ from shamrun.app.text import safe_text
 from shamrun.app.tui.keys import bind_key, draw_hints, is_typing, key_label, scroll_keys
 from shamrun.app.tui.widgets.fields import LineInput, YamlEditor
 from shamrun.app.tui.widgets.text_panel import TextPanel
+from shamrun.engine.core import UserError
 
 _CLOSING_KEYS = ("q", "n", "?")
+Accept = Callable[[str], Awaitable[object]]
+"""Acts on what the user entered, or raises ``UserError``."""
 
 
 class Dialog(ModalScreen[str | None], inherit_bindings=False):
     """A box of text over the screen, which may ask for a key or for a line of text.
 
     ``choices`` maps each key that answers to its meaning, and the result is the key that was pressed.
-    With a ``prompt``, the result is the line that was typed, which starts as ``value``.
+    With a ``prompt``, the result is the line that was typed, which starts as ``value``. If there is an
+    ``accept``, it gets that line first. If it raises ``UserError``, the dialog stays open and shows the error.
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -40,8 +44,12 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
         choices: Mapping[str, str] | None = None,
         prompt: str | None = None,
         value: str = "",
+        accept: Accept | None = None,
     ) -> None:
         super().__init__()
+        self._accept = accept
+        self.error: str | None = None
+        """Why the last entry was not accepted."""
         self.choices = dict(choices or {})
         self._paragraphs = body
         self.body = TextPanel(self._draw_body, "dialog-body", title)
@@ -76,7 +84,7 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
             if event.key != "enter":
                 return False
             if answer := self.line_input.value.strip():
-                self._close_with(answer)
+                self._submit(answer)
             else:
                 self.notify(f"{self.line_input.placeholder} is needed. Esc goes back.", severity="warning")
         elif event.key in self.choices:
@@ -99,12 +107,33 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
         """Scroll the text by pages."""
         self.body.scroll_by_pages(pages)
 
+    def _submit(self, entry: str) -> None:
+        if self._accept is None:
+            self._close_with(entry)
+        else:
+            self.ready.clear()  # the keys that follow belong to this dialog if it stays open
+            self.run_worker(self._try_entry(self._accept, entry))
+
+    async def _try_entry(self, accept: Accept, entry: str) -> None:
+        try:
+            await accept(entry)
+            self._close_with(entry)
+        except UserError as error:
+            self.error = str(error)
+            self.body.redraw(top_row=0)
+            self.body.refresh(layout=True)
+            if self.line_input:
+                self.line_input.select_all()
+        finally:
+            self.ready.set()
+
     def _close_with(self, answer: str | None) -> None:
         if self.is_active:  # a second key may arrive after the first has closed the dialog
             self.dismiss(answer)
 
     def _draw_body(self, *_: int) -> list[RenderableType]:
-        return [safe_text(part) if isinstance(part, str) else part for part in self._paragraphs]
+        error = [safe_text(self.error, "bad")] if self.error else []
+        return [*error, *(safe_text(part) if isinstance(part, str) else part for part in self._paragraphs)]
 
     def _draw_choices(self, *_: int) -> Iterator[Text]:
         hints = [(key_label(key), meaning) for key, meaning in self.choices.items()]
@@ -116,8 +145,8 @@ class YamlDialog(Dialog):
 
     BINDINGS: ClassVar[list[BindingType]] = [bind_key("ctrl+s", "apply", "Apply")]
 
-    def __init__(self, title: str, body: Sequence[RenderableType], text: str) -> None:
-        super().__init__(title, body, choices={"ctrl+s": "apply"})
+    def __init__(self, title: str, body: Sequence[RenderableType], text: str, accept: Accept) -> None:
+        super().__init__(title, body, choices={"ctrl+s": "apply"}, accept=accept)
         self.editor = YamlEditor()
         self.editor.load_text(text)
 
@@ -142,8 +171,8 @@ class YamlDialog(Dialog):
         return False
 
     def action_apply(self) -> None:
-        """Close the dialog with the edited text."""
-        self._close_with(self.editor.text)
+        """Close the dialog, if the edited text is accepted."""
+        self._submit(self.editor.text)
 
 
 def confirm(

@@ -1,7 +1,8 @@
 """Draws a heatmap: a grid of signed numbers on a diverging colour scale."""
 
 import math
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -19,8 +20,11 @@ from shamrun.engine.views import Heatmap, HeatmapCell
 _ROW_LABEL_WIDTH = 5
 _MIN_CELL_WIDTH = 5
 _MAX_CELL_WIDTH = 12
-_SCROLL_MARGIN = 4
-"""How many rows stay in view above and below the selected row, if there is room."""
+_PINNED_CELL_COUNT = 6
+"""The rows and columns of this many of the strongest cells stay in view, as far as there is room."""
+_MIN_FREE_LINES = 3
+"""At least this many rows and columns follow the selection."""
+_GAP_MARK = "⋮"
 
 
 class _StyledText(NamedTuple):
@@ -29,12 +33,30 @@ class _StyledText(NamedTuple):
     is_underlined: bool = False
 
 
-class HeatmapGrid:
-    """Draws heatmaps, and remembers how far they are scrolled. The selected cell always stays in view."""
+class _Axis:
+    """Chooses the rows or the columns in view: the pinned ones, and a range around the selected one."""
 
     def __init__(self) -> None:
-        self._first_row = 0
-        self._first_column = 0
+        self._first = 0
+
+    def visible(self, count: int, selected: int, capacity: int, pinned: Sequence[int]) -> list[int]:
+        """The indices in view, in order. ``pinned`` starts with the most important."""
+        kept = list(dict.fromkeys(pinned))[: max(0, capacity - _MIN_FREE_LINES)]
+        others = [index for index in range(count) if index not in kept]
+        place = bisect_left(others, selected)
+        # Bring both neighbours into view, and then the selection itself, which wins if there is too little room.
+        for wanted in (place + 1, place - 1, place):
+            window = visible_range(len(others), wanted, capacity - len(kept), self._first)
+            self._first = window.start
+        return sorted([*kept, *(others[index] for index in window)])
+
+
+class HeatmapGrid:
+    """Draws heatmaps, and remembers how far they are scrolled. The selected and strongest cells stay in view."""
+
+    def __init__(self) -> None:
+        self._rows = _Axis()
+        self._columns = _Axis()
 
     def draw(
         self,
@@ -58,13 +80,26 @@ class HeatmapGrid:
         selected_row, selected_column = selected
         grid_width = width - _ROW_LABEL_WIDTH
         cell_width = _cell_width(heatmap, grid_width)
-        rows = self._scroll_to_row(heatmap, selected_row, capacity=max(1, height - 2))
-        columns = self._scroll_to_column(heatmap, selected_column, capacity=max(1, grid_width // cell_width))
-        yield _column_headings(heatmap, rows, columns, selected_column, cell_width)
         labelled_rows = list(heatmap.rows.items())
+        strongest = [heatmap.position_of(cell) for cell in heatmap.cells_by_strength[:_PINNED_CELL_COUNT]]
+        column_capacity = max(1, grid_width // cell_width)
+        columns = self._columns.visible(
+            len(heatmap.columns), selected_column, column_capacity, [column for _, column in strongest]
+        )
+        is_cut = len(columns) < len(heatmap.columns) or len(labelled_rows) > height - 3
+        marks = list(_mark_legend(heatmap, ticked_names, is_cut, width))
+        row_capacity = max(1, height - 2 - len(marks))
+        rows = self._rows.visible(
+            len(labelled_rows), selected_row, row_capacity, [row for row, _ in strongest]
+        )
+        yield _column_headings(heatmap, rows, columns, selected_column, cell_width)
         for row in rows:
             label, cells = labelled_rows[row]
-            pieces = [_StyledText(label.ljust(_ROW_LABEL_WIDTH), "key" if row == selected_row else "muted")]
+            style = "key" if row == selected_row else "muted"
+            pieces = [
+                _StyledText(label.ljust(_ROW_LABEL_WIDTH - 1), style),
+                _StyledText(_gap_mark(row, rows), "accent"),
+            ]
             for column in columns:
                 pieces += _cell_pieces(
                     cells[column],
@@ -76,18 +111,7 @@ class HeatmapGrid:
                 )
             yield Strip([Segment(text, style_of(name, underlined)) for text, name, underlined in pieces])
         yield _legend(heatmap, scale)
-
-    def _scroll_to_row(self, heatmap: Heatmap, selected_row: int, capacity: int) -> range:
-        # Bring both margins into view, and then the row itself, which wins if there is too little room.
-        for row in (selected_row + _SCROLL_MARGIN, selected_row - _SCROLL_MARGIN, selected_row):
-            rows = visible_range(len(heatmap.rows), row, capacity, self._first_row)
-            self._first_row = rows.start
-        return rows
-
-    def _scroll_to_column(self, heatmap: Heatmap, selected_column: int, capacity: int) -> range:
-        columns = visible_range(len(heatmap.columns), selected_column, capacity, self._first_column)
-        self._first_column = columns.start
-        return columns
+        yield from marks
 
 
 def round_scale(magnitude: float) -> float:
@@ -105,14 +129,14 @@ def _cell_width(heatmap: Heatmap, grid_width: int) -> int:
 
 
 def _column_headings(
-    heatmap: Heatmap, rows: range, columns: range, selected_column: int, cell_width: int
+    heatmap: Heatmap, rows: list[int], columns: list[int], selected_column: int, cell_width: int
 ) -> Text:
     """The top row. Its corner has an arrow for each direction in which cells are out of view."""
     has_more = {
-        "↑": rows.start > 0,
-        "↓": rows.stop < len(heatmap.rows),
-        "←": columns.start > 0,
-        "→": columns.stop < len(heatmap.columns),
+        "↑": rows[0] > 0,
+        "↓": rows[-1] < len(heatmap.rows) - 1,
+        "←": columns[0] > 0,
+        "→": columns[-1] < len(heatmap.columns) - 1,
     }
     arrows = "".join(arrow for arrow, is_shown in has_more.items() if is_shown)
     headings = [Text(arrows.ljust(_ROW_LABEL_WIDTH), "accent")]
@@ -121,8 +145,13 @@ def _column_headings(
         heading = safe_line(heatmap.columns[column].strip(" "), style)
         heading.truncate(cell_width - 1, overflow="ellipsis")
         heading.align("right", cell_width - 1)
-        headings.append(heading.append(" "))
+        headings += [heading, Text(_gap_mark(column, columns), "accent")]
     return Text.assemble(*headings)
+
+
+def _gap_mark(index: int, visible: list[int]) -> str:
+    """The mark after a row's or a column's label, which says whether the next one is hidden."""
+    return _GAP_MARK if index < visible[-1] and index + 1 not in visible else " "
 
 
 def _cell_pieces(
@@ -195,3 +224,27 @@ def _legend(heatmap: Heatmap, scale: float) -> Text:
         no_wrap=True,
         overflow="ellipsis",
     )
+
+
+def _mark_legend(heatmap: Heatmap, ticked_names: Collection[str], is_cut: bool, width: int) -> Iterator[Text]:
+    """The lines that explain each mark that this heatmap has."""
+    cells = heatmap.cells_by_strength
+    entries = [
+        (Text("·"), "near 0", True),
+        (Text("grey", "heat.dim"), heatmap.dim_meaning, any(cell.is_dim for cell in cells)),
+        (Text("✓"), "selected", any(cell.name in ticked_names for cell in cells)),
+        (Text("*"), "smallest set", any(cell.is_in_smallest_set for cell in cells)),
+        (Text("+1", "underline"), "trained", any(cell.is_trained for cell in cells)),
+        (Text("*"), "varies", any(label.endswith("*") for label in heatmap.columns)),
+        (Text("…"), "several tokens", "…" in heatmap.columns),
+        (Text(f"{_GAP_MARK}↓", "accent"), "more", is_cut),
+    ]
+    line = Text()
+    for mark, meaning, is_used in entries:
+        if is_used:
+            entry = Text.assemble(mark, (f" {meaning}  ", "muted"))
+            if line.cell_len + entry.cell_len - 2 > width:
+                yield line[:-2]
+                line = Text()
+            line += entry
+    yield line[:-2]

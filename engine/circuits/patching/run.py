@@ -6,7 +6,6 @@ from operator import ne
 from statistics import median
 
 import numpy as np
-import torch
 
 from shamrun.engine.circuits.components import (
     RANDOM_SET_COUNT,
@@ -19,14 +18,14 @@ from shamrun.engine.circuits.item_prompts import ItemPrompts
 from shamrun.engine.circuits.patching.request import PatchRequest
 from shamrun.engine.circuits.patching.result import AttributionPreview, PatchResult
 from shamrun.engine.circuits.prompts import PairSource
+from shamrun.engine.circuits.runtime.attention_patterns import attention_patterns
 from shamrun.engine.circuits.runtime.edge_patching import patch_paths_into
-from shamrun.engine.circuits.runtime.encoding import EncodedPair, Tokens, decode_tokens
+from shamrun.engine.circuits.runtime.encoding import EncodedPair, decode_tokens
 from shamrun.engine.circuits.runtime.experiment import Donor
 from shamrun.engine.circuits.runtime.hooked_model import HookedModel
 from shamrun.engine.circuits.runtime.item_pairs import encode_pairs
 from shamrun.engine.circuits.runtime.pair_experiments import logit_difference_term, pair_experiment
 from shamrun.engine.circuits.runtime.patch_runner import PatchRunner
-from shamrun.engine.circuits.runtime.plain_patching import pad_right
 from shamrun.engine.circuits.runtime.stream_columns import assign_columns, column_labels
 from shamrun.engine.circuits.storage import save_result
 from shamrun.engine.core import UserError
@@ -74,7 +73,7 @@ def patch(
         columns=labels,
         tokens=decode_tokens(hooked_model, first_pair.clean),
         queries=queries,
-        patterns=_attention_patterns(hooked_model, first_pair.clean, queries),
+        patterns=attention_patterns(hooked_model, first_pair.clean, queries),
         notes=notes,
     )
 
@@ -136,21 +135,3 @@ def _parse_members(hooked_model: HookedModel, names: Sequence[str]) -> PatchSet:
             f"of {hooked_model.n_heads} heads, each counted from 0."
         )
     return members
-
-
-@torch.no_grad()
-def _attention_patterns(hooked_model: HookedModel, prompt: Tokens, queries: list[int]) -> np.ndarray:
-    """Layers by heads by queries by tokens: the attention from these query positions."""
-    patterns = np.zeros((hooked_model.n_layers, hooked_model.n_heads, len(queries), len(prompt)))
-
-    def store_pattern(layer: int, pattern: torch.Tensor) -> None:
-        patterns[layer] = pattern[0][:, queries].cpu().numpy()
-
-    hooks = [
-        (("pattern", layer), partial(store_pattern, layer))
-        for kind, layer in hooked_model.sites
-        if kind == "head" and hooked_model.has_hook("pattern", layer)
-    ]
-    with hooked_model.hooks(hooks):
-        hooked_model.run_without_unembedding(pad_right(hooked_model, [prompt]))
-    return patterns

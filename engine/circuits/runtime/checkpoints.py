@@ -10,9 +10,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from shamrun.engine.circuits.models import ModelRef
 from shamrun.engine.circuits.runtime.hooked_model import BASE_WEIGHTS, HookedModel, ModelWeights
+from shamrun.engine.circuits.runtime.trained_weights import read_trained_weights
 from shamrun.engine.core import UserError, hub
 from shamrun.engine.model import adapters, job_device, read_network_and_tokenizer
-from shamrun.engine.study import BASE_WEIGHTS_HASH
 
 _CACHED_MODELS: dict[str, HookedModel] = {}
 """At most one model, by its revision."""
@@ -35,13 +35,9 @@ def load_model_weights(model_ref: ModelRef, base: ModelRef, hooked_model: Hooked
     """Load a model's weights for swapping into ``hooked_model``, which was loaded from ``base``."""
     if model_ref.revision != base.revision:
         return _separate_model_weights(model_ref, base, hooked_model)
-    if model_ref.adapter is None or model_ref.adapter_hash == BASE_WEIGHTS_HASH:
+    tensors = read_trained_weights(model_ref)
+    if model_ref.adapter is None or tensors is None:
         return BASE_WEIGHTS
-    tensors = adapters.read_checkpoint(model_ref.adapter, model_ref.adapter_hash)
-    if tensors is None:
-        raise UserError(
-            f"The checkpoint in {model_ref.adapter} was pruned, or is damaged. Choose another step."
-        )
     if not adapters.is_adapter(tensors):
         return ModelWeights.replacing(model_ref.identity, tensors)
     return _merged_lora_weights(model_ref.identity, model_ref.adapter, tensors)

@@ -37,6 +37,7 @@ class PromptTokenizer:
         self._encoder = PromptEncoder(
             hooked_model.tokenizer, frozenset(), chat_variables=hooked_model.chat_variables
         )
+        self._messages = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
         self._is_chat = chat or not isinstance(prompt, str)
         if not isinstance(prompt, str):
             self.text = self._encoder.apply_chat_template(prompt)
@@ -85,9 +86,15 @@ class PromptTokenizer:
         return joined[len(prompt) :] if joined[: len(prompt)] == prompt else None
 
     def last_token_of(self, prefix: str) -> int:
-        """The index of the token in which this prefix of the prompt's text ends."""
-        if self._is_chat:  # include what the chat template puts before it
-            prefix = self.text[: self.text.rindex(prefix) + len(prefix)]
+        """The index of the token in which this prefix of the prompt, or of one of its messages, ends."""
+        if self._is_chat:  # include what the chat template puts before it; a template may strip the message
+            message = next(text for text in reversed(self._messages) if text.startswith(prefix))
+            start = self.text.rfind(message.strip())
+            if start < 0:
+                raise UserError(
+                    "The chat template changes the prompt's text, so no position can be found in it."
+                )
+            prefix = self.text[: start + len(prefix.lstrip())]
         return len(self._encode(prefix)) - 1
 
     def _encode(self, text: str) -> Tokens:

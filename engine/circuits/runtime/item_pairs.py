@@ -63,8 +63,11 @@ class ItemPairer:
         """The index of an item's partner outside these clusters, or ``None`` if it has none."""
         tokens = self.items[index].tokens
         distances = (self._tokens_by_length[len(tokens)] != tokens).sum(axis=1)
-        for place in np.argsort(distances, kind="stable"):
-            other = self._indices_by_length[len(tokens)][int(place)]
+        indices = self._indices_by_length[len(tokens)]
+        # Among equally near items the next one is taken, so that the first few are not everyone's partner.
+        order: list[int] = np.lexsort(((np.array(indices) - index) % len(self.items), distances)).tolist()
+        for place in order:
+            other = indices[place]
             is_free = self.items[other].annotated.item.unit not in used_units
             if distances[place] and is_free and self._have_other_answers(index, other):
                 return other

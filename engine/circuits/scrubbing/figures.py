@@ -104,7 +104,7 @@ def compute_figures(result: ScrubResult) -> ScrubFigures | None:
             explained=explained,
             kept_alone=kept_alone.value if kept_alone else None,
             random_baseline=_compare(explained, random_hypotheses - kept, model - kept),
-            node_tests=[_node_test(*test, model - kept, explained) for test in tests] if explained else [],
+            node_tests=_node_tests(tests, model - kept, explained),
         )
         prefers = (result.logit_differences[:, scored] > 0).astype(float)
         answers_explained = _share(prefers[1] - prefers[3], prefers[0] - prefers[3])
@@ -126,14 +126,12 @@ def compute_figures(result: ScrubResult) -> ScrubFigures | None:
 def _kl_figures(result: ScrubResult, scored: np.ndarray) -> MeasureFigures:
     kl, kept = result.kl[scored], result.kl_kept[scored]
     explained = _kl_share(kl, kept) if kept.mean() > _NEGLIGIBLE_KL else None
-    tests = result.node_tests or []
+    tests = [(test, test.kl[scored] - kl) for test in result.node_tests or []]
     return MeasureFigures(
         explained=explained,
         kept_alone=float(1 - kept.mean() / result.kl_empty[scored].mean()),
         random_baseline=_compare(explained, kept - result.kl_random[:, scored], kept),
-        node_tests=[_node_test(test, test.kl[scored] - kl, kept, explained) for test in tests]
-        if explained
-        else [],
+        node_tests=_node_tests(tests, kept, explained),
     )
 
 
@@ -149,6 +147,22 @@ def _compare(share: Estimate | None, random_effects: np.ndarray, gap: np.ndarray
     if share is None or not len(random_effects):
         return None
     return compare_with_random(share.value, random_effects.mean(axis=1) / gap.mean())
+
+
+def _node_tests(
+    losses: list[tuple[NodeTestScores, np.ndarray]], gap: np.ndarray, explained: Estimate | None
+) -> list[NodeTest]:
+    """Judge each test by its loss on each prompt. A feature that is needed settles a doubt about its node."""
+    if explained is None:
+        return []
+    tests = [_node_test(test, loss, gap, explained) for test, loss in losses]
+    needed = {test.node for test in tests if test.status == "needed"}
+    return [
+        test._replace(status="needed")
+        if test.node in needed and not test.feature and test.status == "unclear"
+        else test
+        for test in tests
+    ]
 
 
 def _node_test(test: NodeTestScores, losses: np.ndarray, gap: np.ndarray, explained: Estimate) -> NodeTest:

@@ -7,7 +7,9 @@ from typing import Protocol
 from shamrun.engine.core import Progress
 from shamrun.engine.model import adapters
 from shamrun.engine.model.backends.transformers_generation import (
+    ModelDecoder,
     SamplingSettings,
+    StartDecoder,
     generate_completions,
     next_token_log_probs,
 )
@@ -55,6 +57,8 @@ class TransformersSampler:
         self.encoder = pretrained.encoder
         self.invariants = pretrained.invariants | model.invariants
         self.batch_size = study.protocol.decoding.batch_size
+        self.start_decoder: StartDecoder = ModelDecoder
+        """Replace this to take the logits from more than the one model."""
         self._training = study.protocol.training
         self._model = model
         self._trainable_model: adapters.TrainableModel | None = None
@@ -81,7 +85,9 @@ class TransformersSampler:
         completions = []
         for start in range(0, len(prompts), self.batch_size):
             batch = slice(start, start + self.batch_size)
-            completions += generate_completions(self._model, prompts[batch], sampling, seeds[batch])
+            completions += generate_completions(
+                self._model, prompts[batch], sampling, seeds[batch], self.start_decoder
+            )
         return [completions]
 
     def next_token_log_probs(self, prompts: Sequence[list[int]]) -> list[dict[int, float]]:

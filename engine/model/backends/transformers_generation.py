@@ -7,8 +7,9 @@ stream, so it depends neither on its batch nor on what ran before it.
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -46,12 +47,64 @@ class SamplingSettings:
     """Whether a stop token or stop text ends a completion. It is turned off to measure peak memory."""
 
 
+class Decoder(Protocol):
+    """The source of the next token's logits for a batch. It starts with a row for each distinct prompt."""
+
+    def next_logits(self, rows: list[int]) -> Float[Tensor, "rows vocabulary"]:
+        """The logits of all rows. ``rows`` has the row of each completion that is about to get a token."""
+
+    def advance(self, tokens: Int[Tensor, "rows new"], rows: list[int]) -> object:
+        """Keep only these rows, of which some may be repeated, and append tokens to each."""
+
+    def finish(self) -> None:
+        """Called when all completions of the batch have ended."""
+
+
+class ModelDecoder:
+    """The ``Decoder`` of one model, which holds its KV cache."""
+
+    def __init__(self, model: LanguageModel, prompts: list[PromptTokens], use_cache: bool) -> None:
+        self._network = model.network
+        self._mask = _attention_mask(prompts, model.network.device)
+        self.logits, self._cache = _prefill(model, prompts, self._mask, use_cache)
+
+    def next_logits(self, rows: list[int]) -> Float[Tensor, "rows vocabulary"]:
+        """The logits of each row's next token."""
+        return self.logits
+
+    def advance(
+        self, tokens: Int[Tensor, "rows new"], rows: list[int]
+    ) -> Float[Tensor, "rows new vocabulary"]:
+        """Keep only these rows, append tokens to each, and return the logits after each of those tokens."""
+        if rows != list(range(len(self._mask))):
+            self._cache.reorder_cache(torch.tensor(rows, device=tokens.device))
+        count = tokens.shape[1]
+        self._mask = torch.nn.functional.pad(self._mask[rows], (0, count), value=1)
+        logits: Tensor = self._network(
+            input_ids=tokens,
+            attention_mask=self._mask,
+            position_ids=self._mask.cumsum(dim=1)[:, -count:] - 1,
+            past_key_values=self._cache,
+            use_cache=True,
+        ).logits
+        self.logits = logits[:, -1]
+        return logits
+
+    def finish(self) -> None:
+        """Nothing is left to do."""
+
+
+StartDecoder = Callable[[LanguageModel, list[PromptTokens], bool], Decoder]
+"""Makes a decoder, given the model, the distinct prompts, and whether more than one token will follow."""
+
+
 @torch.no_grad()
 def generate_completions(
     model: LanguageModel,
     prompts: Sequence[Sequence[int]],
     sampling: SamplingSettings,
     seeds: Sequence[Sequence[int]],
+    start_decoder: StartDecoder = ModelDecoder,
 ) -> list[list[int]]:
     """Generate one completion per prompt, including its stop token if it reached one.
 
@@ -66,7 +119,7 @@ def generate_completions(
                 size = _split_into_chunks(prompts[start : start + size], MAX_PADDED_PREFILL_TOKENS)[0].stop
             batch = slice(start, start + size)
             try:
-                completions += _generate_batch(model, prompts[batch], sampling, seeds[batch])
+                completions += _generate_batch(model, prompts[batch], sampling, seeds[batch], start_decoder)
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise
@@ -128,6 +181,7 @@ def _generate_batch(
     prompts: Sequence[Sequence[int]],
     sampling: SamplingSettings,
     seeds: Sequence[Sequence[int]],
+    start_decoder: StartDecoder,
 ) -> list[list[int]]:
     """Generate the completions of one batch. A completion leaves the batch as soon as it ends."""
     device = model.network.device
@@ -137,15 +191,17 @@ def _generate_batch(
     draws = torch.tensor(
         np.stack([np.random.default_rng(seed).random(sampling.max_tokens) for seed in seeds])
     )
-    mask = _attention_mask(distinct_prompts, device)
-    logits, cache = _prefill(model, distinct_prompts, mask, use_cache=sampling.max_tokens > 1)
+    decoder = start_decoder(model, distinct_prompts, sampling.max_tokens > 1)
 
     completions: list[list[int]] = [[] for _ in prompts]
     active = list(range(len(prompts)))  # the indices of the completions that have not ended
     rows = [row_of_prompt[tuple(prompt)] for prompt in prompts]  # their rows in the logits and the cache
     for position in range(sampling.max_tokens):
         tokens = _choose_tokens(
-            logits, torch.tensor(rows, device=device), draws[active, position].to(device), sampling
+            decoder.next_logits(rows),
+            torch.tensor(rows, device=device),
+            draws[active, position].to(device),
+            sampling,
         )
         for index, token in zip(active, tokens.tolist(), strict=True):
             completions[index].append(token)
@@ -156,19 +212,10 @@ def _generate_batch(
         ]
         if not continuing or position + 1 == sampling.max_tokens:
             break
-        continuing_rows = [rows[k] for k in continuing]
-        if continuing_rows != list(range(len(mask))):
-            cache.reorder_cache(torch.tensor(continuing_rows, device=device))
-        mask = torch.nn.functional.pad(mask[continuing_rows], (0, 1), value=1)
-        logits = model.network(
-            input_ids=tokens[continuing, None],
-            attention_mask=mask,
-            position_ids=mask.sum(dim=1, keepdim=True) - 1,
-            past_key_values=cache,
-            use_cache=True,
-        ).logits[:, -1]
+        decoder.advance(tokens[continuing, None], [rows[k] for k in continuing])
         active = [active[k] for k in continuing]
         rows = list(range(len(continuing)))
+    decoder.finish()
     return completions
 
 

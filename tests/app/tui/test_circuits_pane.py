@@ -13,6 +13,7 @@ from shamrun.engine.circuits.scrubbing.loading import parse_hypothesis
 from shamrun.engine.circuits.storage import save_result
 from shamrun.engine.core.ids import RunId
 from shamrun.engine.core.progress import Progress
+from support import planted
 from support.fabricated import add_patching, patching_key
 
 MAIN = RunId("main", 0)
@@ -109,11 +110,12 @@ async def test_a_change_counts_only_beyond_the_placebo_and_the_seeds(workbench, 
         minus_base = await heatmap_for(user, view="minus base")
         await user.sees("3 seeds", minus_base.unit)
         assert {"L1H1", "L2H2"} <= above_noise(minus_base) and not {"L0H0", "L3H3"} & above_noise(minus_base)
-        await user.press("d", "u")
-        one_seed = await heatmap_for(user, view="minus placebo", raw=False)
+        await user.sees("A real change")
+        await user.press("d")
+        one_seed = await heatmap_for(user, view="minus placebo")
         assert one_seed.remarks[0].is_warning and one_seed.missing_job_keys and not above_noise(one_seed)
-        await user.sees(one_seed.remarks[0].text[:30], "Press c")
-        await user.gets_message("raw")
+        await user.sees(one_seed.remarks[0].text[:30], "Press c", "grey one seed")
+        assert "noise" not in user.text
         for seed in (1, 2):
             add_patching(
                 study_copy, RunId("shuffled", seed), 16, {"L0H0": 1.0, "L1H1": 2.0}, layers=4, heads=4
@@ -166,10 +168,12 @@ async def test_mediation_shows_shares_the_set_and_what_was_trained(workbench, st
     (main_summary,) = summarize_mediation(main, main)
     (placebo_summary,) = summarize_mediation(placebo, main)
     async with workbench(study, (160, 60)) as user:
-        await user.press("6", "D", "p")
+        await user.press("6", "d", "d", "d", "p")
         into_base = await heatmap_for(user, view="mediation")
         assert "target" in into_base.title and into_base.is_share
-        await user.sees(into_base.title, into_base.unit, list(into_base.rows)[-1], "were trained")
+        await user.sees(
+            into_base.title, into_base.unit, list(into_base.rows)[-1], "were trained", "* smallest set"
+        )
         name = user.pane.selected.name
         await user.sees(str(main_summary.into_base[name].share), str(placebo_summary.into_base[name].share))
         await user.sees(*(remark.text[:30] for remark in into_base.remarks))
@@ -210,18 +214,20 @@ async def test_a_selection_is_scrubbed_given_features_edited_saved_and_loaded(wo
         await user.sees("2 components, rung 2: press s", "+40✓", "group1  L1H0 L0H1")
         await user.press("s")
         result = await user.until(lambda: panel.view and panel.view.result, 120)
-        await user.sees(f"{result.recovered.value:.0%} recovered", "embed and mlps", "1 hypothesis")
+        await user.sees(f"{result.explained.value:.0%} explained", "embed and mlps")
+        assert "1 hypothesis" in panel.as_text()
 
         await user.press("N", "f")
-        await user.answer("slot, answer", *"colour", "enter")
-        await user.gets_error("binding", "feature")
-        await user.press("f")
-        await user.answer("group1", *"answer, slot", "enter")
+        # The second entry is typed at once. Its letters would be keys of the pane if the dialog had closed.
+        await user.answer("slot, answer", *"colour", "enter", *"answer, slot", "enter")
         await user.sees("rung 3: press s", "depends on answer, slot")
-        assert "% recovered" not in user.text
+        assert "% explained" not in user.text
         await user.press("S")
-        await user.until(lambda: [len(curve.points) for curve in panel.view.curves] == [5, 5, 5], 120)
-        await user.sees("▲ shuffled", "2 hypotheses", str(SCRUBBING_DESCRIPTIONS[3]))
+        await user.until(
+            lambda: len(panel.scrubbed_steps) == 5 and not any(job.is_active for job in queue.listing().jobs),
+            120,
+        )
+        await user.sees("● main", "2 hypotheses", str(SCRUBBING_DESCRIPTIONS[panel.rung]), "12•")
         # Step 0 and the constant arm are one model, which is scrubbed once.
         assert len(queue.listing().jobs) == 1 + 9
 
@@ -241,8 +247,42 @@ async def test_a_selection_is_scrubbed_given_features_edited_saved_and_loaded(wo
         await user.until(lambda: panel.hypothesis == saved)
         await user.press("L")
         await user.answer("mine, all, none", "1", "enter")
-        await user.sees("rung 2: KL")
+        await user.sees(f"rung 2: {result.explained.value:.0%} explained")
         await user.press("escape")
         await user.sees("+40✓")
         await user.press("v")
         await user.no_longer_sees("+40✓")
+
+
+async def test_at_80x24_the_strongest_cells_and_the_computed_steps_are_shown(workbench, study_copy):
+    strong = {"L1H30": 4.0, "L18H2": 3.5, "L34H16": 3.0, "L9MLP": -2.5}
+    for step in (4, 16):
+        add_patching(study_copy, MAIN, step, strong)
+    async with workbench(study_copy) as user:
+        await user.press("6")
+        await user.sees("+80 ", "+70 ", "+60 ", "-50 ", "⋮↓ more", " 4•", "[16•]", "• computed")
+        assert "8•" not in user.text
+        detail = await user.until(lambda: user.pane.cell_detail)
+        assert [[step for step, _ in line] for line in detail.curves[0].lines] == [[4], [16]]
+        await user.press("G", "left")
+        await user.sees("─ L35H29 ", "L35 ", "+80 ", "+70 ")
+
+
+async def test_from_a_study_of_long_answers_to_ablate_swap_and_coloured_tokens(workbench, tmp_path, queue):
+    study = planted.study(tmp_path / "planted")
+    async with workbench(study, (120, 50)) as user:
+        await user.press("6", "D")
+        await user.sees("no result of ablate")
+        await user.press("D", "D")
+        await user.sees("Press c")
+        await user.press("s", "c")
+        await user.answer("For 4 runs", "y")
+        await user.until(lambda: user.shows("lives in layer 2", "one seed", "placebo 0%", "[1•]"), 120)
+        await user.press("d", "c")
+        await user.answer("Run swap", "a")
+        await user.until(lambda: user.shows("the first 3 tokens", "2 seeds", "○ base writes them"), 120)
+        await user.press("d")
+        await user.sees("Ablate: The gain lives in layer 2", "Swap:", "no result of mediate")
+        await user.press("5", "c")
+        await user.until(lambda: user.shows("The models differ by", "the key has Tom∎"), 120)
+        assert {job.state for job in queue.listing().jobs} == {"done"}

@@ -1,24 +1,30 @@
 """Draws the panel beside the heatmap: the details of the selected component, and the strongest components."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import App
 
 from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
-from shamrun.app.tui.panes.circuits.heatmap_state import cells_by_strength
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
+from shamrun.app.tui.widgets.rows import table_row
 from shamrun.app.tui.widgets.text_panel import Drawing
+from shamrun.engine.circuits import Component, format_percent_estimate
 from shamrun.engine.core import MAIN
 from shamrun.engine.views import Heatmap, HeatmapCell, HeatmapCellDetail
+
+if TYPE_CHECKING:
+    from shamrun.engine.circuits import HeadAttention
 
 _STRONGEST_COUNT = 8
 _SHORT_PANEL_HEIGHT = 30
 """A panel of at most this many rows has a smaller chart, with no heading."""
 _NARROW_PANEL_WIDTH = 32
 """A panel of at most this many columns omits the strongest components' intervals, and the shaded prompt."""
+_WIDTH_FOR_INTERVALS = 56
 _MIN_ATTENTION_WEIGHT = 0.02
 _MAX_SHADED_TOKENS = 200
 
@@ -46,22 +52,24 @@ def draw_cell_details(
         separator = " " if len(unit + effect) < width else "\n"
         yield Text.assemble(safe_line(unit, "muted"), separator, (effect, "bold"))
     if cell.is_dim:
-        yield Text("Within the noise.", "warn")
+        yield Text(f"{heatmap.dim_meaning.capitalize()}.", "warn")
     if heatmap.shows_trained:
         yield Text("Its weights were trained." if cell.is_trained else "Its weights were not trained.")
     if detail:
         yield from _draw_effect_over_training(app, session, detail, width, height > _SHORT_PANEL_HEIGHT)
+        if detail.mean_attention:
+            yield from _draw_mean_attention(detail.mean_attention, width)
+        elif Component.parse(cell.name).kind == "head":
+            yield Text("\nPress H for its attention over the study's items.", "muted")
         yield from _draw_attention(detail, width)
     yield from _draw_strongest(heatmap, with_intervals=width > _NARROW_PANEL_WIDTH and not is_preview)
     for remark in heatmap.remarks:
         yield Text.assemble("\n", safe_text(remark.text, "warn" if remark.is_warning else ""))
-    if heatmap.key:
-        yield Text.assemble("\n", safe_text(heatmap.key))
 
 
 def _draw_strongest(heatmap: Heatmap, with_intervals: bool) -> Iterator[Text]:
     yield Text("\nThe strongest (n)", "heading")
-    for cell in cells_by_strength(heatmap)[:_STRONGEST_COUNT]:
+    for cell in heatmap.cells_by_strength[:_STRONGEST_COUNT]:
         effect = str(cell.estimate) if with_intervals else f"{cell.estimate.value:+.2f}"
         yield safe_line(f"{cell.name:8}{effect}", "muted" if cell.is_dim else "")
 
@@ -89,11 +97,28 @@ def _format_tick(value: float) -> str:
     return f"{value:.3g}"
 
 
+def _draw_mean_attention(attention: "HeadAttention", width: int) -> Iterator[Text]:
+    """Where the head attends over all items: base beside trained and, if there is room, the placebo."""
+    yield Text("\nAttention before the answer", "heading")
+    is_wide = width >= _WIDTH_FOR_INTERVALS
+    has_placebo = is_wide and attention.rows[0].placebo is not None
+    widths = [-4, -13 if is_wide else -4, -7 if has_placebo else 0, max(1, width - (30 if is_wide else 12))]
+    yield table_row([Text(name, "muted") for name in ("base", "main", "placebo", "to")], widths)
+    for row in attention.rows:
+        main = format_percent_estimate(row.main) if is_wide else f"{row.main.value:.0%}"
+        placebo = f"{row.placebo.value:.0%}" if row.placebo else ""
+        yield table_row([f"{row.base.value:.0%}", Text(main, "bold"), placebo, safe_line(row.role)], widths)
+    if is_wide:
+        yield Text(attention.note, "muted")
+
+
 def _draw_attention(detail: HeatmapCellDetail, width: int) -> Iterator[Text]:
     """For each of a few query tokens: the three tokens that it attends to most, and the shaded prompt."""
     tokens = detail.tokens
     for query_position, weights in detail.attention:
-        yield Text.assemble(("\nAttention from ", "heading"), safe_line(tokens[query_position].strip(" ")))
+        yield Text.assemble(
+            ("\nOn one prompt, from ", "heading"), safe_line(tokens[query_position].strip(" "))
+        )
         by_weight = sorted(range(query_position + 1), key=lambda position: -weights[position])
         for position in by_weight[:3]:
             if weights[position] >= _MIN_ATTENTION_WEIGHT:

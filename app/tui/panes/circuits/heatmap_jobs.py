@@ -2,6 +2,7 @@
 
 import asyncio
 
+from shamrun.app.tui.panes.job_progress import describe_jobs
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
 from shamrun.engine.views import Heatmap, HeatmapQuery
@@ -22,11 +23,11 @@ class HeatmapJobs:
         self._last_request: object = None
         self._job_ids: list[int] = []
 
-    async def queue_missing(self, query: HeatmapQuery) -> None:
+    async def queue_missing(self, query: HeatmapQuery | None) -> None:
         """Queue what the query needs, in place of earlier jobs. If computing is off, only withdraw those."""
         session = self._session
         request = None
-        if self.is_enabled:
+        if self.is_enabled and query:
             # A checkpoint that does not exist yet cannot be queued, so ask again whenever a job finishes.
             remaining_jobs = session.results.jobs if session.results else None
             request = (query, remaining_jobs)
@@ -42,13 +43,8 @@ class HeatmapJobs:
         """What is being done about the heatmap's missing results, or how to compute them."""
         if not heatmap.missing_job_keys:
             return ""
-        if activity := self._session.activity:
-            for job in activity.jobs:
-                if job.id in self._job_ids and job.state == "failed":
-                    return f"Failed: {job.note}"
-            running_job = activity.running
-            if running_job and running_job.key in heatmap.missing_job_keys:
-                return f"Computing: {running_job.title}, {running_job.done}%."
+        if progress := describe_jobs(self._session, self._job_ids, heatmap.missing_job_keys):
+            return progress
         if self.is_enabled:
             return "Waiting for the queue."
-        return "Press c to compute the other seeds." if heatmap.rows else "Press c to compute it."
+        return "Press c to compute the rest." if heatmap.rows else "Press c to compute it."

@@ -29,8 +29,8 @@ class HeatmapState:
         heatmap = self.heatmap
         assert heatmap
         if self._position is None:
-            heads = (cell for cell in cells_by_strength(heatmap) if "MLP" not in cell.name)
-            self._position = _position_of(heatmap, next(heads))
+            heads = (cell for cell in heatmap.cells_by_strength if "MLP" not in cell.name)
+            self._position = heatmap.position_of(next(heads))
         row, column = self._position
         return min(row, len(heatmap.rows) - 1), min(column, len(heatmap.columns) - 1)
 
@@ -66,8 +66,8 @@ class HeatmapState:
     def select_by_rank(self, by: int) -> None:
         """Move the selection through the components in order of strength."""
         assert self.heatmap
-        cell = next_in_cycle(cells_by_strength(self.heatmap), self.selected_cell, by)
-        self._position = _position_of(self.heatmap, cell)
+        cell = next_in_cycle(self.heatmap.cells_by_strength, self.selected_cell, by)
+        self._position = self.heatmap.position_of(cell)
 
     def rescale(self, factor: float) -> None:
         """Multiply the colour scale by a factor, and round it."""
@@ -76,7 +76,7 @@ class HeatmapState:
     def fit_scale(self) -> None:
         """Set the colour scale to the largest magnitude in this heatmap."""
         assert self.heatmap
-        largest = max(abs(cell.estimate.value) for cell in cells_by_strength(self.heatmap))
+        largest = max(abs(cell.estimate.value) for cell in self.heatmap.cells_by_strength)
         self._scales[self._scale_key()] = round_scale(largest)
 
     def _scale_key(self) -> object:
@@ -87,15 +87,5 @@ class HeatmapState:
         return other_settings, view, self.heatmap.unit
 
 
-def cells_by_strength(heatmap: Heatmap) -> list[HeatmapCell]:
-    """All cells, from the largest effect to the smallest. Those that are within the noise come last."""
-    cells = (cell for row in heatmap.rows.values() for cell in row if cell)
-    return sorted(cells, key=lambda cell: (cell.is_dim, -abs(cell.estimate.value)))
-
-
 def _is_by_position(query: HeatmapQuery) -> bool:
     return query.by_position and query.view != "mediation"
-
-
-def _position_of(heatmap: Heatmap, cell: HeatmapCell) -> tuple[int, int]:
-    return next((index, row.index(cell)) for index, row in enumerate(heatmap.rows.values()) if cell in row)

@@ -15,10 +15,11 @@ from typing_extensions import override
 
 from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui.keys import KeyHint
-from shamrun.app.tui.panes.circuits.bindings import CIRCUITS_KEYS, TOP_HEAD_COUNT
+from shamrun.app.tui.panes.circuits.bindings import ACTIONS_WITHOUT_A_MAP, CIRCUITS_KEYS, TOP_HEAD_COUNT
 from shamrun.app.tui.panes.circuits.cell import draw_cell_details
+from shamrun.app.tui.panes.circuits.findings import FindingsPanel
 from shamrun.app.tui.panes.circuits.heatmap_jobs import HeatmapJobs
-from shamrun.app.tui.panes.circuits.heatmap_state import HeatmapState, cells_by_strength
+from shamrun.app.tui.panes.circuits.heatmap_state import HeatmapState
 from shamrun.app.tui.panes.circuits.instruments import choose_and_run_instrument
 from shamrun.app.tui.panes.circuits.scrubs import HypothesisPanel
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
@@ -32,24 +33,28 @@ from shamrun.engine.core import MAIN, TARGET, RunId, UserError
 from shamrun.engine.protocol import PatchMethod
 from shamrun.engine.tasks import PAIR_TASKS
 from shamrun.engine.views import (
+    FindingsView,
     Heatmap,
     HeatmapCell,
     HeatmapCellDetail,
     HeatmapQuery,
     HeatmapView,
+    computed_steps,
     prefetch_heatmaps,
     read_cell_detail,
     read_heatmap,
 )
+from shamrun.engine.workflows import submit_attention
 
-_VIEWS: list[HeatmapView] = list(get_args(HeatmapView))
+_FINDINGS_VIEWS: tuple[FindingsView, ...] = get_args(FindingsView)
+_VIEWS: list[HeatmapView | FindingsView] = [*get_args(HeatmapView), *_FINDINGS_VIEWS]
 
 
 class CircuitsPane(Pane[StudySession]):
     """Shows which components matter at the cursor's checkpoint, and what training changed.
 
     The CSS class ``zoomed`` is set while a component's details fill the pane, and ``hypothesis-zoomed``
-    while the hypothesis does.
+    while the hypothesis does. ``shows-findings`` is set in the views that have no map.
     """
 
     TITLE = "Circuits"
@@ -62,6 +67,9 @@ class CircuitsPane(Pane[StudySession]):
         self.cell_detail: HeatmapCellDetail | None = None
         self._settings = HeatmapQuery(session.path, run=RunId(MAIN, 0), step=0)
         """The view, units, method and task that the user chose. Its run and step are not used."""
+        self._findings_view: FindingsView | None = None
+        """The view of text and charts that is shown in place of the map, if any."""
+        self._mapped_steps: frozenset[int] = frozenset()
         self._load_error: str | None = None
         self._jobs = HeatmapJobs(self)
         self._grid = HeatmapGrid()
@@ -70,11 +78,13 @@ class CircuitsPane(Pane[StudySession]):
         self._cell_panel = TextPanel(self._draw_cell, "cell")
         self._caption = TextPanel(self._draw_caption, "caption")
         self.hypothesis_panel = HypothesisPanel(self)
+        self.findings_panel = FindingsPanel(self)
 
     @override
     def compose(self) -> ComposeResult:
         yield self._view_tabs
-        with Horizontal():
+        yield self.findings_panel
+        with Horizontal(id="map-and-side"):
             yield self._map_panel
             with Vertical(id="circuits-side"):
                 yield self._cell_panel
@@ -103,24 +113,46 @@ class CircuitsPane(Pane[StudySession]):
         if self.session.why_no_results:
             self._show_heatmap(None, None)
         else:
-            self._load_heatmap()
-            self.hypothesis_panel.set_query(self.query_at_cursor)
+            self.queue_changed()
             if self._jobs.is_enabled and self.display:
                 self._queue_missing_results()
 
     @override
     def queue_changed(self) -> None:
-        if not self.session.why_no_results:
+        if self.session.why_no_results:
+            return
+        if self._findings_view:
+            self.findings_panel.show(self.query_at_cursor, self._findings_view)
+        else:
             self._load_heatmap()
             self.hypothesis_panel.set_query(self.query_at_cursor)
 
     @override
+    def computed_steps(self) -> frozenset[int] | None:
+        if self._findings_view:
+            findings = self.findings_panel.findings
+            return findings.computed_steps if findings else None
+        return (
+            self.hypothesis_panel.scrubbed_steps
+            if self.has_class("hypothesis-zoomed")
+            else self._mapped_steps
+        )
+
+    @override
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        needs_map = action not in ACTIONS_WITHOUT_A_MAP
+        return super().check_action(action, parameters) and not (needs_map and self._findings_view)
+
+    @override
     def hints(self) -> list[KeyHint]:
+        if self._findings_view:
+            compute = [] if self._findings_view == "summary" else [("c", "compute")]
+            return [("d", "view"), *compute, ("↑↓", "scroll"), ("o", "outcome")]
         if self.has_class("hypothesis-zoomed"):
             scrub_hints = [("s", "scrub"), ("S", "scrub all")]
             return [("Esc", "back"), *scrub_hints, ("e", "edit"), ("W", "save"), ("L", "load")]
         if self.has_class("zoomed"):
-            return [("Esc", "back to the map"), ("↑↓", "scroll"), ("n", "next strongest")]
+            return [("Esc", "back to the map"), ("↑↓", "scroll"), ("n", "next strongest"), ("H", "attention")]
         hints = dict(super().hints()) | {"f": "features", "v": "scrubs", "x": f"top {TOP_HEAD_COUNT}"}
         if self._jobs.is_enabled:
             hints["c"] = "stop"
@@ -132,19 +164,26 @@ class CircuitsPane(Pane[StudySession]):
 
     def text_to_copy(self) -> str:
         """The hypothesis as YAML if it fills the pane, and otherwise the map as tab-separated values."""
+        if self._findings_view:
+            return self.findings_panel.as_text()
         if self.has_class("hypothesis-zoomed"):
             return self.hypothesis_panel.hypothesis.to_yaml()
         if not self.heatmap:
             return ""
         lines = []
-        for cell in cells_by_strength(self.heatmap):
+        for cell in self.heatmap.cells_by_strength:
             numbers = [f"{value:.6g}" for value in cell.estimate]
             lines.append("\t".join([cell.name, *numbers]))
         return "\n".join([f"component\t{self.heatmap.unit}\tlow\thigh", *lines]) if lines else ""
 
     def action_cycle_view(self, by: int) -> None:
         """Switch to the next or the previous view."""
-        self._change_settings(view=next_in_cycle(_VIEWS, self._settings.view, by))
+        view = next_in_cycle(_VIEWS, self._findings_view or self._settings.view, by)
+        self._findings_view = next((name for name in _FINDINGS_VIEWS if name == view), None)
+        self.set_class(self._findings_view is not None, "shows-findings")
+        self._change_settings(**{} if self._findings_view else {"view": view})
+        self._view_tabs.redraw()
+        self.screen.refresh_bindings()
 
     def action_toggle_positions(self) -> None:
         """Switch between the heads and MLPs, and the residual stream at each token position."""
@@ -155,10 +194,7 @@ class CircuitsPane(Pane[StudySession]):
 
     def action_toggle_units(self) -> None:
         """Switch between shares and raw effects."""
-        if self._settings.view.startswith("minus"):
-            self.show_message("Differences are always raw, because each model's shares are of its own gap.")
-        else:
-            self._change_settings(raw=not self._settings.raw)
+        self._change_settings(raw=not self._settings.raw)
 
     def action_next_method(self) -> None:
         """Switch to the next patching method or, in mediation, to the next direction or measure."""
@@ -169,11 +205,17 @@ class CircuitsPane(Pane[StudySession]):
             self._change_settings(method=next_in_cycle(list(get_args(PatchMethod)), current, 1))
 
     def action_next_task(self) -> None:
-        """Switch to the next task of prompt pairs or, in mediation, to the next outcome."""
-        if self._settings.view != "mediation":
-            tasks: list[str | None] = [None, *PAIR_TASKS]  # None stands for the protocol's own task
+        """Switch to the next task of prompt pairs or, in the views that need no pairs, to the next outcome."""
+        protocol = self.session.protocol
+        if protocol is None:
+            return
+        if self._settings.view != "mediation" and not self._findings_view:
+            own_outcomes = [
+                name for name, task in protocol.tasks.items() if not task.builtin and name != TARGET
+            ]
+            tasks: list[str | None] = [None, *own_outcomes, *PAIR_TASKS]  # None is the protocol's choice
             self._change_settings(task=next_in_cycle(tasks, self._settings.task, 1))
-        elif protocol := self.session.protocol:
+        else:
             plan = protocol.circuits.mediate
             current = self.query_at_cursor.outcome or (plan.outcome if plan else TARGET)
             outcomes = [outcome.id for outcome in protocol.outcomes]
@@ -193,7 +235,9 @@ class CircuitsPane(Pane[StudySession]):
 
     def action_toggle_computing(self) -> None:
         """Start or stop queuing jobs for the results that are missing at the cursor."""
-        if self.session.protocol:
+        if self._findings_view:
+            self.findings_panel.ask_and_compute()
+        elif self.session.protocol:
             self._jobs.is_enabled = not self._jobs.is_enabled
             self._queue_missing_results()
             self._show_heatmap(self.map_state.query, self.heatmap)
@@ -203,6 +247,16 @@ class CircuitsPane(Pane[StudySession]):
         """Offer the other instruments, and run one on the cursor's checkpoint."""
         if not self.session.why_no_results:
             await choose_and_run_instrument(self, self.query_at_cursor)
+
+    @work(exclusive=True, group="attention")
+    async def action_compute_attention(self) -> None:
+        """Queue the attention of all heads at the cursor's step, for the details of each."""
+        if not self.session.why_no_results:
+            submitting = self.session.helpers.quick.submit(submit_attention, self.query_at_cursor)
+            if (job_ids := await self.await_or_show_error(submitting)) is not None:
+                state = "is being computed" if job_ids else "has been computed"
+                self.show_message(f"The attention {state}. Enter on a head shows it.")
+                self.session.poll_now()
 
     def action_toggle_component(self) -> None:
         """Add the selected component to the hypothesis, or remove it."""
@@ -214,7 +268,7 @@ class CircuitsPane(Pane[StudySession]):
 
     def action_add_top_heads(self) -> None:
         """Add the strongest heads that are not yet in the hypothesis."""
-        names = [cell.name for cell in cells_by_strength(self.heatmap)] if self.heatmap else []
+        names = [cell.name for cell in self.heatmap.cells_by_strength] if self.heatmap else []
         included = self.hypothesis_panel.component_names
         heads = [name for name in names if Component.parse(name).kind == "head" and name not in included]
         self.hypothesis_panel.toggle_components(heads[:TOP_HEAD_COUNT])
@@ -264,7 +318,9 @@ class CircuitsPane(Pane[StudySession]):
 
     def action_move(self, rows: int, columns: int) -> None:
         """Move the selection on the map, or scroll the panel that fills the pane."""
-        if self.has_class("hypothesis-zoomed"):
+        if self._findings_view:
+            self.findings_panel.scroll_by(rows)
+        elif self.has_class("hypothesis-zoomed"):
             self.hypothesis_panel.scroll_by(rows)
         elif self.has_class("zoomed"):
             self._cell_panel.scroll_by(rows)
@@ -283,11 +339,13 @@ class CircuitsPane(Pane[StudySession]):
         self.set_class(bool(self.hypothesis_panel.hypothesis.nodes), "has-hypothesis")
         self._map_panel.redraw()
         self._caption.redraw()
+        self.post_message(self.RulerChanged())
         self.screen.refresh_bindings()
 
     def _set_hypothesis_zoomed(self, is_zoomed: bool) -> None:
         self.remove_class("zoomed").set_class(is_zoomed, "hypothesis-zoomed")
         self.hypothesis_panel.redraw(top_row=0)
+        self._cell_panel.redraw(top_row=0)
         self.on_hypothesis_panel_changed()
 
     def _change_settings(self, **changes: Any) -> None:
@@ -298,11 +356,15 @@ class CircuitsPane(Pane[StudySession]):
     async def _load_heatmap(self) -> None:
         query = self.query_at_cursor
         self._load_error = None
+        helper = self.session.helpers.results
         try:
-            self._show_heatmap(query, await self.session.helpers.results.call(read_heatmap, query))
+            self._show_heatmap(query, await helper.call(read_heatmap, query))
+            self._mapped_steps = await helper.call(computed_steps, query)
         except UserError as error:
             self._load_error = str(error)
+            self._mapped_steps = frozenset()
             self._show_heatmap(None, None)
+        self.post_message(self.RulerChanged())
 
     @work(exclusive=True, group="cell")
     async def _load_cell_detail(self) -> None:
@@ -316,7 +378,7 @@ class CircuitsPane(Pane[StudySession]):
 
     @work(exclusive=True, group="compute")
     async def _queue_missing_results(self) -> None:
-        await self._jobs.queue_missing(self.query_at_cursor)
+        await self._jobs.queue_missing(None if self._findings_view else self.query_at_cursor)
 
     def _show_heatmap(self, query: HeatmapQuery | None, heatmap: Heatmap | None) -> None:
         if query != self.map_state.query:
@@ -336,10 +398,10 @@ class CircuitsPane(Pane[StudySession]):
         self._cell_panel.redraw()
         self._load_cell_detail()
 
-    def _draw_view_tabs(self, *_: int) -> Iterator[Text]:
-        line = tab_row(_VIEWS, self._settings.view)
-        if self._jobs.is_enabled:
-            line.append("  computing on", "muted")
+    def _draw_view_tabs(self, width: int, _: int) -> Iterator[Text]:
+        line = tab_row(_VIEWS, self._findings_view or self._settings.view)
+        if self._jobs.is_enabled and not self._findings_view:
+            line.append("  computing on" if width > 90 else " c: on", "muted")
         line.no_wrap = True
         yield line
 

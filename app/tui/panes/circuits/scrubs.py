@@ -12,7 +12,7 @@ from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.pane import Pane
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
+from shamrun.app.tui.widgets.chart import LineChart, draw_chart, format_percent, series_of
 from shamrun.app.tui.widgets.dialog import Dialog, YamlDialog
 from shamrun.app.tui.widgets.graph import draw_hypothesis_tree
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
@@ -45,6 +45,7 @@ class HypothesisPanel(TextPanel):
         super().__init__(self._draw, "hypothesis", "Scrubs")
         self._pane = pane
         self._session = pane.session
+        self._helper = pane.session.helpers.quick
         self.hypothesis = Hypothesis()
         self.view: ScrubView | None = None
         """The results that were read last. Just after a change, they are those of the previous hypothesis."""
@@ -62,6 +63,12 @@ class HypothesisPanel(TextPanel):
         """The rung that the hypothesis has earned at the cursor or, before its scrub, the one that it claims."""
         view = self._current_view()
         return view.result.rung if view and view.result else self.hypothesis.rung
+
+    @property
+    def scrubbed_steps(self) -> frozenset[int]:
+        """The checkpoints of the cursor's run at which the hypothesis has a result."""
+        view = self._current_view()
+        return view.scrubbed_steps if view else frozenset()
 
     def set_query(self, query: HeatmapQuery) -> None:
         """Show the results for the checkpoint and the task of this heatmap."""
@@ -90,7 +97,7 @@ class HypothesisPanel(TextPanel):
         heatmap_pair_count = count_heatmap_pairs(protocol, self._query.task if self._query else None)
         selected_on = max(heatmap_pair_count, hypothesis.selected_on)
         self.set_hypothesis(hypothesis.model_copy(update={"selected_on": selected_on}))
-        self._session.helpers.quick.submit(keep_job_process_ready)  # a scrub is likely to follow
+        self._helper.submit(keep_job_process_ready)  # a scrub is likely to follow
 
     def start_scrub(self, all_checkpoints: bool) -> bool:
         """Queue a scrub at the cursor's checkpoint or at all of them. Return whether there was one to do."""
@@ -115,8 +122,7 @@ class HypothesisPanel(TextPanel):
         line.overflow = "ellipsis"
         return line
 
-    @work(group="question", exclusive=True)
-    async def ask_for_features(self, component: str) -> None:
+    def ask_for_features(self, component: str) -> None:
         """Ask which features of the prompt a component's node depends on, and set them."""
         node_name = find_node_of_component(self.hypothesis, component)
         if node_name is None or self.view is None:
@@ -127,89 +133,86 @@ class HypothesisPanel(TextPanel):
         body = [
             f"{node_name} is {join_names(node.components, 12)}. "
             "On which features of the prompt does it depend?",
-            f"The task has {join_names(available, 20)}." if available else 'The pairs have no "features".',
+            f"The task has {join_names(available, 20)}." if available else "The prompts have no features.",
             f"Type {_NO_FEATURES} to leave it on its parent's prompt. What you select next makes a new node.",
         ]
-        question = Dialog(
-            "Features",
-            body,
-            choices={"enter": "set them"},
-            prompt="A list of features",
-            value=" ".join(node.features or ()),
-        )
-        if typed := await self.app.push_screen_wait(question):
-            features = None if typed == _NO_FEATURES else tuple(typed.replace(",", " ").split())
-            await self._set_hypothesis_if_valid(set_node_features(self.hypothesis, node_name, features))
 
-    @work(group="question", exclusive=True)
-    async def edit_as_yaml(self) -> None:
-        """Open the hypothesis in an editor. If the edited text has an error, open it again with the error."""
-        if self._query is None or self.view is None:
+        async def set_features(typed: str) -> None:
+            features = None if typed == _NO_FEATURES else tuple(typed.replace(",", " ").split())
+            await self._check_and_set(set_node_features(self.hypothesis, node_name, features))
+
+        self.app.push_screen(
+            Dialog(
+                "Features",
+                body,
+                choices={"enter": "set them"},
+                prompt="A list of features",
+                value=" ".join(node.features or ()),
+                accept=set_features,
+            )
+        )
+
+    def edit_as_yaml(self) -> None:
+        """Open the hypothesis in an editor."""
+        if self.view is None:
             return
-        helper = self._session.helpers.quick
         features = join_names(self.view.features, 20)
         positions = join_names(["all", "end", *self.view.positions], 20)
-        reference = f"Features: {features}. Positions: {positions}."
-        body = [safe_text(reference)]
-        text: str | None = self.hypothesis.to_yaml()
-        while text := await self.app.push_screen_wait(YamlDialog("Hypothesis", body, text or "")):
-            try:
-                hypothesis = await helper.call(parse_hypothesis, text, "hypothesis")
-                self.set_hypothesis(await helper.call(check_hypothesis, self._query, hypothesis))
-                return
-            except UserError as error:
-                first_lines = "\n".join(str(error).splitlines()[:2])
-                body = [safe_text(first_lines, "bad"), safe_text(reference)]
 
-    @work(group="question", exclusive=True)
-    async def ask_and_save(self) -> None:
+        async def apply(text: str) -> None:
+            try:
+                await self._check_and_set(await self._helper.call(parse_hypothesis, text, "hypothesis"))
+            except UserError as error:  # a long list of errors would push the editor off the screen
+                raise UserError("\n".join(str(error).splitlines()[:2])) from None
+
+        body = [f"Features: {features}. Positions: {positions}."]
+        self.app.push_screen(YamlDialog("Hypothesis", body, self.hypothesis.to_yaml(), apply))
+
+    def ask_and_save(self) -> None:
         """Ask for a name, and save the hypothesis in the study."""
         if not self.hypothesis.nodes:
             self._pane.show_message("There is no hypothesis to save. Space adds a component.")
             return
-        body = ["It goes in the study's folder hypotheses/, where `shamrun scrub` finds it by name."]
-        question = Dialog("Save the hypothesis", body, choices={"enter": "save"}, prompt="A name")
-        name = await self.app.push_screen_wait(question)
-        if not name:
-            return
-        saving = self._session.helpers.quick.submit(
-            save_hypothesis, self._session.path, name, self.hypothesis
-        )
-        if path := await self._pane.await_or_show_error(saving):
+
+        async def save(name: str) -> None:
+            path = await self._helper.submit(save_hypothesis, self._session.path, name, self.hypothesis)
             self._pane.show_message(f"Saved {path}")
             self._load_results()
 
-    @work(group="question", exclusive=True)
-    async def ask_and_load(self) -> None:
+        body = ["It goes in the study's folder hypotheses/, where `shamrun scrub` finds it by name."]
+        self.app.push_screen(
+            Dialog("Save the hypothesis", body, {"enter": "save"}, prompt="A name", accept=save)
+        )
+
+    def ask_and_load(self) -> None:
         """Ask for a name, a file or a number from the history, and load that hypothesis."""
         view = self.view
         if view is None:
             return
+        by_number = {str(number): entry.hypothesis for number, entry in enumerate(view.history, 1)}
+
+        async def load(name: str) -> None:
+            hypothesis = by_number.get(name) or await self._helper.call(
+                find_hypothesis, name, self._session.path
+            )
+            await self._check_and_set(hypothesis)
+
         body: list[RenderableType] = [
             f"A file, a number from the history, or one of {join_names(view.loadable_names, 30, 'or')}.",
             *_draw_history(view),
         ]
-        question = Dialog("Load a hypothesis", body, choices={"enter": "load"}, prompt="A name")
-        name = await self.app.push_screen_wait(question)
-        if not name:
-            return
-        by_number = {str(number): entry.hypothesis for number, entry in enumerate(view.history, 1)}
-        hypothesis = by_number.get(name)
-        if not hypothesis:
-            finding = self._session.helpers.quick.call(find_hypothesis, name, self._session.path)
-            hypothesis = await self._pane.await_or_show_error(finding)
-        if hypothesis:
-            await self._set_hypothesis_if_valid(hypothesis)
+        self.app.push_screen(
+            Dialog("Load a hypothesis", body, {"enter": "load"}, prompt="A name", accept=load)
+        )
 
-    async def _set_hypothesis_if_valid(self, hypothesis: Hypothesis) -> None:
+    async def _check_and_set(self, hypothesis: Hypothesis) -> None:
+        """Replace the hypothesis. Raises ``UserError`` if it does not fit the prompts at the cursor."""
         if self._query:
-            checking = self._session.helpers.quick.call(check_hypothesis, self._query, hypothesis)
-            if await self._pane.await_or_show_error(checking):
-                self.set_hypothesis(hypothesis)
+            self.set_hypothesis(await self._helper.call(check_hypothesis, self._query, hypothesis))
 
     @work(group="submit")
     async def _submit_scrubs(self, query: HeatmapQuery, all_checkpoints: bool) -> None:
-        call = self._session.helpers.quick.submit(queue_scrubs, query, self.hypothesis, all_checkpoints)
+        call = self._helper.submit(queue_scrubs, query, self.hypothesis, all_checkpoints)
         self._job_ids = await self._pane.await_or_show_error(call) or []
         self._session.poll_now()
         self._announce_change()
@@ -279,7 +282,7 @@ class HypothesisPanel(TextPanel):
         chart = LineChart(
             series=tuple(series),
             steps=protocol.checkpoints,
-            format_tick=_format_percent,
+            format_tick=format_percent,
             dotted_value=self.hypothesis.threshold,
         )
         app = self.app
@@ -296,7 +299,3 @@ def _draw_history(view: ScrubView) -> Iterator[Text]:
         components = " ".join(_components_of(entry.hypothesis))
         share = "" if entry.explained is None else f"{entry.explained:.0%} "
         yield safe_line(f"{number:3} {share}{entry.result or 'by release 0.1'}, {entry.model}: {components}")
-
-
-def _format_percent(value: float) -> str:
-    return f"{value:.0%}"

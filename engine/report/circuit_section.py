@@ -1,10 +1,8 @@
-"""The sections that a report on a scores file cannot have: circuit findings, and example answers.
-
-Both are about the last checkpoint of main's first seed.
-"""
+"""The report's section on what the circuit instruments found in the last checkpoint of main."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from shamrun.engine.circuits import (
@@ -19,71 +17,75 @@ from shamrun.engine.circuits import (
     summarize_scrub,
     tried_hypotheses,
 )
-from shamrun.engine.core import MAIN, TARGET, RunId, UserError, join_names, pluralize
-from shamrun.engine.report.blocks import Block, ReportFigure, Table
-from shamrun.engine.report.figures import draw_heatmap
+from shamrun.engine.core import MAIN, RunId, UserError, join_names
+from shamrun.engine.report.blocks import Block, Bullets, ReportFigure, Table
+from shamrun.engine.report.figures import draw_heatmap, draw_plot
 from shamrun.engine.study import Study
 from shamrun.engine.views import (
+    WHERE_IT_LIVES,
+    Findings,
+    FindingsView,
     Heatmap,
     HeatmapQuery,
     HeatmapView,
-    SampleFilter,
-    SampleQuery,
     Sentence,
     build_heatmap,
-    read_sample_page,
+    read_findings,
 )
 
 _HEATMAP_VIEWS: tuple[HeatmapView, ...] = ("checkpoint", "minus placebo", "mediation")
-_ANSWER_CHANGES: tuple[SampleFilter, ...] = ("became right", "became wrong")
+_REGENERATING_VIEWS: tuple[FindingsView, ...] = ("ablate", "swap")
 _MAX_EFFECTS_NAMED = 6
-_EXAMPLES_PER_CHANGE = 3
-_MAX_EXAMPLE_CHARACTERS = 600
 _RUNG_EXPLANATION = (
     "The rung is the level in Pearl's causal hierarchy: 2 is an intervention, and 3 a counterfactual."
 )
 
 
 def circuits_section(study: Study) -> Iterator[Block]:
-    """The heatmaps and the causal scrubbing results that have been computed. Nothing new is run."""
+    """A summary of the instruments, and then each result that has been computed. Nothing new is run."""
     checkpoint = Checkpoint(
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
     blocks: list[Block] = []
     try:
+        query = HeatmapQuery(study.path, checkpoint.run, checkpoint.step)
+        blocks += _summary_blocks(query)
+        for name in _REGENERATING_VIEWS:
+            blocks += _regeneration_blocks(study, read_findings(query, name))
         for view in _HEATMAP_VIEWS:
-            heatmap = build_heatmap(HeatmapQuery(study.path, checkpoint.run, checkpoint.step, view))
+            heatmap = build_heatmap(replace(query, view=view))
             if heatmap.rows and not heatmap.is_preview:
                 blocks += _heatmap_blocks(view, heatmap)
         blocks += _scrubbing_blocks(study, checkpoint)
     except UserError as error:
         blocks.append(Sentence(f"Circuit results could not be read. {error}", is_warning=True))
     if blocks:
-        yield Sentence(f"These findings are about {checkpoint}, and do not affect the verdict.")
+        yield Sentence(
+            f"These findings do not affect the verdict. They are about {checkpoint}, unless they say that they are "
+            "over several seeds."
+        )
         yield from blocks
     else:
         yield Sentence(f"No circuit analysis of {checkpoint} has been run.")
 
 
-def examples_section(study: Study) -> Iterator[Block]:
-    """The first few answers on the target that training made right, and that it made wrong."""
-    run = RunId(MAIN, study.protocol.seeds[0])
-    step = study.protocol.training.steps
-    rows = []
-    for change in _ANSWER_CHANGES:
-        query = SampleQuery(study.path, run, step, TARGET, change)
-        for index in range(_EXAMPLES_PER_CHANGE):
-            page = read_sample_page(query, 0, index, 0)  # a page that holds only the row at this index
-            if page and (row := page.rows.get(index)):
-                texts = (row.prompt, row.base.text, row.checkpoint.text)
-                rows.append((change, row.name, *map(_shorten, texts)))
-    if page and rows:
-        counts = join_names(f"{page.counts[change]:,} {change}" for change in _ANSWER_CHANGES)
-        answers = pluralize(page.counts["all"], "answer")
-        yield Sentence(
-            f"Of the {answers} of {run} at step {step}, {counts}. These are the first of each kind."
-        )
-        yield Table(("Change", "Item", "Prompt", "Base model", "Trained"), rows)
+def _summary_blocks(query: HeatmapQuery) -> Iterator[Block]:
+    """Where the gain lives and where the instruments disagree, if any of them has a result."""
+    sections = read_findings(query, "summary").sections
+    if WHERE_IT_LIVES in sections:
+        for heading, sentences in sections.items():
+            yield Sentence(f"{heading}:")
+            yield Bullets([sentence.text for sentence in sentences])
+
+
+def _regeneration_blocks(study: Study, findings: Findings) -> Iterator[Block]:
+    """The charts and the table of ablate or of swap, if it has a result."""
+    if summary := findings.summary:
+        yield Sentence(" ".join([f"{summary.title}.", *summary.sentences, str(summary.description)]))
+        for number, plot in enumerate(findings.plots, 1):
+            draw = partial(draw_plot, plot, list(study.protocol.rewards))
+            yield ReportFigure(f"circuits-{plot.view}-{number}", f"{plot.title}. {plot.caption}", draw)
+        yield Table([name.capitalize() for name in summary.columns], summary.rows)
 
 
 def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
@@ -91,7 +93,7 @@ def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
     cells = [cell for row in heatmap.rows.values() for cell in row if cell]
     caption = f"{heatmap.title}, main minus the placebo." if view == "minus placebo" else f"{heatmap.title}."
     if any(cell.is_dim for cell in cells):
-        caption += " Cells within the noise are blank."
+        caption += f" Cells without colour: {heatmap.dim_meaning}."
     yield ReportFigure(
         name=f"circuits-{view.replace(' ', '-')}",
         caption=f"{caption} {heatmap.instrument}",
@@ -142,11 +144,3 @@ def _scrubbing_blocks(study: Study, checkpoint: Checkpoint) -> Iterator[Block]:
 def _explained_share(scrub: ScrubSummary, measure: ScrubMeasure) -> str:
     figures = scrub.figures.measures.get(measure) if scrub.figures else None
     return format_percent_estimate(figures.explained) if figures and figures.explained else ""
-
-
-def _shorten(text: str) -> str:
-    """Cut the middle out of a long text."""
-    if len(text) <= _MAX_EXAMPLE_CHARACTERS:
-        return text
-    half = _MAX_EXAMPLE_CHARACTERS // 2
-    return f"{text[:half]} […] {text[-half:]}"

@@ -1,0 +1,1 @@
+"""How far the base model and a checkpoint differ at each token of their stored completions."""

@@ -1,0 +1,202 @@
+"""Puts the instruments' results on one step of main together: where the gain lives, and where they disagree."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from shamrun.engine.circuits import (
+    ALL,
+    MOST_OF_THE_GAIN,
+    NONE,
+    OWN_SET,
+    AblationComparison,
+    Component,
+    Hypothesis,
+    PatchResult,
+    SetSummary,
+    ablation_findings,
+    compare_circuits,
+    disagrees_with_accuracy,
+    parts_of_kind,
+    strongest_part,
+    summarize_patching,
+    summarize_scrub,
+    swap_findings,
+    tried_hypotheses,
+)
+from shamrun.engine.core import MAIN, RunId, UserError, join_names
+from shamrun.engine.views.findings import compare_stored
+from shamrun.engine.views.heatmap_results import HeatmapResults, SelectedMediation
+from shamrun.engine.views.heatmap_types import HeatmapQuery
+from shamrun.engine.views.scrubs import request_at_cursor
+from shamrun.engine.views.verdict_summary import Sentence
+
+WHERE_IT_LIVES = "Where the gain lives"
+DISAGREEMENTS = "Where the instruments disagree"
+NOT_COMPUTED = "Not computed"
+_STRONG_SHARE = 0.2
+_WEAK_SHARE = 0.05
+_TOP_HEAD_COUNT = 4
+
+
+def summarize_circuits(query: HeatmapQuery) -> dict[str, list[Sentence]]:
+    """Sentences by heading. Mediation and scrubs are of the query's seed, and the rest of all that have results."""
+    if query.step == 0:
+        return {
+            "": [
+                Sentence(
+                    "Step 0 is the base model, so there is no gain to explain. Press ] for a later step."
+                )
+            ]
+        }
+    run = RunId(MAIN, query.run.seed)
+    query = replace(query, run=run, view="checkpoint", mediation_variant=0)
+    results = HeatmapResults(query)
+    ablation = compare_stored(results.study, query, "ablate")
+    swaps = compare_stored(results.study, query, "swap")
+    mediation = HeatmapResults(replace(query, view="mediation")).mediation(run, query.step)
+    patching = results.patching(run, query.step)
+
+    found: dict[str, list[str]] = {}
+    if ablation:
+        found["ablate"] = list(ablation_findings(ablation)) or [ablation.gain_sentence()]
+    if swaps:
+        found["swap"] = list(swap_findings(swaps)) or [swaps.gain_sentence()]
+    if mediation:
+        found["mediate"] = [_mediation_finding(mediation)]
+    if patching:
+        found["patch"] = list(_patching_findings(results, patching))
+    if scrubs := _scrub_finding(results):
+        found["scrub"] = [scrubs]
+
+    disagreements: list[str] = []
+    if mediation:
+        disagreements += _within_mediation(mediation)
+        if patching:
+            disagreements += _patching_against_mediation(patching, mediation)
+        if ablation:
+            disagreements += _ablation_against_mediation(ablation, mediation)
+    if ablation:
+        disagreements += _within_ablation(ablation)
+    if not disagreements and len(found) > 1:
+        disagreements = ["They agree, as far as they can be compared."]
+    missing = [name for name in ("ablate", "swap", "mediate", "patch", "scrub") if name not in found]
+    sections = {
+        WHERE_IT_LIVES: [f"{name.capitalize()}: {' '.join(sentences)}" for name, sentences in found.items()],
+        DISAGREEMENTS: disagreements,
+        NOT_COMPUTED: [f"There is no result of {join_names(missing, 5, 'or')} at this step."]
+        if missing
+        else [],
+    }
+    return {heading: list(map(Sentence, texts)) for heading, texts in sections.items() if texts}
+
+
+def _smallest_set(mediation: SelectedMediation) -> SetSummary | None:
+    """The set that carries the gap, if it was found and has shares on the held-out items."""
+    chosen = mediation.measure.sets.get(OWN_SET)
+    return chosen if chosen and chosen.into_base.share else None
+
+
+def _mediation_finding(mediation: SelectedMediation) -> str:
+    measure = mediation.measure
+    if chosen := _smallest_set(mediation):
+        return (
+            f"Moving {join_names(chosen.members, 6)} into the base model carries {chosen.into_base.share} of "
+            f"the change in the {measure.name}, in one seed."
+        )
+    if measure.gap_is_distinct:
+        return f"No small set of components was found that carries the change in the {measure.name}."
+    return f"The {measure.name} did not clearly change."
+
+
+def _top_heads(result: PatchResult) -> dict[str, float]:
+    """The heads with a large share of the gap, from the largest."""
+    effects = summarize_patching(result).effects.items()
+    shares = {
+        name: effect.share.value
+        for name, effect in effects
+        if effect.share and effect.share.value >= _STRONG_SHARE and Component.parse(name).kind == "head"
+    }
+    return dict(sorted(shares.items(), key=lambda entry: -entry[1])[:_TOP_HEAD_COUNT])
+
+
+def _patching_findings(results: HeatmapResults, result: PatchResult) -> Iterator[str]:
+    if heads := _top_heads(result):
+        yield f"The answer runs through {join_names(f'{name} ({share:.0%})' for name, share in heads.items())}."
+    else:
+        yield f"No single head clearly carries {_STRONG_SHARE:.0%} of the logit difference."
+    if base := results.patching_of_seeds(MAIN, 0)[:1]:
+        trained = results.patching_of_seeds(MAIN, results.query.step)
+        seeds = "In one seed. " if len(trained) == 1 else ""
+        yield seeds + compare_circuits(trained, base, "the base model").sentence
+
+
+def _scrub_finding(results: HeatmapResults) -> str | None:
+    """How many of the hypotheses that were scrubbed at this checkpoint pass."""
+    passed, count = [], 0
+    with suppress(UserError):
+        request = request_at_cursor(results.study, results.query, Hypothesis())
+        for entry in tried_hypotheses(request.model, request.prompts.history_name):
+            if result := request.model_copy(update={"hypothesis": entry.hypothesis}).result():
+                count += 1
+                summary = summarize_scrub(result, entry.hypothesis)
+                if summary.result == "pass":
+                    parts = [name for node in entry.hypothesis.nodes.values() for name in node.components]
+                    passed.append(f"{join_names(parts, 6)} (rung {summary.rung})")
+    if not count:
+        return None
+    tried = "the 1 hypothesis" if count == 1 else f"the {count} hypotheses"
+    return (
+        f"Of {tried} tried here, {len(passed) or 'none'} passed{': ' if passed else ''}{'; '.join(passed)}."
+    )
+
+
+def _within_mediation(mediation: SelectedMediation) -> Iterator[str]:
+    if disagrees_with_accuracy(mediation.result):
+        yield "Mediation's probability does not match the study's own scores. Trust ablate, which measures those."
+    chosen = _smallest_set(mediation)
+    if chosen and (lost := chosen.into_donor.share) and lost.high < MOST_OF_THE_GAIN:
+        yield (
+            f"Taking mediation's set out of the trained model loses only {lost}, so the gain has other routes."
+        )
+
+
+def _patching_against_mediation(result: PatchResult, mediation: SelectedMediation) -> Iterator[str]:
+    shares = {name: mediation.measure.into_base[name].share for name in _top_heads(result)}
+    if idle := [name for name, share in shares.items() if share and share.high < _WEAK_SHARE]:
+        yield (
+            f"The answer runs through {join_names(idle)}, but the trained activation alone moves under "
+            f"{_WEAK_SHARE:.0%} of the gain. Such a head is used, but may not be what improved."
+        )
+
+
+def _ablation_against_mediation(ablation: AblationComparison, mediation: SelectedMediation) -> Iterator[str]:
+    chosen = _smallest_set(mediation)
+    if not chosen or not ablation.gain.excludes_zero:
+        return
+    best = strongest_part(ablation, "layers") or strongest_part(ablation, "layer")
+    if best and ablation.change(MAIN, best.only, NONE).excludes_zero:
+        components = map(Component.parse, chosen.members)
+        layers = sorted({each.layer for each in components if each.kind in ("head", "mlp")})
+        if layers and not set(layers) & set(best.layers):
+            yield (
+                f"The weights that help most are in {best}, but mediation's set is in "
+                f"{'layer' if len(layers) == 1 else 'layers'} {join_names(layers, 6)}. A component can carry a "
+                "change that was made elsewhere."
+            )
+
+
+def _within_ablation(ablation: AblationComparison) -> Iterator[str]:
+    if not ablation.gain.excludes_zero:
+        return
+    parts = parts_of_kind(ablation, "layer", "layers")
+    for part in parts:
+        if ablation.holds_gain(part.only, len(parts)) and ablation.holds_gain(part.without, len(parts)):
+            yield f"The update of {part} is enough for the gain, but so is the rest. It was learned more than once."
+            break
+    placebo = ablation.placebo
+    if placebo and ablation.change(placebo, ALL, NONE).excludes_zero and ablation.share(ALL, placebo) >= 0.5:
+        yield (
+            f"The placebo has {ablation.share(ALL, placebo):.0%} of main's gain too, so what is found here may "
+            "not be due to the reward."
+        )
