@@ -61,5 +61,7 @@ power:
 
 # Analyses to run after the verdict, on main and a placebo. You can add them later, without retraining.
 # circuits:
-#   patch: {prompts: 24}
+#   patch: {prompts: 24} # only for short answers
 #   mediate: {items: 48}
+#   ablate: {seeds: [0]}
+#   swap: {seeds: [0]}

@@ -19,7 +19,9 @@ def scrub_sentences(summary: ScrubSummary) -> Iterator[str]:
         ]
         yield f"Left out: {pluralize(summary.left_out, 'prompt')} with no donor for {join_names(shares, 9, 'or')}."
     for test in summary.node_tests:
-        yield f"Without {test}, it loses {format_percent_estimate(test.loss)}: {test.status}."
+        is_needed_for_feature = test.status == "needed" and not test.loss.excludes_zero
+        status = "needed, since one of its features is" if is_needed_for_feature else test.status
+        yield f"Without {test}, it loses {format_percent_estimate(test.loss)}: {status}."
     for name, counts in summary.interchanges.items():
         sentence = f"Interchange accuracy of {name}: {counts.right} of {counts.trials}"
         if counts.changing:

@@ -6,7 +6,6 @@ from pydantic import BaseModel, ConfigDict
 from typing_extensions import override
 
 from shamrun.engine.circuits.conditions.request import ConditionScores, ConditionsRequest
-from shamrun.engine.core import pluralize
 from shamrun.engine.study import Study
 
 Writer = Literal["trained", "base"]
@@ -26,8 +25,10 @@ class Swap(BaseModel):
     k: int
 
     def __str__(self) -> str:
-        tokens = pluralize(self.k, "token")
-        which = f"the first {tokens}" if self.choice == "first" else f"the {self.k} most different"
+        if self.choice == "most different":
+            which = f"the {self.k} most different"
+        else:
+            which = "the first token" if self.k == 1 else f"the first {self.k} tokens"
         return f"{self.writer} writes {which}"
 
 
