@@ -59,9 +59,9 @@ def summarize_circuits(query: HeatmapQuery) -> dict[str, list[Sentence]]:
 
     found: dict[str, list[str]] = {}
     if ablation:
-        found["ablate"] = list(ablation_findings(ablation)) or [ablation.gain_sentence()]
+        found["ablate"] = list(ablation_findings(ablation))[:2] or [ablation.gain_sentence()]
     if swaps:
-        found["swap"] = list(swap_findings(swaps)) or [swaps.gain_sentence()]
+        found["swap"] = list(swap_findings(swaps))[:2] or [swaps.gain_sentence()]
     if mediation:
         found["mediate"] = [_mediation_finding(mediation)]
     if patching:
@@ -78,8 +78,8 @@ def summarize_circuits(query: HeatmapQuery) -> dict[str, list[Sentence]]:
             disagreements += _ablation_against_mediation(ablation, mediation)
     if ablation:
         disagreements += _within_ablation(ablation)
-    if not disagreements and len(found) > 1:
-        disagreements = ["They agree, as far as they can be compared."]
+    if not disagreements and mediation and (patching or ablation):
+        disagreements = ["No disagreement was found."]
     missing = [name for name in ("ablate", "swap", "mediate", "patch", "scrub") if name not in found]
     sections = {
         WHERE_IT_LIVES: [f"{name.capitalize()}: {' '.join(sentences)}" for name, sentences in found.items()],

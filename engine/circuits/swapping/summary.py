@@ -33,8 +33,6 @@ def swap_findings(comparison: SwapComparison) -> Iterator[str]:
     if not comparison.fullest.swaps:
         yield "An answer has only one token, so there is nothing to swap between the two ends."
         return
-    length = fmean(result.answer_tokens for result in _main_results(comparison))
-    yield f"The trained model's answers have {length:.1f} tokens on average."
     yield from _findings_on(comparison, "first")
     yield from _findings_on(comparison, "most different")
     if tokens := _main_results(comparison)[0].differing_tokens[:3]:
@@ -66,10 +64,12 @@ def summarize_swaps(comparison: SwapComparison) -> InstrumentSummary:
         by_swap = zip(result.swaps, result.swapped_tokens, strict=True)
         settings[run] = {str(swap): {**swap.model_dump(), "swapped_tokens": count} for swap, count in by_swap}
         settings[run][ALL] = result.model_dump(include={"answer_tokens", "differing_tokens"})
+    length = fmean(result.answer_tokens for result in _main_results(comparison))
+    gain = f"{comparison.gain_sentence()} A trained answer has {length:.1f} tokens on average."
     columns = ["who writes", "tokens", "score", ""]
     return InstrumentSummary(
         title=f"Token swaps at step {comparison.step}, on {comparison.outcome}",
-        sentences=[comparison.gain_sentence(), *findings, comparison.describe_seeds(), *comparison.checks()],
+        sentences=[gain, *findings, comparison.describe_seeds(), *comparison.checks()],
         columns=[*columns, "placebo"] if comparison.placebo else columns,
         rows=rows,
         description=SWAP_DESCRIPTION,

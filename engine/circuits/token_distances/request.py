@@ -10,7 +10,7 @@ from shamrun.engine.circuits.storage import StoredResult
 from shamrun.engine.study import StoredEval, Study, baseline_for_environment, eval_slot
 
 _TOKENS_PER_BLOCK = 8192
-_BLOCK_SIZE_RANGE = (16, 256)
+_BLOCK_SIZE_RANGE = (16, 128)
 
 
 class CompletionDistances(BaseModel):
