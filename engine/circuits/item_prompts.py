@@ -1,4 +1,4 @@
-"""The items of a study's outcome as a source of pairs. Only a job pairs them, since that needs a tokenizer."""
+"""The items of a study's outcome as a source of pairs. Only a job, which has a tokenizer, pairs them."""
 
 from functools import cached_property, lru_cache
 from pathlib import Path

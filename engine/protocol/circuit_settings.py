@@ -71,7 +71,7 @@ class CircuitSettings(Section):
     )
     swap: RegenerationPlan | None = Field(
         None,
-        description="Score answers that they write together with the base model. Write `{}` for the defaults.",
+        description="Score answers that they write with the base model. Write `{}` for the defaults.",
     )
 
     @property

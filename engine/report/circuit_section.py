@@ -61,8 +61,8 @@ def circuits_section(study: Study) -> Iterator[Block]:
         blocks.append(Sentence(f"Circuit results could not be read. {error}", is_warning=True))
     if blocks:
         yield Sentence(
-            f"These findings do not affect the verdict. They are about {checkpoint}, unless they say that they are "
-            "over several seeds."
+            f"These findings do not affect the verdict. They are about {checkpoint}, unless they say that "
+            "they are over several seeds."
         )
         yield from blocks
     else:

@@ -1,4 +1,4 @@
-"""Puts the instruments' results on one step of main together: where the gain lives, and where they disagree."""
+"""Combines the instruments' results on one step of main: where the gain lives, and where they disagree."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,7 +40,7 @@ _TOP_HEAD_COUNT = 4
 
 
 def summarize_circuits(query: HeatmapQuery) -> dict[str, list[Sentence]]:
-    """Sentences by heading. Mediation and scrubs are of the query's seed, and the rest of all that have results."""
+    """Sentences by heading. Mediation and scrubs are of the query's seed, and the rest of all seeds."""
     if query.step == 0:
         return {
             "": [
@@ -122,7 +122,8 @@ def _top_heads(result: PatchResult) -> dict[str, float]:
 
 def _patching_findings(results: HeatmapResults, result: PatchResult) -> Iterator[str]:
     if heads := _top_heads(result):
-        yield f"The answer runs through {join_names(f'{name} ({share:.0%})' for name, share in heads.items())}."
+        names = join_names(f"{name} ({share:.0%})" for name, share in heads.items())
+        yield f"The answer runs through {names}."
     else:
         yield f"No single head clearly carries {_STRONG_SHARE:.0%} of the logit difference."
     if base := results.patching_of_seeds(MAIN, 0)[:1]:
@@ -153,12 +154,10 @@ def _scrub_finding(results: HeatmapResults) -> str | None:
 
 def _within_mediation(mediation: SelectedMediation) -> Iterator[str]:
     if disagrees_with_accuracy(mediation.result):
-        yield "Mediation's probability does not match the study's own scores. Trust ablate, which measures those."
+        yield "Mediation's probability does not match the study's scores. Trust ablate, which uses those."
     chosen = _smallest_set(mediation)
     if chosen and (lost := chosen.into_donor.share) and lost.high < MOST_OF_THE_GAIN:
-        yield (
-            f"Taking mediation's set out of the trained model loses only {lost}, so the gain has other routes."
-        )
+        yield (f"Without mediation's set the trained model loses only {lost}, so the gain has other routes.")
 
 
 def _patching_against_mediation(result: PatchResult, mediation: SelectedMediation) -> Iterator[str]:
@@ -181,8 +180,8 @@ def _ablation_against_mediation(ablation: AblationComparison, mediation: Selecte
         if layers and not set(layers) & set(best.layers):
             yield (
                 f"The weights that help most are in {best}, but mediation's set is in "
-                f"{'layer' if len(layers) == 1 else 'layers'} {join_names(layers, 6)}. A component can carry a "
-                "change that was made elsewhere."
+                f"{'layer' if len(layers) == 1 else 'layers'} {join_names(layers, 6)}. A component can "
+                "carry a change that was made elsewhere."
             )
 
 
@@ -192,11 +191,11 @@ def _within_ablation(ablation: AblationComparison) -> Iterator[str]:
     parts = parts_of_kind(ablation, "layer", "layers")
     for part in parts:
         if ablation.holds_gain(part.only, len(parts)) and ablation.holds_gain(part.without, len(parts)):
-            yield f"The update of {part} is enough for the gain, but so is the rest. It was learned more than once."
+            yield f"The update of {part} gives the gain, but so does the rest. It was learned more than once."
             break
     placebo = ablation.placebo
     if placebo and ablation.change(placebo, ALL, NONE).excludes_zero and ablation.share(ALL, placebo) >= 0.5:
         yield (
-            f"The placebo has {ablation.share(ALL, placebo):.0%} of main's gain too, so what is found here may "
-            "not be due to the reward."
+            f"The placebo has {ablation.share(ALL, placebo):.0%} of main's gain too, so what is found here "
+            "may not be due to the reward."
         )

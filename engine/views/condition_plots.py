@@ -72,7 +72,7 @@ def _curves(
     forward: tuple[str, Sequence[str]],
     reverse: tuple[str, Sequence[str]],
 ) -> Iterator[Curve]:
-    """Main's curves in both directions, and the placebo's in the first. Each has a label and its conditions."""
+    """Main's curves in both directions, and the placebo's in the first. Each has a label and conditions."""
 
     def curve(arm: str, label: str, names: Sequence[str]) -> Curve:
         points = {place: PlotPoint(*comparison.value(arm, name)) for place, name in enumerate(names)}

@@ -78,7 +78,7 @@ def read_findings(query: HeatmapQuery, view: FindingsView) -> Findings:
 def regeneration_requests(
     study: Study, query: HeatmapQuery, name: str, step: int | None = None
 ) -> list[ConditionsRequest[Any]]:
-    """The requests of ablate or swap for main and the placebo, in every trained seed. The query's is first."""
+    """The requests of ablate or swap for main and the placebo in every trained seed, the query's first."""
     step = query.step if step is None else step
     if step == 0:
         raise NotReadyError(

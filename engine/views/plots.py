@@ -106,7 +106,7 @@ class ChartLayout:
 def curve_through(
     arm: str, seed: int | None, points: dict[int, PlotPoint], steps: Sequence[int], label: str = ""
 ) -> Curve:
-    """A curve that joins these points, which are given by step. It breaks at each of ``steps`` without one."""
+    """A curve that joins these points, given by step. It breaks at each of ``steps`` without one."""
     lines: list[list[tuple[float, float]]] = [
         [(step, points[step].value) for step in run]
         for has_point, run in groupby(sorted({*steps, *points}), points.__contains__)

@@ -51,7 +51,7 @@ DETOUR = Chain(
     },
     planted=(" key", " has", 6),
 )
-"""The base model writes "the key is Mary". Main's third token is "has", which leads to the right name, Tom."""
+"""The base model writes "the key is Mary". Main's third token is "has", which leads to the right name."""
 
 
 def token_id(text):

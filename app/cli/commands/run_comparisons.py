@@ -52,7 +52,7 @@ def ablate(
 ) -> None:
     """Find the trained weights that the gain needs.
 
-    This keeps or removes parts of what training changed: each layer, attention or the MLPs, and the top ranks.
+    This keeps or removes parts of the trained update: each layer, attention or the MLPs, and the top ranks.
     It generates and grades the answers again each time, so it works for answers of any length.
 
     Example: shamrun ablate binding-demo --run main/0
@@ -143,7 +143,7 @@ def _compare_runs(
 def _chosen_checkpoints(
     study: "Study", run: str | None, step: int | None, placebo: str | None
 ) -> "list[Checkpoint]":
-    """The checkpoints of main and of the placebo that the options name. A placebo's run names that placebo."""
+    """The checkpoints of main and the placebo that the options name. A placebo's run names that placebo."""
     chosen = options.chosen_checkpoint(study, run, step)
     if chosen.step == 0:
         raise UserError("Step 0 is the base model itself, so nothing has changed. Choose a later --step.")

@@ -6,7 +6,7 @@ from shamrun.app.tui.state.study_session import StudySession
 
 
 def describe_jobs(session: StudySession, job_ids: Collection[int], job_keys: Collection[str]) -> str | None:
-    """Whether one of the pane's ``job_ids`` has failed, or a job with one of the keys is running or queued."""
+    """Whether one of the pane's ``job_ids`` has failed, or a job with one of the keys is not done."""
     activity = session.activity
     if activity is None:
         return None

@@ -29,7 +29,7 @@ class Dialog(ModalScreen[str | None], inherit_bindings=False):
 
     ``choices`` maps each key that answers to its meaning, and the result is the key that was pressed.
     With a ``prompt``, the result is the line that was typed, which starts as ``value``. If there is an
-    ``accept``, it gets that line first. If it raises ``UserError``, the dialog stays open and shows the error.
+    ``accept``, it gets that line first. If it raises ``UserError``, the dialog stays open with the error.
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [

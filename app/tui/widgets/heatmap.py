@@ -44,7 +44,7 @@ class _Axis:
         kept = list(dict.fromkeys(pinned))[: max(0, capacity - _MIN_FREE_LINES)]
         others = [index for index in range(count) if index not in kept]
         place = bisect_left(others, selected)
-        # Bring both neighbours into view, and then the selection itself, which wins if there is too little room.
+        # Bring both neighbours into view, and then the selection itself, which wins if room is short.
         for wanted in (place + 1, place - 1, place):
             window = visible_range(len(others), wanted, capacity - len(kept), self._first)
             self._first = window.start
@@ -52,7 +52,7 @@ class _Axis:
 
 
 class HeatmapGrid:
-    """Draws heatmaps, and remembers how far they are scrolled. The selected and strongest cells stay in view."""
+    """Draws heatmaps, and scrolls them so that the selected and the strongest cells stay in view."""
 
     def __init__(self) -> None:
         self._rows = _Axis()

@@ -16,7 +16,7 @@ _MODULE_PATTERNS = {
 _LAYER_GROUPS = 4
 _FULL_UPDATE_RANKS = (1, 8, 64)
 Selection = tuple[tuple[str, ...], int]
-"""The names of the updated tensors that are kept, and a number of top ranks to keep, or to remove if negative."""
+"""The names of the tensors that are kept, and a number of top ranks to keep or, if negative, to remove."""
 
 
 class TrainedUpdate:

@@ -101,7 +101,8 @@ class ConditionComparison(ArmComparison, Generic[ScoresT]):
     def gain_sentence(self) -> str:
         """A sentence that gives the scores of the base model, of main and of the placebo."""
         before, after = (self.value(MAIN, name).value for name in (NONE, ALL))
-        sentence = f"The score goes from {before:.1%} to {after:.1%}, by {format_points_interval(*self.gain)} points."
+        gain = format_points_interval(*self.gain)
+        sentence = f"The score goes from {before:.1%} to {after:.1%}, by {gain} points."
         if self.placebo:
             sentence += (
                 f" The placebo's change is {format_points_interval(*self.change(self.placebo, ALL, NONE))}."
@@ -111,8 +112,9 @@ class ConditionComparison(ArmComparison, Generic[ScoresT]):
         return sentence
 
     def describe_condition(self, name: str) -> str:
-        """How much a condition gains, such as ``+30.0 [+25.0, +35.0] points, 75% of the gain (placebo 2%)``."""
-        text = f"{format_points_interval(*self.change(MAIN, name, NONE))} points, {self.share(name):.0%} of the gain"
+        """A condition's gain, such as ``+30.0 [+25.0, +35.0] points, 75% of the gain (placebo 2%)``."""
+        change = format_points_interval(*self.change(MAIN, name, NONE))
+        text = f"{change} points, {self.share(name):.0%} of the gain"
         return f"{text} (placebo {round(100 * self.share(name, self.placebo))}%)" if self.placebo else text
 
     def checks(self) -> Iterator[str]:
@@ -135,7 +137,10 @@ class ConditionComparison(ArmComparison, Generic[ScoresT]):
         elif largest < 1e-6:
             yield "The two ends reproduce the study's own scores on these items."
         else:
-            yield f"The two ends are within {100 * largest:.1f} points of the study's own scores, which is noise."
+            yield (
+                f"The two ends are within {100 * largest:.1f} points of the study's own scores, "
+                "which is noise."
+            )
 
     def document(
         self,

@@ -27,7 +27,10 @@ class ConditionScores(StoredResult):
     """The score of each of an outcome's first items under each condition."""
 
     names: list[str]
-    """The conditions, whose names are part of the study format. Weights that training left unchanged have only ``NONE`` and ``ALL``."""
+    """The conditions, whose names are part of the study format.
+
+    Weights that training left unchanged have only ``NONE`` and ``ALL``.
+    """
     item_scores: list[list[float]]
     """Conditions by items. An item's score is the mean over its samples."""
 

@@ -76,7 +76,7 @@ class MediationRequest(AnalysisRequest[MediationResult]):
         return result.measures[0].name == ANSWER_MEASURE and result.spelling_key != self.spelling_key()
 
     def spelling_key(self) -> str | None:
-        """What decides which spellings of an answer are scored. A file of pairs gives its own, and has none."""
+        """What decides which spellings of an answer are scored. A file of pairs gives its own."""
         if isinstance(self.items, PromptPairs):
             return "common spellings" if self.items.keep else None
         assert isinstance(self.model, Checkpoint)

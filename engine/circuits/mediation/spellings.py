@@ -1,7 +1,7 @@
 """Finds the ways to write an item's answer that count as right, as tokens.
 
-A spelling such as "1" is also the start of wrong answers, such as "12". So the probability of the right answer
-is that of its spellings, minus that of the wrong answers which start with one.
+A spelling such as "1" is also the start of wrong answers, such as "12". So the probability of the right
+answer is that of its spellings, minus that of the wrong answers which start with one.
 """
 
 from collections import Counter
@@ -37,7 +37,7 @@ def common_spellings(answer: str) -> list[str]:
 
 
 def shortest_sequences(sequences: Iterable[Tokens]) -> list[Tokens]:
-    """The sequences that do not start with another. The others are already part of those ones' probability."""
+    """The sequences that do not start with another. Their probability already includes the others'."""
     kept: list[Tokens] = []
     for sequence in sorted(set(sequences)):
         if not kept or sequence[: len(kept[-1])] != kept[-1]:

@@ -97,8 +97,8 @@ def compare_circuits(
     if not were_there:
         return CircuitComparison(
             "unclear",
-            f"Amplified or changed? These pairs cannot tell: {gaps}, and no share clearly moved, but the main "
-            f"parts are not all clear in {reference_name}. More pairs may decide it.",
+            f"Amplified or changed? These pairs cannot tell: {gaps}, and no share clearly moved, but the "
+            f"main parts are not all clear in {reference_name}. More pairs may decide it.",
         )
     ratio = gap / reference_gap
     size = f"amplified {ratio:.1f} times" if ratio >= 1.25 else f"with {ratio:.0%} of its gap"
@@ -111,7 +111,7 @@ def compare_circuits(
 
 
 def _shares_by_prompt(result: PatchResult) -> np.ndarray:
-    """Values for each prompt whose mean is the share, and whose variance is the share's by the delta method."""
+    """Values for each prompt whose mean is the share, with the share's variance by the delta method."""
     gap = result.clean - result.corrupted
     shares = result.effects.mean(axis=1, keepdims=True) / gap.mean()
     by_prompt: np.ndarray = shares + (result.effects - shares * gap) / gap.mean()
@@ -127,7 +127,7 @@ def _main_parts(results: Sequence[PatchResult]) -> dict[str, float]:
 
 
 def _has_share(results: Sequence[PatchResult], site: str, share: float) -> bool:
-    """Whether a site clearly has an effect of the share's sign in these results, and at least half its size."""
+    """Whether a site clearly has an effect of the share's sign here, and of at least half its size."""
     row = results[0].sites.index(site)
     by_prompt = np.mean([_shares_by_prompt(result)[row] for result in results], axis=0)
     (estimate,) = to_estimates(estimates.mean(by_prompt[None]))

@@ -36,7 +36,7 @@ class TokenComparison(NamedTuple):
 
 
 def distance(first: Float[Tensor, "*rows vocabulary"], second: Float[Tensor, "*rows vocabulary"]) -> Tensor:
-    """The total variation distance of two models' next tokens: the share of probability that they place apart."""
+    """The total variation distance of two models' next tokens: the probability that they place apart."""
     return (first.float().softmax(dim=-1) - second.float().softmax(dim=-1)).abs_().sum(dim=-1) / 2
 
 

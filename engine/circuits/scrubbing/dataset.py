@@ -34,7 +34,7 @@ class ScrubDataset(ABC):
 
     @abstractmethod
     def examples_to_score(self, skip: int, count: int | None) -> list[AnnotatedPrompt]:
-        """Up to ``count`` prompts that are in neither the first ``skip`` pairs nor those that patching uses."""
+        """Up to ``count`` prompts that are neither in the first ``skip`` pairs nor used by patching."""
 
     def draw_donor(
         self,

@@ -49,7 +49,7 @@ class ScrubResult(StoredResult):
     logit_differences: Array
     """A row each for the model, the scrubbed model, the empty hypothesis and the kept components alone."""
     without_donor: dict[str, float]
-    """By node, the share of prompts for which it found no donor. The empty name stands for the random prompts."""
+    """By node, the share of prompts for which it found no donor. The random prompts have no name."""
     interchanges: dict[str, InterchangeCounts]
     """By node, for the nodes that have features."""
     has_donors: list[bool] | None = None

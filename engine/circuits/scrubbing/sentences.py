@@ -17,7 +17,8 @@ def scrub_sentences(summary: ScrubSummary) -> Iterator[str]:
         shares = [
             f"{name or 'the random prompt'} ({share:.0%})" for name, share in summary.without_donor.items()
         ]
-        yield f"Left out: {pluralize(summary.left_out, 'prompt')} with no donor for {join_names(shares, 9, 'or')}."
+        prompts = pluralize(summary.left_out, "prompt")
+        yield f"Left out: {prompts} with no donor for {join_names(shares, 9, 'or')}."
     for test in summary.node_tests:
         is_needed_for_feature = test.status == "needed" and not test.loss.excludes_zero
         status = "needed, since one of its features is" if is_needed_for_feature else test.status
@@ -64,7 +65,10 @@ def _share_sentences(summary: ScrubSummary, figures: ScrubFigures) -> Iterator[s
         f"{figures.kl_empty:.3f} for a random prompt."
     )
     if figures.kl_floor is not None:
-        yield f"The floor (the whole model on another prompt with the same features) is KL {figures.kl_floor:.3f}."
+        yield (
+            "The floor (the whole model on another prompt with the same features) is "
+            f"KL {figures.kl_floor:.3f}."
+        )
     if baseline := figures.measures[summary.measure].random_baseline:
         yield (
             f"{baseline.count} random hypotheses of the same size explain {baseline.mean:.0%} on average, "

@@ -136,8 +136,8 @@ def _shortfall(figures: ScrubFigures, measure: ScrubMeasure, explained: Estimate
         return f"It explains less than {threshold:.0%} of {MEASURE_NAMES[measure]}: {cause}."
     if explained.low > 2 - threshold:
         return (
-            f"It gives more than {2 - threshold:.0%} of the logit difference, so it leaves out something that "
-            "works against the answer."
+            f"It gives more than {2 - threshold:.0%} of the logit difference, so it leaves out something "
+            "that works against the answer."
         )
     answers = figures.answers_explained
     if measure == "behaviour" and answers and answers.high < threshold:

@@ -16,7 +16,7 @@ _MAX_MOST_DIFFERENT = 32
 
 
 class Swap(BaseModel):
-    """One condition: ``writer`` writes about ``k`` chosen tokens of each answer, and the other model the rest."""
+    """One condition: ``writer`` writes about ``k`` chosen tokens of an answer, the other model the rest."""
 
     model_config = ConfigDict(frozen=True)
 

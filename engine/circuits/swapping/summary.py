@@ -42,7 +42,8 @@ def swap_findings(comparison: SwapComparison) -> Iterator[str]:
             + f" ({token.share:.0%})"
             for token in tokens
         ]
-        yield f"In {comparison.runs[0]}, most of the distance between the models is at {'; '.join(described)}."
+        places = "; ".join(described)
+        yield f"In {comparison.runs[0]}, most of the distance between the models is at {places}."
 
 
 def summarize_swaps(comparison: SwapComparison) -> InstrumentSummary:
@@ -88,7 +89,7 @@ def _swapped_tokens(comparison: SwapComparison, swap: Swap) -> float:
 
 
 def _findings_on(comparison: SwapComparison, choice: TokenChoice) -> Iterator[str]:
-    """The fewest tokens with which the trained model gives the gain, and with which the base model takes it."""
+    """The fewest tokens with which the trained model gives the gain, and the base model takes it away."""
 
     def describe(swap: Swap) -> str:
         if choice == "first":

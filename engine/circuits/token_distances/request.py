@@ -23,7 +23,7 @@ class CompletionDistances(BaseModel):
 
 
 class TokenDistanceResult(StoredResult):
-    """The distances on the completions of the base model and of the checkpoint, for each answer of a block."""
+    """The distances on the completions of the base model and the checkpoint, for a block of answers."""
 
     base: list[CompletionDistances]
     checkpoint: list[CompletionDistances]

@@ -1,4 +1,4 @@
-"""Lets the base model and a checkpoint read a block of stored completions, and compares them at each token."""
+"""Lets the base model and a checkpoint read some stored completions, and compares them at each token."""
 
 from shamrun.engine.circuits.outcome_items import outcome_items
 from shamrun.engine.circuits.runtime.model_pair import ModelPair

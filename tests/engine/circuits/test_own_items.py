@@ -1,4 +1,4 @@
-"""The instruments on a study's own items: derived pairs, features and positions, and the answers' spellings."""
+"""The instruments on a study's own items: derived pairs, features and positions, and spellings."""
 
 import json
 

@@ -205,7 +205,7 @@ class CircuitsPane(Pane[StudySession]):
             self._change_settings(method=next_in_cycle(list(get_args(PatchMethod)), current, 1))
 
     def action_next_task(self) -> None:
-        """Switch to the next task of prompt pairs or, in the views that need no pairs, to the next outcome."""
+        """Switch to the next task of prompt pairs or, in a view that needs no pairs, to the next outcome."""
         protocol = self.session.protocol
         if protocol is None:
             return

@@ -60,7 +60,7 @@ class HypothesisPanel(TextPanel):
 
     @property
     def rung(self) -> int:
-        """The rung that the hypothesis has earned at the cursor or, before its scrub, the one that it claims."""
+        """The rung that the hypothesis has earned at the cursor or, before its scrub, that it claims."""
         view = self._current_view()
         return view.result.rung if view and view.result else self.hypothesis.rung
 
