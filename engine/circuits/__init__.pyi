@@ -35,11 +35,7 @@ from .discovery.to_hypothesis import (
     circuit_to_hypothesis as circuit_to_hypothesis,
     discovered_heads as discovered_heads,
 )
-from .effects import (
-    Effect as Effect,
-    random_baseline_sentence as random_baseline_sentence,
-    to_estimates as to_estimates,
-)
+from .effects import Effect as Effect, random_baseline_sentence as random_baseline_sentence
 from .estimate_type import Estimate as Estimate, format_percent_estimate as format_percent_estimate
 from .job_specs import (
     all_job_keys as all_job_keys,

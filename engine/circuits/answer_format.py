@@ -97,11 +97,27 @@ def default_lead_in(item: Item) -> str:
 
 
 def _find_answer(item: Item, completion: str) -> tuple[int, int] | None:
-    """Where a completion has its answer. A user's function does not say, so the reference is looked for."""
-    if item.pattern or item.grader in get_args(BuiltinGrader):
+    """Where a completion has its answer. A user's function does not say, so the reference is looked for.
+
+    Its pattern may match much more than the answer, so a match without the reference counts only if it has no
+    more words than the reference.
+    """
+    if item.grader in get_args(BuiltinGrader):
         return answer_span(item, completion)
-    return max(
-        (span for answer in item.answers for span in find_occurrences(answer, completion)), default=None
+    match = answer_span(item, completion) if item.pattern else (0, len(completion))
+    if match is None:
+        return None
+    offset, text = match[0], completion[match[0] : match[1]]
+    if spans := [span for answer in item.answers for span in find_occurrences(answer, text)]:
+        return offset + max(spans)[0], offset + max(spans)[1]
+    is_short = any(len(text.split()) <= len(answer.split()) for answer in item.answers)
+    return match if item.pattern and is_short else None
+
+
+def _gives_answer_away(written: WrittenAnswer) -> bool:
+    """Whether the lead-in already has the answer, so that patching after it would only measure copying."""
+    return any(
+        find_occurrences(answer, written.lead_in) for answer in (written.answer, *written.item.answers)
     )
 
 
@@ -110,12 +126,14 @@ def _infer_format(study: Study, result: StoredEval) -> AnswerFormat:
     outcome = result.record.outcome
     items = outcome_items(study, outcome)
     written = written_answers(study, result)
-    short = [each for each in written if len(each.lead_in) <= MAX_LEAD_IN_LENGTH]
+    short = [
+        each for each in written if len(each.lead_in) <= MAX_LEAD_IN_LENGTH and not _gives_answer_away(each)
+    ]
     if not written and study.protocol.decoding.max_tokens <= _MAX_SHORT_ANSWER_TOKENS:
         return AnswerFormat({item.id: default_lead_in(item) for item in items}, "as given")
     if 2 * len(short) <= len(written):
         raise ImpossibleError(
-            f"The answers on {outcome} come after long reasoning or were not found, so there is no one token "
+            f"The answers on {outcome} come after reasoning or were not found, so there is no one token "
             "to patch for. Ablate, swap and mediation work on them. To patch, name a file of pairs in "
             "circuits.patch.pairs."
         )

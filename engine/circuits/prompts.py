@@ -97,9 +97,12 @@ def study_prompts(
         limit = None if whole_file else (count or plan.prompts)
         return file_prompts(resolve_path(study.path, plan.pairs), limit, chat)
     task = task or plan.task or protocol.tasks[TARGET].builtin or TARGET
-    if task.lower() in PAIR_TASKS:
+    is_own_outcome = task in protocol.tasks and not protocol.tasks[task].builtin
+    if task.lower() in PAIR_TASKS and not is_own_outcome:
         return task_prompts(task.lower(), count or plan.prompts, chat)
     if task not in protocol.tasks:
         known = join_names([*protocol.tasks, *PAIR_TASKS], 20, "or")
         raise UserError(f"There is no outcome or task {task}. Choose {known}, or give --pairs FILE.")
+    if chat:
+        raise UserError(f"The items of {task} are prompted as the protocol says. Leave out --chat.")
     return ItemPrompts(study=study.path, outcome=task, keep=count or plan.prompts)

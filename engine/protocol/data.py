@@ -215,7 +215,8 @@ def _columns_for_functions(task: Task, row: DatasetRow, field: str) -> dict[str,
 
     With ``answer_pattern``, the answer's field holds the match, and ``uncut_FIELD`` holds the original.
     """
-    text = json.dumps(row.columns, default=str, sort_keys=True)
+    text = json.dumps(row.columns, default=str, sort_keys=True, ensure_ascii=False)
+    text = text.encode(errors="replace").decode()  # half a character in an unused column must not be an error
     columns: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
     if task.answer_pattern:
         *parent_keys, name = row_field_path(row, field)

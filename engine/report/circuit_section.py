@@ -23,9 +23,7 @@ from shamrun.engine.report.figures import draw_heatmap, draw_plot
 from shamrun.engine.study import Study
 from shamrun.engine.views import (
     WHERE_IT_LIVES,
-    Findings,
     FindingsView,
-    Heatmap,
     HeatmapQuery,
     HeatmapView,
     Sentence,
@@ -46,19 +44,21 @@ def circuits_section(study: Study) -> Iterator[Block]:
     checkpoint = Checkpoint(
         study=study.path, run=RunId(MAIN, study.protocol.seeds[0]), step=study.protocol.training.steps
     )
+    query = HeatmapQuery(study.path, checkpoint.run, checkpoint.step)
+    parts = [
+        _summary_blocks(query),
+        *(_regeneration_blocks(study, query, name) for name in _REGENERATING_VIEWS),
+        *(_heatmap_blocks(replace(query, view=view)) for view in _HEATMAP_VIEWS),
+        _scrubbing_blocks(study, checkpoint),
+    ]
     blocks: list[Block] = []
-    try:
-        query = HeatmapQuery(study.path, checkpoint.run, checkpoint.step)
-        blocks += _summary_blocks(query)
-        for name in _REGENERATING_VIEWS:
-            blocks += _regeneration_blocks(study, read_findings(query, name))
-        for view in _HEATMAP_VIEWS:
-            heatmap = build_heatmap(replace(query, view=view))
-            if heatmap.rows and not heatmap.is_preview:
-                blocks += _heatmap_blocks(view, heatmap)
-        blocks += _scrubbing_blocks(study, checkpoint)
-    except UserError as error:
-        blocks.append(Sentence(f"Circuit results could not be read. {error}", is_warning=True))
+    for part in parts:
+        try:
+            blocks += part
+        except UserError as error:
+            warning = Sentence(f"Some circuit results could not be read. {error}", is_warning=True)
+            if warning not in blocks:
+                blocks.append(warning)
     if blocks:
         yield Sentence(
             f"These findings do not affect the verdict. They are about {checkpoint}, unless they say that "
@@ -78,8 +78,9 @@ def _summary_blocks(query: HeatmapQuery) -> Iterator[Block]:
             yield Bullets([sentence.text for sentence in sentences])
 
 
-def _regeneration_blocks(study: Study, findings: Findings) -> Iterator[Block]:
+def _regeneration_blocks(study: Study, query: HeatmapQuery, name: FindingsView) -> Iterator[Block]:
     """The charts and the table of ablate or of swap, if it has a result."""
+    findings = read_findings(query, name)
     if summary := findings.summary:
         yield Sentence(" ".join([f"{summary.title}.", *summary.sentences, str(summary.description)]))
         for number, plot in enumerate(findings.plots, 1):
@@ -88,8 +89,11 @@ def _regeneration_blocks(study: Study, findings: Findings) -> Iterator[Block]:
         yield Table([name.capitalize() for name in summary.columns], summary.rows)
 
 
-def _heatmap_blocks(view: HeatmapView, heatmap: Heatmap) -> Iterator[Block]:
-    """A heatmap, a sentence on its largest effects, and its warnings."""
+def _heatmap_blocks(query: HeatmapQuery) -> Iterator[Block]:
+    """A heatmap, a sentence on its largest effects, and its warnings, if it has been computed."""
+    view, heatmap = query.view, build_heatmap(query)
+    if not heatmap.rows or heatmap.is_preview:
+        return
     cells = [cell for row in heatmap.rows.values() for cell in row if cell]
     caption = f"{heatmap.title}, main minus the placebo." if view == "minus placebo" else f"{heatmap.title}."
     if any(cell.is_dim for cell in cells):

@@ -44,6 +44,7 @@ from .item_annotations import (
     ANSWER as ANSWER,
     AnnotatedItem as AnnotatedItem,
     annotate_items as annotate_items,
+    answer_texts as answer_texts,
     find_occurrences as find_occurrences,
     question_text as question_text,
 )

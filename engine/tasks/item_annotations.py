@@ -15,6 +15,8 @@ _RESERVED_NAMES = (ANSWER, ANSWER_POSITION, "all", "end")
 _MAX_VALUE_LENGTH = 80
 """A column with longer values holds text such as the question, and not a property of it."""
 _MIN_SHARE_WITH_POSITION = 0.5
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
+"""The scripts that have no spaces between words: Thai, Lao, Japanese and Chinese."""
 
 
 class AnnotatedItem(NamedTuple):
@@ -33,11 +35,21 @@ def question_text(item: Item) -> str:
     return next((message.content for message in reversed(item.prompt) if message.role == "user"), "")
 
 
+def answer_texts(item: Item) -> tuple[str, ...]:
+    """An item's right answers as its prompt would have them. For multiple choice, that is not the letter."""
+    if item.grader != "choice" or not item.choices:
+        return item.answers
+    return tuple(item.choices[ord(letter.upper()) - ord("A")] for letter in item.answers)
+
+
 def find_occurrences(value: str, text: str) -> list[tuple[int, int]]:
     """The spans at which a text has a value as complete words, in its own letter case or else in any."""
     if not value.strip():
         return []
-    pattern = rf"(?<!\w){re.escape(value.strip())}(?!\w)"
+    value = value.strip()
+    before = "" if re.match(_UNSPACED, value[0]) else rf"(?<![^\W{_UNSPACED[1:-1]}])"
+    after = "" if re.match(_UNSPACED, value[-1]) else rf"(?![^\W{_UNSPACED[1:-1]}])"
+    pattern = before + re.escape(value) + after
     matches = list(re.finditer(pattern, text)) or list(re.finditer(pattern, text, re.IGNORECASE))
     return [match.span() for match in matches]
 
@@ -47,7 +59,8 @@ def annotate_items(items: Sequence[Item], columns: ColumnsByItem) -> list[Annota
     values_by_column = _short_columns([columns.get(item.id, {}) for item in items])
     values_by_column[ANSWER] = [item.answers[0] if item.answers else "" for item in items]
     texts = [question_text(item) for item in items]
-    spans_by_position = dict(_positions(values_by_column, texts))
+    answers_in_prompt = [next(iter(answer_texts(item)), "") for item in items]
+    spans_by_position = dict(_positions(values_by_column | {ANSWER: answers_in_prompt}, texts))
     if ANSWER in spans_by_position:
         values_by_column[ANSWER_POSITION] = [
             str(len(text[: span[0]].split())) if span else ""

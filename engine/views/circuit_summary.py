@@ -12,6 +12,7 @@ from shamrun.engine.circuits import (
     AblationComparison,
     Component,
     Hypothesis,
+    MediationRequest,
     PatchResult,
     SetSummary,
     ablation_findings,
@@ -19,12 +20,14 @@ from shamrun.engine.circuits import (
     disagrees_with_accuracy,
     parts_of_kind,
     strongest_part,
+    study_prompts,
     summarize_patching,
     summarize_scrub,
     swap_findings,
     tried_hypotheses,
 )
-from shamrun.engine.core import MAIN, RunId, UserError, join_names
+from shamrun.engine.core import MAIN, TARGET, RunId, UserError, join_names
+from shamrun.engine.study import Study
 from shamrun.engine.views.findings import compare_stored
 from shamrun.engine.views.heatmap_results import HeatmapResults, SelectedMediation
 from shamrun.engine.views.heatmap_types import HeatmapQuery
@@ -54,41 +57,76 @@ def summarize_circuits(query: HeatmapQuery) -> dict[str, list[Sentence]]:
     results = HeatmapResults(query)
     ablation = compare_stored(results.study, query, "ablate")
     swaps = compare_stored(results.study, query, "swap")
-    mediation = HeatmapResults(replace(query, view="mediation")).mediation(run, query.step)
+    mediation, mediated_outcome = _current_mediation(query)
     patching = results.patching(run, query.step)
 
     found: dict[str, list[str]] = {}
+    measured_on = {"mediate": mediated_outcome}
     if ablation:
         found["ablate"] = list(ablation_findings(ablation))[:2] or [ablation.gain_sentence()]
+        measured_on["ablate"] = ablation.outcome
     if swaps:
         found["swap"] = list(swap_findings(swaps))[:2] or [swaps.gain_sentence()]
+        measured_on["swap"] = swaps.outcome
     if mediation:
         found["mediate"] = [_mediation_finding(mediation)]
     if patching:
         found["patch"] = list(_patching_findings(results, patching))
+        measured_on["patch"] = _patched_outcome(results.study, query)
     if scrubs := _scrub_finding(results):
         found["scrub"] = [scrubs]
+        measured_on["scrub"] = _patched_outcome(results.study, query)
 
     disagreements: list[str] = []
+    was_compared = False
     if mediation:
         disagreements += _within_mediation(mediation)
-        if patching:
+        if patching and measured_on["patch"] == mediated_outcome:
             disagreements += _patching_against_mediation(patching, mediation)
-        if ablation:
+            was_compared = True
+        if ablation and ablation.outcome == mediated_outcome:
             disagreements += _ablation_against_mediation(ablation, mediation)
+            was_compared = True
     if ablation:
         disagreements += _within_ablation(ablation)
-    if not disagreements and mediation and (patching or ablation):
+    if was_compared and not disagreements:
         disagreements = ["No disagreement was found."]
+
+    def label(name: str) -> str:
+        return name.capitalize() + ("" if measured_on[name] == TARGET else f", on {measured_on[name]}")
+
     missing = [name for name in ("ablate", "swap", "mediate", "patch", "scrub") if name not in found]
     sections = {
-        WHERE_IT_LIVES: [f"{name.capitalize()}: {' '.join(sentences)}" for name, sentences in found.items()],
+        WHERE_IT_LIVES: [f"{label(name)}: {' '.join(sentences)}" for name, sentences in found.items()],
         DISAGREEMENTS: disagreements,
         NOT_COMPUTED: [f"There is no result of {join_names(missing, 5, 'or')} at this step."]
         if missing
         else [],
     }
     return {heading: list(map(Sentence, texts)) for heading, texts in sections.items() if texts}
+
+
+def _current_mediation(query: HeatmapQuery) -> tuple[SelectedMediation | None, str]:
+    """The mediation result unless it is outdated, in the first measure that changed, and its outcome."""
+    query = replace(query, view="mediation")
+    study = Study.open(query.study)
+    request = query.request(study, query.run, query.step)
+    assert isinstance(request, MediationRequest)
+    if request.needs_computing():
+        return None, request.items_name
+    by_measure = [
+        HeatmapResults(replace(query, mediation_variant=variant)).mediation(query.run, query.step)
+        for variant in (0, 2)
+    ]
+    changed = (each for each in by_measure if each and each.measure.gap_is_distinct)
+    return next(changed, by_measure[0]), request.items_name
+
+
+def _patched_outcome(study: Study, query: HeatmapQuery) -> str:
+    """The outcome that the pairs stand for, or else their own name. A file of pairs stands for the target."""
+    prompts = study_prompts(study, query.task)
+    builtin_tasks = {task.builtin: outcome for outcome, task in reversed(study.protocol.tasks.items())}
+    return builtin_tasks.get(prompts.name, prompts.name) if prompts.keep else TARGET
 
 
 def _smallest_set(mediation: SelectedMediation) -> SetSummary | None:
@@ -170,6 +208,11 @@ def _patching_against_mediation(result: PatchResult, mediation: SelectedMediatio
 
 
 def _ablation_against_mediation(ablation: AblationComparison, mediation: SelectedMediation) -> Iterator[str]:
+    if ablation.gain.excludes_zero and not mediation.measure.gap_is_distinct:
+        yield (
+            f"The score clearly changed, but the {mediation.measure.name} did not. The change may be in "
+            "what the model writes before its answer, which swap tests."
+        )
     chosen = _smallest_set(mediation)
     if not chosen or not ablation.gain.excludes_zero:
         return

@@ -90,13 +90,21 @@ def regeneration_requests(
 
 
 def stored_requests(study: Study, query: HeatmapQuery, name: str, step: int) -> list[ConditionsRequest[Any]]:
-    """The requests that have a result, on however many items. There are none unless main is among them."""
+    """The requests that have a result. There are none unless main is among them.
+
+    Runs are compared on the items that they share, so a quick trial on few items is left out beside a larger
+    result of main.
+    """
     try:
         requests = regeneration_requests(study, query, name, step)
     except NotReadyError:
         return []
-    stored = [request.model_copy(update={"count": None}) for request in requests if request.result()]
-    return stored if any(request.model.run.arm == MAIN for request in stored) else []
+    sizes = {request: len(result.item_scores[0]) for request in requests if (result := request.result())}
+    of_main = [size for request, size in sizes.items() if request.model.run.arm == MAIN]
+    if not of_main:
+        return []
+    enough = min(max(of_main), len(requests[0].items(study)))
+    return [request.model_copy(update={"count": None}) for request, size in sizes.items() if size >= enough]
 
 
 def compare_stored(study: Study, query: HeatmapQuery, name: str) -> "ConditionComparison[Any] | None":

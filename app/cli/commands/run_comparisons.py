@@ -9,6 +9,7 @@ from shamrun import engine
 from shamrun.app import tui
 from shamrun.app.cli import output
 from shamrun.app.cli.commands import circuit_options as options
+from shamrun.app.cli.commands.studies import StudyPath
 from shamrun.app.cli.console import JsonFlag, get_console, print_json, print_message
 from shamrun.engine.core import MAIN, TARGET, UserError, join_names
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from shamrun.engine.circuits import Checkpoint, ConditionComparison, InstrumentSummary
     from shamrun.engine.study import Study
 
-StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 SeedRunOption = Annotated[
     str | None,
     typer.Option(

@@ -75,20 +75,24 @@ class TokenColourer:
             Text(f" {level / HEAT_LEVELS:.0%} ", _style(level / HEAT_LEVELS))
             for level in range(1, HEAT_LEVELS + 1)
         ]
-        return Text.assemble(("The models differ by ", "muted"), *shades, (f"  {_END_MARK} the end", "muted"))
+        return Text.assemble(
+            ("The models differ by ", "muted"), *shades, (f"  {_END_MARK} what comes next", "muted")
+        )
 
 
 def draw_coloured(console: Console, text: str, distances: CompletionDistances, width: int) -> Iterator[Text]:
     """The rows of a completion, with a shade for each token and a last mark for the choice to end it."""
-    starts = [0, *distances.ends]
-    pieces = [text[start:end] for start, end in pairwise(starts)] + [text[starts[-1] :] + _END_MARK]
+    by_end = {0: 0.0}
+    for end, distance in zip(distances.ends, distances.distances, strict=False):
+        by_end[end] = max(distance, by_end.get(end, 0.0))  # a rare character is several tokens
+    pieces = [(text[start:end], by_end[end]) for start, end in pairwise(by_end)]
+    pieces.append((text[max(by_end) :] + _END_MARK, distances.distances[-1]))
     line = Text()
-    for piece, distance in zip(pieces, distances.distances, strict=True):
+    for piece, distance in pieces:
         *complete, rest = piece.split("\n")
         for part in complete:
-            line += safe_text(
-                part.removesuffix("\r") + " ", _style(distance)
-            )  # the space shows the line break's shade
+            # The space shows the line break's shade.
+            line += safe_text(part.removesuffix("\r") + " ", _style(distance))
             yield from line.wrap(console, max(width, 1), overflow="fold", tab_size=4)
             line = Text()
         line += safe_text(rest, _style(distance))

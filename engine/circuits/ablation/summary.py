@@ -38,7 +38,7 @@ def ablation_findings(comparison: AblationComparison) -> Iterator[str]:
     if ranks := parts_of_kind(comparison, "ranks"):
         enough = next((part for part in ranks if comparison.holds_gain(part.only, len(ranks))), None)
         part = enough or ranks[-1]
-        verdict = "The update is of low rank" if enough else "The update needs more than its top ranks"
+        verdict = "The update is of low rank" if enough else "The top ranks are not shown to be enough"
         yield f"{verdict}. With {part.only} of each matrix: {comparison.describe_condition(part.only)}."
 
 
@@ -82,12 +82,13 @@ def _layer_findings(comparison: AblationComparison) -> Iterator[str]:
     tested = len(parts_of_kind(comparison, "layer", "layers"))
     enough = next((part for part in candidates if comparison.holds_gain(part.only, tested)), None)
     if enough:
-        yield f"The gain lives in {enough}. With only that: {comparison.describe_condition(enough.only)}."
+        result = comparison.describe_condition(enough.only)
+        yield f"The {comparison.noun} lives in {enough}. With only that: {result}."
     else:
         best = candidates[-1]
         yield (
             f"No one layer{' or quarter of the layers' if best.kind == 'layers' else ''} is shown to hold "
-            f"the gain. The best is {best.only}: {comparison.describe_condition(best.only)}."
+            f"the {comparison.noun}. The best is {best.only}: {comparison.describe_condition(best.only)}."
         )
     missed = min(layers, key=lambda part: comparison.share(part.without))
     loss = comparison.change(MAIN, missed.without, ALL, chosen_among=len(layers))

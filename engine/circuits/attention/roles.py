@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shamrun.engine.circuits.answer_format import MAX_LEAD_IN_LENGTH
-from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens, decode_tokens, encode_text
+from shamrun.engine.circuits.runtime.encoding import PromptTokenizer, Tokens, decode_tokens
 from shamrun.engine.circuits.runtime.hooked_model import HookedModel
-from shamrun.engine.tasks import ANSWER, AnnotatedItem, find_occurrences, question_text
+from shamrun.engine.tasks import ANSWER, AnnotatedItem, answer_texts, find_occurrences, question_text
 
 _NEARBY_TOKENS = 12
 """The tokens this near the end that have no other role are named by their distance from it."""
@@ -22,8 +22,8 @@ def tokens_and_roles(
     tokenizers = [PromptTokenizer(hooked_model, each.item.prompt, chat=False) for each, _ in texts]
     prompts = [tokenizer.encode_as_in_eval() for tokenizer in tokenizers]
     sequences = [
-        prompt + encode_text(hooked_model, lead_in.rstrip(" "))
-        for prompt, (_, lead_in) in zip(prompts, texts, strict=True)
+        prompt + tokenizer.encode_after_prompt(lead_in.rstrip(" "))
+        for tokenizer, prompt, (_, lead_in) in zip(tokenizers, prompts, texts, strict=True)
     ]
     counts = Counter(token for prompt in prompts for token in set(prompt))
     template = {token for token, count in counts.items() if count >= _TEMPLATE_SHARE * len(prompts)}
@@ -76,7 +76,7 @@ def _named_spans(annotated: AnnotatedItem) -> list[tuple[str, tuple[int, int]]]:
         (f"the column {name}", span) for name, span in annotated.spans.items() if name not in _ANSWER_SPANS
     ]
     for choice in item.choices:
-        if choice not in item.answers:
+        if choice not in answer_texts(item):
             spans += [("another option", span) for span in find_occurrences(choice, question_text(item))]
     return spans + [
         ("the answer in the prompt", span) for name, span in annotated.spans.items() if name in _ANSWER_SPANS

@@ -12,7 +12,7 @@ from shamrun.engine.circuits.conditions.request import ALL, NONE, ConditionsRequ
 from shamrun.engine.circuits.descriptions import MethodDescription
 from shamrun.engine.circuits.estimate_type import Estimate
 from shamrun.engine.core import MAIN, RunId, format_points_interval, join_names
-from shamrun.engine.study import EvalScoreReader, Study
+from shamrun.engine.study import DIVERGED_WEIGHTS_HASH, EvalScoreReader, Study, attempt_to_show
 
 MOST_OF_THE_GAIN = 0.8
 """A part holds the gain if it gives this share of it."""
@@ -89,6 +89,11 @@ class ConditionComparison(ArmComparison, Generic[ScoresT]):
         """Main's score minus the base model's."""
         return self.change(MAIN, ALL, NONE)
 
+    @property
+    def noun(self) -> str:
+        """What sentences call main's change: "gain" or "loss"."""
+        return "loss" if self.gain.value < 0 else "gain"
+
     def share(self, name: str, arm: str = MAIN) -> float:
         """How much a condition gains over the base model, as a share of main's gain."""
         return self.change(arm, name, NONE).value / self.gain.value
@@ -114,11 +119,23 @@ class ConditionComparison(ArmComparison, Generic[ScoresT]):
     def describe_condition(self, name: str) -> str:
         """A condition's gain, such as ``+30.0 [+25.0, +35.0] points, 75% of the gain (placebo 2%)``."""
         change = format_points_interval(*self.change(MAIN, name, NONE))
-        text = f"{change} points, {self.share(name):.0%} of the gain"
+        text = f"{change} points, {round(100 * self.share(name))}% of the {self.noun}"
         return f"{text} (placebo {round(100 * self.share(name, self.placebo))}%)" if self.placebo else text
 
     def checks(self) -> Iterator[str]:
-        """A sentence that says whether the two ends give the scores of the study's own evals."""
+        """Sentences on the seeds that diverged, and on whether the two ends give the study's own scores."""
+        study = self._study
+        attempts = {
+            run: attempt_to_show(study.path, study.pinned, run)
+            for run in study.protocol.run_ids
+            if run.arm in self.arms
+        }
+        if diverged := [
+            run
+            for run, attempt in attempts.items()
+            if attempt and attempt.record.weights.get(self.step) == DIVERGED_WEIGHTS_HASH
+        ]:
+            yield f"Left out, because of divergence before this step: {join_names(diverged)}."
         differences = {
             f"{run if name == ALL else 'the base model'}": self.values[run][self.names.index(name)] - stored
             for (run, name), stored in self._stored.items()

@@ -7,11 +7,18 @@ from typing_extensions import override
 from shamrun.engine.circuits.answer_format import default_lead_in
 from shamrun.engine.circuits.mediation.description import ANSWER_MEASURE
 from shamrun.engine.circuits.mediation.result import MediationResult
-from shamrun.engine.circuits.models import AnalysedModel, Checkpoint, FrozenModel, ModelRef, NotReadyError
+from shamrun.engine.circuits.models import (
+    AnalysedModel,
+    Checkpoint,
+    FrozenModel,
+    ImpossibleError,
+    ModelRef,
+    NotReadyError,
+)
 from shamrun.engine.circuits.outcome_items import first_items
 from shamrun.engine.circuits.prompts import PromptPairs
 from shamrun.engine.circuits.request import METHODS_VERSION, AnalysisRequest
-from shamrun.engine.core import MAIN, Digest, RunId, UserError, digest
+from shamrun.engine.core import MAIN, Digest, RunId, digest
 from shamrun.engine.protocol import MediatePlan
 from shamrun.engine.study import Study, eval_key
 from shamrun.engine.tasks import Item, Message, reasoning_and_answer
@@ -73,7 +80,24 @@ class MediationRequest(AnalysisRequest[MediationResult]):
 
     @override
     def is_outdated(self, result: MediationResult) -> bool:
-        return result.measures[0].name == ANSWER_MEASURE and result.spelling_key != self.spelling_key()
+        if result.measures[0].name != ANSWER_MEASURE:
+            return False
+        return result.spelling_key != self.spelling_key() or (
+            result.stored_accuracy is None and self._has_stored_evals()
+        )
+
+    @override
+    def has_result(self) -> bool:
+        return not self.needs_computing()
+
+    def _has_stored_evals(self) -> bool:
+        """Whether the study has evaluated both models on the items, so that the result can be checked."""
+        if isinstance(self.items, PromptPairs):
+            return False
+        trained = self.placebo or self.model
+        assert isinstance(self.base, Checkpoint) and isinstance(trained, Checkpoint)
+        study = Study.open(trained.study)
+        return all(model.stored_eval(study, self.items.outcome) for model in (self.base, trained))
 
     def spelling_key(self) -> str | None:
         """What decides which spellings of an answer are scored. A file of pairs gives its own."""
@@ -129,7 +153,7 @@ def _outcome_mediation_items(model: Checkpoint, wanted: OutcomeItems) -> list[Me
         if 2 * len(with_reasoning) > len(items):
             return with_reasoning
     if not all(item.answers for item in items):
-        raise UserError(
+        raise ImpossibleError(
             f"{wanted.outcome} has no reference answers to measure. Name their field in its `answer`."
         )
     return [

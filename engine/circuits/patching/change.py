@@ -79,6 +79,8 @@ def compare_circuits(
             f"One model has no clear gap ({gaps}), so there are not two circuits to compare. These raw "
             "differences mostly repeat the other model's own map.",
         )
+    if gap * reference_gap < 0:
+        return CircuitComparison("changed", f"A real change: {gaps}, so the two prefer opposite answers.")
     difference = subtract_maps(arm, reference, by_position=False, as_shares=True)
     by_size = sorted(difference.differences.items(), key=lambda entry: -abs(entry[1].value))
     changed = [
@@ -90,7 +92,8 @@ def compare_circuits(
     were_there = bool(main_parts) and all(_has_share(reference, *part) for part in main_parts.items())
     names = join_names(main_parts, _MAIN_PART_COUNT)
     if changed:
-        sentence = f"A real change: {gaps}, and shares of it moved ({join_names(changed, 3)})."
+        opening = "A real change" if len(arm) > 1 else "A change, which other seeds may not repeat"
+        sentence = f"{opening}: {gaps}, and shares of it moved ({join_names(changed, 3)})."
         if were_there:
             sentence += f" The main parts, {names}, are those of {reference_name}."
         return CircuitComparison("changed", sentence)
@@ -105,8 +108,8 @@ def compare_circuits(
     name, largest = by_size[0]
     return CircuitComparison(
         "amplified",
-        f"The same circuit, {size}: {names} carry it in {reference_name} too, and no share moved beyond what "
-        f"chance allows over the map. The largest move is {name} {largest}.",
+        f"The same circuit, {size}: {names} carry it in {reference_name} too, and no share clearly moved "
+        f"by {_MIN_CHANGE:g} or more. The largest move is {name} {largest}.",
     )
 
 

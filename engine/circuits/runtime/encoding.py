@@ -85,6 +85,11 @@ class PromptTokenizer:
         prompt, joined = self._encode(self.text), self._encode(self.text + text)
         return joined[len(prompt) :] if joined[: len(prompt)] == prompt else None
 
+    def encode_after_prompt(self, text: str) -> Tokens:
+        """The tokens in which the model would write a text after the prompt."""
+        continuation = self.encode_continuation(text)
+        return encode_text(self._hooked_model, text) if continuation is None else continuation
+
     def last_token_of(self, prefix: str) -> int:
         """The index of the token in which this prefix of the prompt, or of one of its messages, ends."""
         if self._is_chat:  # include what the chat template puts before it; a template may strip the message

@@ -6,6 +6,7 @@ another answer. Each prompt ends with its lead-in, the text that the model write
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class ItemPairer:
     def __init__(self, hooked_model: HookedModel, prompts: ItemPrompts) -> None:
         self._hooked_model = hooked_model
         self._name = prompts.name
+        self._answer_tokens = cache(self._encode_answer)
         answer_format = prompts.answer_format()
         self.items: list[EncodedItem] = []
         self._indices_by_length: dict[int, list[int]] = defaultdict(list)
@@ -48,8 +50,8 @@ class ItemPairer:
             item = annotated.item
             lead_in = answer_format.lead_ins.get(item.id)
             if item.answers and item.answers[0].strip() and lead_in is not None:
-                prompt = PromptTokenizer(hooked_model, item.prompt, chat=False).encode_as_in_eval()
-                tokens = prompt + encode_text(hooked_model, lead_in.rstrip(" "))
+                tokenizer = PromptTokenizer(hooked_model, item.prompt, chat=False)
+                tokens = tokenizer.encode_as_in_eval() + tokenizer.encode_after_prompt(lead_in.rstrip(" "))
                 self._indices_by_length[len(tokens)].append(len(self.items))
                 self.items.append(
                     EncodedItem(annotated, lead_in, tokens, answer_format.spell(item.answers[0]))
@@ -101,15 +103,17 @@ class ItemPairer:
         return EncodedPair(
             clean=clean.tokens,
             corrupted=corrupted.tokens,
-            answer=self._answer_tokens(clean.lead_in, clean.answer),
-            distractor=self._answer_tokens(clean.lead_in, corrupted.answer),
+            answer=self._answer_tokens(index, clean.answer),
+            distractor=self._answer_tokens(index, corrupted.answer),
         )
 
-    def _answer_tokens(self, lead_in: str, answer: str) -> Tokens:
-        """The tokens of an answer after a lead-in. A space that ends the lead-in belongs to the answer."""
-        stripped = lead_in.rstrip(" ")
-        before = encode_text(self._hooked_model, stripped)
-        joined = encode_text(self._hooked_model, lead_in + answer)
+    def _encode_answer(self, index: int, answer: str) -> Tokens:
+        """The tokens of an answer after an item's lead-in. A space that ends that belongs to the answer."""
+        encoded = self.items[index]
+        lead_in, stripped = encoded.lead_in, encoded.lead_in.rstrip(" ")
+        tokenizer = PromptTokenizer(self._hooked_model, encoded.annotated.item.prompt, chat=False)
+        before = tokenizer.encode_after_prompt(stripped)
+        joined = tokenizer.encode_after_prompt(lead_in + answer)
         if joined[: len(before)] == before and len(joined) > len(before):
             return joined[len(before) :]
         return encode_text(self._hooked_model, lead_in[len(stripped) :] + answer)

@@ -166,12 +166,13 @@ def _node_tests(
 
 
 def _node_test(test: NodeTestScores, losses: np.ndarray, gap: np.ndarray, explained: Estimate) -> NodeTest:
-    """Judge one test. A node that works against the answer is needed if the share overshoots without it."""
+    """Judge one test. A node is needed unless the share is clearly nearer to the model's without it."""
     (loss,) = to_estimates(estimates.ratio(losses[None], gap))
+    further_without = abs(explained.value - loss.value - 1) - abs(explained.value - 1)
     status: NodeStatus
     if abs(loss.value) < MIN_NODE_SHARE or not estimates.differs_from_zero(losses):
         status = "no difference" if max(-loss.low, loss.high) < NEGLIGIBLE_SHARE else "unclear"
-    elif loss.value > 0 or abs(explained.value - loss.value - 1) > abs(explained.value - 1) + MIN_NODE_SHARE:
+    elif further_without > (-NEGLIGIBLE_SHARE if loss.value > 0 else MIN_NODE_SHARE):
         status = "needed"
     else:
         status = "better without"

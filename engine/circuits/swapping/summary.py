@@ -65,7 +65,7 @@ def summarize_swaps(comparison: SwapComparison) -> InstrumentSummary:
         by_swap = zip(result.swaps, result.swapped_tokens, strict=True)
         settings[run] = {str(swap): {**swap.model_dump(), "swapped_tokens": count} for swap, count in by_swap}
         settings[run][ALL] = result.model_dump(include={"answer_tokens", "differing_tokens"})
-    length = fmean(result.answer_tokens for result in _main_results(comparison))
+    length = _answer_length(comparison)
     gain = f"{comparison.gain_sentence()} A trained answer has {length:.1f} tokens on average."
     columns = ["who writes", "tokens", "score", ""]
     return InstrumentSummary(
@@ -82,6 +82,10 @@ def _main_results(comparison: SwapComparison) -> list[SwapResult]:
     return [comparison.results[run] for run in comparison.runs if run.arm == MAIN]
 
 
+def _answer_length(comparison: SwapComparison) -> float:
+    return fmean(result.answer_tokens for result in _main_results(comparison))
+
+
 def _swapped_tokens(comparison: SwapComparison, swap: Swap) -> float:
     """How many tokens of an answer the swap's writer really wrote in main's runs, on average."""
     results = [result for result in _main_results(comparison) if swap in result.swaps]
@@ -93,6 +97,8 @@ def _findings_on(comparison: SwapComparison, choice: TokenChoice) -> Iterator[st
 
     def describe(swap: Swap) -> str:
         if choice == "first":
+            if swap.writer == "trained" and _swapped_tokens(comparison, swap) >= _answer_length(comparison):
+                return "the whole answer"
             return "the first token" if swap.k == 1 else f"the first {pluralize(swap.k, 'token')}"
         return f"the {_swapped_tokens(comparison, swap):.1f} tokens of an answer where the models differ most"
 
@@ -112,7 +118,7 @@ def _findings_on(comparison: SwapComparison, choice: TokenChoice) -> Iterator[st
         is_clear = comparison.change(MAIN, str(swap), ALL, len(taking)).excludes_zero
         if is_clear and comparison.share(str(swap)) <= 1 - MOST_OF_THE_GAIN:
             yield (
-                f"The gain is lost if the base model writes {describe(swap)}: "
+                f"The {comparison.noun} is gone if the base model writes {describe(swap)}: "
                 f"{comparison.describe_condition(str(swap))}."
             )
             break

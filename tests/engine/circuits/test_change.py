@@ -29,6 +29,7 @@ def seeds(gap, shares, first_seed=1):
         (result(0.6, CIRCUIT, 0), CIRCUIT, "amplified"),
         (result(0.6, CIRCUIT, 0), {"L3H1": 0.5, "L9H9": 0.4}, "changed"),
         (result(0.6, {}, 0, noise=3), CIRCUIT, "unclear"),
+        (result(-3, CIRCUIT, 0), CIRCUIT, "changed"),
         (result(0, CIRCUIT, 0), CIRCUIT, "no reference"),
     ],
 )

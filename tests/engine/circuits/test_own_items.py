@@ -129,7 +129,7 @@ def test_pairs_follow_the_models_own_way_to_write_an_answer(own_study):
 
 def test_long_answers_have_no_pairs_and_the_map_says_what_works(own_study):
     rewrite_completions(own_study, lambda item: "- " * 50 + item.answers[0])
-    with pytest.raises(ImpossibleError, match="long reasoning"):
+    with pytest.raises(ImpossibleError, match="after reasoning"):
         study_prompts(own_study).answer_format()
     heatmap = read_heatmap(HeatmapQuery(own_study.path, MAIN, 0))
     assert not heatmap.rows and not heatmap.missing_job_keys and "Ablate" in heatmap.remarks[0].text

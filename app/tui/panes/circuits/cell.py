@@ -101,7 +101,7 @@ def _draw_mean_attention(attention: "HeadAttention", width: int) -> Iterator[Tex
     """Where the head attends over all items: base beside trained and, if there is room, the placebo."""
     yield Text("\nAttention before the answer", "heading")
     is_wide = width >= _WIDTH_FOR_INTERVALS
-    has_placebo = is_wide and attention.rows[0].placebo is not None
+    has_placebo = is_wide and any(row.placebo for row in attention.rows)
     widths = [-4, -13 if is_wide else -4, -7 if has_placebo else 0, max(1, width - (30 if is_wide else 12))]
     yield table_row([Text(name, "muted") for name in ("base", "main", "placebo", "to")], widths)
     for row in attention.rows:
