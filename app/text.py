@@ -5,13 +5,14 @@ Text that a user or a model wrote must reach the terminal as text, never as mark
 
 from typing import TYPE_CHECKING
 
-from shamrun.engine.core import escape_control_chars
+from shamrun.engine.core import escape_control_chars, pluralize
 
 if TYPE_CHECKING:  # Rich is imported late, so that `shamrun queue`, which does not use it, starts quickly
     from rich.table import Table
     from rich.text import Text
 
     from shamrun.engine.views import KeyFinding
+    from shamrun.engine.workflows import AskResult
 
 
 def safe_text(value: object, style: str = "") -> "Text":
@@ -39,4 +40,23 @@ def key_findings_table(findings: "list[KeyFinding]", label_style: str, warning_s
     table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text, is_warning in findings:
         table.add_row(safe_text(label, label_style), safe_text(text, warning_style if is_warning else ""))
+    return table
+
+
+def replies_table(result: "AskResult", note_style: str) -> "Table":
+    """The answers of the base model and of a checkpoint, side by side."""
+    from rich import box
+    from rich.table import Column, Table
+
+    titles = ("Base model", f"Step {result.step} of {result.run}")
+    replies = (result.base, result.checkpoint)
+    table = Table(
+        *(Column(safe_text(title), overflow="fold", ratio=1) for title in titles),
+        box=box.MINIMAL,
+        expand=True,
+        show_edge=False,
+    )
+    table.add_row(*(safe_text(reply.completion) for reply in replies))
+    notes = (pluralize(reply.tokens, "token") + ("" if reply.finished else ", cut off") for reply in replies)
+    table.add_row(*(safe_text(note, note_style) for note in notes))
     return table

@@ -1,4 +1,4 @@
-"""Everything that shamrun does, with no user interface. ``judge`` and ``grade`` are its Python API.
+"""Everything that shamrun does, with no user interface. ``load``, ``judge`` and ``grade`` are its API.
 
 Each package lists its own API in ``__init__.pyi``, and imports a name only when it is first used. So
 ``from shamrun import engine`` costs nothing, and ``engine.verdict.judge`` imports pandas only when that line

@@ -1,6 +1,7 @@
 # The API of this package. Each name is imported when it is first used.
 
 from . import (
+    checkpoints as checkpoints,
     circuits as circuits,
     core as core,
     evaluation as evaluation,
@@ -18,5 +19,6 @@ from . import (
     views as views,
     workflows as workflows,
 )
+from .study import load as load
 from .tasks import grade as grade
 from .verdict import judge as judge

@@ -8,6 +8,7 @@ import typer
 from shamrun.app.cli.commands import (
     calibrate,
     check,
+    checkpoints,
     circuits,
     doctor,
     hypotheses,
@@ -18,6 +19,7 @@ from shamrun.app.cli.commands import (
     results,
     run_comparisons,
     studies,
+    sweep,
     workbench,
 )
 from shamrun.app.cli.commands.circuit_options import MultiValueCommand
@@ -33,10 +35,12 @@ for command in (
     studies.demo,
     studies.init,
     check.check,
+    sweep.sweep,
     studies.run,
     results.verdict,
     results.report,
-    results.export,
+    checkpoints.export,
+    checkpoints.ask,
     prune.prune,
     results.evalue,
     calibrate.calibrate,

@@ -12,14 +12,9 @@ from rich.theme import Theme as RichTheme
 from textual.theme import Theme as TextualTheme
 
 from shamrun.app.text import safe_line
-from shamrun.engine.protocol import REWARD_KINDS, Protocol, RewardKindName
+from shamrun.engine.protocol import ARM_STYLES, Protocol
 from shamrun.engine.views import ChartLayout
 
-REWARD_MARKERS: dict[RewardKindName, str] = {name: kind.marker for name, kind in REWARD_KINDS.items()}
-"""The chart marker of each kind of reward.
-
-No two arms of a study have the same kind of reward, so an arm keeps its marker when other arms are added.
-"""
 HEAT_LEVELS = 5
 """How many shades a heatmap has on each side of zero."""
 
@@ -46,11 +41,11 @@ _COLOURS = {
     "good": (43, 29),
     "bad": (209, 160),
     "warn": (221, 130),
-    **{f"arm.{name}": kind.colours for name, kind in REWARD_KINDS.items()},
+    **{f"arm.{name}": style.colours for name, style in ARM_STYLES.items()},
 }
 _BACKGROUND_COLOURS = {
     "selected": (238, 153),
-    **{f"band.{name}": (236, 254) for name in REWARD_KINDS},  # grey, unless a kind has its own below
+    **{f"band.{name}": (236, 254) for name in ARM_STYLES},  # grey, unless a kind has its own below
     "band.verifiable": (17, 189),
     "band.shuffled": (236, 223),
     "band.random": (236, 194),
@@ -115,10 +110,10 @@ def textual_theme(light: bool) -> TextualTheme:
 
 def arm_label(layout: Protocol | ChartLayout, arm: str, text: str | None = None) -> Text:
     """An arm's marker and its name (or ``text``), in the arm's colour. A long name is shortened."""
-    reward = layout.rewards[arm]
+    style = layout.styles[arm]
     short_name = arm if len(arm) <= _MAX_ARM_NAME_LENGTH else f"{arm[:11]}…{arm[-12:]}"
     label = (text or arm).replace(arm, short_name)
-    return safe_line(f"{REWARD_MARKERS[reward]} {label}", f"arm.{reward}")
+    return safe_line(f"{ARM_STYLES[style].marker} {label}", f"arm.{style}")
 
 
 def result_label(result: str, text: str | None = None) -> Text:
@@ -135,9 +130,9 @@ def _blended_band_styles(light: bool) -> dict[str, Style]:
     """
     background = Color.from_ansi(_COLOURS["background"][light]).get_truecolor()
     styles = {}
-    for reward in REWARD_MARKERS:
-        arm_colour = Color.from_ansi(_COLOURS[f"arm.{reward}"][light]).get_truecolor()
-        styles[f"band.{reward}"] = Style(bgcolor=blend_rgb(background, arm_colour, _BAND_OPACITY).hex)
+    for name in ARM_STYLES:
+        arm_colour = Color.from_ansi(_COLOURS[f"arm.{name}"][light]).get_truecolor()
+        styles[f"band.{name}"] = Style(bgcolor=blend_rgb(background, arm_colour, _BAND_OPACITY).hex)
     return styles
 
 

@@ -25,7 +25,12 @@ from .conditions.comparison import (
     MOST_OF_THE_GAIN as MOST_OF_THE_GAIN,
     ConditionComparison as ConditionComparison,
 )
-from .conditions.request import ALL as ALL, NONE as NONE, ConditionsRequest as ConditionsRequest
+from .conditions.request import (
+    ALL as ALL,
+    NONE as NONE,
+    ConditionsRequest as ConditionsRequest,
+    study_model_memory as study_model_memory,
+)
 from .conditions.runs import checkpoints_to_compare as checkpoints_to_compare, describe_cost as describe_cost
 from .descriptions import NO_GAP_NOTE as NO_GAP_NOTE, InstrumentSummary as InstrumentSummary
 from .discovery.description import DISCOVERY_DESCRIPTION as DISCOVERY_DESCRIPTION
@@ -102,6 +107,7 @@ from .request import (
     summarize_request as summarize_request,
 )
 from .runtime.analysis import run_analysis as run_analysis
+from .runtime.trained_weights import read_trained_weights as read_trained_weights
 from .scrubbing.dataset import prompt_annotations as prompt_annotations
 from .scrubbing.description import (
     SCRUBBING_DESCRIPTIONS as SCRUBBING_DESCRIPTIONS,

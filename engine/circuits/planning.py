@@ -28,7 +28,7 @@ def reference_placebo(protocol: Protocol) -> str | None:
 
     It is the first whose reward ignores the answer, or else the first of any kind.
     """
-    placebos = [arm for arm in protocol.rewards if arm != MAIN]
+    placebos = protocol.placebos
     for arm in placebos:
         if REWARD_KINDS[protocol.rewards[arm]].is_blind:
             return arm

@@ -43,7 +43,7 @@ def silence_telemetry() -> None:
 
 def pin_model(name: str, revision: str | None, study: Path, pinned: str | None) -> str:
     """Return a model's commit, or its folder's hash. If ``pinned`` is already a commit, it is returned."""
-    if pinned and not pinned.startswith(_FOLDER_HASH_PREFIX):
+    if pinned and not is_folder_revision(pinned):
         return pinned
     folder = resolve_path(study, name)
     if pinned or folder.is_dir() or name.startswith((".", "/", "~")):
@@ -59,7 +59,7 @@ def read_model_config(name: str, pinned: str, study: Path) -> dict[str, Any]:
     """Read the pinned model's config.json, without fetching its weights."""
     from huggingface_hub import hf_hub_download
 
-    if pinned.startswith(_FOLDER_HASH_PREFIX):
+    if is_folder_revision(pinned):
         path = resolve_path(study, name) / "config.json"
     else:
         with _explain_hub_errors(name):
@@ -75,7 +75,7 @@ def fetch_model(name: str, pinned: str, study: Path, with_code: bool = False) ->
 
     ``with_code`` also downloads the model's Python files.
     """
-    if pinned.startswith(_FOLDER_HASH_PREFIX):
+    if is_folder_revision(pinned):
         folder = resolve_path(study, name)
         if _folder_hash(folder) != pinned:
             raise UserError(
@@ -149,15 +149,21 @@ def fetch_dataset(name: str, config: str | None, split: str | None, commit: str)
 def _folder_hash(folder: Path) -> str:
     if not (folder / "config.json").is_file():
         raise UserError(f"There is no model in {folder}: it has no config.json. Fix the path.")
-    return _FOLDER_HASH_PREFIX + digest({path.name: file_hash(path) for path in _model_files(folder)})
+    return _FOLDER_HASH_PREFIX + digest({path.name: file_hash(path) for path in model_files(folder)})
 
 
 def model_file_stamps(folder: Path) -> dict[str, tuple[int, ...]]:
     """The ``file_stamp`` of each of a model's files, which changes when the file is written or replaced."""
-    return {path.name: file_stamp(path) for path in _model_files(folder)}
+    return {path.name: file_stamp(path) for path in model_files(folder)}
 
 
-def _model_files(folder: Path) -> set[Path]:
+def is_folder_revision(pinned: str) -> bool:
+    """Whether a pinned revision is that of a model in a local folder, and not a commit on the Hub."""
+    return pinned.startswith(_FOLDER_HASH_PREFIX)
+
+
+def model_files(folder: Path) -> set[Path]:
+    """The files of a model's folder that belong to the model: weights, configs, tokenizer and code."""
     patterns = (*_MODEL_FILE_PATTERNS, "*.py")
     return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
 

@@ -84,7 +84,9 @@ def _evaluate(study: Study, checkpoints: list[_Checkpoint], progress: Progress) 
     empty_slots = [slot for checkpoint in checkpoints for slot in _empty_slots(study, checkpoint)]
     if not empty_slots:
         return
-    with open_sampler(study, progress) as sampler, Scorer(study) as scorer:
+    attempt = checkpoints[0].attempt  # the runs of one job have the same kind of adapter
+    arm_study = study.for_arm(attempt.record.arm) if attempt else study
+    with open_sampler(arm_study, progress) as sampler, Scorer(study) as scorer:
         total = len(_with_missing_evals(study, checkpoints))
         progress.report(0, total)
         outcomes = dict.fromkeys(slot.outcome for slot in empty_slots)
@@ -261,5 +263,6 @@ def _read_weights(checkpoint: _Checkpoint) -> adapters.Weights | None:
     weights = adapters.read_checkpoint(path, attempt.record.weights[step])
     if weights is None:
         set_aside(attempt.path, f"its checkpoint at step {step} was lost or damaged")
-        raise DamagedCheckpointError(f"{path} is missing or damaged, so its run has to be trained again.")
+        verb = "trained" if attempt.record.segments else "imported"
+        raise DamagedCheckpointError(f"{path} is missing or damaged, so its run has to be {verb} again.")
     return weights

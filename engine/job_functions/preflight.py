@@ -9,9 +9,10 @@ import resource
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from shamrun.engine.model import (
 )
 from shamrun.engine.protocol import GRADER_REWARD, DecodingSettings, is_user_function
 from shamrun.engine.study import (
+    CONTROL_TRIAL_ITEMS,
     PREFLIGHT_RESULT_FILE,
     PREFLIGHT_SCRATCH_FOLDER,
     TRAINING_TASK,
@@ -44,7 +46,7 @@ from shamrun.engine.study import (
     Study,
     runs_in_one_job,
 )
-from shamrun.engine.tasks import Item, thinking
+from shamrun.engine.tasks import CONTROL_TASKS, Item, generate_items, grade_item, thinking
 from shamrun.engine.training import (
     RewardFunction,
     SharedPromptTrainer,
@@ -57,6 +59,7 @@ from shamrun.engine.training import (
 _MIN_ITEMS_TO_ANSWER = 32
 _MAX_REFERENCES_TO_GRADE = 500
 _MAX_EXAMPLES = 3
+_CONTROL_TOKENS = 8
 _ITEMS_FOR_REWARD_FUNCTIONS = 16
 _CHECKPOINT_FOLDER = "checkpoint"
 
@@ -88,14 +91,22 @@ def _try_training(study: Study, progress: Progress) -> PreflightResult:
     result = PreflightResult()
     start_time = time.monotonic()
     seed = study.protocol.seeds[0]
-    runs = runs_in_one_job(study.pinned, "train", RunId(MAIN, seed))
+    protocol = study.protocol
+    trained_arm = next((arm for arm in (MAIN, *protocol.placebos) if arm not in protocol.imported_arms), MAIN)
+    # Main's reward is tried even if main was trained elsewhere, since the placebos use it.
+    runs = runs_in_one_job(study.pinned, "train", RunId(trained_arm, seed))
+    if trained_arm != MAIN:
+        runs = (RunId(MAIN, seed), *runs[1:])
     with _record_problems(result), TrainingSetup(study, seed, len(runs), progress) as setup:
         result.loading_seconds = time.monotonic() - start_time
         reward_functions = {run.arm: setup.make_reward_function(run.arm) for run in runs}
         with _record_problems(result, TRAINING_TASK):
             scorer = reward_functions[MAIN].scorer
             _try_task(result, TRAINING_TASK, setup.pretrained.encoder, scorer, setup.items, max_tokens=0)
-        _try_reward_functions(result, study, setup)
+        _try_reward_functions(result, study, setup.pretrained.encoder, TRAINING_TASK)
+        for arm in protocol.comparators:
+            if arm not in protocol.imported_arms:
+                _try_comparator(result, study.for_arm(arm), setup.pretrained.encoder, arm)
         if not result.problems:
             with _record_problems(result, TRAINING_TASK):
                 result.step = _time_training_steps(study, setup, reward_functions)
@@ -126,6 +137,8 @@ def _try_evals(result: PreflightResult, study: Study, progress: Progress, stage_
                 if on_gpu:
                     _try_largest_batch(sampler, items, decoding, study.pinned.backend)
                 _try_answers(result.tasks[outcome], sampler, scorer, items, study)
+        if not result.problems:
+            result.control_scores = _try_control_tasks(sampler, study)
         result.eval_peak_bytes = torch.cuda.max_memory_reserved() if on_gpu else 0
 
 
@@ -182,10 +195,17 @@ def _make_completion(encoder: PromptEncoder, item: Item, reference: str) -> Answ
     return encoder.answer_from_text(item.model_copy(update={"pattern": None}), text)
 
 
-def _try_reward_functions(result: PreflightResult, study: Study, setup: TrainingSetup) -> None:
+def _try_comparator(result: PreflightResult, arm_study: Study, encoder: PromptEncoder, arm: str) -> None:
+    """Check that a comparator's prompts fit the model, and that its reward functions work."""
+    with _record_problems(result, arm):
+        items = arm_study.items(arm_study.pinned.training_items)
+        encoder.encode_items(items, arm_study.protocol.training.max_tokens or 0)
+    _try_reward_functions(result, arm_study, encoder, arm)
+
+
+def _try_reward_functions(result: PreflightResult, study: Study, encoder: PromptEncoder, stage: str) -> None:
     """Call each reward function on right and wrong answers. An error in one does not hide the others."""
-    items = setup.items[:_ITEMS_FOR_REWARD_FUNCTIONS]
-    encoder = setup.pretrained.encoder
+    items = study.items(study.pinned.training_items)[:_ITEMS_FOR_REWARD_FUNCTIONS]
     references = [item.answers[0] for item in items if item.answers]
     right = [_make_completion(encoder, item, item.answers[0]) for item in items if item.answers]
     wrong = []
@@ -193,9 +213,9 @@ def _try_reward_functions(result: PreflightResult, study: Study, setup: Training
         wrong_answer = next((reference for reference in references if reference not in item.answers), "0")
         wrong.append(_make_completion(encoder, item, wrong_answer))
     for reward in study.protocol.training.rewards:
-        if reward.function == GRADER_REWARD:
+        if reward.function == GRADER_REWARD or reward.name in result.on_written_answers:
             continue
-        with _record_problems(result, TRAINING_TASK), Scorer(study) as scorer:
+        with _record_problems(result, stage), Scorer(study) as scorer:
             values = scorer.try_function(reward, [*right, *wrong])
             means = {}
             for kind, kind_values in (("right", values[: len(right)]), ("wrong", values[len(right) :])):
@@ -230,6 +250,22 @@ def _try_answers(
         )
         for row in varied.head(_MAX_EXAMPLES).itertuples()
     ]
+
+
+def _try_control_tasks(sampler: Sampler, study: Study) -> dict[str, float]:
+    """The base model's score on each generated control. Only an answer's first word counts, so it is short."""
+    decoding = study.protocol.decoding
+    short = decoding.model_copy(
+        update={"samples": 1, "max_tokens": min(decoding.max_tokens, _CONTROL_TOKENS)}
+    )
+    scores = {}
+    for name in CONTROL_TASKS:
+        with suppress(UserError):  # its prompts do not fit the model
+            (answers,) = generate_answers(
+                sampler, generate_items(name, "test", CONTROL_TRIAL_ITEMS, 0), short
+            )
+            scores[name] = fmean(grade_item(each.item, each.text, each.finished).score for each in answers)
+    return scores
 
 
 def _try_largest_batch(sampler: Sampler, items: list[Item], decoding: DecodingSettings, backend: str) -> None:

@@ -9,10 +9,17 @@ from transformers.utils.logging import disable_progress_bar
 from shamrun.engine.core import ENVIRONMENT_LOST_VARIABLE, Progress, RunId, UserError, machine
 from shamrun.engine.evaluation import DamagedCheckpointError, evaluate_baseline, evaluate_runs
 from shamrun.engine.grading import grade_against_other_keys
-from shamrun.engine.jobs import get_executor
-from shamrun.engine.protocol import is_user_function
-from shamrun.engine.study import STUDY_JOB_KINDS, Study, runs_in_one_job, stop_if_final, take_inventory
-from shamrun.engine.training import UselessRewardError, train_runs
+from shamrun.engine.jobs import JobStatus, get_executor
+from shamrun.engine.study import (
+    STUDY_JOB_KINDS,
+    Study,
+    plan_jobs,
+    runs_in_one_job,
+    stop_if_final,
+    study_job_key,
+    take_inventory,
+)
+from shamrun.engine.training import UselessRewardError, import_run, train_runs
 from shamrun.engine.workflows import require_trained
 
 _LOG = logging.getLogger(__name__)
@@ -29,36 +36,40 @@ def run_study_job(progress: Progress, path: str, kind: str, arm: str | None, see
     try:
         _train_or_evaluate(Study.open(Path(path)), progress, kind, arm, seed)
     except UselessRewardError:
-        if queued := _queued_job_ids(path):
-            get_executor().cancel(queued)
+        # A comparator's reward is its own, so the other arms go on.
+        if arm not in Study.open(Path(path)).protocol.comparators and (queued := _queued_jobs(path)):
+            get_executor().cancel([job.id for job in queued])
         raise
     except (OSError, UserError):
         Study(Path(path), ()).require_in_place()  # a moved or deleted folder is the likelier cause
         raise
 
 
-def _queued_job_ids(path: str) -> list[int]:
+def _queued_jobs(path: str) -> list[JobStatus]:
     jobs = get_executor().listing(None).jobs
     return [
-        job.id for job in jobs if job.study == path and job.kind in STUDY_JOB_KINDS and job.state == "queued"
+        job for job in jobs if job.study == path and job.kind in STUDY_JOB_KINDS and job.state == "queued"
     ]
 
 
-def _stop_early_if_final(study: Study) -> bool:
-    """Stop a sequential study whose verdict is final, and drop its queued jobs. Return whether it stopped."""
-    if stopped := stop_if_final(study):
-        get_executor().drop(_queued_job_ids(str(study.path)), "not needed, since the verdict is final")
-    return stopped
+def _stop_early_if_final(study: Study) -> None:
+    """If a sequential study's verdict or a comparison is final, drop the jobs that only it needed."""
+    if stop_if_final(study):
+        planned = plan_jobs(take_inventory(study.path, study.pinned))
+        needed = {study_job_key(study, job.kind, job.runs[0] if job.runs else None) for job in planned}
+        unneeded = [job.id for job in _queued_jobs(str(study.path)) if job.key not in needed]
+        get_executor().drop(unneeded, "not needed, since the verdict is final")
 
 
-def _require_environment(study: Study) -> None:
+def require_environment(study: Study) -> None:
     """Refuse to run if the submitter's environment variables are lost and the study may need them.
 
     Only the user's own functions and experiment trackers can depend on variables that are not stored.
     """
-    training = study.protocol.training
-    has_custom_grader = any(is_user_function(task.grader) for task in study.protocol.tasks.values())
-    may_need_variables = training.calls_functions or training.report_to or has_custom_grader
+    protocol = study.protocol
+    may_need_variables = protocol.sources or any(
+        protocol.training_of(arm).report_to for arm in protocol.rewards
+    )
     if may_need_variables and ENVIRONMENT_LOST_VARIABLE in os.environ:
         raise UserError(
             "The environment variables that this job was queued with are gone, probably because the machine "
@@ -67,15 +78,18 @@ def _require_environment(study: Study) -> None:
 
 
 def _train_or_evaluate(study: Study, progress: Progress, kind: str, arm: str | None, seed: int) -> None:
-    _require_environment(study)
+    require_environment(study)
     if arm is None:
         evaluate_baseline(study, progress)
         return
     run = RunId(arm, seed)
-    if _stop_early_if_final(study) or run not in study.protocol.run_ids:
+    _stop_early_if_final(study)
+    runs = _needed_runs_of_job(study, kind, run) if run in study.protocol.run_ids else ()
+    if not runs:
         return
-    runs = _needed_runs_of_job(study, kind, run)
-    if kind == "train":
+    if kind == "train" and arm in study.protocol.imported_arms:
+        import_run(study, run, progress)
+    elif kind == "train":
         train_runs(study, runs, progress)
     else:
         _evaluate(study, runs, progress)

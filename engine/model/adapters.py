@@ -14,6 +14,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 from transformers.pytorch_utils import Conv1D
 
+from shamrun.engine.checkpoints import ADAPTER_FILE, CheckpointFolder
 from shamrun.engine.core import Digest, UserError, atomic_path, join_names
 from shamrun.engine.model.tensor_files import read_tensors, write_tensors
 from shamrun.engine.protocol import LoraSettings
@@ -23,7 +24,6 @@ Weights = dict[str, Tensor]
 """The trained tensors, by their names in a checkpoint."""
 TrainableModel: TypeAlias = PeftModel | PreTrainedModel
 """A model with a LoRA adapter, or a model whose weights are all trained."""
-_ADAPTER_FILE = "adapter_model.safetensors"
 _FULL_WEIGHTS_FILE = "model.safetensors"
 
 
@@ -140,7 +140,7 @@ def effect_hash(weights: Weights, starting_hash: Digest | None = None) -> str:
 def save_checkpoint(model: TrainableModel, weights: Weights, folder: Path) -> None:
     """Write the weights to a folder that PEFT or transformers can load."""
     if is_adapter(weights):
-        config, file_name = model.active_peft_config, _ADAPTER_FILE
+        config, file_name = model.active_peft_config, ADAPTER_FILE
     else:
         config, file_name = model.config, _FULL_WEIGHTS_FILE
     with atomic_path(folder) as draft:
@@ -150,7 +150,17 @@ def save_checkpoint(model: TrainableModel, weights: Weights, folder: Path) -> No
 
 def read_weights(folder: Path) -> Weights | None:
     """Read the weights in a checkpoint's folder. Return ``None`` if they are missing or unreadable."""
-    return read_tensors(folder / _ADAPTER_FILE) or read_tensors(folder / _FULL_WEIGHTS_FILE)
+    checkpoint = CheckpointFolder(folder)
+    weights: Weights = {}
+    for file in checkpoint.weight_files:
+        if (tensors := read_tensors(file)) is None:
+            return None
+        weights |= tensors
+    output, embedding = weights.get("lm_head.weight"), weights.get("model.embed_tokens.weight")
+    is_repeated = output is not None and embedding is not None and torch.equal(output, embedding)
+    if is_repeated and checkpoint.config.get("tie_word_embeddings"):
+        del weights["lm_head.weight"]  # some tools save a tied weight under both of its names
+    return weights or None
 
 
 def read_checkpoint(folder: Path, expected_hash: str) -> Weights | None:

@@ -16,6 +16,7 @@ from .assumptions import (
     DEFAULT_SEED_SD as DEFAULT_SEED_SD,
     MAX_FLIP_RATE as MAX_FLIP_RATE,
 )
+from .contrast_power import ContrastPower as ContrastPower, estimate_contrast_power as estimate_contrast_power
 from .pilot import changed_pilot_arms as changed_pilot_arms, fit_to_pilot as fit_to_pilot
 from .prediction import PlannedDesign as PlannedDesign
 from .simulation import OutcomeSpec as OutcomeSpec

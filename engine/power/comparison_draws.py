@@ -150,7 +150,7 @@ def _moments_of(outcome: OutcomeDesign) -> _Moments:
 @lru_cache(maxsize=256)
 def _simulate_moments(spec: OutcomeSpec, steps: tuple[int, ...], placebos: int, gain: float) -> _Moments:
     """Measure the moments, by simulating two runs of each arm on many items."""
-    late_steps = np.array(steps)[late_checkpoints(steps)]
+    late_steps = np.array(steps)[late_checkpoints(steps) or [-1]]
     evenly_spaced = np.linspace(0, len(late_steps) - 1, min(len(late_steps), _MAX_LATE_CHECKPOINTS))
     simulated_steps = (0, *late_steps[evenly_spaced.round().astype(int)].tolist(), steps[-1])
     cluster_size = min(round(spec.cluster_size), _MAX_CLUSTER_SIZE)

@@ -48,6 +48,7 @@ def fit_to_pilot(spec: OutcomeSpec, pilot: Outcome) -> OutcomeSpec:
         items=_SIMULATED_UNITS * cluster_size,
         cluster_size=cluster_size,
         seed_sd=0,
+        placebo_seed_sd=None,
         samples=pilot.samples_per_item if is_sampled else None,
     )
     if arms and cluster_size > 1:

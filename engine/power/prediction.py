@@ -158,7 +158,7 @@ def _control_passes(
     lows = []
     for index, (g, c) in enumerate(zip(on_target, on_control, strict=True)):
         s = cap_control_share(share, is_against_placebo=index > 0)
-        lows.append(_lower_limit(level, (s, g), (-1, c)))
+        lows.append(lower_limit(level, (s, g), (-1, c)))
     passes: _Flags = control_can_move(baseline, gains) & (np.min(lows, axis=0) > 0)
     return passes
 
@@ -196,10 +196,10 @@ def _draw_baseline(design: PlannedDesign, name: str) -> _Draws:
 def _lower_limits(
     comparisons: list[DrawnComparison], level: float
 ) -> Float[np.ndarray, "comparisons experiments"]:
-    return np.array([_lower_limit(level, (1, comparison)) for comparison in comparisons])
+    return np.array([lower_limit(level, (1, comparison)) for comparison in comparisons])
 
 
-def _lower_limit(level: float, *terms: tuple[Any, DrawnComparison]) -> _Draws:
+def lower_limit(level: float, *terms: tuple[Any, DrawnComparison]) -> _Draws:
     """The lower confidence limit of a weighted sum of comparisons."""
     parts = [
         (weight**2 * added, weight**2 * measured, count)

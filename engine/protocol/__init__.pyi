@@ -2,11 +2,18 @@
 
 from . import backends as backends, reading as reading
 from .amendments import (
+    changes_comparators as changes_comparators,
     changes_only_memory_settings as changes_only_memory_settings,
     could_depend_on_results as could_depend_on_results,
     list_protocol_changes as list_protocol_changes,
 )
-from .arms import REWARD_KINDS as REWARD_KINDS, RewardInputs as RewardInputs, RewardKindName as RewardKindName
+from .arms import (
+    ARM_STYLES as ARM_STYLES,
+    REWARD_KINDS as REWARD_KINDS,
+    RewardInputs as RewardInputs,
+    RewardKindName as RewardKindName,
+)
+from .audit_draft import draft_audit_protocol as draft_audit_protocol
 from .circuit_settings import (
     MediatePlan as MediatePlan,
     PatchMethod as PatchMethod,
@@ -19,6 +26,8 @@ from .code import (
     is_same_code as is_same_code,
     read_source_files as read_source_files,
 )
+from .comparators import describe_differences as describe_differences, format_setting as format_setting
+from .current_freeze import CurrentFreeze as CurrentFreeze
 from .data import VERL_ANSWER_FIELD as VERL_ANSWER_FIELD, answer_field as answer_field
 from .design_settings import OutcomeSettings as OutcomeSettings
 from .document import (
@@ -28,21 +37,26 @@ from .document import (
     read_yaml_document as read_yaml_document,
 )
 from .drawing import draw_items as draw_items, items_hash as items_hash
+from .editing import flow_yaml as flow_yaml, set_values as set_values
 from .field_help import FieldHelp as FieldHelp, field_help_at as field_help_at
+from .imported_arms import imported_folder as imported_folder
 from .model_settings import DecodingSettings as DecodingSettings
 from .modules import FrozenModuleStore as FrozenModuleStore, ModuleEdits as ModuleEdits
+from .overrides import dotted_items as dotted_items
 from .pinning import (
-    CurrentFreeze as CurrentFreeze,
     FreezeProposal as FreezeProposal,
     approximate_pins as approximate_pins,
     propose_freeze as propose_freeze,
 )
 from .reading import (
+    ProtocolDraft as ProtocolDraft,
     bundled_protocol_names as bundled_protocol_names,
     initial_protocol_text as initial_protocol_text,
+    parse_protocol as parse_protocol,
     read_bundled_protocol as read_bundled_protocol,
 )
 from .schema import Protocol as Protocol
+from .sweep_settings import parse_grid as parse_grid, trial_draft as trial_draft
 from .task import (
     BUILTIN_GRADER_NAMES as BUILTIN_GRADER_NAMES,
     Task as Task,

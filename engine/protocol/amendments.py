@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from shamrun.engine.core import digest
+from shamrun.engine.protocol.overrides import dotted_items
 from shamrun.engine.protocol.task import function_file, function_source
 from shamrun.engine.protocol.versions import PinnedProtocol
 
@@ -17,6 +19,7 @@ _CANNOT_AFFECT_VERDICT = re.compile(
     r"model\.(name|revision):|circuits\.|power\.|grading\.timeout:|training\.report_to:|"
     r"training\.rewards\..*\.may_be_constant:|outcomes\.[^.]+\.(baseline|steps):"
 )
+_MEMORY_SETTING_OF_AN_ARM = re.compile(r"runs\.[^.]+\.training\.(activation_checkpointing|report_to):")
 
 
 class _Pin(NamedTuple):
@@ -74,12 +77,19 @@ def could_depend_on_results(old: PinnedProtocol | None, new: PinnedProtocol, has
     """
     if old is None or old.model_revision != new.model_revision:
         return True
-    for change in list_protocol_changes(old, new):
+    for change in list_protocol_changes(old.without_comparators(), new.without_comparators()):
         if _CANNOT_AFFECT_VERDICT.match(change) or changes_only_memory_settings([change], new):
             continue
         if has_trained or not change.startswith("training."):
             return True
     return False
+
+
+def changes_comparators(old: PinnedProtocol, new: PinnedProtocol) -> bool:
+    """Whether a new version changes anything that only the comparisons with comparators depend on."""
+    for_verdict = list_protocol_changes(old.without_comparators(), new.without_comparators())
+    changes = set(list_protocol_changes(old, new)) - set(for_verdict)
+    return any(not _MEMORY_SETTING_OF_AN_ARM.match(change) for change in changes)
 
 
 def _setting_values(pinned: PinnedProtocol) -> dict[str, str]:
@@ -92,6 +102,9 @@ def _flatten(value: Any, dotted_name: str = "") -> Iterator[tuple[str, str]]:
         return
     if dotted_name.endswith(".arguments"):
         yield dotted_name, json.dumps(value, ensure_ascii=False, sort_keys=True)
+    elif re.fullmatch(r"runs\.[^.]+\.training", dotted_name):  # here, an empty value is a difference too
+        for name, child in dotted_items(value, f"{dotted_name}."):
+            yield name, json.dumps(child, ensure_ascii=False, sort_keys=True)
     elif isinstance(value, dict):
         for key, child in value.items():
             yield from _flatten(child, f"{dotted_name}.{key}".lstrip("."))
@@ -132,6 +145,14 @@ def _pins(pinned: PinnedProtocol) -> dict[str, _Pin]:
     }
     for outcome, task in protocol.tasks.items():
         pins[f"outcomes.{outcome}'s items"] = _Pin(pinned.outcome_items[outcome][:12], settings=task)
+    for arm, items_hash in pinned.comparator_items.items():
+        pins[f"runs.{arm}.training.task's items"] = _Pin(
+            items_hash[:12], settings=protocol.training_of(arm).task
+        )
+    for arm in protocol.imported_arms:
+        hashes = {run: each for run, each in pinned.imported.items() if run.startswith(f"{arm}/")}
+        settings = (protocol.arm(arm), protocol.seeds, protocol.checkpoints)
+        pins[f"runs.{arm}'s checkpoint files"] = _Pin(digest(hashes)[:12], settings=settings)
     grader_files = {function_file(task.grader or "") for task in protocol.tasks.values()}
     for file, code_hash in pinned.code.items():
         name = f"the source of {file}" if file in grader_files else f"training.rewards' source, {file}"

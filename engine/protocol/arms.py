@@ -134,3 +134,22 @@ if TYPE_CHECKING:
     RewardKindName = str
 else:
     RewardKindName = Literal[*REWARD_KINDS]
+
+
+class ArmStyle(NamedTuple):
+    """How an arm is drawn in the workbench. The fields are those of ``RewardKind``."""
+
+    marker: str
+    colours: tuple[int, int]
+
+
+COMPARATOR_STYLES = {
+    "comparator1": ArmStyle("✚", (141, 91)),
+    "comparator2": ArmStyle("✖", (203, 124)),
+    "comparator3": ArmStyle("◗", (51, 30)),
+    "comparator4": ArmStyle("◖", (154, 64)),
+}
+"""The styles that a study's comparators get in turn."""
+ARM_STYLES = {name: ArmStyle(kind.marker, kind.colours) for name, kind in REWARD_KINDS.items()}
+"""Every style by its name. Main and the placebos have the style of their kind of reward."""
+ARM_STYLES |= COMPARATOR_STYLES

@@ -47,7 +47,7 @@ def _is_vllm_faster(protocol: Protocol) -> bool:
     evals = len(protocol.checkpoints) * len(protocol.outcomes)
     training_tokens = training.steps * ((training.max_tokens or 1) - 1)
     eval_tokens = evals * (protocol.decoding.max_tokens - 1)
-    seconds_saved = len(protocol.runs) * (training_tokens + eval_tokens) * _SECONDS_SAVED_PER_TOKEN
+    seconds_saved = (1 + len(protocol.placebos)) * (training_tokens + eval_tokens) * _SECONDS_SAVED_PER_TOKEN
     return seconds_saved > 2 * _SECONDS_TO_START_VLLM
 
 
@@ -68,7 +68,8 @@ def require_runnable(pinned: PinnedProtocol) -> None:
         raise UserError(f"vLLM does not run on the {gpu.name}. Use a newer GPU, or {_USE_TRANSFORMERS}.")
     if dtype == "bfloat16" and not gpu.has_bfloat16:
         raise UserError(f"The {gpu.name} has no bfloat16. Set `dtype: auto` under model.")
-    if dtype == "float32" and pinned.protocol.training.weights == "lora":
+    trainings = map(pinned.protocol.training_of, pinned.protocol.rewards)
+    if dtype == "float32" and any(training.weights == "lora" for training in trainings):
         raise UserError(
             "vLLM applies a LoRA adapter only in bfloat16 or float16, and this study runs in float32 on the "
             f"{gpu.name}. Change model.dtype, or {_USE_TRANSFORMERS}."

@@ -1,31 +1,69 @@
 """The sections of a protocol that design the experiment: arms, outcomes, checkpoints, decision and power."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from shamrun.engine.core import join_names
+from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.power import DEFAULT_FLIP_RATE, DEFAULT_PLACEBO_SEED_SD, DEFAULT_SEED_SD, MAX_FLIP_RATE
-from shamrun.engine.protocol.arms import PLACEBO_REWARDS, RewardKindName
+from shamrun.engine.protocol.arms import PLACEBO_REWARDS, REAL_REWARD, RewardKindName
 from shamrun.engine.protocol.section import Identifier, Section, Sorted, Step, Steps
 from shamrun.engine.protocol.task import Task
 from shamrun.engine.verdict import DEFAULT_E_VALUE_THRESHOLD
 
 
 class Arm(Section):
-    """One entry of ``runs``: main or a placebo.
+    """One entry of ``runs``: main, a placebo or a comparator.
 
-    An arm has no setting but its reward, so the arms of one seed cannot differ in anything else.
+    Only a comparator has its own training settings. The other arms cannot differ in anything but the reward.
     """
 
     id: Identifier = Field(description="The arm's name. `main` is the real training.", examples=["main"])
     reward: RewardKindName = Field(
         description=(
-            "The kind of reward: `verifiable` for main; "
+            "The kind of reward: `verifiable` for main and a comparator; "
             f"{join_names((f'`{name}`' for name in PLACEBO_REWARDS), 9, 'or')} for a placebo."
         ),
         examples=["shuffled"],
     )
+    role: Literal["comparator"] | None = Field(
+        None,
+        description=(
+            "`comparator` makes this another real method, which is compared with main and has no part in the "
+            "verdict. Leave it out for main and the placebos."
+        ),
+    )
+    training: dict[str, JsonValue] | None = Field(
+        None,
+        description="For a comparator: the settings of `training` in which it differs from main.",
+        examples=["{trl: {loss_type: dr_grpo}}"],
+    )
+    checkpoints: str | None = Field(
+        None,
+        min_length=1,
+        description=(
+            "If the arm was trained elsewhere: the folders of its checkpoints, with `{seed}` and `{step}` in "
+            "the path. The path is absolute or relative to the study."
+        ),
+        examples=['"../old/seed{seed}/checkpoint-{step}"'],
+    )
+    base_model: str | None = Field(
+        None,
+        description=(
+            "With `checkpoints`: the name under which they were trained, if it differs from `model.name` and "
+            "you are sure that it is the same model."
+        ),
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_real_reward(cls, data: Any) -> Any:
+        """A comparator, and a main that was trained elsewhere, need not name their reward."""
+        if isinstance(data, dict) and (
+            data.get("role") or (data.get("id") == MAIN and "checkpoints" in data)
+        ):
+            return {"reward": REAL_REWARD} | data
+        return data
 
 
 class OutcomeSettings(Section):
@@ -99,6 +137,12 @@ class DecisionSettings(Section):
             "The E-value that the gain must exceed to pass gate (d). An E-value says how strong a hidden "
             "confounder would have to be to explain the gain."
         ),
+    )
+    margin: float = Field(
+        0.02,
+        gt=0,
+        le=0.5,
+        description="Main and a comparator are equivalent if they differ by less than this. 0.02 is 2 points.",
     )
 
 

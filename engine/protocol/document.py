@@ -5,7 +5,8 @@ revision such as ``1234e56`` or an arm named ``no`` stays text. YAML 1.1 would g
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -228,3 +229,19 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[str, 
     )
     fix = "Check the indentation and brackets, and put quotes around any text that holds a colon."
     return f"This is not valid YAML: {error.problem}{context}. {fix}", line
+
+
+class ProblemList:
+    """Collects errors, so that the user sees all of them at once."""
+
+    def __init__(self) -> None:
+        self.all: list[Problem] = []
+
+    @contextmanager
+    def catch_at(self, *location: str | int) -> Iterator[None]:
+        """Catch a ``UserError`` in the block, and record it as a problem of this field."""
+        try:
+            yield
+        except UserError as error:
+            if str(error) not in (problem.message for problem in self.all):  # tasks often share a file
+                self.all.append(Problem(location, str(error)))

@@ -98,7 +98,10 @@ def _explain_unknown_key(location: Location) -> str:
         name or "the top level" for name, other in schema_sections() if key in other.model_fields
     ]
     if section is Arm and "training" in sections_with_key:
-        return "An arm sets only its reward, so that nothing else can differ. Move this under training."
+        return (
+            "Move this under training, which all arms share. To compare two methods, give this arm "
+            f"`role: comparator` and `training: {{{key}: ...}}`."
+        )
     if closest := _closest_key(location):
         return f"Unknown key. Did you mean {closest}?"
     if sections_with_key:

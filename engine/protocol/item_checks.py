@@ -30,6 +30,15 @@ def item_problems(
         earlier_tasks[f"the outcome {outcome.id}"] = items
 
 
+def comparator_item_problems(
+    task: Task, items: list[Item], outcome_items: dict[str, list[Item]], location: Location
+) -> Iterator[Problem]:
+    """The same errors for the training items of a comparator, whose task is at ``location``."""
+    yield from _check_size(location, task, items)
+    outcomes = {f"the outcome {name}": each for name, each in outcome_items.items()}
+    yield from _check_overlap(location, task, items, outcomes)
+
+
 def item_warnings(
     protocol: Protocol, training_items: list[Item], outcome_items: dict[str, list[Item]]
 ) -> Iterator[str]:

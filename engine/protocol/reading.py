@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shamrun.engine.core import UserError, decode_utf8, join_names, line_with_secret
+from shamrun.engine.protocol.comparators import resolve_comparators
 from shamrun.engine.protocol.document import (
     MAX_YAML_CHARACTERS,
     PLACEHOLDER,
@@ -53,6 +54,7 @@ def parse_protocol(text: str, source: str = "protocol.yaml") -> ProtocolDraft:
         protocol = Protocol.model_validate(document.data)
     except ValidationError as error:
         raise document.error(explain_validation_error(error)) from None
+    protocol = resolve_comparators(protocol, document)
     if problems := check_rules(protocol):
         raise document.error(problems)
     return ProtocolDraft(text, protocol, document)

@@ -8,13 +8,13 @@ from shamrun.engine.protocol.circuit_settings import PatchPlan
 from shamrun.engine.protocol.document import Problem
 from shamrun.engine.protocol.schema import Protocol
 from shamrun.engine.protocol.task import is_user_function
-from shamrun.engine.protocol.training_settings import GRADER_REWARD
+from shamrun.engine.protocol.training_settings import GRADER_REWARD, TrainingSettings
 from shamrun.engine.verdict import MAX_SEQUENTIAL_SEEDS, MIN_SEEDS
 
 
 def check_rules(protocol: Protocol) -> list[Problem]:
     """One problem for each rule that the protocol breaks."""
-    return [
+    problems = [
         *_check_seeds(protocol),
         *_check_arms(protocol),
         *_check_outcomes(protocol),
@@ -25,6 +25,7 @@ def check_rules(protocol: Protocol) -> list[Problem]:
         *_check_sampling(protocol),
         *_check_circuits(protocol),
     ]
+    return problems or list(_check_comparators(protocol))
 
 
 def _check_seeds(protocol: Protocol) -> Iterator[Problem]:
@@ -39,7 +40,9 @@ def _check_arms(protocol: Protocol) -> Iterator[Problem]:
         yield Problem(("runs",), f"No arm is named {MAIN}. Add `- {{id: {MAIN}, reward: verifiable}}`.")
     for k in _repeated_indices([arm.id for arm in protocol.runs]):
         yield Problem(("runs", k, "id"), "Another arm has this name. Rename one.")
-    repeated_rewards = _repeated_indices([arm.reward for arm in protocol.runs])
+    repeated_rewards = _repeated_indices(
+        [(arm.reward, arm.training, arm.checkpoints) for arm in protocol.runs]
+    )
     for k, arm in enumerate(protocol.runs):
         if arm.id == NO_PLACEBO:
             yield Problem(("runs", k, "id"), f"The name {NO_PLACEBO} is reserved. Choose another.")
@@ -47,11 +50,53 @@ def _check_arms(protocol: Protocol) -> Iterator[Problem]:
         if arm.id == MAIN:
             if arm.reward != REAL_REWARD:
                 yield Problem(location, f"{MAIN} is the real training. Give it `reward: verifiable`.")
+        elif arm.role:
+            if arm.reward != REAL_REWARD:
+                fix = "Write `reward: verifiable`, and name its own functions in its `training.rewards`."
+                yield Problem(location, f"A comparator is a real method. {fix}")
+            elif k in repeated_rewards or not (arm.training or arm.checkpoints):
+                fix = "Say how it differs, as in `training: {trl: {loss_type: dr_grpo}}`."
+                yield Problem(("runs", k), f"This would train the same as another arm. {fix}")
         elif arm.reward == REAL_REWARD:
-            fix = f"Use {join_names(PLACEBO_REWARDS, 9, 'or')}."
+            fix = f"Use {join_names(PLACEBO_REWARDS, 9, 'or')}. For another method, add `role: comparator`."
             yield Problem(location, f"Every arm but {MAIN} is a placebo. {fix}")
-        elif k in repeated_rewards:
+        elif arm.reward in [other.reward for other in protocol.runs[:k]]:
             yield Problem(location, "Another arm has this reward, and would train the same. Remove one.")
+        yield from _check_arm_options(protocol, k)
+
+
+def _check_arm_options(protocol: Protocol, k: int) -> Iterator[Problem]:
+    arm = protocol.runs[k]
+    if arm.id == MAIN and arm.role:
+        yield Problem(("runs", k, "role"), f"Comparators are compared with {MAIN}. Remove this.")
+    if arm.training and not arm.role:
+        fix = "Move it to the section `training`, or add `role: comparator`."
+        yield Problem(("runs", k, "training"), f"Main and the placebos differ only in their reward. {fix}")
+    if arm.base_model and not arm.checkpoints:
+        yield Problem(("runs", k, "base_model"), "This applies only to an arm with `checkpoints`. Remove it.")
+    if arm.checkpoints:
+        location = ("runs", k, "checkpoints")
+        for field, count in (("{seed}", len(protocol.seeds)), ("{step}", len(protocol.checkpoints) - 1)):
+            if count > 1 and field not in arm.checkpoints:
+                example = '"../old/seed{seed}/checkpoint-{step}"'
+                yield Problem(location, f"Write {field} where the path has that number, as in {example}.")
+
+
+def _check_comparators(protocol: Protocol) -> Iterator[Problem]:
+    """Check each comparator's settings by the rules for those of main."""
+    for k, arm in enumerate(protocol.runs):
+        if not arm.training:
+            continue
+        training = protocol.training_of(arm.id)
+        given = TrainingSettings.model_construct(set(arm.training), **dict(training))
+        as_main = protocol.model_copy(update={"training": given, "runs": (arm,)})
+        for check in (_check_tasks, _check_rewards, _check_training, _check_sampling):
+            for problem in check(as_main):
+                is_own = problem.location[0] == "training"
+                yield problem._replace(location=("runs", k, *problem.location)) if is_own else problem
+        if len(set(protocol.trained_steps(arm.id).values())) < len(protocol.checkpoints):
+            fix = "Train it for longer, or list fewer design.checkpoints."
+            yield Problem(("runs", k, "training", "steps"), f"Two checkpoints would fall on one step. {fix}")
 
 
 def _check_outcomes(protocol: Protocol) -> Iterator[Problem]:

@@ -1,11 +1,14 @@
 """The top level of a protocol's schema. The sections are in ``task.py`` and the ``*_settings.py`` files."""
 
+import json
+from functools import lru_cache
+from itertools import cycle
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from shamrun.engine.core import TARGET, RunId
-from shamrun.engine.protocol.arms import REWARD_KINDS, RewardKindName
+from shamrun.engine.core import MAIN, TARGET, RunId
+from shamrun.engine.protocol.arms import COMPARATOR_STYLES, REWARD_KINDS, RewardKindName
 from shamrun.engine.protocol.circuit_settings import CircuitSettings
 from shamrun.engine.protocol.design_settings import (
     Arm,
@@ -16,6 +19,7 @@ from shamrun.engine.protocol.design_settings import (
     PowerSettings,
 )
 from shamrun.engine.protocol.model_settings import DecodingSettings, ModelSettings
+from shamrun.engine.protocol.overrides import with_overrides
 from shamrun.engine.protocol.section import Section, Seed
 from shamrun.engine.protocol.task import Task, function_source
 from shamrun.engine.protocol.training_settings import TrainingSettings
@@ -45,12 +49,12 @@ class Protocol(Section):
         examples=["[0, 1, 2]"],
     )
     training: TrainingSettings = Field(
-        description="The training settings, which all arms share.",
+        description="The training settings, which main and the placebos share.",
         examples=["{task: {builtin: binding}, steps: 45, learning_rate: 5e-4}"],
     )
     runs: tuple[Arm, ...] = Field(
         min_length=1,
-        description="The arms: main and its placebos.",
+        description="The arms: main, its placebos, and any comparators.",
         examples=["[{id: main, reward: verifiable}, {id: placebo, reward: shuffled}]"],
     )
     outcomes: tuple[OutcomeSettings, ...] = Field(
@@ -119,12 +123,57 @@ class Protocol(Section):
     def sources(self) -> list[str]:
         """The user's files and the installed modules that hold the study's graders and rewards."""
         grader_sources = [function_source(task.grader) for task in self.tasks.values()]
-        return sorted({source for source in self.training.sources + grader_sources if source})
+        reward_sources = [source for arm in self.runs for source in self.training_of(arm.id).sources]
+        return sorted({source for source in reward_sources + grader_sources if source})
 
     @property
     def rewards(self) -> dict[str, RewardKindName]:
         """The kind of reward of each arm, by the arm's name."""
         return {arm.id: arm.reward for arm in self.runs}
+
+    @property
+    def placebos(self) -> list[str]:
+        """The names of the placebo arms."""
+        return [arm.id for arm in self.runs if arm.id != MAIN and not arm.role]
+
+    @property
+    def comparators(self) -> list[str]:
+        """The names of the arms that are other real methods."""
+        return [arm.id for arm in self.runs if arm.role]
+
+    @property
+    def imported_arms(self) -> list[str]:
+        """The names of the arms that were trained elsewhere."""
+        return [arm.id for arm in self.runs if arm.checkpoints]
+
+    @property
+    def styles(self) -> dict[str, str]:
+        """The key of ``ARM_STYLES`` with which each arm is drawn."""
+        return self.rewards | dict(zip(self.comparators, cycle(COMPARATOR_STYLES)))
+
+    def arm(self, name: str) -> Arm:
+        """The arm with this name."""
+        return next(arm for arm in self.runs if arm.id == name)
+
+    def training_of(self, arm: str) -> TrainingSettings:
+        """An arm's training settings: those of main, with a comparator's differences."""
+        overrides = self.arm(arm).training
+        return (
+            _apply_overrides(self.training.model_dump_json(), json.dumps(overrides))
+            if overrides
+            else self.training
+        )
+
+    def trained_steps(self, arm: str) -> dict[int, int]:
+        """For each checkpoint, the arm's own step. One that trains longer is saved at the same shares."""
+        ratio = self.training_of(arm).steps / self.training.steps
+        return {step: round(step * ratio) for step in self.checkpoints}
+
+    def without_comparators(self) -> "Protocol":
+        """The protocol that the verdict on main depends on."""
+        decision = DecisionSettings(**self.decision.model_dump(exclude={"margin"}))
+        arms = tuple(arm for arm in self.runs if not arm.role)
+        return self.model_copy(update={"runs": arms, "decision": decision})
 
     def eval_steps(self, outcome: str) -> tuple[int, ...]:
         """The checkpoints at which an outcome is evaluated.
@@ -142,9 +191,17 @@ class Protocol(Section):
         trl = self.training.trl
         decays_weights = self.training.weights == "full" and trl.weight_decay
         has_other_losses = trl.entropy_coef or trl.router_aux_loss_coef or decays_weights
-        return REWARD_KINDS[self.rewards[arm]].is_constant and not has_other_losses
+        is_constant = REWARD_KINDS[self.rewards[arm]].is_constant
+        return is_constant and not has_other_losses and arm not in self.imported_arms
 
     @property
     def run_ids(self) -> list[RunId]:
         """All the runs that the study may need, in order: one seed's arms before the next seed's."""
         return [RunId(arm.id, seed) for seed in self.seeds for arm in self.runs]
+
+
+@lru_cache(maxsize=256)
+def _apply_overrides(training_json: str, overrides_json: str) -> TrainingSettings:
+    return TrainingSettings.model_validate(
+        with_overrides(json.loads(training_json), json.loads(overrides_json))
+    )

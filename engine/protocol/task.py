@@ -104,7 +104,7 @@ class Task(Section):
         le=MAX_TASK_ITEMS,
         description=(
             "The number of items. By default all of them or, for a generated task, 3,000 for training and "
-            "300 for an outcome."
+            "300 for an outcome, or 1,000 if it is one of the generated controls."
         ),
     )
     seed: Seed = Field(0, description="The random seed that decides the holdout, and which items are drawn.")

@@ -79,7 +79,7 @@ _Tracker = Literal["tensorboard", "wandb", "mlflow", "trackio", "comet_ml"]
 
 
 class TrainingSettings(Section):
-    """The training settings, which all arms share."""
+    """The training settings, which main and the placebos share."""
 
     task: Task = Field(description="The task to train on.", examples=["{builtin: binding}"])
     drop_overlap: bool = Field(

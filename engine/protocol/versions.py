@@ -9,6 +9,7 @@ from shamrun.engine.core import Digest, digest, machine
 from shamrun.engine.protocol.model_settings import Backend
 from shamrun.engine.protocol.modules import ModuleEdits
 from shamrun.engine.protocol.schema import Protocol
+from shamrun.engine.protocol.task import Task
 
 STUDY_FORMAT = 2
 """The version of the study folder's format that this release writes."""
@@ -53,6 +54,47 @@ class PinnedProtocol(BaseModel):
     """For each file or installed module of functions, the frozen modules that amendments have changed."""
     first_memory_settings: MemorySettings | None = None
     """The memory settings of version 0. In version 0 itself, this is ``None``."""
+    comparator_items: dict[str, Digest] = {}
+    """The hash of the training items of each comparator that does not have those of main."""
+    imported: dict[str, dict[int, Digest]] = {}
+    """For each run that was trained elsewhere, such as ``main/0``: the hash of each checkpoint's files."""
+
+    def for_arm(self, arm: str) -> "PinnedProtocol":
+        """A copy whose ``training`` and training items are the arm's own, for training or loading it."""
+        if arm not in self.protocol.comparators:
+            return self
+        return self.model_copy(
+            update={
+                "protocol": self.protocol.model_copy(update={"training": self.protocol.training_of(arm)}),
+                "training_items": self.comparator_items.get(arm, self.training_items),
+                "first_memory_settings": self.memory_settings_in_keys,
+            }
+        )
+
+    def without_comparators(self) -> "PinnedProtocol":
+        """What the verdict on main depends on."""
+        protocol = self.protocol.without_comparators()
+        sources = protocol.sources
+        runs = set(map(str, protocol.run_ids))
+        return self.model_copy(
+            update={
+                "protocol": protocol,
+                "code": {file: pin for file, pin in self.code.items() if file in sources},
+                "edited_modules": {
+                    name: each for name, each in self.edited_modules.items() if name in sources
+                },
+                "comparator_items": {},
+                "imported": {run: pins for run, pins in self.imported.items() if run in runs},
+            }
+        )
+
+    @property
+    def tasks_by_items(self) -> dict[Digest, Task]:
+        """The task that each set of frozen items was drawn from."""
+        protocol = self.protocol
+        tasks = {pin: protocol.training_of(arm).task for arm, pin in self.comparator_items.items()}
+        tasks[self.training_items] = protocol.training.task
+        return tasks | {self.outcome_items[outcome]: task for outcome, task in protocol.tasks.items()}
 
     @property
     def memory_settings_in_keys(self) -> MemorySettings:
@@ -99,6 +141,10 @@ class ProtocolVersion(BaseModel):
     pinned: PinnedProtocol
     files: dict[str, Digest]
     """The hash of each data and code file at that time, so that a later edit can be detected."""
+    trials: int = 0
+    """How many sets of training settings had been tried in sweeps, in this study and those it was made from."""
+    earlier_looks: tuple[str, ...] = ()
+    """A sentence for each pilot or parent study whose trained models had been scored on the target's items."""
     nonce: str = ""
     """A random string, so that no two freezes have the same ``id``."""
 

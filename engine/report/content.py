@@ -9,7 +9,7 @@ from shamrun.engine.report.circuit_section import circuits_section
 from shamrun.engine.report.examples_section import examples_section
 from shamrun.engine.report.figures import draw_gates, draw_plot
 from shamrun.engine.report.provenance import protocol_section, provenance_section, reproduction_section
-from shamrun.engine.study import Judgement, ScoresFile, VerdictSource
+from shamrun.engine.study import Judgement, ScoresFile, VerdictSource, compares_methods_only
 from shamrun.engine.verdict import TIME_SERIES_TERMS, Verdict, format_level
 from shamrun.engine.views import (
     Plot,
@@ -26,6 +26,11 @@ _METHOD = (
     "and compares main's mean change with zero and with each placebo's. Intervals are {level}, with "
     "Satterthwaite's degrees of freedom, and include both the variance over items and the variance between "
     "training seeds. The E-value uses 90% intervals."
+)
+_CONTRAST_METHOD = (
+    "A comparator is another real method, and has no part in the verdict. Main is better or worse if the "
+    "interval of its lead on the target excludes zero. Otherwise the two are equivalent if the interval lies "
+    "within {margin:g} points of zero. The level has Bonferroni's correction for the number of comparators."
 )
 _GATES_CAPTION = (
     "Each gate's intervals. A gate passes when all of them lie to the right of the black line. In gate (a), "
@@ -51,7 +56,7 @@ def compose_report(source: VerdictSource) -> Report:
         study = None
         results = read_scores_file_results(source)
         plots = results.plots
-        arms = list(results.layout.rewards)
+        arms = list(results.layout.styles)
         is_unfinished = False
     else:
         study = source
@@ -60,6 +65,7 @@ def compose_report(source: VerdictSource) -> Report:
         is_unfinished = verdict_summary.is_unfinished
     sections: dict[str, list[Block]] = {
         "Summary": [] if is_unfinished else [_summary_table(verdict_summary)],
+        "Main against other methods": list(_contrasts_section(verdict, verdict_summary)),
         "The four gates": list(_gates_section(verdict_summary, is_unfinished, verdict.level)),
         "Trajectories": list(_trajectories_section(plots, arms)),
         "E-values": [] if is_unfinished else list(_e_values_section(verdict_summary)),
@@ -79,8 +85,10 @@ def compose_report(source: VerdictSource) -> Report:
         status = verdict_summary.word
         headline = f"Verdict: {verdict_summary.headline}"
         claim = _claim(judgement)
+    is_comparison = study and compares_methods_only(study.protocol)
+    question = "which method is better?" if is_comparison else "did the reward cause the gain?"
     return Report(
-        title=f"{source.path.resolve().name}: did the reward cause the gain?",
+        title=f"{source.path.resolve().name}: {question}",
         status=status,
         headline=headline,
         claim=claim,
@@ -91,11 +99,15 @@ def compose_report(source: VerdictSource) -> Report:
 def _claim(judgement: Judgement) -> str:
     """The reason for the verdict, with the estimand and any caveat about where the scores came from."""
     facts = judgement.study
-    sentences = [judgement.verdict.reason]
+    sentences = [judgement.verdict.reason, *(contrast.finding for contrast in judgement.verdict.contrasts)]
     if facts is None:
         sentences.append("The scores came from outside shamrun, so their invariants are unverified.")
     else:
         sentences.append(f"The estimand is: {facts.estimand.rstrip('.')}.")
+        if facts.imported:
+            sentences.append(
+                f"The training of {join_names(facts.imported)} was done elsewhere, and is unverified."
+            )
         if not facts.pre_registered:
             sentences.append(
                 "The protocol was set or amended after results existed, so this is not pre-registered."
@@ -105,6 +117,23 @@ def _claim(judgement: Judgement) -> str:
 
 def _summary_table(verdict_summary: VerdictSummary) -> Table:
     return Table(("What", "Result"), [(finding.label, finding.text) for finding in verdict_summary.summary])
+
+
+def _contrasts_section(verdict: Verdict, verdict_summary: VerdictSummary) -> Iterator[Block]:
+    if not verdict.contrasts:
+        return
+    yield Sentence(_CONTRAST_METHOD.format(margin=100 * verdict.contrasts[0].margin))
+    rows = [
+        (
+            each.arm,
+            each.result if each.final else "open",
+            str(each.interval or ""),
+            "; ".join(each.differences),
+        )
+        for each in verdict.contrasts
+    ]
+    yield Table(("Comparator", "Main is", "Main's lead", "How it differs"), rows)
+    yield from verdict_summary.contrasts
 
 
 def _gates_section(verdict_summary: VerdictSummary, is_unfinished: bool, level: float) -> Iterator[Block]:

@@ -9,7 +9,7 @@ class Measure(NamedTuple):
     """One way in which a log scores its items."""
 
     metric: str
-    """A metric of lm-evaluation-harness, or a scorer of Inspect."""
+    """A metric or, in Inspect, a scorer."""
     filter: str = ""
     """The filter with which lm-evaluation-harness extracted the answer, such as ``strict-match``."""
 

@@ -4,18 +4,28 @@ from . import keyless as keyless, layout as layout, pruning as pruning
 from .answers import Answer as Answer, stored_answers as stored_answers
 from .chat import ChatVariables as ChatVariables
 from .columns import read_columns as read_columns
-from .design import protocol_blockers as protocol_blockers
+from .design import (
+    compares_methods_only as compares_methods_only,
+    design_warnings as design_warnings,
+    protocol_blockers as protocol_blockers,
+)
 from .evals import (
     EvalSlot as EvalSlot,
     StoredEval as StoredEval,
     eval_key as eval_key,
     eval_slot as eval_slot,
+    generation_key as generation_key,
     is_eval_planned as is_eval_planned,
 )
 from .exporting import export_scores as export_scores
 from .facts import StudyFacts as StudyFacts
 from .first_results import record_first_result as record_first_result
 from .folder import Study as Study
+from .history import (
+    record_parent as record_parent,
+    record_pilot as record_pilot,
+    search_history as search_history,
+)
 from .invariants import (
     find_mismatches as find_mismatches,
     grading_mismatch as grading_mismatch,
@@ -39,6 +49,7 @@ from .plan import (
     study_job_key as study_job_key,
 )
 from .preflight_result import (
+    CONTROL_TRIAL_ITEMS as CONTROL_TRIAL_ITEMS,
     PREFLIGHT_RESULT_FILE as PREFLIGHT_RESULT_FILE,
     PREFLIGHT_SCRATCH_FOLDER as PREFLIGHT_SCRATCH_FOLDER,
     TRAINING_TASK as TRAINING_TASK,
@@ -104,4 +115,12 @@ from .staleness import (
     StaleResult as StaleResult,
     explain_stale_results as explain_stale_results,
     stale_results as stale_results,
+)
+from .tables import load as load
+from .trials import (
+    Trial as Trial,
+    find_or_add_trial as find_or_add_trial,
+    open_trial as open_trial,
+    read_trials as read_trials,
+    with_validation_split as with_validation_split,
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from shamrun.engine.core import UserError
+from shamrun.engine.core import UserError, join_names
 from shamrun.engine.scores import read_csv_header, require_scores_file_name, write_scores
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
@@ -75,8 +75,12 @@ def _export_table(study: Study, inventory: Inventory) -> pd.DataFrame:
 def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str, str]]) -> ExportedStudy:
     """What the verdict needs to know besides the scores. ``clusters`` has pairs of outcome and cluster."""
     verdict, facts = judge_study(study)
-    design = rule_settings_of(inventory.only_seeds(facts.seeds))
+    design = rule_settings_of(inventory.without_comparators().only_seeds(facts.seeds))
     notes = [*verdict.notes, *facts.environments]
+    if comparators := study.protocol.comparators:
+        notes.append(
+            f"The rows of {join_names(comparators, 9)} are ignored: only the study compares methods."
+        )
     if facts.faults and facts.faults.in_evals:
         notes.append(
             "Answers with the status `fault` could not be graded. Each was given the mean score of the "
@@ -84,7 +88,7 @@ def _study_metadata(study: Study, inventory: Inventory, clusters: set[tuple[str,
         )
     return ExportedStudy(
         blockers=[ExportedBlocker.of(blocker) for blocker in verdict.blockers],
-        unread=[run for run in inventory.attempts if run.seed not in facts.seeds],
+        unread=[run for run in inventory.attempts if run.seed not in facts.seeds or run.arm in comparators],
         diverged=list(design.diverged.items()),
         unchanged_arms=list(design.unchanged),
         max_seeds=design.max_seeds,

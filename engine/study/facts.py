@@ -68,6 +68,12 @@ class StudyFacts:
     eval_noise: tuple[EvalNoise, ...]
     faults: FaultCounts | None
     """The completions that could not be scored, or ``None`` if nothing failed."""
+    imported: tuple[str, ...]
+    """The arms among main and the placebos that were trained elsewhere. Their training is unverified."""
+    trials: int
+    """How many sets of training settings were tried in sweeps before the freeze."""
+    earlier_looks: tuple[str, ...]
+    """A sentence for each pilot or parent study that had been scored on the target's items."""
 
 
 def study_facts(study: Study, inventory: Inventory, scores: Scores) -> StudyFacts:
@@ -98,11 +104,23 @@ def study_facts(study: Study, inventory: Inventory, scores: Scores) -> StudyFact
         keyless_gain=max(gains_on_other_keys[MAIN], key=abs) if MAIN in gains_on_other_keys else None,
         eval_noise=tuple(eval_noise(inventory)),
         faults=count_faults(study, inventory),
+        imported=tuple(inventory.pinned.protocol.imported_arms),
+        trials=max(version.trials for version in study.versions),
+        earlier_looks=tuple(
+            dict.fromkeys(look for version in study.versions for look in version.earlier_looks)
+        ),
     )
 
 
 def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
     """Sentences on what a reader of the verdict should know. None of them blocks promotion."""
+    if imported := study.protocol.imported_arms:
+        yield (
+            f"{join_names(imported)} was trained elsewhere, so that training is unverified. shamrun checked that "
+            "the checkpoints fit the base model and differ from it. It cannot check their data, reward, seeds "
+            "or settings, that they never saw the target's items, or that they were chosen before any result."
+        )
+    yield from dict.fromkeys(look for version in study.versions for look in version.earlier_looks)
     for outcome, change in _grader_changes(inventory).items():
         grader = f"Your grader of {outcome}" if change.is_users else f"shamrun's grading of {outcome}"
         yield f"{grader} changed after the first results: {change.description}."

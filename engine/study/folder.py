@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from shamrun import engine
 from shamrun.engine.core import (
     Digest,
     UserError,
@@ -120,6 +121,13 @@ class Study:
     def code(self) -> FrozenCode:
         """The frozen copies of the user's code."""
         return FrozenCode(self.path, self.home)
+
+    def for_arm(self, arm: str) -> "Study":
+        """The study with an arm's own training settings and items. Use it only to train or load that arm."""
+        *earlier, newest = self.versions
+        return replace(
+            self, versions=(*earlier, newest.model_copy(update={"pinned": self.pinned.for_arm(arm)}))
+        )
 
     def sources(self, file: str) -> SourceFiles:
         """The frozen text of a file of the user's functions, and of what it imports from its folder."""
@@ -281,6 +289,7 @@ class Study:
                 store.add(module)
 
     def _write_next_version(self, proposal: FreezeProposal, changed: list[str], reason: str | None) -> None:
+        history = engine.study.search_history(self, proposal)
         version = ProtocolVersion(
             number=len(self.versions),
             hash=digest(proposal.pinned.model_dump(mode="json")),
@@ -290,6 +299,8 @@ class Study:
             changes=tuple(changed),
             pinned=proposal.pinned,
             files=self._file_hashes(proposal.pinned),
+            trials=history.trials,
+            earlier_looks=tuple(history.earlier_looks),
             nonce=uuid.uuid4().hex,
         )
         text = proposal.draft.text
@@ -301,8 +312,7 @@ class Study:
 
     def _item_file_modes(self, pinned: PinnedProtocol) -> dict[Digest, int]:
         """The permissions of each file of frozen items, which follow those of the task's data file."""
-        tasks = {pinned.training_items: pinned.protocol.training.task}
-        tasks |= {pinned.outcome_items[outcome]: task for outcome, task in pinned.protocol.tasks.items()}
+        tasks = pinned.tasks_by_items
         modes = dict.fromkeys(tasks, 0o666)
         for items_hash, task in tasks.items():
             if task.file:
@@ -318,8 +328,7 @@ class Study:
 
     def _file_hashes(self, pinned: PinnedProtocol) -> dict[str, Digest]:
         """The current hash of each data and code file of a protocol. Missing files are left out."""
-        tasks = (pinned.protocol.training.task, *pinned.protocol.tasks.values())
-        data_files = [task.file for task in tasks if task.file]
+        data_files = [task.file for task in pinned.tasks_by_items.values() if task.file]
         hashes = {}
         for name in [*data_files, *pinned.code]:
             if content_hash := dataset_hash(resolve_path(self.home, name)):

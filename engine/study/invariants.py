@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shamrun.engine.core import join_names
+from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.study.evals import StoredEval
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.probes import SetupDifference
@@ -19,6 +19,7 @@ from shamrun.engine.study.setups import (
     label_differences,
     setting_differences,
     setup_differences,
+    without_training_settings,
 )
 
 _MAX_VALUE_CHARS = 48
@@ -60,7 +61,7 @@ def find_mismatches(inventory: Inventory) -> list[Mismatch]:
     """All mismatches between a study's results. Each of them blocks promotion."""
     outcomes = inventory.pinned.outcome_items
     mismatches = []
-    for seed in inventory.seeds:
+    for seed in inventory.seeds_of(MAIN):
         mismatches += run_mismatches(inventory, seed)
         for outcome in outcomes:
             mismatches += eval_mismatches(inventory, seed, outcome)
@@ -72,15 +73,24 @@ def find_mismatches(inventory: Inventory) -> list[Mismatch]:
 
 def run_mismatches(inventory: Inventory, seed: int) -> list[Mismatch]:
     """The mismatches between the arms of a seed, and between the segments of a run that was resumed."""
-    setups = {}
+    comparators = inventory.pinned.protocol.comparators
+    setups: dict[str, dict[str, JobSetup]] = {}  # by the arm whose settings they have, and then by segment
     for run, attempt in inventory.attempts.items():
         if run.seed != seed:
             continue
         for index, (segment, setup) in enumerate(zip(attempt.record.segments, attempt.setups, strict=True)):
             name = f"{run} from step {segment.from_step}" if index else str(run)
-            setups[name] = setup
-    if not setups:
-        return []
+            setups.setdefault(run.arm if run.arm in comparators else MAIN, {})[name] = setup
+    # A comparator shares everything with main but what follows from the training settings.
+    across_methods = dict(next(iter(group.items())) for group in setups.values())
+    groups = [
+        *setups.values(),
+        {name: without_training_settings(each) for name, each in across_methods.items()},
+    ]
+    return [mismatch for group in groups if group for mismatch in _setup_mismatches(group, seed)]
+
+
+def _setup_mismatches(setups: dict[str, JobSetup], seed: int) -> list[Mismatch]:
     reference_name, reference = next(iter(setups.items()))
     comparisons = [
         _Comparison(
@@ -192,7 +202,7 @@ def _invariants_of_seed(inventory: Inventory, seed: int) -> list[Invariants]:
     """The invariants of each training segment and each eval of a seed. Empty if it has no run yet."""
     attempts = (attempt for run, attempt in inventory.attempts.items() if run.seed == seed)
     invariants = [segment.invariants for attempt in attempts for segment in attempt.record.segments]
-    if not invariants:
+    if not any(run.seed == seed for run in inventory.attempts):
         return []
     for outcome in inventory.pinned.outcome_items:
         invariants += [result.record.invariants for result in inventory.evals_of_seed(seed, outcome)]
@@ -238,8 +248,8 @@ def _training_notes(inventory: Inventory) -> Iterator[str]:
     """A sentence for each seed whose training began in another setup than the first seed's."""
     setups: dict[int, JobSetup] = {}
     for run, attempt in inventory.attempts.items():
-        segment = attempt.record.segments[0]
-        setups.setdefault(run.seed, JobSetup(segment.invariants, segment.probe))
+        for segment in attempt.record.segments[:1]:
+            setups.setdefault(run.seed, JobSetup(segment.invariants, segment.probe))
     if not setups:
         return
     reference_seed, reference = next(iter(setups.items()))

@@ -1,10 +1,10 @@
 """Finds which of the runs and evals that a protocol plans are already in the study."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.protocol import PinnedProtocol
@@ -36,6 +36,8 @@ class Inventory:
     """The evals that exist. Step 0 of a run is the baseline from the environment of its seed's evals."""
     seeds: tuple[int, ...]
     """The protocol's seeds or, if a sequential study has stopped early, the seeds up to the stop."""
+    comparator_seeds: dict[str, tuple[int, ...]]
+    """The same for each comparator, which stops when its own comparison with main is settled."""
 
     @cached_property
     def run_ids(self) -> list[RunId]:
@@ -54,13 +56,41 @@ class Inventory:
             changed_weights = self.is_trained(first_run) and run.arm not in unchanged
             return changed_weights or self.is_run_finished(run)
 
-        return [run for run in protocol.run_ids if run.seed in self.seeds and is_needed(run)]
+        return [run for run in protocol.run_ids if run.seed in self.seeds_of(run.arm) and is_needed(run)]
+
+    def seeds_of(self, arm: str) -> tuple[int, ...]:
+        """The seeds that an arm needs. Main needs as many as any other arm."""
+        if arm == MAIN:
+            return max([self.seeds, *self.comparator_seeds.values()], key=len)
+        return self.comparator_seeds.get(arm, self.seeds)
+
+    def without_comparators(self) -> "Inventory":
+        """A copy that has only what the verdict on main depends on."""
+        if not self.comparator_seeds:
+            return self
+        return self._only_runs(
+            lambda run: run.arm not in self.comparator_seeds,
+            pinned=self.pinned.without_comparators(),
+            comparator_seeds={},
+        )
+
+    def of_comparison(self, comparator: str, seeds: tuple[int, ...]) -> "Inventory":
+        """A copy that has only the runs of main and of one comparator at these seeds, and their evals."""
+        return self._only_runs(
+            lambda run: run.arm in (MAIN, comparator) and run.seed in seeds,
+            seeds=(),
+            comparator_seeds={comparator: seeds},
+        )
 
     def only_seeds(self, seeds: tuple[int, ...]) -> "Inventory":
         """A copy that has only the runs of these seeds, and their evals."""
-        attempts = {run: attempt for run, attempt in self.attempts.items() if run.seed in seeds}
-        results = {cell: result for cell, result in self.results.items() if cell.run.seed in seeds}
-        return replace(self, attempts=attempts, results=results, seeds=seeds)
+        comparator_seeds = dict.fromkeys(self.comparator_seeds, seeds)
+        return self._only_runs(lambda run: run.seed in seeds, seeds=seeds, comparator_seeds=comparator_seeds)
+
+    def _only_runs(self, keep: Callable[[RunId], bool], **changes: Any) -> "Inventory":
+        attempts = {run: attempt for run, attempt in self.attempts.items() if keep(run)}
+        results = {cell: result for cell, result in self.results.items() if keep(cell.run)}
+        return replace(self, attempts=attempts, results=results, **changes)
 
     def unchanged_arms(self) -> list[str]:
         """The placebos whose weights have not changed in any run."""
@@ -69,7 +99,7 @@ class Inventory:
             for run, attempt in self.attempts.items()
             if set(attempt.record.weights.values()) != {BASE_WEIGHTS_HASH}
         }
-        return [arm for arm in self.pinned.protocol.rewards if arm != MAIN and arm not in changed]
+        return [arm for arm in self.pinned.protocol.placebos if arm not in changed]
 
     @property
     def baselines(self) -> dict[str, StoredEval]:
@@ -155,13 +185,15 @@ def take_inventory(study: Path, pinned: PinnedProtocol) -> Inventory:
         outcome: eval_slot(study, pinned, outcome).newest_of_each_environment()
         for outcome in pinned.outcome_items
     }
-    results = _evals_by_cell(slots, baselines)
+    comparators = pinned.protocol.comparators
+    results = _evals_by_cell(slots, baselines, comparators)
     return Inventory(
         pinned=pinned,
         attempts=attempts,
         all_baselines=baselines,
         results=results,
         seeds=seeds_to_run(study, pinned, results),
+        comparator_seeds={arm: seeds_to_run(study, pinned, results, arm) for arm in comparators},
     )
 
 
@@ -171,16 +203,23 @@ def baseline_for_environment(environment: str | None, baselines: list[StoredEval
 
 
 def _evals_by_cell(
-    slots: Mapping[EvalCell, EvalSlot], baselines: Mapping[str, list[StoredEval]]
+    slots: Mapping[EvalCell, EvalSlot], baselines: Mapping[str, list[StoredEval]], comparators: list[str]
 ) -> dict[EvalCell, StoredEval]:
-    """The eval of each cell that has one. A seed gets the baseline of the environment of its other evals."""
+    """The eval of each cell that has one. A seed gets the baseline of the environment of its other evals.
+
+    A comparator gets its own, so that it cannot change the baseline of main.
+    """
+
+    def group_of(cell: EvalCell) -> tuple[int, str, str]:
+        return cell.run.seed, cell.outcome, cell.run.arm if cell.run.arm in comparators else MAIN
+
     read_slot = cache(EvalSlot.result)
     checkpoint_evals = {}
     for cell, slot in slots.items():
         if not slot.is_baseline and (result := read_slot(slot)):
             checkpoint_evals[cell] = result
     environments = {
-        (cell.run.seed, cell.outcome): result.environment
+        group_of(cell): result.environment
         for cell, result in checkpoint_evals.items()
         if not result.record.diverged
     }
@@ -189,7 +228,7 @@ def _evals_by_cell(
         if cell in checkpoint_evals:
             results[cell] = checkpoint_evals[cell]
         elif slot.is_baseline and baselines[cell.outcome]:
-            environment = environments.get((cell.run.seed, cell.outcome))
+            environment = environments.get(group_of(cell))
             results[cell] = baseline_for_environment(environment, baselines[cell.outcome])
     return results
 

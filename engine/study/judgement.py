@@ -38,10 +38,14 @@ class Judgement:
         if isinstance(self.source, ScoresFile):
             exported = self.source.scores().from_study
             return False if exported and not exported.pre_registered else None
-        return self.study.pre_registered if self.study else None
+        if self.study is None or (self.study.imported and self.study.pre_registered):
+            return None
+        return self.study.pre_registered
 
     @property
     def headline(self) -> str:
-        """The verdict, with "(not pre-registered)" if that applies. Show this, never the verdict alone."""
-        word = self.verdict.verdict
-        return f"{word} (not pre-registered)" if self.pre_registered is False else word
+        """The verdict, with what qualifies it, as "(not pre-registered)". Show this, never the word alone."""
+        remarks = ["training unverified"] if self.study and self.study.imported else []
+        if self.pre_registered is False:
+            remarks.append("not pre-registered")
+        return f"{self.verdict.verdict} ({', '.join(remarks)})" if remarks else self.verdict.verdict

@@ -5,7 +5,8 @@ from dataclasses import replace
 from shamrun.engine.core import MAIN, join_names, pluralize
 from shamrun.engine.protocol import REWARD_KINDS
 from shamrun.engine.study.arm_effects import arm_effects
-from shamrun.engine.study.design import BLIND_ARM_PHRASE, protocol_blockers
+from shamrun.engine.study.contrasts import judge_contrasts
+from shamrun.engine.study.design import BLIND_ARM_PHRASE, compares_methods_only, protocol_blockers
 from shamrun.engine.study.facts import StudyFacts, study_facts, study_notes
 from shamrun.engine.study.faults import fault_blockers
 from shamrun.engine.study.folder import Study
@@ -26,7 +27,8 @@ from shamrun.engine.verdict import (
 
 def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
     """The verdict on a study, and the facts that are shown with it. Nothing is written."""
-    inventory = inventory_for_verdict(study, take_inventory(study.path, study.pinned))
+    all_results = take_inventory(study.path, study.pinned)
+    inventory = inventory_for_verdict(study, all_results)
     scores = scores_of_finished_runs(study, inventory)
     facts = study_facts(study, inventory, scores)
     blockers = missing_results_blockers(
@@ -43,7 +45,11 @@ def judge_study(study: Study) -> tuple[Verdict, StudyFacts]:
         lambda look: _blockers_at_look(look, study, inventory, facts),
     )
     reason = verdict.reason + _explain_format_placebo(verdict, study, facts)
-    return replace(verdict, reason=reason, notes=tuple(study_notes(study, inventory))), facts
+    is_open = verdict.verdict == "inconclusive" and inventory.is_complete()
+    if is_open and compares_methods_only(study.protocol):
+        reason = protocol_blockers(study.protocol)[0].reason
+    notes = tuple(study_notes(study, inventory))
+    return replace(verdict, reason=reason, notes=notes, contrasts=judge_contrasts(study, all_results)), facts
 
 
 def _blockers_at_look(look: Look, study: Study, inventory: Inventory, facts: StudyFacts) -> list[Blocker]:

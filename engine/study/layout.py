@@ -35,6 +35,9 @@ SAMPLES_FILE = "samples.parquet"
 PROBE_FILE = "probe.json"
 OTHER_KEYS_FILE = "other-keys.json"
 
+# In the folder of one trial of a sweep, which is otherwise laid out like a study.
+TRIAL_FILE = "trial.json"
+
 # In the folder of circuit results.
 SCRUB_HISTORY_FILE = "scrubs.jsonl"
 
@@ -140,6 +143,16 @@ def stops_folder(study: Path) -> Path:
 def stop_file(study: Path, key: Digest) -> Path:
     """The record of an early stop, named by the hash of all that the decision read."""
     return stops_folder(study) / f"{key[:16]}.txt"
+
+
+def trials_folder(study: Path) -> Path:
+    """The folder of the trials of all sweeps. It holds a numbered folder for each."""
+    return study / "trials"
+
+
+def parents_file(study: Path) -> Path:
+    """The record of the studies that this one was made from."""
+    return study / "parents.json"
 
 
 def circuits_folder(study: Path) -> Path:

@@ -25,6 +25,8 @@ class PlannedJob:
     units: int
     """The number of steps to train, or of checkpoints to evaluate, over all of its runs."""
     title: str
+    is_import: bool = False
+    """Whether a training job only imports the checkpoints of a run that was trained elsewhere."""
 
     def arguments(self, study: Path) -> dict[str, Any]:
         """The arguments of the job's function, ``run_study_job``."""
@@ -40,13 +42,15 @@ def runs_in_one_job(pinned: PinnedProtocol, kind: str, run: RunId) -> tuple[RunI
 
     vLLM is slow to start, and samples from several adapters at once for little more than the cost of one.
     So one vLLM job serves all the arms of a seed. Runs are still trained one by one if they train the full
-    weights, or report to an experiment tracker, which follows one run per process.
+    weights, or report to an experiment tracker, which follows one run per process. So are comparators,
+    which have their own settings, and imported runs.
     """
-    training = pinned.protocol.training
-    trains_alone = training.weights == "full" or bool(training.report_to)
-    if pinned.backend != "vllm" or (kind == "train" and trains_alone):
+    protocol = pinned.protocol
+    trains_alone = protocol.training.weights == "full" or bool(protocol.training.report_to)
+    apart = protocol.comparators + (protocol.imported_arms if kind == "train" else [])
+    if pinned.backend != "vllm" or (kind == "train" and trains_alone) or run.arm in apart:
         return (run,)
-    return tuple(other for other in pinned.protocol.run_ids if other.seed == run.seed)
+    return tuple(other for other in protocol.run_ids if other.seed == run.seed and other.arm not in apart)
 
 
 def plan_jobs(inventory: Inventory) -> list[PlannedJob]:
@@ -63,8 +67,10 @@ def plan_jobs(inventory: Inventory) -> list[PlannedJob]:
             units = {member: _units_to_do(inventory, kind, member) for member in group}
             unfinished = tuple(member for member in group if units[member])
             if unfinished:
-                title = f"{kind} seed {run.seed}" if len(group) > 1 else f"{kind} {run}"
-                jobs.append(PlannedJob(kind=kind, runs=unfinished, units=sum(units.values()), title=title))
+                is_import = kind == "train" and run.arm in protocol.imported_arms
+                verb = "import" if is_import else kind
+                title = f"{verb} seed {run.seed}" if len(group) > 1 else f"{verb} {run}"
+                jobs.append(PlannedJob(kind, unfinished, sum(units.values()), title, is_import))
     return jobs
 
 
@@ -73,7 +79,10 @@ def _units_to_do(inventory: Inventory, kind: str, run: RunId) -> int:
     if run not in inventory.run_ids:
         return 0
     if kind == "train":
-        return 0 if inventory.is_trained(run) else inventory.pinned.protocol.training.steps
+        protocol = inventory.pinned.protocol
+        is_import = run.arm in protocol.imported_arms
+        units = len(protocol.checkpoints) - 1 if is_import else protocol.training_of(run.arm).steps
+        return 0 if inventory.is_trained(run) else units
     return len({cell.step for cell in inventory.missing_cells(run)} - {0})
 
 
@@ -81,9 +90,11 @@ def describe_work(jobs: list[PlannedJob]) -> str:
     """A phrase such as "3 runs to train and 12 checkpoints to evaluate"."""
     if not jobs:
         return "nothing to run"
-    runs = sum(len(job.runs) for job in jobs if job.kind == "train")
+    runs = sum(len(job.runs) for job in jobs if job.kind == "train" and not job.is_import)
+    imports = sum(job.is_import for job in jobs)
     checkpoints = sum(job.units for job in jobs if job.kind == "eval")
-    return f"{pluralize(runs, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
+    text = f"{pluralize(runs, 'run')} to train and {pluralize(checkpoints, 'checkpoint')} to evaluate"
+    return f"{pluralize(imports, 'run')} to import, {text}" if imports else text
 
 
 def describe_work_with_titles(jobs: list[PlannedJob]) -> str:

@@ -7,6 +7,8 @@ PREFLIGHT_SCRATCH_FOLDER = "scratch"
 """The folder for what the preflight saves and then loads."""
 TRAINING_TASK = "Training"
 """The name of the training task in a result. It cannot clash with an outcome, whose name is lower case."""
+CONTROL_TRIAL_ITEMS = 64
+"""The number of items on which each generated control task is tried."""
 
 
 class PreflightExample(BaseModel):
@@ -77,6 +79,8 @@ class PreflightResult(BaseModel):
     step: PreflightStep | None = None
     on_written_answers: dict[str, dict[str, float]] = {}
     """Each reward function's weighted mean on made-up completions, under "right" and "wrong"."""
+    control_scores: dict[str, float] = {}
+    """The base model's score on the first items of each generated control task."""
     loading_seconds: float = 0.0
     """The time to start a training job."""
     eval_loading_seconds: float = 0.0

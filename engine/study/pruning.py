@@ -62,7 +62,7 @@ def plan_pruning(path: Path) -> PruningPlan:
         if attempt.record.seed not in unfinished:
             checkpoints += _unneeded_checkpoints(study, attempt, is_current=attempt.path in current_attempts)
     files = (file for checkpoint in checkpoints for file in checkpoint.rglob("*") if file.is_file())
-    size = sum(file.stat().st_size for file in files)
+    size = sum(file.lstat().st_size for file in files)
     return PruningPlan(paths=checkpoints, size=size, unfinished_seeds=sorted(unfinished))
 
 

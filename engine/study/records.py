@@ -52,11 +52,18 @@ class RunRecord(BaseModel):
     start: Invariants
     """What the arms of one seed must share: the adapter's starting values and the prompt order."""
     segments: list[Segment] = Field(alias="sittings")
+    """A run that was trained elsewhere has none."""
     finished: datetime | None = None
     diverged_at: int | None = None
     """The step that gave NaN or infinity, and so ended the run."""
     version_id: str | None = None
     """The id of the protocol's newest version when the first step was taken."""
+    trained_steps: dict[int, int] = {}
+    """For a comparator with another number of steps than main: its own step at each checkpoint."""
+
+    def checkpoint_at(self, step: int) -> int | None:
+        """The checkpoint that is to be saved after this many of the run's own steps, if there is one."""
+        return next((each for each in self.checkpoints if self.trained_steps.get(each, each) == step), None)
 
 
 class GraderChange(BaseModel):

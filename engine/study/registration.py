@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from shamrun.engine.protocol import ProtocolVersion, could_depend_on_results
+from shamrun.engine.protocol import ProtocolVersion, changes_comparators, could_depend_on_results
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory
 from shamrun.engine.study.runs import all_attempts
@@ -22,8 +22,8 @@ class _ResultOrigin(NamedTuple):
     is_baseline: bool
 
 
-def late_versions(study: Study, inventory: Inventory) -> set[int]:
-    """The numbers of the versions that mark the verdict as not pre-registered."""
+def late_versions(study: Study, inventory: Inventory, for_comparators: bool = False) -> set[int]:
+    """The numbers of the versions that mark the verdict, or the comparisons, as not pre-registered."""
     number_by_id = {version.id: version.number for version in study.versions}
     origins = set(_result_origins(study, inventory))
 
@@ -41,6 +41,8 @@ def late_versions(study: Study, inventory: Inventory) -> set[int]:
         if version.after_results or (
             earlier and could_depend_on_results(previous, version.pinned, has_trained)
         ):
+            late.add(version.number)
+        if for_comparators and has_trained and previous and changes_comparators(previous, version.pinned):
             late.add(version.number)
         previous = version.pinned
     return late

@@ -118,6 +118,11 @@ def scores_of_finished_runs(study: Study, inventory: Inventory) -> Scores:
     return Scores(study.protocol.checkpoints, tuple(sorted(runs)), seeds, outcomes, ())
 
 
+def outcome_of_finished_runs(study: Study, inventory: Inventory, name: str) -> Outcome:
+    """The same for one outcome."""
+    return _outcome_arrays(study, inventory, name, seeds_by_arm(inventory.finished_runs()))
+
+
 def _outcome_arrays(
     study: Study, inventory: Inventory, name: str, seeds: dict[str, tuple[int, ...]]
 ) -> Outcome:

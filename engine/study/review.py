@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 
 from shamrun.engine.core import UserError, join_names, pluralize
-from shamrun.engine.protocol import FreezeProposal, changes_only_memory_settings
-from shamrun.engine.study.design import protocol_blockers
+from shamrun.engine.protocol import (
+    FreezeProposal,
+    changes_comparators,
+    changes_only_memory_settings,
+    describe_differences,
+)
+from shamrun.engine.study.design import design_warnings, protocol_blockers
+from shamrun.engine.study.first_results import has_had_result
 from shamrun.engine.study.folder import Study
+from shamrun.engine.study.history import SearchHistory, search_history
 from shamrun.engine.study.inventory import take_inventory
 from shamrun.engine.study.plan import PlannedJob, describe_work, plan_jobs
 from shamrun.engine.study.regrading import find_regrading, has_older_grades
@@ -25,6 +32,10 @@ class StudyReview:
     jobs: list[PlannedJob]
     blockers: list[Blocker]
     """The reasons why this design could never be promoted."""
+    changes_comparisons_late: bool
+    """Whether it would change the comparators or the margin after results exist."""
+    history: SearchHistory
+    """What was tried before."""
     regraded: int
     """The number of evals that would be made from stored completions, with no job."""
 
@@ -49,7 +60,12 @@ class StudyReview:
         warnings = []
         if self.after_results:
             warnings.append("Results exist, so this permanently marks the verdict as not pre-registered.")
-        warnings += [f"This design can never be promoted. {blocker}" for blocker in self.blockers]
+        elif self.changes_comparisons_late:
+            warnings.append(
+                "Results exist, so this marks the comparisons as not pre-registered. The verdict on main stays."
+            )
+        warnings += design_warnings(self.proposal.pinned.protocol)
+        warnings += [f"{look} The verdict will say so." for look in self.history.earlier_looks]
         return warnings + self.proposal.warnings
 
     @property
@@ -61,12 +77,23 @@ class StudyReview:
         seeds = pluralize(len(protocol.seeds), "seed")
         if protocol.design.stop_early:
             seeds = f"up to {seeds}, until the verdict is final"
+        trials = self.history.trials
         outcomes = (f"{name} ({size:,} items)" for name, size in self.proposal.sizes.items())
         return [
             f"Model     {protocol.model.name} at {pinned.model_revision[:15]}, using {pinned.backend}",
             f"Training  {training_items} of {protocol.training.task.source}",
             f"Runs      {join_names(protocol.rewards, 9)}, with {seeds}",
+            *(
+                f"Compared  {arm}, {'; '.join(describe_differences(protocol, arm))}"
+                for arm in protocol.comparators
+            ),
+            *(f"Imported  {arm} from {protocol.arm(arm).checkpoints}" for arm in protocol.imported_arms),
             f"Outcomes  {join_names(outcomes, 9)}",
+            *(
+                [f"Tuning    {pluralize(trials, 'trial')} in sweeps, which the freeze records"]
+                if trials
+                else []
+            ),
             f"Work      {self.work}",
         ]
 
@@ -89,5 +116,9 @@ def review_study(study: Study, regrade: bool = False) -> StudyReview:
         after_results=adds_version and study.is_late(proposal),
         jobs=plan_jobs(regrading.inventory),
         blockers=protocol_blockers(proposal.pinned.protocol),
+        changes_comparisons_late=has_had_result(study.path, "training")
+        and bool(changed)
+        and changes_comparators(study.pinned, proposal.pinned),
+        history=search_history(study, proposal) if adds_version else SearchHistory(0, []),
         regraded=len(regrading.sources),
     )

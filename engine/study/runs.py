@@ -133,7 +133,11 @@ def model_key(pinned: PinnedProtocol) -> list[object]:
 
 def run_key(pinned: PinnedProtocol, run: RunId) -> Digest:
     """The hash of all that the protocol says about a run. An attempt counts only if it has this key."""
+    steps_of_main = pinned.protocol.training.steps
+    pinned = pinned.for_arm(run.arm)
     training = pinned.protocol.training
+    if imported := pinned.imported.get(str(run)):
+        return digest([model_key(pinned), imported, training.model_dump(include={"weights", "lora"})])
     # The key keeps the memory settings that were frozen first, so that changing them outdates no run.
     first_memory = pinned.memory_settings_in_keys
     keyed_training = training.model_copy(
@@ -145,6 +149,8 @@ def run_key(pinned: PinnedProtocol, run: RunId) -> Digest:
     settings["micro_batch"] = (
         first_memory.micro_batch if training.is_loss_additive else training.nominal_micro_batch
     )
+    if training.steps != steps_of_main:  # this decides at which of its own steps a comparator is saved
+        settings["steps of main"] = steps_of_main
     if stop := pinned.protocol.decoding.stop:
         settings["stop"] = stop
     for reward in settings.get("rewards", ()):

@@ -3,6 +3,8 @@
 There is a look (an interim analysis) after each seed from the second on, in the order that was frozen.
 """
 
+from shamrun.engine.core import MAIN
+from shamrun.engine.study.contrasts import inventory_for_contrast
 from shamrun.engine.study.folder import Study
 from shamrun.engine.study.inventory import Inventory, take_inventory
 from shamrun.engine.study.results import scores_of_finished_runs
@@ -26,8 +28,10 @@ def rule_settings_of(inventory: Inventory) -> RuleSettings:
 def inventory_for_verdict(study: Study, inventory: Inventory) -> Inventory:
     """The part of an inventory that the verdict reads.
 
-    In a sequential design, that is the seeds up to the first look that is final or still has missing results.
+    It has no comparators. In a sequential design, it has the seeds up to the first look that is final or
+    still has missing results.
     """
+    inventory = inventory.without_comparators()
     seeds = study.protocol.seeds
     if study.protocol.design.stop_early:
         for count in range(2, len(seeds)):
@@ -41,14 +45,24 @@ def inventory_for_verdict(study: Study, inventory: Inventory) -> Inventory:
 
 
 def stop_if_final(study: Study) -> bool:
-    """Record an early stop if a look before the last seed is final. Return whether the study has stopped."""
+    """Record an early stop of the verdict, and of each comparison, that is final before the last seed.
+
+    Return whether any of them has stopped.
+    """
+    all_seeds = study.protocol.seeds
     if not study.protocol.design.stop_early:
         return False
     inventory = take_inventory(study.path, study.pinned)
-    if inventory.seeds != study.protocol.seeds:  # the stop was recorded earlier
-        return True
-    judged = inventory_for_verdict(study, inventory)
-    if judged.seeds == study.protocol.seeds or not judged.is_complete():
-        return False
-    record_early_stop(study.path, study.pinned, judged.seeds, judged.results)
-    return True
+    has_stopped = False
+    for comparator, seeds in [(None, inventory.seeds), *inventory.comparator_seeds.items()]:
+        if seeds != all_seeds:  # the stop was recorded earlier
+            has_stopped = True
+            continue
+        if comparator:
+            judged = inventory_for_contrast(study, inventory, comparator)
+        else:
+            judged = inventory_for_verdict(study, inventory)
+        if judged.seeds_of(MAIN) != all_seeds and judged.is_complete():
+            record_early_stop(study.path, study.pinned, judged.seeds_of(MAIN), judged.results, comparator)
+            has_stopped = True
+    return has_stopped

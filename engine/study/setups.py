@@ -53,6 +53,19 @@ def setup_differences(first: JobSetup, second: JobSetup) -> list[SetupDifference
     return in_settings + [label for label in in_labels if label.name in _LABELS_IN_PLACE_OF_A_PROBE]
 
 
+def without_training_settings(setup: JobSetup) -> JobSetup:
+    """The part of a training job's setup that two methods share: the model, its dtype and what was declared.
+
+    Its probe depends on the training settings. The probes of the two methods' evals are compared instead.
+    """
+    shared = {
+        name: value
+        for name, value in setup.invariants.items()
+        if name in ("model", "dtype") or name.startswith("declared.")
+    }
+    return JobSetup(shared, probe=None)
+
+
 def setting_differences(first: Invariants, second: Invariants) -> list[SetupDifference]:
     """The differences in the settings that must be equal."""
     return [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from shamrun.engine.core import join_names
+from shamrun.engine.core import MAIN, join_names
 from shamrun.engine.study.invariants import eval_mismatches, run_mismatches
 from shamrun.engine.study.inventory import Inventory
 
@@ -27,7 +27,7 @@ def stale_results(inventory: Inventory) -> Iterator[StaleResult]:
     Only a job can probe the current environment. So all results of such a seed are listed, and the jobs
     later restore those that match.
     """
-    for seed in inventory.seeds:
+    for seed in inventory.seeds_of(MAIN):
         training_mismatches = run_mismatches(inventory, seed)
         for run, attempt in inventory.attempts.items():
             if run.seed != seed:
@@ -35,7 +35,7 @@ def stale_results(inventory: Inventory) -> Iterator[StaleResult]:
             if inventory.needs_pruned_checkpoint(run):
                 reason = "its checkpoints were pruned, and the target must now be evaluated on them"
                 yield StaleResult(str(run), attempt.path, reason, remedy="retrain")
-            elif training_mismatches:
+            elif training_mismatches and attempt.record.segments:
                 yield StaleResult(str(run), attempt.path, reason=str(training_mismatches[0]))
         for outcome in inventory.pinned.outcome_items:
             mismatches = training_mismatches + eval_mismatches(inventory, seed, outcome)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shamrun.engine.core import TARGET, digest, join_names, utc_now, write_once
+from shamrun.engine.core import MAIN, TARGET, digest, join_names, utc_now, write_once
 from shamrun.engine.protocol import PinnedProtocol
 from shamrun.engine.study import layout
 from shamrun.engine.study.evals import StoredEval
@@ -19,29 +19,41 @@ _EvalsByCell = Mapping[Any, StoredEval]
 
 
 def record_early_stop(
-    study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], results: _EvalsByCell
+    study: Path,
+    pinned: PinnedProtocol,
+    seeds: tuple[int, ...],
+    results: _EvalsByCell,
+    comparator: str | None = None,
 ) -> None:
-    """Record that the verdict was final after these seeds."""
-    text = f"{utc_now().isoformat()} The verdict was final after the seeds {join_names(seeds, len(seeds))}.\n"
-    write_once(_record_path(study, pinned, seeds, results), text)
+    """Record that the verdict, or the comparison with a comparator, was final after these seeds."""
+    subject = f"The comparison with {comparator}" if comparator else "The verdict"
+    text = f"{utc_now().isoformat()} {subject} was final after the seeds {join_names(seeds, len(seeds))}.\n"
+    write_once(_record_path(study, pinned, seeds, results, comparator), text)
 
 
-def seeds_to_run(study: Path, pinned: PinnedProtocol, results: _EvalsByCell) -> tuple[int, ...]:
-    """All of the protocol's seeds or, if the study has stopped early, the seeds up to the stop."""
+def seeds_to_run(
+    study: Path, pinned: PinnedProtocol, results: _EvalsByCell, comparator: str | None = None
+) -> tuple[int, ...]:
+    """All of the protocol's seeds, or those up to the early stop of the verdict or of a comparison."""
     seeds = pinned.protocol.seeds
     if pinned.protocol.design.stop_early and layout.stops_folder(study).is_dir():
         for count in range(2, len(seeds)):
-            if _record_path(study, pinned, seeds[:count], results).exists():
+            if _record_path(study, pinned, seeds[:count], results, comparator).exists():
                 return seeds[:count]
     return seeds
 
 
-def _record_path(study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], results: _EvalsByCell) -> Path:
-    protocol = pinned.protocol
+def _record_path(
+    study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], results: _EvalsByCell, comparator: str | None
+) -> Path:
+    protocol = pinned.protocol if comparator else pinned.protocol.without_comparators()
+    arms = (MAIN, comparator) if comparator else protocol.rewards
     evals_read = sorted(
         [cell.run.arm, cell.run.seed, cell.step, cell.outcome, result.record.samples_hash]
         for cell, result in results.items()
-        if cell.run.seed in seeds and (cell.outcome == TARGET or cell.step in (0, protocol.training.steps))
+        if cell.run.arm in arms
+        and cell.run.seed in seeds
+        and (cell.outcome == TARGET or cell.step in (0, protocol.training.steps))
     )
     settings = [
         _DECISION_RULE_VERSION,
@@ -49,5 +61,6 @@ def _record_path(study: Path, pinned: PinnedProtocol, seeds: tuple[int, ...], re
         protocol.rewards,
         list(protocol.tasks),
         protocol.decision.model_dump(),
+        comparator,
     ]
     return layout.stop_file(study, digest([settings, evals_read]))

@@ -13,6 +13,7 @@ from .builtin import (
     default_item_count as default_item_count,
     generate_items as generate_items,
 )
+from .control_tasks import CONTROL_TASKS as CONTROL_TASKS
 from .csv_files import ListWithText as ListWithText, NumberWithText as NumberWithText
 from .datafiles import (
     dataset_hash as dataset_hash,

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from string import Formatter
 from typing import Literal, get_args
 
-from shamrun.engine.tasks.builtin import word_list
 from shamrun.engine.tasks.pairs import Prompt
+from shamrun.engine.tasks.word_lists import word_list
 
 PairTask = Literal["ioi", "sva", "binding", "mirage", "antonyms"]
 """A built-in task for circuit analysis. IOI is indirect object identification, SVA subject-verb agreement."""

@@ -1,18 +1,24 @@
-"""Generates the items of the built-in tasks. Every name, object and colour is a single token for SmolLM2."""
+"""Generates the items of the built-in tasks. The stories' words are single tokens for SmolLM2."""
 
 import itertools
 import random
 from collections.abc import Callable, Iterator
-from functools import cache
-from importlib.resources import files
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shamrun.engine.core import digest
+from shamrun.engine.tasks.control_tasks import CONTROL_ITEMS, CONTROL_TASKS
 from shamrun.engine.tasks.items import Item
+from shamrun.engine.tasks.word_lists import word_list
 
-BuiltinTask = Literal["binding", "mirage", "antonyms"]
+# pydantic validates against the names, but mypy cannot read a computed Literal.
+if TYPE_CHECKING:
+    BuiltinTask = str
+else:
+    BuiltinTask = Literal["binding", "mirage", "antonyms", *CONTROL_TASKS]
 Split = Literal["train", "test"]
 _DEFAULT_ITEM_COUNTS = {"train": 3000, "test": 300}
+_MAX_MISSES = 1000
+"""A task counts as used up after this many draws in a row that give nothing new."""
 
 
 class _Story(NamedTuple):
@@ -27,16 +33,20 @@ def default_item_count(task: BuiltinTask, split: Split) -> int:
     """The number of items in a built-in task when the protocol gives none."""
     if task == "antonyms":
         return len(word_list("antonyms"))
-    return _DEFAULT_ITEM_COUNTS[split]
+    return CONTROL_ITEMS if task in CONTROL_TASKS and split == "test" else _DEFAULT_ITEM_COUNTS[split]
 
 
 def generate_items(task: BuiltinTask, split: Split, count: int | None, seed: int) -> list[Item]:
     """Generate at most ``count`` items of a built-in task.
 
-    Only ``antonyms`` can have fewer, because it is a fixed list. It has no splits.
+    A task with few possible items gives fewer. ``antonyms`` is a fixed list, and has no splits.
     """
     if task == "antonyms":
         return _antonym_items()[:count]
+    if task in CONTROL_TASKS:
+        return list(
+            itertools.islice(_control_items(task, split, seed), count or default_item_count(task, split))
+        )
     draw_story = _draw_binding_story if task == "binding" else _draw_mirage_story
     items = (
         Item(
@@ -52,17 +62,29 @@ def generate_items(task: BuiltinTask, split: Split, count: int | None, seed: int
     return list(itertools.islice(items, count or default_item_count(task, split)))
 
 
+def _control_items(task: str, split: Split, seed: int) -> Iterator[Item]:
+    def draw(rng: random.Random) -> _Story:
+        prompt, answer = CONTROL_TASKS[task].draw(rng)
+        return _Story(prompt, [("", answer)])
+
+    for number, story in enumerate(_distinct_stories(draw, split, seed)):
+        yield Item(id=f"q{number}", prompt=story.text, answers=(story.questions[0][1],))
+
+
 def _distinct_stories(
     draw_story: Callable[[random.Random], _Story], split: Split, seed: int
 ) -> Iterator[_Story]:
-    """Yield distinct stories without end. A story's hash decides its split, so the splits never overlap."""
+    """Yield distinct stories while any are left. A story's hash decides its split, so none is in both."""
     rng = random.Random(f"{split} {seed}")
     seen_texts = set()
-    while True:
+    misses = 0
+    while misses < _MAX_MISSES:
         story = draw_story(rng)
+        misses += 1
         story_split = "test" if int(digest(story.text), 16) % 2 else "train"
         if story_split == split and story.text not in seen_texts:
             seen_texts.add(story.text)
+            misses = 0
             yield story
 
 
@@ -92,9 +114,3 @@ def _antonym_items() -> list[Item]:
         Item(id=word, prompt=f"The opposite of {word} is", answers=tuple(opposites))
         for word, *opposites in rows
     ]
-
-
-@cache
-def word_list(name: str) -> list[str]:
-    """The lines of the file ``assets/NAME.txt``."""
-    return (files("shamrun.assets") / f"{name}.txt").read_text(encoding="utf-8").splitlines()

@@ -33,6 +33,7 @@ class RunRecorder(TrainerCallback):
         resume_state: ResumeState | None,
         reward_function: RewardFunction,
         progress: Progress,
+        pause_at: int | None = None,
     ) -> None:
         self._study = study
         self._pretrained = pretrained
@@ -40,6 +41,7 @@ class RunRecorder(TrainerCallback):
         self._resume_state = resume_state
         self._reward_function = reward_function
         self._progress = progress
+        self._pause_at = pause_at
         self._run = RunId(attempt.record.arm, attempt.record.seed)
         self._step_logs = list(resume_state.log) if resume_state else []
         self._last_saved_at = time.monotonic()
@@ -69,8 +71,8 @@ class RunRecorder(TrainerCallback):
             self._attempt.save()
         self._log_step(state, logs)
 
-        must_stop = self._progress.is_preempted() and step < state.max_steps
-        if must_stop or self._is_save_overdue() or step in record.checkpoints:
+        must_stop = (self._progress.is_preempted() or step == self._pause_at) and step < state.max_steps
+        if must_stop or self._is_save_overdue() or record.checkpoint_at(step):
             self._save(step, kwargs["model"], kwargs["optimizer"], kwargs["lr_scheduler"])
         if must_stop:
             raise Preempted
@@ -135,11 +137,12 @@ def save_planned_checkpoint(
     The last checkpoint finishes the run, whose state for resuming is then deleted.
     """
     record = attempt.record
-    if step in record.checkpoints and step not in record.weights:
-        shutil.rmtree(attempt.checkpoint_path(step), ignore_errors=True)
-        adapters.save_checkpoint(model, weights, attempt.checkpoint_path(step))
-        record.weights[step] = adapters.effect_hash(weights, record.start[STARTING_WEIGHTS])
-        record.finished = utc_now() if step == record.checkpoints[-1] else None
+    checkpoint = record.checkpoint_at(step)
+    if checkpoint is not None and checkpoint not in record.weights:
+        shutil.rmtree(attempt.checkpoint_path(checkpoint), ignore_errors=True)
+        adapters.save_checkpoint(model, weights, attempt.checkpoint_path(checkpoint))
+        record.weights[checkpoint] = adapters.effect_hash(weights, record.start[STARTING_WEIGHTS])
+        record.finished = utc_now() if checkpoint == record.checkpoints[-1] else None
         attempt.save()
     if record.finished:
         attempt.resume_path.unlink(missing_ok=True)

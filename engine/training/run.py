@@ -42,29 +42,33 @@ from shamrun.engine.training.trainer import SharedPromptTrainer
 _LOG = logging.getLogger(__name__)
 
 
-def train_runs(study: Study, runs: Sequence[RunId], progress: Progress) -> bool:
-    """Train these runs, which must share one seed, to their end. Return whether any was unfinished."""
+def train_runs(study: Study, runs: Sequence[RunId], progress: Progress, pause_at: int | None = None) -> bool:
+    """Train runs that share one seed and their settings. Return whether any was unfinished.
+
+    At the step ``pause_at`` they are saved, and ``Preempted`` is raised.
+    """
     with ExitStack() as locks:
         for run in sorted(runs):
             locks.enter_context(file_lock(run_folder(study.path, run) / layout.LOCK_FILE, progress))
         attempts = {run: current_attempt(study.path, study.pinned, run) for run in runs}
         unfinished = [run for run, attempt in attempts.items() if not (attempt and attempt.record.finished)]
         if unfinished:
-            _train_unfinished(study, unfinished, progress)
+            _train_unfinished(study, unfinished, progress, pause_at)
         return bool(unfinished)
 
 
-def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> None:
+def _train_unfinished(study: Study, runs: list[RunId], progress: Progress, pause_at: int | None) -> None:
     """Load the model, take the probe, make a trainer for each run, and train them all."""
-    training = study.protocol.training
+    arm_study = study.for_arm(runs[0].arm)
+    training = arm_study.protocol.training
     seed = runs[0].seed
-    with TrainingSetup(study, seed, len(runs), progress) as setup:
+    with TrainingSetup(arm_study, seed, len(runs), progress) as setup:
         order = prompt_order(setup.items, training.steps * training.prompts_per_step, seed)
         start_invariants = {
             STARTING_WEIGHTS: adapters.hash_tensors(adapters.weights_of(setup.trainable_model)),
             "prompt order": digest(order),
         }
-        probe = take_training_probe(study, setup, run_folder(study.path, runs[0]))
+        probe = take_training_probe(arm_study, setup, run_folder(study.path, runs[0]))
         setup.pretrained.require_unchanged()
         recorders: dict[SharedPromptTrainer, RunRecorder] = {}
         for run in runs:
@@ -92,6 +96,7 @@ def _train_unfinished(study: Study, runs: list[RunId], progress: Progress) -> No
                 resume_state=resume_state,
                 reward_function=reward_function,
                 progress=progress,
+                pause_at=pause_at,
             )
             tracking = {"report_to": list(training.report_to), "run_name": f"{study.path.name}/{run}"}
             trainer = setup.make_trainer(order, reward_function, recorder, attempt.path, **tracking)
@@ -145,7 +150,7 @@ def _resume_or_begin(
         resume_state = read_resume_state(earlier.resume_path)
         saved_step = resume_state.step if resume_state else 0
         last_checkpoint_step = max(earlier.record.weights)
-        if saved_step >= last_checkpoint_step:
+        if saved_step >= earlier.record.trained_steps.get(last_checkpoint_step, last_checkpoint_step):
             return earlier, resume_state
         set_aside(earlier.path, "its optimizer state was lost or damaged, so it could not be resumed")
     record = RunRecord(
@@ -156,5 +161,8 @@ def _resume_or_begin(
         weights={0: BASE_WEIGHTS_HASH},
         start=start_invariants,
         segments=[],
+        trained_steps={
+            step: own for step, own in study.protocol.trained_steps(run.arm).items() if own != step
+        },
     )
     return RunAttempt(next_numbered_folder(run_folder(study.path, run)), record), None

@@ -9,6 +9,14 @@ from .blockers import (
     no_placebo_blocker as no_placebo_blocker,
     seed_blockers as seed_blockers,
 )
+from .contrasts import (
+    Contrast as Contrast,
+    ContrastResult as ContrastResult,
+    compare_methods as compare_methods,
+    contrast_conditions as contrast_conditions,
+    contrast_level as contrast_level,
+    describe_contrast as describe_contrast,
+)
 from .decision import is_rejection_out_of_reach as is_rejection_out_of_reach
 from .descriptives import Descriptives as Descriptives
 from .evalue import (
@@ -43,6 +51,7 @@ from .gates import (
     rejection_bound as rejection_bound,
 )
 from .intervals import (
+    Interval as Interval,
     arm_change as arm_change,
     compare_main as compare_main,
     contrast as contrast,

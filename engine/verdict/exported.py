@@ -37,7 +37,7 @@ class ExportedStudy(BaseModel):
 
     blockers: list[ExportedBlocker]
     unread: list[RunId]
-    """The runs that the verdict ignores, because they came after a sequential study had stopped."""
+    """The runs that the verdict ignores: comparators, and those after a sequential study had stopped."""
     diverged: list[tuple[RunId, int]]
     """Each run that diverged, with the step at which it did."""
     unchanged_arms: list[str]

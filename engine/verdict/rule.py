@@ -6,6 +6,7 @@ from typing import Literal
 
 from shamrun.engine.core import MAIN, RunId
 from shamrun.engine.verdict.blockers import Blocker, seed_blockers
+from shamrun.engine.verdict.contrasts import Contrast
 from shamrun.engine.verdict.decision import Decision, decide_from_gates
 from shamrun.engine.verdict.descriptives import Descriptives, compute_descriptives
 from shamrun.engine.verdict.evidence import Comparisons, Evidence, gather_evidence
@@ -59,6 +60,8 @@ class Verdict:
     shown: Descriptives | None = None
     """The descriptive statistics, which do not affect the verdict."""
     notes: tuple[str, ...] = ()
+    contrasts: tuple[Contrast, ...] = ()
+    """The comparison of main with each comparator. They do not affect the verdict."""
 
 
 @dataclass(frozen=True)

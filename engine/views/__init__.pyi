@@ -36,6 +36,7 @@ from .plots import (
 )
 from .preflight_summary import (
     PreflightSummary as PreflightSummary,
+    suggested_controls as suggested_controls,
     summarize_preflight as summarize_preflight,
 )
 from .queue_activity import QueueActivity as QueueActivity, has_active_jobs as has_active_jobs
@@ -65,6 +66,8 @@ from .snapshot import (
     read_study_results as read_study_results,
     read_verdict_summary as read_verdict_summary,
 )
+from .sweep import summarize_trials as summarize_trials
+from .sweep_types import SweepSummary as SweepSummary, TrialSummary as TrialSummary, read_sweep as read_sweep
 from .token_colours import (
     TokenColours as TokenColours,
     read_token_colours as read_token_colours,

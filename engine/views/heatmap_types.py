@@ -65,8 +65,8 @@ class HeatmapQuery:
         return self.mediation_variant % 2 == 1
 
     def placebo(self, study: Study) -> str | None:
-        """The placebo to compare main with: this query's arm or, if that is main, the study's default."""
-        return reference_placebo(study.protocol) if self.run.arm == MAIN else self.run.arm
+        """The placebo to compare main with: this query's arm if it is one, or else the study's default."""
+        return self.run.arm if self.run.arm in study.protocol.placebos else reference_placebo(study.protocol)
 
     def request(self, study: Study, run: RunId, step: int) -> PatchRequest | MediationRequest:
         """The analysis request that has this query's settings, for any checkpoint."""

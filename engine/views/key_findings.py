@@ -5,12 +5,12 @@ from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 from shamrun.engine.core import MAIN, NO_PLACEBO, TARGET, format_points, join_names, pluralize
-from shamrun.engine.study import ScoresFile
+from shamrun.engine.study import ScoresFile, compares_methods_only
 from shamrun.engine.verdict import GATES_BY_PRIORITY, format_level
 
 if TYPE_CHECKING:
     from shamrun.engine.study import Judgement
-    from shamrun.engine.verdict import Descriptives, Verdict
+    from shamrun.engine.verdict import Contrast, Descriptives, Verdict
 
 _MAX_CONTROLS = 2
 """The number of controls that the line on side effects names."""
@@ -34,10 +34,16 @@ def key_findings(judgement: "Judgement") -> list[KeyFinding]:
     findings = [
         KeyFinding("Study", _describe_study(judgement, verdict.shown)),
         KeyFinding("Main", _describe_gain(verdict)),
-        KeyFinding("Best placebo", _describe_best_placebo(verdict), is_warning=bool(verdict.left_out)),
-        KeyFinding("Share", _describe_reward_share(verdict)),
-        KeyFinding("Side effects", _describe_side_effects(verdict), is_warning=has_loss),
     ]
+    if isinstance(judgement.source, ScoresFile) or not compares_methods_only(judgement.source.protocol):
+        findings += [
+            KeyFinding("Best placebo", _describe_best_placebo(verdict), is_warning=bool(verdict.left_out)),
+            KeyFinding("Share", _describe_reward_share(verdict)),
+        ]
+    findings += [KeyFinding("Comparison", _describe_contrast(each)) for each in verdict.contrasts]
+    findings.append(KeyFinding("Side effects", _describe_side_effects(verdict), is_warning=has_loss))
+    if judgement.study and judgement.study.earlier_looks:
+        findings.append(KeyFinding("Seen before", " ".join(judgement.study.earlier_looks), is_warning=True))
     if sharpening := verdict.sharpening:
         text = (
             f"pass@{sharpening.k} went only from {sharpening.before:.1%} to {sharpening.after:.1%}, so "
@@ -60,6 +66,10 @@ def _describe_study(judgement: "Judgement", descriptives: "Descriptives") -> str
     model = _last_path_part(protocol.model.name)
     task = _last_path_part(protocol.tasks[TARGET].source)
     return f"{model} on {task}: {items}, {seeds}"
+
+
+def _describe_contrast(contrast: "Contrast") -> str:
+    return contrast.finding if contrast.pre_registered else f"{contrast.finding} This was not pre-registered."
 
 
 def _last_path_part(name: str) -> str:
@@ -131,6 +141,8 @@ def _describe_side_effects(verdict: "Verdict") -> str:
 def _next_step(judgement: "Judgement") -> str:
     """The one thing that the user should do next."""
     verdict = judgement.verdict
+    if not all(contrast.final for contrast in verdict.contrasts):
+        return "Finish the comparisons with `shamrun run`."
     if verdict.verdict == "promoted":
         return "Write up the result. `shamrun report` makes a document for a committee."
     if verdict.verdict == "rejected":

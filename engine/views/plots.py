@@ -6,7 +6,7 @@ from itertools import cycle, groupby
 from typing import Literal, NamedTuple
 
 from shamrun.engine.core import MAIN, RunId
-from shamrun.engine.protocol import REWARD_KINDS, RewardKindName
+from shamrun.engine.protocol import REWARD_KINDS
 
 PlotUnit = Literal["rate", "points", "number"]
 """The unit of a chart's values: a share from 0 to 1, a difference of two such shares, or any number."""
@@ -82,8 +82,8 @@ class Plot:
 class ChartLayout:
     """The arms, runs and steps of a scores file, for charts. A study's protocol has the same attributes."""
 
-    rewards: dict[str, RewardKindName]
-    """A kind of reward for each arm. It only chooses the arm's colour and marker."""
+    styles: dict[str, str]
+    """The key of ``ARM_STYLES`` with which each arm is drawn."""
     run_ids: list[RunId]
     checkpoints: tuple[int, ...]
 
@@ -95,7 +95,7 @@ class ChartLayout:
         arms = list(dict.fromkeys(run.arm for run in main_first))
         styles = dict.fromkeys(arms, main_style)
         styles.update(zip(arms[1:], cycle(placebo_styles)))
-        return cls(rewards=styles, run_ids=main_first, checkpoints=checkpoints)
+        return cls(styles=styles, run_ids=main_first, checkpoints=checkpoints)
 
     @property
     def seeds(self) -> tuple[int, ...]:

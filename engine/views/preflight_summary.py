@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shamrun.engine.core import TARGET, format_duration, format_gigabytes, join_names, machine, pluralize
-from shamrun.engine.protocol import Task, is_user_function
+from shamrun.engine.protocol import Protocol, Task, is_user_function
 from shamrun.engine.study import (
+    CONTROL_TRIAL_ITEMS,
     TRAINING_TASK,
     PreflightResult,
     PreflightStep,
@@ -15,12 +16,15 @@ from shamrun.engine.study import (
     Study,
     StudyReview,
 )
+from shamrun.engine.tasks import CONTROL_TASKS
 from shamrun.engine.views.verdict_summary import Sentence
 
 _QUOTED_CHARS = 400
 """A long prompt or completion is quoted with this many characters from each end."""
 _WARNING_SHARE = 0.25
 """There is a warning if more than this share of the answers are cut off, or are unparsed."""
+_SUGGESTED_CONTROL_RANGE = (0.25, 0.75)
+"""This is narrower than the range that a control needs, since the preflight has few items."""
 _TEMPORARY_CHECKPOINTS = 6
 """The disk space that training needs only while it runs, such as for resume files, in checkpoints."""
 
@@ -67,6 +71,8 @@ def summarize_preflight(study: Study, review: StudyReview, result: PreflightResu
 
     sections[TRAINING_TASK] += _describe_step(step)
     sections[TRAINING_TASK] += _describe_reward_functions(step, result.on_written_answers)
+    if result.control_scores:
+        sections["Negative controls that come with shamrun"] = list(_describe_controls(result, protocol))
     duration = _estimate_duration(review, result, step)
     disk_bytes = _estimate_disk_bytes(review, result, step)
     free_bytes = shutil.disk_usage(study.path).free
@@ -85,7 +91,7 @@ def summarize_preflight(study: Study, review: StudyReview, result: PreflightResu
 
 
 def _runs_to_train(review: StudyReview) -> int:
-    return sum(len(job.runs) for job in review.jobs if job.kind == "train")
+    return sum(len(job.runs) for job in review.jobs if job.kind == "train" and not job.is_import)
 
 
 def _checkpoints_to_evaluate(review: StudyReview) -> int:
@@ -116,7 +122,17 @@ def _estimate_duration(review: StudyReview, result: PreflightResult, step: Prefl
     )
     saving = runs * len(protocol.checkpoints) * step.saving_seconds
     overhead = loading + evaluating + saving
-    steps = runs * protocol.training.steps
+    trainings = [
+        protocol.training_of(run.arm)
+        for job in review.jobs
+        if job.kind == "train" and not job.is_import
+        for run in job.runs
+    ]
+    # A comparator's step is taken to cost as much per completion as the step of main that was timed.
+    steps = (
+        sum(each.steps * each.completions_per_step for each in trainings)
+        / protocol.training.completions_per_step
+    )
     fast_step, slow_step = sorted((step.seconds, step.seconds_at_full_length))
     return _Duration(min_seconds=overhead + steps * fast_step, max_seconds=overhead + steps * slow_step)
 
@@ -153,6 +169,36 @@ def _describe_cost(
         yield Sentence("These estimates are for all of its seeds. It may stop sooner.")
     if result.eval_peak_bytes:
         yield Sentence(f"Evals use up to {format_gigabytes(result.eval_peak_bytes)} of GPU memory.")
+
+
+def suggested_controls(result: PreflightResult, protocol: Protocol) -> list[str]:
+    """The generated tasks that the base model scores well inside the allowed range, the nearest to 50% first."""
+    trained_tasks = (protocol.training.task.builtin, protocol.tasks[TARGET].builtin)
+    lowest, highest = _SUGGESTED_CONTROL_RANGE
+    scores = result.control_scores
+    usable = [
+        name for name, score in scores.items() if lowest <= score <= highest and name not in trained_tasks
+    ]
+    return sorted(usable, key=lambda name: abs(scores[name] - 0.5))
+
+
+def _describe_controls(result: PreflightResult, protocol: Protocol) -> Iterator[Sentence]:
+    suggested = suggested_controls(result, protocol)
+    for name in suggested:
+        yield Sentence(
+            f"{name} can serve, at {result.control_scores[name]:.0%}: {CONTROL_TASKS[name].subject}."
+        )
+    if others := [
+        f"{name} {score:.0%}" for name, score in result.control_scores.items() if name not in suggested
+    ]:
+        yield Sentence(f"Too easy, too hard or not unrelated: {join_names(others, 9)}.")
+    sentence = f"These are the base model's scores on {CONTROL_TRIAL_ITEMS} items."
+    if suggested:
+        sentence += (
+            " Choose one that your training should not affect, and add it under outcomes, as in "
+            f"`- {{id: {suggested[0]}, task: {{builtin: {suggested[0]}}}}}`."
+        )
+    yield Sentence(sentence)
 
 
 def _describe_task(name: str, measured: PreflightTask, task: Task) -> Iterator[Sentence]:

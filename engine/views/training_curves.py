@@ -42,7 +42,7 @@ _SIGNALS = {
     "parsed": _Signal("parsed rollouts", "rate", "The share of rollouts whose answer has a valid format."),
     "grad_norm": _Signal("gradient norm", "number", "The norm before it is clipped to 1."),
     "completion_length": _Signal("rollout length", "number", "The mean length, in tokens."),
-    "learning_rate": _Signal("learning rate", "number", "It is the same in every arm."),
+    "learning_rate": _Signal("learning rate", "number", "It is the same in main and the placebos."),
     "faulty": _Signal(
         "rollouts not graded", "number", "A grader or a reward failed on these, so they taught nothing."
     ),
@@ -84,7 +84,7 @@ def training_plots(inventory: Inventory) -> Iterator[Plot]:
 def _reward_function_signals(protocol: Protocol) -> dict[str, _Signal]:
     """Two signals for each of the user's reward functions: its mean on right rollouts, and on wrong ones."""
     signals = {}
-    for reward in protocol.training.rewards:
+    for reward in (each for arm in protocol.rewards for each in protocol.training_of(arm).rewards):
         if reward.function == GRADER_REWARD:
             continue
         for grade in ("right", "wrong"):
@@ -141,12 +141,22 @@ def _smoothed_line(means: _Values, has_value: np.ndarray, window: int) -> list[t
 
 def _read_logs(inventory: Inventory) -> dict[RunId, dict[str, _Values]]:
     """The signals of each run that has logged a step."""
+    protocol = inventory.pinned.protocol
     logs = {}
     for run, attempt in inventory.attempts.items():
         path = attempt.log_path
         if path.exists() and (signals := _read_signals(path, file_stamp(path))):
-            logs[run] = signals
+            ratio = protocol.training_of(run.arm).steps / protocol.training.steps
+            logs[run] = {name: _on_steps_of_main(values, ratio) for name, values in signals.items()}
     return logs
+
+
+def _on_steps_of_main(values: _Values, ratio: float) -> _Values:
+    """The values of a run that takes ``ratio`` steps for each step of main, at the same shares of training."""
+    if ratio == 1:
+        return values
+    own_steps = np.ceil(np.arange(1, len(values) / ratio + 1e-6) * ratio - 1e-9).astype(int)
+    return values[np.minimum(own_steps, len(values)) - 1] if len(own_steps) else values[:1]
 
 
 @lru_cache(maxsize=1000)

@@ -4,11 +4,13 @@ The intervals use the same variance as the gates, over both items and seeds.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 
 from shamrun.engine.core import MAIN, TARGET, pluralize
+from shamrun.engine.protocol import Protocol
 from shamrun.engine.study import EvalCell, EvalScoreReader, Inventory, Study, scores_of_finished_runs
 from shamrun.engine.verdict import (
     DESCRIPTIVE_LEVEL,
@@ -38,8 +40,23 @@ _BAND_CAPTION = "The band is the 90% interval of the change from step 0, over it
 def study_trajectories(study: Study, inventory: Inventory) -> Iterator[Plot]:
     """The charts of a study's scores, including those of runs that are not finished."""
     pairs = {outcome: _read_pairs(study, inventory, outcome) for outcome in inventory.pinned.outcome_items}
-    finished = scores_of_finished_runs(study, inventory)
-    return _trajectories(pairs, finished, study.protocol.checkpoints, study.protocol.design.onset)
+    protocol = study.protocol
+    finished = scores_of_finished_runs(study, inventory.without_comparators())
+    for plot in _trajectories(pairs, finished, protocol.checkpoints, protocol.design.onset):
+        if plot.view == "difference" and protocol.comparators:
+            plot = replace(plot, title="Main minus each other arm")
+        if plot.view != "time series" and (rescaled := _describe_rescaled_arms(protocol)):
+            plot = replace(plot, caption=f"{plot.caption} {rescaled}")
+        yield plot
+
+
+def _describe_rescaled_arms(protocol: Protocol) -> str:
+    """A sentence for each comparator that has another number of steps than main."""
+    return " ".join(
+        f"{arm} is drawn at the same share of its {steps} steps."
+        for arm in protocol.comparators
+        if (steps := protocol.training_of(arm).steps) != protocol.training.steps
+    )
 
 
 def scores_file_trajectories(scores: Scores, onset: int | None) -> Iterator[Plot]:

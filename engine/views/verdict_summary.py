@@ -83,6 +83,8 @@ class VerdictSummary:
     is_provisional: bool
     """Whether a blocker makes the gates too unreliable to decide anything."""
     gates: tuple[GateSummary, ...]
+    contrasts: list[Sentence]
+    """Sentences on each comparator: its result, and how it differs from main."""
     gain: list[Sentence]
     """Sentences on main's gain, and on what else could explain it."""
     arms: list[tuple[str, ...]]
@@ -119,6 +121,7 @@ def summarize_verdict(judgement: "Judgement") -> VerdictSummary:
             _summarize_gate(letter, name, gate, verdict.breaking_seed_sd.get(name))
             for letter, (name, gate) in zip("abcd", verdict.gates.items(), strict=True)
         ),
+        contrasts=list(_describe_contrasts(verdict)),
         gain=[Sentence(text) for text in _describe_gain(verdict, facts)],
         arms=list(_arm_table(verdict, facts)),
         e_values=[Sentence(text) for text in _describe_e_values(verdict)],
@@ -159,6 +162,19 @@ def _summarize_gate(letter: str, name: GateName, gate: "Gate", breaking_sd: floa
         bars=bars,
         level=format_level(gate.checks[0].interval.level) if gate.checks else "",
     )
+
+
+def _describe_contrasts(verdict: "Verdict") -> Iterator[Sentence]:
+    for contrast in verdict.contrasts:
+        sentence = contrast.finding
+        if contrast.interval:
+            level = format_level(contrast.interval.level)
+            sentence += f" The interval is {level}, over items and {pluralize(contrast.seeds, 'seed')}."
+        yield Sentence(sentence)
+        yield Sentence(f"{contrast.arm} differs only in this: {'; '.join(contrast.differences)}.")
+    if not all(contrast.pre_registered for contrast in verdict.contrasts):
+        text = "The protocol was set or amended after results existed, so the comparisons are not pre-registered."
+        yield Sentence(text, is_warning=True)
 
 
 def _describe_gain(verdict: "Verdict", facts: "StudyFacts | None") -> Iterator[str]:
@@ -230,6 +246,9 @@ def _describe_e_values(verdict: "Verdict") -> Iterator[str]:
 def _describe_protocol(facts: "StudyFacts") -> Iterator[Sentence]:
     yield Sentence(f"Estimand: {facts.estimand}")
     yield Sentence(f"Protocol {facts.hash[:12]}, first frozen {facts.frozen:%Y-%m-%d %H:%M} UTC.")
+    if facts.trials:
+        trials = pluralize(facts.trials, "trial")
+        yield Sentence(f"The settings were tuned in {trials}, on a validation split of the training data.")
     for amendment in facts.amendments:
         when = "after results existed" if amendment.after_results else "before any relevant result"
         yield Sentence(
@@ -259,6 +278,8 @@ def _describe_invariants(facts: "StudyFacts") -> Iterator[Sentence]:
             "The invariants agree within each seed, and so do the graders "
             f"({facts.checked} runs and evals checked)."
         )
+    if facts.imported:
+        yield Sentence(f"The training of {join_names(facts.imported)} is unverified.", is_warning=True)
     for note in facts.environments:
         yield Sentence(note)
     for reason, count in facts.set_aside.items():

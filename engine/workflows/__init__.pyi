@@ -9,10 +9,12 @@ from .analyses import (
     submit_regeneration as submit_regeneration,
     submit_token_distances as submit_token_distances,
 )
+from .ask import AskResult as AskResult, ModelReply as ModelReply, ask_models as ask_models
 from .create import create_demo as create_demo, create_study as create_study
 from .doctor import examine_machine as examine_machine
 from .edit import ChangedOnDiskError as ChangedOnDiskError, ProtocolCheck as ProtocolCheck
-from .follow import StudyProgress as StudyProgress, follow_jobs as follow_jobs
+from .export import export_checkpoint as export_checkpoint
+from .follow import StudyProgress as StudyProgress, follow_jobs as follow_jobs, watch_jobs as watch_jobs
 from .hypotheses import (
     check_hypothesis as check_hypothesis,
     keep_job_process_ready as keep_job_process_ready,
@@ -41,3 +43,9 @@ from .start import (
     queue_study as queue_study,
 )
 from .study_jobs import count_planned_analyses as count_planned_analyses, require_trained as require_trained
+from .sweep import (
+    choose_trial as choose_trial,
+    resume_trials as resume_trials,
+    start_sweep as start_sweep,
+    stop_trials as stop_trials,
+)

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from shamrun import engine
 from shamrun.engine.core import UserError, atomic_path, join_names, mode_for_copy, resolve_path, write_text
 from shamrun.engine.protocol import (
     bundled_protocol_names,
@@ -13,26 +14,40 @@ from shamrun.engine.protocol import (
     read_bundled_protocol,
     read_source_files,
 )
-from shamrun.engine.study import Study
+from shamrun.engine.study import PROTOCOL_FILE, Study, layout
 
 DEMOS = ("binding", "mirage")
 
 
 def create_study(path: Path, source: str | None = None) -> Study:
-    """Create a study from the template, or from ``source``: a bundled protocol, a protocol file or a study.
+    """Create a study from the template, or from ``source``: a bundled protocol, a file or a folder.
 
-    From a frozen study it takes the frozen protocol and code, which are what that study's results came from.
+    The folder is a study, or holds checkpoints to audit. From a frozen study it takes the frozen protocol and
+    code, which are what that study's results came from.
     Files that the protocol names by a relative path are copied, since such a path starts from the study.
     """
-    if source and Path(source).is_dir() and source not in bundled_protocol_names():
-        original = Study.open(Path(source))
+    folder = (
+        Path(source) if source and Path(source).is_dir() and source not in bundled_protocol_names() else None
+    )
+    if folder and not ((folder / PROTOCOL_FILE).exists() or layout.frozen_folder(folder).exists()):
+        study = Study.create(path, engine.protocol.draft_audit_protocol(folder))
+    elif folder:
+        original = Study.open(folder)
         study = Study.create(path, original.frozen_text() if original.versions else original.draft().text)
         _copy_named_files(study, original.path, original if original.versions else None)
+        engine.study.record_parent(path, original)
     else:
         study = Study.create(path, initial_protocol_text(source))
         if source and Path(source).is_file():
             _copy_named_files(study, Path(source).parent, None)
     return study
+
+
+def create_audit(checkpoints: Path) -> Study:
+    """Create a study of a folder of checkpoints, as ``NAME-audit`` in the current folder."""
+    if not checkpoints.is_dir():
+        raise UserError(f"There is no folder {checkpoints}.")
+    return create_study(Path(f"{checkpoints.resolve().name}-audit"), str(checkpoints.resolve()))
 
 
 def create_demo(name: str, path: Path | None = None) -> Study:
@@ -49,14 +64,15 @@ def _copy_named_files(study: Study, source_folder: Path, frozen_study: Study | N
     """Copy the data and code that the protocol names. Code comes from ``frozen_study``, if given."""
     with suppress(UserError):  # an incomplete protocol, or a bad file that `check` will report
         protocol = study.draft().protocol
-        tasks = [protocol.training.task, *protocol.tasks.values()]
+        trainings = [protocol.training_of(arm) for arm in protocol.rewards]
+        tasks = [*(training.task for training in trainings), *protocol.tasks.values()]
         data_files = [task.file for task in tasks]
         if protocol.circuits.patch:
             data_files.append(protocol.circuits.patch.pairs)
         for name in filter(None, data_files):
             _copy_data(study, source_folder, name)
         grader_files = filter(None, (function_file(task.grader or "") for task in tasks))
-        for file in {*protocol.training.files, *grader_files}:
+        for file in {*(file for training in trainings for file in training.files), *grader_files}:
             _copy_code(study, source_folder, file, frozen_study)
 
 

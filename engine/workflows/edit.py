@@ -23,9 +23,9 @@ from shamrun.engine.study import (
     PROTOCOL_FILE,
     PlannedJob,
     Study,
+    design_warnings,
     layout,
     plan_jobs,
-    protocol_blockers,
     take_inventory,
 )
 
@@ -76,7 +76,7 @@ def check_protocol_text(path: Path, text: str) -> ProtocolCheck:
         protocol = reading.parse_protocol(text).protocol
     except ProtocolError as error:
         return ProtocolCheck(text, error.problems)
-    warnings = [str(blocker) for blocker in protocol_blockers(protocol)]
+    warnings = design_warnings(protocol)
     study = Study.open_frozen(path)  # protocol.yaml may be gone
     if study.versions:
         amended = approximate_pins(study.pinned, protocol)

@@ -20,17 +20,24 @@ class StudyProgress:
     jobs: list[JobStatus]
 
 
+def watch_jobs(executor: Executor, ids: list[int], study: str | None = None) -> Iterator[StudyProgress]:
+    """Yield the state of these jobs, or of those of them that are this study's, until none can continue."""
+    followed_ids = set(ids)
+    for listing in executor.watch(min(ids)):
+        jobs = [job for job in listing.jobs if job.id in followed_ids and study in (None, job.study)]
+        yield StudyProgress(listing, jobs)
+        if listing.is_wait_over(jobs):
+            return
+
+
 def follow_jobs(executor: Executor, path: Path, ids: list[int]) -> Iterator[StudyProgress]:
     """Yield the state of submitted jobs until the study is complete. Raise if they cannot continue."""
     study_path = str(path.resolve())
     successful_rounds = 0
     while ids:
-        followed_ids = set(ids)
-        for listing in executor.watch(min(ids)):
-            jobs = [job for job in listing.jobs if job.id in followed_ids and job.study == study_path]
-            yield StudyProgress(listing, jobs)
-            if listing.is_wait_over(jobs):
-                break
+        for progress in watch_jobs(executor, ids, study_path):
+            yield progress
+        listing, jobs = progress.listing, progress.jobs
         failure = listing.failure_message(jobs)
         # Jobs that an amendment has withdrawn have successors, which the next submission finds.
         if failure and (listing.mode == "stopped" or not any(job.withdrawn for job in jobs)):

@@ -26,7 +26,7 @@ from shamrun.engine.study import (
 from shamrun.engine.tasks import Item, find_templates
 
 if TYPE_CHECKING:  # the workbench holds a forecast, and must not wait for these imports
-    from shamrun.engine.power import OutcomeSpec, PlannedDesign, PowerEstimate
+    from shamrun.engine.power import ContrastPower, OutcomeSpec, PlannedDesign, PowerEstimate
     from shamrun.engine.verdict import scores
 
 _TRAINING_COST_RATIO = 3
@@ -43,7 +43,10 @@ class PowerForecast:
     findings: list[str]
     warnings: list[str]
     assumptions: list[str]
-    power: "PowerEstimate"
+    power: "PowerEstimate | None"
+    """``None`` if the design could never be promoted, and only compares methods."""
+    contrast: "ContrastPower | None"
+    """``None`` without comparators."""
     assumed: "dict[str, OutcomeSpec]"
     """The noise that was assumed for each outcome."""
 
@@ -83,7 +86,7 @@ def forecast_power(
     pilot: Path | None = None,
     proposal: FreezeProposal | None = None,
 ) -> PowerForecast | None:
-    """Predict a protocol's power. Return ``None`` if no number of seeds or items could get it promoted.
+    """Predict a protocol's power. Return ``None`` if it has no comparator and could never be promoted.
 
     ``gain`` and ``pilot`` override the protocol's own. ``proposal`` supplies items that were already fetched.
     """
@@ -92,7 +95,10 @@ def forecast_power(
         raise UserError(
             f"A gain must be above 0 and at most 1, but this is {gain:g}. Write 10 points as 0.1."
         )
-    if any(blocker.kind not in ("one_seed", "few_seeds") for blocker in protocol_blockers(protocol)):
+    can_be_promoted = all(
+        blocker.kind in ("one_seed", "few_seeds") for blocker in protocol_blockers(protocol)
+    )
+    if not (can_be_promoted or protocol.comparators):
         return None
     if pilot is None and protocol.power.pilot:
         pilot = resolve_path(path, protocol.power.pilot)
@@ -105,6 +111,23 @@ def forecast_power(
     }
     design = _planned_design(protocol, noise, measured)
     headroom = 1 - noise[TARGET].baseline
+    assumptions = list(_assumptions(protocol, noise, measured))
+    contrast = None
+    if protocol.comparators:
+        contrast = engine.power.estimate_contrast_power(
+            design, len(protocol.comparators), min(gain, headroom), protocol.decision.margin
+        )
+    if contrast and not can_be_promoted:
+        return PowerForecast(
+            summary=f"At a lead of {100 * contrast.lead:.3g}: {engine.power.format_chance(contrast.better)} chance to show it",
+            is_weak=contrast.better < engine.power.DESIRED_POWER,
+            findings=contrast.sentences,
+            warnings=[],
+            assumptions=assumptions[1:],
+            power=None,
+            contrast=contrast,
+            assumed=noise,
+        )
     power = engine.power.estimate_power(
         design, min(gain, headroom), lambda larger: _design_cost(protocol, larger)
     )
@@ -118,10 +141,14 @@ def forecast_power(
     return PowerForecast(
         summary=summary,
         is_weak=power.promotion < engine.power.DESIRED_POWER,
-        findings=list(_findings(power, sizes, unmeasured_controls, measured)),
+        findings=[
+            *_findings(power, sizes, unmeasured_controls, measured),
+            *(contrast.sentences if contrast else ()),
+        ],
         warnings=list(_warnings(protocol, power, gain, headroom, measured.pilot)),
-        assumptions=list(_assumptions(protocol, noise, measured)),
+        assumptions=assumptions,
         power=power,
+        contrast=contrast,
         assumed=noise,
     )
 
@@ -130,7 +157,7 @@ def _planned_design(
     protocol: Protocol, noise: "dict[str, OutcomeSpec]", measured: _Measurements
 ) -> "PlannedDesign":
     trained_placebo_count = sum(
-        arm != MAIN and not REWARD_KINDS[reward].is_constant for arm, reward in protocol.rewards.items()
+        not REWARD_KINDS[protocol.rewards[arm]].is_constant for arm in protocol.placebos
     )
     baseline_item_counts = {name: score.items for name, score in measured.preflight.items()}
     baseline_item_counts |= {name: noise[name].items for name in measured.study.baselines}
@@ -252,7 +279,7 @@ def _read_study_results(study: Study, protocol: Protocol, name: str) -> _Results
         for key in matching
         if key in inventory.baselines
     }
-    finished = engine.study.scores_of_finished_runs(study, inventory)
+    finished = engine.study.scores_of_finished_runs(study, inventory.without_comparators())
     outcomes = {key: finished.outcomes[key] for key in matching} if MAIN in finished.seeds else {}
     return _Results(name, outcomes, baselines)
 

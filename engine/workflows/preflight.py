@@ -61,7 +61,7 @@ def _get_preflight_result(
     key = digest(
         [str(study.path.resolve()), relevant_settings, GRADER_HASH, pinned.invariants_on_this_machine()]
     )
-    folder = state_folder() / "trials" / key[:24]
+    folder = state_folder() / "preflights" / key[:24]
     cached = _read_result(folder)
     if cached and not cached.problems:
         return cached

@@ -123,7 +123,7 @@ def _job_specs(study: Study, inventory: Inventory, jobs: list[PlannedJob]) -> li
                 study=str(study.path),
                 needs=tuple(dict.fromkeys(needs)),
                 total=job.units,
-                memory=memory,
+                memory=0 if job.is_import else memory,
             )
         )
     return specs

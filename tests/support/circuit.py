@@ -11,8 +11,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from shamrun.engine.circuits.prompts import PromptPairs
-from shamrun.engine.tasks.builtin import word_list
 from shamrun.engine.tasks.pairs import PromptPair
+from shamrun.engine.tasks.word_lists import word_list
 from support.hooked_models import TOKENIZER
 
 FIRST, SECOND, THIRD = (word_list("objects")[k : k + 4] for k in (0, 4, 8))

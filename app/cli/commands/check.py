@@ -56,6 +56,8 @@ def check(
     review = engine.study.review_study(study)
     protocol = review.proposal.pinned.protocol
     power = engine.workflows.forecast_power(study.path, protocol, gain, pilot, review.proposal)
+    if pilot:
+        engine.study.record_pilot(study.path, pilot)
     for warning in review.warnings:
         print_message(warning, "yellow")
     if not json:

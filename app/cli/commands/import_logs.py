@@ -73,7 +73,7 @@ def import_logs(
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Make a scores file from lm-evaluation-harness or Inspect logs.
+    """Make a scores file from the logs of lm-evaluation-harness, Inspect, lighteval or verl.
 
     Example: shamrun import 'results/{arm}/seed{seed}/step{step}/**/samples_{outcome}_*.jsonl' -o scores.csv
     """

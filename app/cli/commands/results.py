@@ -1,4 +1,4 @@
-"""``shamrun verdict``, ``report``, ``export`` and ``evalue``: the commands that read results."""
+"""``shamrun verdict``, ``report`` and ``evalue``: the commands that read results."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -19,7 +19,7 @@ from shamrun.app.cli.console import (
     print_message,
     print_result,
 )
-from shamrun.engine.core import UserError, pluralize
+from shamrun.engine.core import UserError
 
 SourcePath = Annotated[
     Path,
@@ -88,20 +88,6 @@ def report(
         print_result(f"Wrote {output}, with its figures in {folder}.")
     else:
         print_result(f"Wrote {output}.")
-
-
-def export(
-    path: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The .csv or .csv.gz file to write.")
-    ],
-) -> None:
-    """Write a study's scores to a CSV scores file.
-
-    Example: shamrun export my-study -o scores.csv
-    """
-    row_count = engine.study.export_scores(engine.study.Study.open(path), output)
-    print_result(f"Wrote {pluralize(row_count, 'row')} to {output}.")
 
 
 def evalue(

@@ -147,7 +147,11 @@ def _chosen_checkpoints(
     chosen = options.chosen_checkpoint(study, run, step)
     if chosen.step == 0:
         raise UserError("Step 0 is the base model itself, so nothing has changed. Choose a later --step.")
-    placebos = [arm for arm in study.protocol.rewards if arm != MAIN]
+    if chosen.run.arm in study.protocol.comparators:
+        raise UserError(
+            f"This compares main with a placebo, and {chosen.run.arm} is a comparator. Leave out --run."
+        )
+    placebos = study.protocol.placebos
     if placebo and placebo not in (*placebos, "none"):
         raise UserError(
             f"The study has no placebo {placebo}. Choose {join_names([*placebos, 'none'], 9, 'or')}."

@@ -12,5 +12,6 @@ from .commands import (
     FindingJson as FindingJson,
     JobJson as JobJson,
     MeasureJson as MeasureJson,
+    SweepJson as SweepJson,
 )
 from .verdict import EValuesJson as EValuesJson, verdict_json as verdict_json

@@ -7,7 +7,7 @@ from pydantic import Field
 from shamrun.app.cli.json_models.base import JsonModel
 from shamrun.app.cli.json_models.verdict import BlockerJson
 from shamrun.engine.study import StudyReview
-from shamrun.engine.views import PreflightSummary
+from shamrun.engine.views import PreflightSummary, suggested_controls
 from shamrun.engine.workflows import PowerForecast
 
 
@@ -32,6 +32,16 @@ class PowerJson(JsonModel):
     mends: list[DesignChangeJson] = Field(validation_alias="fixes")
     warnings: list[str]
     seeds_used: float | None
+
+
+class ContrastPowerJson(JsonModel):
+    """The chances that a comparison with a comparator is settled."""
+
+    lead: float
+    better: float
+    smallest_lead: float | None
+    margin: float
+    equivalent: float
 
 
 class AssumedNoiseJson(JsonModel):
@@ -95,6 +105,7 @@ class PreflightJson(JsonModel):
     tasks: dict[str, PreflightTaskJson]
     step: PreflightStepJson | None
     on_written_answers: dict[str, dict[str, float]]
+    control_scores: dict[str, float]
     loading_seconds: float
     eval_loading_seconds: float
     eval_peak_bytes: int
@@ -120,8 +131,14 @@ def check_json(
         "changes": review.changes,
         "jobs": [job.title for job in review.jobs],
         "blockers": [BlockerJson.dump(blocker) for blocker in review.blockers],
-        "power": _power_json(forecast) if forecast else None,
+        "power": _power_json(forecast) if forecast and forecast.power else None,
+        "contrast_power": ContrastPowerJson.dump(forecast.contrast)
+        if forecast and forecast.contrast
+        else None,
         "preflight": _preflight_json(preflight) if preflight else None,
+        "suggested_controls": suggested_controls(preflight.result, review.proposal.pinned.protocol)
+        if preflight
+        else [],
     }
 
 

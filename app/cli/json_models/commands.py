@@ -1,4 +1,6 @@
-"""The JSON of ``queue``, ``doctor``, ``calibrate`` and ``import``."""
+"""The JSON of ``queue``, ``doctor``, ``calibrate``, ``import`` and ``sweep``."""
+
+from typing import Any
 
 from pydantic import Field
 
@@ -61,3 +63,24 @@ class MeasureJson(JsonModel):
 
     metric: str
     filter: str
+
+
+class TrialJson(JsonModel):
+    """One trial of a sweep."""
+
+    number: int
+    settings: dict[str, Any]
+    state: str
+    steps: int
+    score: float | None
+    scores: dict[int, float]
+    is_near_best: bool
+    error: str | None
+
+
+class SweepJson(JsonModel):
+    """The trials of a study that can be compared."""
+
+    trials: list[TrialJson]
+    best: int | None
+    validation_items: int

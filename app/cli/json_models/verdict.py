@@ -131,6 +131,20 @@ class DescriptivesJson(JsonModel):
     pre_post: EValuesJson | None
 
 
+class ContrastJson(JsonModel):
+    """The comparison of main with one comparator."""
+
+    arm: str
+    result: str
+    finding: str
+    differences: list[str]
+    margin: float
+    final: bool
+    seeds: int
+    interval: IntervalJson | None
+    pre_registered: bool
+
+
 class VerdictJson(JsonModel):
     """The verdict of the decision rule."""
 
@@ -150,6 +164,7 @@ class VerdictJson(JsonModel):
     breaking_seed_sd: dict[str, float]
     shown: DescriptivesJson | None
     notes: list[str]
+    contrasts: list[ContrastJson]
 
 
 class AmendmentJson(JsonModel):
@@ -226,16 +241,24 @@ class StudyJson(JsonModel):
     keyless_gain: float | None
     eval_noise: list[EvalNoiseJson]
     faults: FaultsJson | None
+    imported: list[str]
+    trials: int
+    earlier_looks: list[str]
 
 
 def verdict_json(judgement: Judgement) -> dict[str, Any]:
     """The whole document. ``gain`` and ``reward_share`` are objects even when they are not known."""
     invariants = "unverified"
     if judgement.study:
-        invariants = "differ" if judgement.study.mismatches else "agree"
+        if judgement.study.mismatches:
+            invariants = "differ"
+        elif not judgement.study.imported:
+            invariants = "agree"
     verdict = VerdictJson.dump(judgement.verdict)
     for name in ("gain", "reward_share"):
         verdict[name] = verdict[name] or {"estimate": None, "low": None, "high": None}
+    for contrast in verdict["contrasts"]:
+        contrast |= {name: (contrast["interval"] or {}).get(name) for name in ("estimate", "low", "high")}
     return {
         "headline": judgement.headline,
         "pre_registered": judgement.pre_registered,

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from shamrun.engine.circuits import (
 )
 from shamrun.engine.core import format_duration
 from shamrun.engine.jobs import WITHDRAWN_AS_NOT_NEEDED, Executor, JobListing, JobStatus
-from shamrun.engine.workflows import StudyProgress, await_analyses, follow_jobs
+from shamrun.engine.workflows import StudyProgress, await_analyses, follow_jobs, watch_jobs
 
 _MAX_SILENT_SECONDS = 60
 """Without a terminal there is no progress bar, so a status line is printed after this long a silence."""
@@ -33,12 +33,21 @@ _EventKey = tuple[object, ...]
 
 def follow_study(queue: Executor, path: Path, ids: list[int]) -> None:
     """Show the progress of a study's jobs until they have ended. Ctrl+C leaves them running."""
+    _follow(follow_jobs(queue, path, ids), reattach_hint(path))
+
+
+def follow_trials(queue: Executor, ids: list[int], hint: str) -> None:
+    """The same for the jobs of a sweep. One that fails or is stopped does not end the wait for the others."""
+    _follow(watch_jobs(queue, ids), hint)
+
+
+def _follow(states: Iterator[StudyProgress], hint: str) -> None:
     console = get_console(stderr=True)
     printed_events: set[_EventKey] = set()
     last_printed_at = time.monotonic()
     try:
         with Live(console=console, transient=True, auto_refresh=False) as live:
-            for progress in follow_jobs(queue, path, ids):
+            for progress in states:
                 for event, line in _events(progress).items():
                     if event not in printed_events:
                         printed_events.add(event)
@@ -51,7 +60,7 @@ def follow_study(queue: Executor, path: Path, ids: list[int]) -> None:
                     last_printed_at = time.monotonic()
     except KeyboardInterrupt:
         print_message("Detached. The jobs continue in the background.")
-        print_message(reattach_hint(path))
+        print_message(hint)
         raise typer.Exit(EXIT_INTERRUPTED) from None
 
 

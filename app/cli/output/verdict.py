@@ -45,6 +45,9 @@ def _sections(
     sections = {
         f"Gates ({gates_note})": list(_render_gates(verdict_summary)),
         "What blocks promotion": _render_sentences(verdict_summary.blockers, bullet="- "),
+        "Main against other methods (does not affect the verdict)": _render_sentences(
+            verdict_summary.contrasts
+        ),
         "The gain": [
             *_render_sentences(verdict_summary.gain),
             *_render_comparisons(verdict),

@@ -14,6 +14,7 @@ from typing_extensions import override
 from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key, is_typing, scroll_keys
+from shamrun.app.tui.panes.checkpoint_dialogs import ask_question, export_weights
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
 from shamrun.app.tui.panes.token_colours import TokenColourer, draw_coloured
 from shamrun.app.tui.state.session import next_in_cycle
@@ -62,6 +63,8 @@ class SamplesPane(Pane[StudySession]):
         bind_key("/", "search", "Search prompts, answers and item names", "search"),
         bind_key("o", "next_outcome", "The next outcome", "outcome"),
         bind_key("c", "toggle_colours", "Colour each token by how far the two models differ there", "colour"),
+        bind_key("i", "ask", "Ask the base model and this checkpoint a prompt of your own", "ask"),
+        bind_key("X", "export_weights", "Export this checkpoint's weights"),
         bind_key("enter", "zoom", "Read this item in full, or go back to the list", "read"),
         bind_key("escape", "back", "Go back to the list, or clear the search"),
         *scroll_keys("the list or the open item"),
@@ -161,6 +164,16 @@ class SamplesPane(Pane[StudySession]):
         """Turn the colours of the tokens on or off."""
         self.colourer.toggle()
         self._show_page(self.page)
+
+    @work(group="checkpoint")
+    async def action_ask(self) -> None:
+        """Have both models answer a prompt, which starts as the selected item's."""
+        await self.await_or_show_error(ask_question(self, self.selected.prompt if self.selected else ""))
+
+    @work(group="checkpoint")
+    async def action_export_weights(self) -> None:
+        """Write the weights of the checkpoint at the cursor to a folder."""
+        await self.await_or_show_error(export_weights(self))
 
     def action_search(self) -> None:
         """Show the search field, and focus it."""

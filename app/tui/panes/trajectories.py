@@ -16,7 +16,7 @@ from shamrun.app.tui import theme
 from shamrun.app.tui.keys import KeyHint, bind_key
 from shamrun.app.tui.panes.pane import Pane, draw_placeholder
 from shamrun.app.tui.state.session import Session, next_in_cycle
-from shamrun.app.tui.widgets.chart import LineChart, draw_chart, series_of
+from shamrun.app.tui.widgets.chart import TICK_FORMATS, LineChart, draw_chart, series_of
 from shamrun.app.tui.widgets.rows import tab_row, table_row
 from shamrun.app.tui.widgets.text_panel import Drawing, TextPanel
 from shamrun.engine.core import MAIN, escape_csv_formula, format_coefficient, format_points, pluralize
@@ -24,12 +24,6 @@ from shamrun.engine.views import Curve, Plot, PlotPoint, PlotUnit, PlotView
 
 _VIEWS: list[PlotView] = list(get_args(PlotView))
 _SMALL_CHART_VIEWS: list[PlotView] = ["difference", "control", "training"]
-# How the y axis labels a value, for each unit.
-_TICK_FORMATS = {
-    "rate": lambda value: f"{100 * value:.3g}%",
-    "points": lambda value: f"{100 * value:+.3g}" if value else "0",
-    "number": lambda value: f"{value:.4g}",
-}
 _MAX_NUMBER_ROWS = 7
 """On a narrow screen, the classes ``rows-1`` to ``rows-7`` in workbench.tcss set the numbers' height."""
 
@@ -153,7 +147,7 @@ class TrajectoriesPane(Pane[Session]):
         return title
 
     def _fit_numbers_height(self) -> None:
-        row_count = len(self.session.layout.rewards) if self.session.has_layout else 1
+        row_count = len(self.session.layout.styles) if self.session.has_layout else 1
         if self.view == "time series":
             row_count += 2  # its table has a heading and a note
         css_class = f"rows-{min(row_count, _MAX_NUMBER_ROWS)}"
@@ -178,9 +172,9 @@ class TrajectoriesPane(Pane[Session]):
         curves = [curve for curve in plot.curves if (curve.seed is not None) == by_seed]
         curves.sort(key=lambda curve: curve.arm == MAIN)  # main is drawn last, over the others
         chart = LineChart(
-            series=tuple(series_of(curve, self.session.layout.rewards[curve.arm]) for curve in curves),
+            series=tuple(series_of(curve, self.session.layout.styles[curve.arm]) for curve in curves),
             steps=self.session.layout.checkpoints,
-            format_tick=_TICK_FORMATS[plot.unit],
+            format_tick=TICK_FORMATS[plot.unit],
             dotted_value=0.0 if plot.unit == "points" else None,
             dotted_step=plot.onset,
             min_span=plot.min_span,

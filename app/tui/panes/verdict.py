@@ -119,6 +119,7 @@ class VerdictPane(Pane[Session]):
         else:
             sections = {"Main so far": verdict.gain}
         return sections | {
+            "Main against other methods": verdict.contrasts,
             "Invariants": verdict.invariants,
             "Protocol and amendments": verdict.protocol,
             "Notes": verdict.notes,
@@ -156,7 +157,7 @@ class VerdictPane(Pane[Session]):
     def _row_label(self, name: str) -> Text:
         """The label of an arm, with its marker, or of anything else that main is compared with."""
         layout = self.session.layout
-        return theme.arm_label(layout, name) if name in layout.rewards else safe_line(f"  {name}")
+        return theme.arm_label(layout, name) if name in layout.styles else safe_line(f"  {name}")
 
 
 def _in_two_columns(blocks: list[Group], column_width: int) -> Iterator[Table]:

@@ -122,9 +122,10 @@ def _work_status(session: StudySession) -> _WorkStatus:
             return _WorkStatus(f"{behind}, {running_job.title}", short_text=behind, style="")
         waits_for_gpu = any(job.waiting for job in activity.jobs)
         return _WorkStatus("waiting for the GPU" if waits_for_gpu else "starting")
-    if running_job and running_job.study == str(session.path):  # a circuit analysis of this study
-        percent = f"{running_job.done}%"
-        return _WorkStatus(f"{running_job.title}, {percent}", short_text=f"circuits {percent}", style="")
+    if running_job and running_job.study == str(session.path):  # such as a circuit analysis, or a trial
+        percent = f"{100 * running_job.done // max(running_job.total, 1)}%"
+        short_text = f"{running_job.title.split()[0]} {percent}"
+        return _WorkStatus(f"{running_job.title}, {percent}", short_text=short_text, style="")
     return _WorkStatus("not running: press r" if session.is_stalled else "")
 
 

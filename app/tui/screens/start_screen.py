@@ -37,6 +37,7 @@ from shamrun.engine.workflows import KnownStudy, create, known_studies
 START_KEYS = [
     bind_key("enter", "choose", "Open the selected entry", "open"),
     bind_key("n", "new_study", "Make a new study", "new study"),
+    bind_key("a", "new_audit", "Make a study from a folder of checkpoints that were trained elsewhere"),
     bind_key("d", "run_demo('binding')", "Run the demo of a real gain", "demo"),
     bind_key("D", "run_demo('mirage')", "Run the demo of a false gain"),
     bind_key("o", "open_path", "Open a study or a scores file by its path", "open a path"),
@@ -129,6 +130,20 @@ class StartScreen(Screen[None], inherit_bindings=False):
             opener=create.create_study,
         )
 
+    def action_new_audit(self) -> None:
+        """Ask for a folder of checkpoints, and draft the protocol of their audit."""
+        self._ask_for_path(
+            title="Audit checkpoints",
+            explanation=(
+                "Name the folder that holds the runs from TRL, unsloth, verl or OpenRLHF. The study is made in "
+                "the current folder, with -audit after that name."
+            ),
+            enter_label="draft the protocol",
+            default="",
+            opener=create.create_audit,
+            prompt="The folder of the checkpoints",
+        )
+
     def action_open_path(self) -> None:
         """Ask for the path of a study or a scores file, and open it."""
         self._ask_for_path(
@@ -155,6 +170,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
         enter_label: str,
         default: str,
         opener: Callable[[Path], VerdictSource],
+        prompt: str = "The study's folder",
     ) -> None:
         opened: list[VerdictSource] = []
 
@@ -171,7 +187,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
             title,
             [explanation],
             choices={"enter": enter_label},
-            prompt="The study's folder",
+            prompt=prompt,
             value=default,
             accept=open_path,
         )
@@ -206,6 +222,7 @@ class StartScreen(Screen[None], inherit_bindings=False):
                 "D", "Demo: mirage", "a gain from the answer format alone", partial(run_demo, "mirage")
             ),
             _MenuEntry("n", "New study", "from a commented protocol", self.action_new_study),
+            _MenuEntry("a", "Audit", "checkpoints that were trained elsewhere", self.action_new_audit),
             _MenuEntry("o", "Open a path", "a study's folder, or a scores file", self.action_open_path),
         ]
 

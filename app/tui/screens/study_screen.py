@@ -11,6 +11,7 @@ from shamrun.app.tui.panes.pane import show_error
 from shamrun.app.tui.panes.protocol.pane import ProtocolPane
 from shamrun.app.tui.panes.queue import QueuePane
 from shamrun.app.tui.panes.samples import SamplesPane
+from shamrun.app.tui.panes.sweep import SweepPane
 from shamrun.app.tui.panes.trajectories import TrajectoriesPane
 from shamrun.app.tui.panes.verdict import VerdictPane
 from shamrun.app.tui.screens.panes_screen import CURSOR_KEYS, PanesByNumber, PanesScreen, screen_keys
@@ -23,7 +24,7 @@ from shamrun.engine.study import pruning
 
 
 class StudyScreen(PanesScreen, inherit_bindings=False):
-    """Shows all six panes of a study, and adds the keys that run, regrade and prune it."""
+    """Shows all panes of a study, and adds the keys that run, regrade and prune it."""
 
     PANES: ClassVar[PanesByNumber] = {
         1: ProtocolPane,
@@ -32,6 +33,7 @@ class StudyScreen(PanesScreen, inherit_bindings=False):
         4: VerdictPane,
         5: SamplesPane,
         6: CircuitsPane,
+        7: SweepPane,
     }
     SCREEN_KEYS: ClassVar[list[Binding]] = [
         *screen_keys(PANES),

@@ -141,7 +141,7 @@ class Session(ABC):
         """The run at the cursor. It is main's first seed until the user chooses another."""
         layout = self.layout
         chosen = self._chosen_run
-        if chosen and chosen.arm in layout.rewards and chosen.seed in layout.seeds:
+        if chosen and chosen.arm in layout.styles and chosen.seed in layout.seeds:
             return chosen
         return RunId(MAIN, layout.seeds[0])
 
@@ -164,7 +164,7 @@ class Session(ABC):
         layout = self.layout
         run = self.run
         self._chosen_step = self.step
-        arm = next_in_cycle(list(layout.rewards), run.arm, arms)
+        arm = next_in_cycle(list(layout.styles), run.arm, arms)
         seed = next_in_cycle(list(layout.seeds), run.seed, seeds)
         self._chosen_run = RunId(arm, seed)
 

@@ -21,10 +21,15 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from shamrun.app.tui.theme import REWARD_MARKERS
-from shamrun.engine.protocol import RewardKindName
-from shamrun.engine.views import Curve
+from shamrun.engine.protocol import ARM_STYLES
+from shamrun.engine.views import Curve, PlotUnit
 
+TICK_FORMATS: dict[PlotUnit, Callable[[float], str]] = {
+    "rate": lambda value: f"{100 * value:.3g}%",
+    "points": lambda value: f"{100 * value:+.3g}" if value else "0",
+    "number": lambda value: f"{value:.4g}",
+}
+"""How the y axis labels a value, for each unit."""
 _Point = tuple[float, float]
 _MAX_MAGNITUDE = 1e15
 _MIN_WIDTH = 16
@@ -46,8 +51,8 @@ _NOT_BOX_DRAWING = re.compile("[^─-╿]")
 class ChartSeries(NamedTuple):
     """What a chart shows for one arm or run. Points are ``(step, value)``."""
 
-    reward: str
-    """The arm's kind of reward. The styles ``arm.<reward>`` and ``band.<reward>`` colour the series."""
+    style: str
+    """A key of ``ARM_STYLES``. The theme's ``arm.<style>`` and ``band.<style>`` colour the series."""
     marker: str
     lines: tuple[tuple[_Point, ...], ...]
     marker_points: tuple[_Point, ...] = ()
@@ -60,16 +65,16 @@ def format_percent(value: float) -> str:
     return f"{value:.0%}"
 
 
-def marker_of(curve: Curve, reward: RewardKindName) -> str:
-    """The marker of a curve whose arm has this kind of reward."""
-    return "○" if curve.is_reverse else REWARD_MARKERS[reward]
+def marker_of(curve: Curve, style: str) -> str:
+    """The marker of a curve whose arm has this style."""
+    return "○" if curve.is_reverse else ARM_STYLES[style].marker
 
 
-def series_of(curve: Curve, reward: RewardKindName) -> ChartSeries:
-    """A curve as a series, with the colour and the marker of this kind of reward."""
+def series_of(curve: Curve, style: str) -> ChartSeries:
+    """A curve as a series, with the colour and the marker of this style."""
     return ChartSeries(
-        reward=reward,
-        marker=marker_of(curve, reward),
+        style=style,
+        marker=marker_of(curve, style),
         lines=tuple(map(tuple, curve.lines)),
         marker_points=tuple((step, point.value) for step, point in curve.points.items()),
         bands=tuple(map(tuple, curve.bands())),
@@ -145,8 +150,8 @@ def draw_chart(
     foreground_styles = {_LABEL_CODE: "muted", _AXIS_CODE: "line", _CURSOR_CODE: "accent"}
     band_styles = {_NO_BAND: "none"}
     for index, series in enumerate(chart.series):
-        foreground_styles[_series_code(index)] = f"arm.{series.reward}"
-        band_styles[_series_code(index)] = f"band.{series.reward}"
+        foreground_styles[_series_code(index)] = f"arm.{series.style}"
+        band_styles[_series_code(index)] = f"band.{series.style}"
 
     @cache
     def style_of(foreground_code: str, band_code: str) -> Style:

@@ -44,6 +44,7 @@ class ModelPair:
     """The base model and a checkpoint. With an adapter, they share the memory of the base weights."""
 
     def __init__(self, study: Study, checkpoint: Checkpoint) -> None:
+        study = study.for_arm(checkpoint.run.arm)
         weights = read_trained_weights(checkpoint.ref())
         pretrained = read_pretrained_info(study)
         self.trained = load_language_model(study, pretrained)

@@ -16,6 +16,8 @@ USE_TRANSFORMERS_HINT = "Or set `backend: transformers` under model."
 """The last sentence of the error messages about vLLM."""
 CHECKPOINTS_PER_EVAL_BATCH = 3
 """With several, the next checkpoint's answers fill the batch while the previous one's longest finish."""
+_MIN_EVAL_TOKENS = 96
+"""Sequences of this length always fit in an eval, since the preflight also tries the generated controls."""
 _SUPPORTED_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that vLLM accepts for ``max_lora_rank``."""
 _MIXED_BATCH_TOKENS = (320, 384, 512, 640, 768, 1024)
@@ -40,7 +42,10 @@ def choose_vllm_settings(study: Study, pretrained: PretrainedInfo, arms: int) ->
     on_gpu = job_device() == "cuda"
     task_lengths = _sequence_lengths(study, pretrained, is_eval)
     typical_tokens = round(max(fmean(lengths) for lengths in task_lengths))
-    longest_tokens = max(16, max(max(lengths) for lengths in task_lengths))
+    shortest_limit = (
+        min(_MIN_EVAL_TOKENS, pretrained.encoder.context_length or _MIN_EVAL_TOKENS) if is_eval else 16
+    )
+    longest_tokens = max(shortest_limit, max(max(lengths) for lengths in task_lengths))
     recorded = _recorded_settings(study, longest_tokens, on_gpu)
     dimensions = sizing.ModelDimensions.from_config(
         pretrained.config.get_text_config(),

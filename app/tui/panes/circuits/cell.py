@@ -82,7 +82,7 @@ def _draw_effect_over_training(
         return
     protocol = session.study.protocol
     # Main is drawn last, over the placebo.
-    series = [series_of(curve, protocol.rewards[curve.arm]) for curve in reversed(detail.curves)]
+    series = [series_of(curve, protocol.styles[curve.arm]) for curve in reversed(detail.curves)]
     names_fit = width > 44
     legend = Text(" ").join(
         theme.arm_label(protocol, curve.arm, None if names_fit or curve.arm == MAIN else "placebo")

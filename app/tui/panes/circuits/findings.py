@@ -103,14 +103,14 @@ class FindingsPanel(TextPanel):
             yield safe_text(f"\n{summary.description}", "muted")
 
     def _draw_plot(self, plot: Plot, width: int, height: int) -> Drawing:
-        rewards = self._session.study.protocol.rewards
+        styles = self._session.study.protocol.styles
         yield safe_text(f"\n{plot.title}", "heading")
         yield Text("  ").join(
-            safe_line(f"{marker_of(curve, rewards[curve.arm])} {curve.label}", f"arm.{rewards[curve.arm]}")
+            safe_line(f"{marker_of(curve, styles[curve.arm])} {curve.label}", f"arm.{styles[curve.arm]}")
             for curve in plot.curves
         )
         # The intervals of three curves would cover each other, and the table has them.
-        series = [series_of(curve, rewards[curve.arm])._replace(bands=()) for curve in reversed(plot.curves)]
+        series = [series_of(curve, styles[curve.arm])._replace(bands=()) for curve in reversed(plot.curves)]
         chart = LineChart(
             series=tuple(series),
             steps=tuple(range(len(plot.x_ticks))),

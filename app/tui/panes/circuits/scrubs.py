@@ -276,7 +276,7 @@ class HypothesisPanel(TextPanel):
             # Values are clipped at -100%. Lower ones say no more, and would flatten the rest of the chart.
             points = {step: PlotPoint(max(point.value, -1.0)) for step, point in curve.points.items()}
             clipped = curve_through(curve.arm, None, points, protocol.checkpoints)
-            series.append(series_of(clipped, protocol.rewards[curve.arm]))
+            series.append(series_of(clipped, protocol.styles[curve.arm]))
         legend = Text(" ").join(theme.arm_label(protocol, curve.arm) for curve in view.curves)
         yield Text.assemble(("\nExplained  ", "heading"), legend, ("  ┄ threshold", "muted"))
         chart = LineChart(

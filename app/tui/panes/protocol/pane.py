@@ -308,8 +308,7 @@ class ProtocolPane(Pane[StudySession]):
             from_cursor = (problem for problem in self.problems if problem.line >= cursor_line)
             yield side.draw_problem(next(from_cursor, self.problems[0]))
         elif check and check.warnings:
-            prefix = "This design can never be promoted. " if check.protocol else ""
-            yield safe_text(prefix + check.warnings[0], "warn")
+            yield safe_text(check.warnings[0], "warn")
         if self._field_guide:
             yield side.draw_field_help(self._field_guide)
 

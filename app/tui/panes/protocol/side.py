@@ -10,7 +10,7 @@ from shamrun.app.text import safe_line, safe_text
 from shamrun.app.tui import theme
 from shamrun.app.tui.panes.queue import JOB_STATE_MARKS
 from shamrun.app.tui.state.study_session import StudySession
-from shamrun.engine.core import MAIN, RunId, join_names, pluralize
+from shamrun.engine.core import RunId, join_names, pluralize
 from shamrun.engine.protocol import FieldHelp, Problem, Protocol
 from shamrun.engine.study import PlannedJob, describe_work
 from shamrun.engine.workflows import ProtocolCheck
@@ -56,7 +56,10 @@ def draw_run_matrix(
     cell_width = max(len(str(seed)) for seed in protocol.seeds) + 1
     names_fit = max(map(len, protocol.rewards)) + 2 + cell_width * len(protocol.seeds) <= width
     # If the names are too long, a placebo is labelled with its kind of reward.
-    labels = {arm: arm if names_fit or arm == MAIN else reward for arm, reward in protocol.rewards.items()}
+    labels = {
+        arm: reward if arm in protocol.placebos and not names_fit else arm
+        for arm, reward in protocol.rewards.items()
+    }
     label_width = max(map(len, labels.values())) + 2
     seeds_per_row = max(1, (width - label_width) // cell_width)
     for first in range(0, len(protocol.seeds), seeds_per_row):
@@ -146,7 +149,8 @@ def draw_invariants(
             yield _settings_table(shown_first | values)
         return
     yield Text(
-        "Arms differ only in reward. Each job records its settings, and a mismatch blocks promotion.", "muted"
+        "Placebos differ only in reward. Each job records its settings, and a mismatch blocks promotion.",
+        "muted",
     )
     if protocol:
         settings = {"model": protocol.model.name, "dtype": protocol.model.dtype}
