@@ -23,7 +23,7 @@ training:
   #   rewards: [rewards.py:correct]
   task: {builtin: binding}
   steps: 200
-  learning_rate: 2e-5
+  learning_rate: 2e-5 # to find a good one: shamrun sweep STUDY --set learning_rate=1e-5,3e-5,1e-4
   prompts_per_step: 8
   group_size: 8 # completions per prompt
   kl_coefficient: 0.04
@@ -36,9 +36,12 @@ runs:
   - {id: placebo_format_reward, reward: format} # any answer in the right format, right or wrong
   # If some right answers are much more common than others, or a vague answer could fool your grader, add:
   # - {id: placebo_mismatched_reward, reward: mismatched} # graded against another item's answer key
+  # To compare main with another real method, add:
+  # - {id: dr_grpo, role: comparator, training: {trl: {loss_type: dr_grpo, scale_rewards: none}}}
 
 # target is what should improve. Every other outcome is a negative control, which should not.
 # A control needs a baseline between 15% and 85%. Choose it before you see any result.
+# `shamrun check STUDY` suggests generated ones that suit the model.
 outcomes:
   - {id: target, task: {builtin: binding, items: 1500}}
   - {id: negative_control, task: {builtin: antonyms}}

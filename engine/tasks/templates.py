@@ -5,6 +5,7 @@ Prompts are compared by their bigrams: their pairs of neighbouring words.
 """
 
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ def _group_similar_items(items: Sequence[Item]) -> list[list[Item]]:
         bigrams = all_bigrams - in_nearly_all
         shared_counts = Counter(
             index
-            for bigram in bigrams
+            for bigram in sorted(bigrams)
             if len(groups_with_bigram[bigram]) <= _MAX_GROUPS_PER_BIGRAM
             for index in groups_with_bigram[bigram]
         )
@@ -102,7 +103,8 @@ def _are_similar(bigrams: set[int], other_bigrams: set[int]) -> bool:
 def _bigrams(item: Item) -> set[int]:
     """The hashes of the bigrams in an item's prompt."""
     words = [_mask_word(word) for word in _WORD.findall(item.text)]
-    return set(map(hash, pairwise(words)))
+    # Python's own hash differs between processes. It would break ties differently, and so change a verdict.
+    return {zlib.crc32(" ".join(bigram).encode()) for bigram in pairwise(words)}
 
 
 def _mask_word(word: str) -> str:
