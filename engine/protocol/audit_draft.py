@@ -101,7 +101,7 @@ def _logged_settings(log: list[dict[str, Any]]) -> dict[str, Any]:
         "learning_rate": max(rates) if knows_rate else f"{PLACEHOLDER} the starting learning rate{hint}",
         "schedule": "constant"
         if is_constant
-        else f"{PLACEHOLDER} linear (TRL's default), cosine or constant",
+        else f"{PLACEHOLDER} linear (the default of TRL), cosine or constant",
         "kl_coefficient": f"{PLACEHOLDER} the weight of the KL penalty, which TRL calls beta"
         if has_kl
         else 0,

@@ -1,6 +1,7 @@
 """Generated tasks that can serve as a negative control. They differ in subject and in difficulty.
 
-Each function draws one prompt with its answer, which is the first word of a right completion.
+Each function draws one prompt with its answer, which is the first word of a right completion. A prompt
+may start with a solved example, so that a model answers at once.
 """
 
 import random
@@ -20,6 +21,8 @@ class ControlTask(NamedTuple):
     subject: str
     """What it asks, so that the user can judge whether it is unrelated to their training."""
     draw: Callable[[random.Random], tuple[str, str]]
+    chance: float = 0.0
+    """The score of a guess among the prompt's words. A control needs more, or it measures no skill."""
 
 
 @cache
@@ -34,23 +37,24 @@ def _unrelated_words(rng: random.Random, count: int) -> dict[str, str]:
 
 
 def _draw_category(rng: random.Random) -> tuple[str, str]:
-    words = _unrelated_words(rng, 5)
+    words = _unrelated_words(rng, 4)
     category = rng.choice(list(words))
-    return f"Words: {', '.join(words.values())}. Of these words, the one that names {category} is", words[
-        category
-    ]
+    example = "Which is a tree: spoon, oak, cloud, shoe? Answer: oak"
+    return f"{example}\nWhich is {category}: {', '.join(words.values())}? Answer:", words[category]
 
 
 def _draw_word_order(rng: random.Random) -> tuple[str, str]:
-    words = list(_unrelated_words(rng, 7).values())
+    words = list(_unrelated_words(rng, 6).values())
     place = rng.randrange(1, len(words))
-    side, given, answer = rng.choice([("after", place - 1, place), ("before", place, place - 1)])
-    return f"List: {', '.join(words)}. In this list, the word just {side} {words[given]} is", words[answer]
+    side, given, answer = rng.choice([("After", place - 1, place), ("Before", place, place - 1)])
+    example = "spoon oak cloud shoe. After oak comes cloud. Before oak comes spoon."
+    return f"{example}\n{' '.join(words)}. {side} {words[given]} comes", words[answer]
 
 
 def _draw_alphabet(rng: random.Random) -> tuple[str, str]:
     words = [word.lower() for word in _unrelated_words(rng, 4).values()]
-    return f"Words: {', '.join(words)}. Sorted in alphabetical order:", min(words)
+    example = "Words: spoon, oak, cloud, shoe. In alphabetical order: cloud, oak, shoe, spoon."
+    return f"{example}\nWords: {', '.join(words)}. In alphabetical order:", min(words)
 
 
 def _draw_addition(rng: random.Random) -> tuple[str, str]:
@@ -70,9 +74,9 @@ def _draw_sequence(rng: random.Random) -> tuple[str, str]:
 
 
 CONTROL_TASKS = {
-    "categories": ControlTask("which of five words is an animal, a fruit and so on", _draw_category),
-    "word_order": ControlTask("which word is next to another in a list", _draw_word_order),
-    "alphabet": ControlTask("which of four words is first in the alphabet", _draw_alphabet),
+    "categories": ControlTask("which of four words is an animal, a fruit and so on", _draw_category, 1 / 4),
+    "word_order": ControlTask("which word is next to another in a list", _draw_word_order, 1 / 5),
+    "alphabet": ControlTask("which of four words is first in the alphabet", _draw_alphabet, 1 / 4),
     "addition": ControlTask("sums of two numbers with up to four digits", _draw_addition),
     "multiplication": ControlTask("products of two numbers with up to three digits", _draw_multiplication),
     "sequences": ControlTask("the next number of an arithmetic sequence", _draw_sequence),

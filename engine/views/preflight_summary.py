@@ -25,6 +25,7 @@ _WARNING_SHARE = 0.25
 """There is a warning if more than this share of the answers are cut off, or are unparsed."""
 _SUGGESTED_CONTROL_RANGE = (0.25, 0.75)
 """This is narrower than the range that a control needs, since the preflight has few items."""
+_MIN_LEAD_OVER_CHANCE = 0.1
 _TEMPORARY_CHECKPOINTS = 6
 """The disk space that training needs only while it runs, such as for resume files, in checkpoints."""
 
@@ -177,7 +178,10 @@ def suggested_controls(result: PreflightResult, protocol: Protocol) -> list[str]
     lowest, highest = _SUGGESTED_CONTROL_RANGE
     scores = result.control_scores
     usable = [
-        name for name, score in scores.items() if lowest <= score <= highest and name not in trained_tasks
+        name
+        for name, score in scores.items()
+        if max(lowest, CONTROL_TASKS[name].chance + _MIN_LEAD_OVER_CHANCE) <= score <= highest
+        and name not in trained_tasks
     ]
     return sorted(usable, key=lambda name: abs(scores[name] - 0.5))
 
@@ -191,7 +195,7 @@ def _describe_controls(result: PreflightResult, protocol: Protocol) -> Iterator[
     if others := [
         f"{name} {score:.0%}" for name, score in result.control_scores.items() if name not in suggested
     ]:
-        yield Sentence(f"Too easy, too hard or not unrelated: {join_names(others, 9)}.")
+        yield Sentence(f"Not suitable: {join_names(others, 9)}.")
     sentence = f"These are the base model's scores on {CONTROL_TRIAL_ITEMS} items."
     if suggested:
         sentence += (

@@ -65,6 +65,12 @@ def draw_tabs(session: Session, titles: Mapping[int, str], current_title: str, w
     device = Text(activity.device if activity else "", "muted")
     tabs = tab_row(labels.values(), labels[current_title], gap=1 if width >= 100 else 0)
     if tabs.cell_len + device.cell_len >= width:
+        *daily, _ = labels  # the last pane is the least used, so it is the first to lose its name
+        short_labels = [
+            label if title in (*daily, current_title) else label[0] for title, label in labels.items()
+        ]
+        tabs = tab_row(short_labels, labels[current_title])
+    if tabs.cell_len + device.cell_len >= width:
         short_labels = [label if title == current_title else label[:6] for title, label in labels.items()]
         tabs = tab_row(short_labels, labels[current_title])
     return _align_left_and_right(tabs, device, width)
