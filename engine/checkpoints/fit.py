@@ -40,7 +40,8 @@ def require_same_name(folder: CheckpointFolder, names: Sequence[str]) -> None:
     if own not in accepted:
         raise UserError(
             f"The adapter in {folder.path} was trained on {folder.base_model}, not on {names[0]}. "
-            f"{_CHOOSE_THE_BASE} If the two names are one model, add `base_model: {folder.base_model}` to the arm."
+            f"{_CHOOSE_THE_BASE} If the two names are one model, add "
+            f"`base_model: {folder.base_model}` to the arm."
         )
 
 
@@ -57,7 +58,8 @@ def require_same_shapes(folder: CheckpointFolder, base: TensorIndex) -> None:
         if name not in of_base or sorted(of_base[name].shape) != shape:
             problem = "another shape there" if name in of_base else "no place there"
             raise UserError(
-                f"{folder.path} does not fit the base model: its weight {name} has {problem}. {_CHOOSE_THE_BASE}"
+                f"{folder.path} does not fit the base model: its weight {name} has {problem}. "
+                f"{_CHOOSE_THE_BASE}"
             )
 
 

@@ -38,8 +38,8 @@ def explain_missing_folder(study: Path, pattern: str, seed: int, step: int) -> s
         return f"{missing} There are the seeds {join_names(sorted(found), 20)}. List only those in `seeds`."
     steps = join_names(sorted(found.get(seed, found.get(0, ()))), 30)
     return (
-        f"{missing} Seed {seed} has the steps {steps}. In design.checkpoints, list 0 and only steps that every "
-        "seed has, and set training.steps to the last."
+        f"{missing} Seed {seed} has the steps {steps}. In design.checkpoints, list 0 and only steps that "
+        "every seed has, and set training.steps to the last."
     )
 
 

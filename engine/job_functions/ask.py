@@ -46,7 +46,7 @@ def answer_prompt(
 
 
 def _as_target_item(study: Study, prompt: str) -> Item:
-    """The prompt as plain text or as a chat, like the target's. A system prompt that they all have is kept."""
+    """The prompt as plain text or as a chat, like the target's. Their shared system prompt is kept."""
     prompts = [item.prompt for item in study.items(study.pinned.outcome_items[TARGET])]
     if isinstance(prompts[0], str):
         return Item(id="asked", prompt=prompt, answers=())

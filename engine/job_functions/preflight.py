@@ -253,7 +253,7 @@ def _try_answers(
 
 
 def _try_control_tasks(sampler: Sampler, study: Study) -> dict[str, float]:
-    """The base model's score on each generated control. Only an answer's first word counts, so it is short."""
+    """The base model's score on each generated control. Only an answer's first word counts."""
     decoding = study.protocol.decoding
     short = decoding.model_copy(
         update={"samples": 1, "max_tokens": min(decoding.max_tokens, _CONTROL_TOKENS)}

@@ -34,8 +34,8 @@ class ContrastPower:
         if self.smallest_lead:
             found += f" A lead of {100 * self.smallest_lead:.3g} points or more has {DESIRED_POWER:.0%}."
         equal = (
-            f"If the two are equally good, the chance to show that they are within {100 * self.margin:.3g} points "
-            f"is {format_chance(self.equivalent)}."
+            f"If the two are equally good, the chance to show that they are within {100 * self.margin:.3g} "
+            f"points is {format_chance(self.equivalent)}."
         )
         if self.equivalent < DESIRED_POWER:
             equal += " More seeds, more target items or a wider decision.margin would raise it."

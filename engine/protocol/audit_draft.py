@@ -24,12 +24,12 @@ _MAX_CHECKPOINTS = 8
 
 
 def draft_audit_protocol(folder: Path) -> str:
-    """The text of a protocol whose main arm is the folder's checkpoints. What they do not record is a TODO."""
+    """The text of a protocol whose main arm is the folder's checkpoints. What is unknown is a TODO."""
     found = find_runs(folder)
     if not found:
         raise UserError(
-            f"{folder} is not a study, and has no folders such as checkpoint-100 or global_step_100. Name the "
-            "folder that holds the training runs."
+            f"{folder} is not a study, and has no folders such as checkpoint-100 or global_step_100. Name "
+            "the folder that holds the training runs."
         )
     runs, last, steps = _first_usable(found)
     log = _read_trainer_log(last)

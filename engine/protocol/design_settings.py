@@ -142,7 +142,7 @@ class DecisionSettings(Section):
         0.02,
         gt=0,
         le=0.5,
-        description="Main and a comparator are equivalent if they differ by less than this. 0.02 is 2 points.",
+        description="Main and a comparator are equivalent if they differ by less. 0.02 is 2 points.",
     )
 
 

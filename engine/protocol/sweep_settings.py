@@ -77,7 +77,7 @@ def _full_key(key: str) -> str:
     key = _PREFIX + key.removeprefix(_PREFIX)
     if key.split(".")[1] in ("task", "drop_overlap"):
         raise UserError(
-            f"A sweep cannot change {key}, since all trials are scored on the same part of the training data. "
-            "To compare two kinds of data, use a comparator."
+            f"A sweep cannot change {key}, since all trials are scored on the same part of the training "
+            "data. To compare two kinds of data, use a comparator."
         )
     return key

@@ -142,9 +142,9 @@ class ProtocolVersion(BaseModel):
     files: dict[str, Digest]
     """The hash of each data and code file at that time, so that a later edit can be detected."""
     trials: int = 0
-    """How many sets of training settings had been tried in sweeps, in this study and those it was made from."""
+    """How many sets of training settings sweeps had tried, in this study and its parents."""
     earlier_looks: tuple[str, ...] = ()
-    """A sentence for each pilot or parent study whose trained models had been scored on the target's items."""
+    """A sentence for each pilot or parent study that had scored trained models on the target's items."""
     nonce: str = ""
     """A random string, so that no two freezes have the same ``id``."""
 

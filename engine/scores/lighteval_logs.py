@@ -1,4 +1,4 @@
-"""Reads the details that lighteval saves with ``--save-details``: a Parquet file with a row for each sample."""
+"""Reads the details that lighteval saves with ``--save-details``: Parquet, with a row for each sample."""
 
 import ast
 import re

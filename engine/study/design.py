@@ -35,8 +35,8 @@ def protocol_blockers(protocol: Protocol) -> list[Blocker]:
     )
     if is_only_comparison:
         reason = (
-            f"This study asks how main compares with {join_names(comparators, 9)}. It has no placebo, so it does "
-            "not ask whether the reward caused a gain."
+            f"This study asks how main compares with {join_names(comparators, 9)}. It has no placebo, so it "
+            "does not ask whether the reward caused a gain."
         )
         fix = "To ask that too, add an arm with a shuffled or random reward."
         return [Blocker("no_placebo", reason, fix), *blockers]

@@ -62,7 +62,7 @@ class StudyReview:
             warnings.append("Results exist, so this permanently marks the verdict as not pre-registered.")
         elif self.changes_comparisons_late:
             warnings.append(
-                "Results exist, so this marks the comparisons as not pre-registered. The verdict on main stays."
+                "Results exist, so this marks the comparisons, but not the verdict, as not pre-registered."
             )
         warnings += design_warnings(self.proposal.pinned.protocol)
         warnings += [f"{look} The verdict will say so." for look in self.history.earlier_looks]

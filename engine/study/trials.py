@@ -135,9 +135,9 @@ def _split(items: list[Item], count: int) -> tuple[list[Item], list[Item]]:
         or count > len(items)
     ):
         raise UserError(
-            f"A validation split of {count:,} cannot be cut from {pluralize(len(items), 'training item')}. It "
-            f"needs at least {_MIN_VALIDATION_ITEMS} items in two clusters, and at most half of them. Change "
-            "--items, or give training more."
+            f"A validation split of {count:,} cannot be cut from {pluralize(len(items), 'training item')}. "
+            f"It needs at least {_MIN_VALIDATION_ITEMS} items in two clusters, and at most half of them. "
+            "Change --items, or give training more."
         )
     return [item for item in items if item.unit not in held_out], validation
 

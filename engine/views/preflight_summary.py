@@ -173,7 +173,7 @@ def _describe_cost(
 
 
 def suggested_controls(result: PreflightResult, protocol: Protocol) -> list[str]:
-    """The generated tasks that the base model scores well inside the allowed range, the nearest to 50% first."""
+    """The generated tasks whose baseline is well inside the allowed range, the nearest to 50% first."""
     trained_tasks = (protocol.training.task.builtin, protocol.tasks[TARGET].builtin)
     lowest, highest = _SUGGESTED_CONTROL_RANGE
     scores = result.control_scores

@@ -152,7 +152,7 @@ def _read_logs(inventory: Inventory) -> dict[RunId, dict[str, _Values]]:
 
 
 def _on_steps_of_main(values: _Values, ratio: float) -> _Values:
-    """The values of a run that takes ``ratio`` steps for each step of main, at the same shares of training."""
+    """The values of a run with ``ratio`` times the steps of main, at the same shares of training."""
     if ratio == 1:
         return values
     own_steps = np.ceil(np.arange(1, len(values) / ratio + 1e-6) * ratio - 1e-9).astype(int)

@@ -173,7 +173,7 @@ def _describe_contrasts(verdict: "Verdict") -> Iterator[Sentence]:
         yield Sentence(sentence)
         yield Sentence(f"{contrast.arm} differs only in this: {'; '.join(contrast.differences)}.")
     if not all(contrast.pre_registered for contrast in verdict.contrasts):
-        text = "The protocol was set or amended after results existed, so the comparisons are not pre-registered."
+        text = "The protocol changed after results existed, so the comparisons are not pre-registered."
         yield Sentence(text, is_warning=True)
 
 

@@ -118,8 +118,9 @@ def forecast_power(
             design, len(protocol.comparators), min(gain, headroom), protocol.decision.margin
         )
     if contrast and not can_be_promoted:
+        chance = engine.power.format_chance(contrast.better)
         return PowerForecast(
-            summary=f"At a lead of {100 * contrast.lead:.3g}: {engine.power.format_chance(contrast.better)} chance to show it",
+            summary=f"At a lead of {100 * contrast.lead:.3g}: {chance} chance to show it",
             is_weak=contrast.better < engine.power.DESIRED_POWER,
             findings=contrast.sentences,
             warnings=[],

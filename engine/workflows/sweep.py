@@ -60,7 +60,7 @@ def start_sweep(
 
 
 def resume_trials(path: Path, numbers: Sequence[int]) -> StartedSweep:
-    """Queue what these trials still need. They take turns, so that a bad one shows early and can be stopped."""
+    """Queue what these trials still need. They take turns, so that a bad one can be stopped early."""
     planned_at = time.time()
     stages_by_trial = [list(_missing_stages(open_trial(path.resolve(), number))) for number in numbers]
     specs = [spec for turn in zip_longest(*stages_by_trial) for stage in turn for spec in stage or ()]
@@ -110,8 +110,8 @@ def _open_before_freeze(path: Path) -> Study:
     study = Study.open(path.resolve())
     if study.versions:
         raise UserError(
-            "The protocol is frozen, and settings are tuned before that. To tune again, make a new study with "
-            f"`shamrun init NEW --from {path}`."
+            "The protocol is frozen, and settings are tuned before that. To tune again, make a new study "
+            f"with `shamrun init NEW --from {path}`."
         )
     return study
 

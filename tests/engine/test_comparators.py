@@ -86,7 +86,8 @@ def test_a_comparator_is_trained_apart_and_never_changes_the_verdict(tmp_path, t
     study = studies.finish(studies.frozen(tmp_path, tiny_model, SMALL | {"runs": [MAIN, SHUFFLED]}))
     before = Judgement.of(study.path)
     (tmp_path / "own.py").write_text(
-        "def wrong(completions, answer, **_):\n    return [c.strip() != a for c, a in zip(completions, answer)]\n"
+        "def wrong(completions, answer, **_):\n"
+        "    return [c.strip() != a for c, a in zip(completions, answer)]\n"
     )
     other = comparator(steps=9, rewards=["own.py:wrong"], lora={"rank": 2})
     study = studies.amend(study, {"runs": [MAIN, SHUFFLED, other]})

@@ -107,8 +107,8 @@ def test_writing_settings_keeps_comments_and_layout(newline):
         "training:\n  rate: 1 # why\n  lora: {rank: 4}\n  rewards:\n    - a # last\n\n# next\nseeds: [0]\n"
     )
     after = (
-        "training:\n  rate: 2 # why\n  lora: {rank: 4, alpha: 8}\n  rewards: [b] # last\n  trl: {top_k: 5}\n\n"
-        "# next\nseeds: [0]\n"
+        "training:\n  rate: 2 # why\n  lora: {rank: 4, alpha: 8}\n  rewards: [b] # last\n"
+        "  trl: {top_k: 5}\n\n# next\nseeds: [0]\n"
     )
     values = {
         "training.rate": 2,

@@ -15,7 +15,8 @@ items = []
 for number in range(250):
     chosen = rng.sample(places, 3)
     story = " ".join(f"Tom is in the {place}." for place in chosen)
-    items.append(Item(id=str(number), prompt=f"{story} Who is in the {rng.choice(chosen)} now?", answers=("a",)))
+    prompt = f"{story} Who is in the {rng.choice(chosen)} now?"
+    items.append(Item(id=str(number), prompt=prompt, answers=("a",)))
 print(sorted(find_templates(items).template_by_item.items()))
 """
 

@@ -58,8 +58,8 @@ def init(
         typer.Option(
             "--from",
             metavar="FILE_OR_NAME",
-            help="What to start from: a protocol file, an outline, a study, a folder of checkpoints to audit, "
-            "or a bundled protocol (binding, mirage, gsm8k or spurious-rewards).",
+            help="What to start from: a protocol file, an outline, a study, a folder of checkpoints to "
+            "audit, or a bundled protocol (binding, mirage, gsm8k or spurious-rewards).",
         ),
     ] = None,
 ) -> None:

@@ -34,7 +34,7 @@ def sweep(
         typer.Option(
             min=1,
             metavar="N",
-            help="The size of the validation split. By default a fifth of the training items, and at most 500.",
+            help="The size of the validation split. By default a fifth of the training items, up to 500.",
         ),
     ] = None,
     stop: Annotated[list[int] | None, typer.Option(metavar="TRIAL", help="Stop this trial early.")] = None,

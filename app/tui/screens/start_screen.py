@@ -135,8 +135,8 @@ class StartScreen(Screen[None], inherit_bindings=False):
         self._ask_for_path(
             title="Audit checkpoints",
             explanation=(
-                "Name the folder that holds the runs from TRL, unsloth, verl or OpenRLHF. The study is made in "
-                "the current folder, with -audit after that name."
+                "Name the folder that holds the runs from TRL, unsloth, verl or OpenRLHF. The study is made "
+                "in the current folder, with -audit after that name."
             ),
             enter_label="draft the protocol",
             default="",
