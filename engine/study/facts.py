@@ -118,7 +118,8 @@ def study_notes(study: Study, inventory: Inventory) -> Iterator[str]:
         yield (
             f"{join_names(imported)} was trained elsewhere, so that training is unverified. shamrun checked "
             "that the checkpoints fit the base model and differ from it. It cannot check their data, reward, "
-            "seeds or settings, that they never saw the target's items, or that they were chosen before any result."
+            "seeds or settings, that they never saw the target's items, or that they were chosen "
+            "before any result."
         )
     yield from dict.fromkeys(look for version in study.versions for look in version.earlier_looks)
     for outcome, change in _grader_changes(inventory).items():
