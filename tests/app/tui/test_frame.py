@@ -32,8 +32,8 @@ async def test_the_number_keys_and_tab_switch_panes(workbench, promoted_study):
 
 
 async def test_help_lists_every_key_and_the_palette_has_every_action(workbench, promoted_study):
-    async with workbench(promoted_study, (120, 150)) as user:
-        bindings = [binding for group in StudyScreen.binding_groups().values() for binding in group]
+    bindings = [binding for group in StudyScreen.binding_groups().values() for binding in group]
+    async with workbench(promoted_study, (120, 2 * len(bindings))) as user:
         assert len(list(user.app.get_system_commands(user.app.screen))) == len(bindings)
         await user.press("?")
         await user.sees(*(binding.tooltip for binding in bindings))
