@@ -158,7 +158,8 @@ async def test_every_empty_pane_says_what_to_do(workbench, tmp_path, size):
         for number in range(2, len(PANES) + 1):
             await user.press(str(number), "]", "a", "down", "right", "enter", "o", "y")
             if size[0] >= 80:
-                await user.until(lambda: re.search(r"\br to\b", user.text))
+                advice = r"\bn to\b" if user.pane.TITLE == "Sweep" else r"\br to\b"
+                await user.until(lambda advice=advice: re.search(advice, user.text))
         assert user.app.is_running
 
 
