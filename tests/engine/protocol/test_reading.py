@@ -68,7 +68,7 @@ def test_defaults_that_follow_other_fields_are_filled_in_and_survive_storage():
         ("[0, 1, 2]", "[x]", 4, "seeds[0]", "whole number"),
         ("[0, 1, 2]", "[0, 1, 1]", 4, "seeds[2]", "1 .*twice"),
         ("seeds", "group_size: 4\nseeds", 4, "group_size", r"to training\."),
-        ("reward: shuffled", "reward: shuffled, steps: 3", 16, "runs[1].steps", "arm.*under training"),
+        ("reward: shuffled", "reward: shuffled, steps: 3", 16, "runs[1].steps", "under training.*comparator"),
         ("reward: shuffled", "reward: shufled", 16, "runs[1].reward", "'verifiable', 'shuffled'"),
         ("reward: shuffled", "reward: verifiable", 16, "runs[1].reward", "placebo.*shuffled"),
         ("reward: constant", "reward: shuffled", 17, "runs[2].reward", "Another arm"),
