@@ -1,6 +1,7 @@
 """The request for a mediation analysis, and the items that it scores."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from typing_extensions import override
 
@@ -88,7 +89,11 @@ class MediationRequest(AnalysisRequest[MediationResult]):
 
     @override
     def has_result(self) -> bool:
-        return not self.needs_computing()
+        # A result of study format 1 has no spelling key. It is replaced only when the user asks for it.
+        with suppress(NotReadyError):
+            result = self.result()
+            return result is not None and (result.spelling_key is None or not self.is_outdated(result))
+        return False
 
     def _has_stored_evals(self) -> bool:
         """Whether the study has evaluated both models on the items, so that the result can be checked."""
